@@ -1,0 +1,1 @@
+"""From attributes to indicator features, and from events to counts."""

@@ -1,0 +1,148 @@
+"""What callers send and receive, checked in the same way whether it came by HTTP, from Python or from a file."""
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from recommender import limits
+from recommender.errors import InvalidInput
+from recommender.features.attributes import canonical, check_text
+
+T = TypeVar("T")
+
+Id = Annotated[str, Meta(min_length=1, max_length=limits.ID_LENGTH)]
+Ids = Annotated[list[Id], Meta(max_length=limits.ID_LIST)]
+Text = Annotated[str, Meta(max_length=limits.TEXT_LENGTH)]
+Time = Annotated[datetime, Meta(tz=True)]
+SentAttributes = Annotated[
+    dict[str, Any],
+    Meta(
+        description="Each value is text, a number, a boolean, null or a flat list of those.",
+        extra_json_schema={"maxProperties": limits.ATTRIBUTES},
+    ),
+]
+
+EARLIEST, LATEST = datetime(1000, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
+
+
+class Article(Struct, frozen=True, forbid_unknown_fields=True):
+    """Something to recommend. `attributes` are features; `metadata` only comes back with each answer."""
+
+    id: Id
+    title: Text | None = None
+    url: Text | None = None
+    attributes: SentAttributes = {}
+    metadata: dict[str, Any] = {}
+    value: Annotated[float, Meta(ge=0, le=limits.VALUE)] = 1.0
+    published_at: Time | None = None
+    expires_at: Time | None = None
+
+
+class Request(Struct, frozen=True, forbid_unknown_fields=True):
+    """A reader asking for `count` articles."""
+
+    user_id: Id
+    user: SentAttributes | None = None
+    count: Annotated[int, Meta(ge=1, le=limits.COUNT)] = 1
+    candidates: Ids | None = None
+    exclude: Ids | None = None
+    where: SentAttributes | None = None
+    request_id: Id | None = None
+    learn: bool = True
+
+
+class Item(Struct, frozen=True):
+    """One article of a slate. `propensity` is the probability that it was given this position."""
+
+    article_id: str
+    impression_id: str
+    position: int
+    propensity: float
+    title: str | None
+    url: str | None
+    metadata: dict[str, Any]
+
+
+class Answer(Struct, frozen=True):
+    """A slate that is already in the log. `model_version` is 0 until a model has been fitted."""
+
+    request_id: str
+    model_version: int
+    items: list[Item]
+
+
+def convert(sent: object, kind: type[T]) -> T:
+    """Check Python values against a type."""
+    try:
+        return msgspec.convert(sent, kind)
+    except msgspec.ValidationError as error:
+        raise _invalid(error) from None
+    except UnicodeError:
+        raise InvalidInput("text holds an unpaired surrogate") from None
+
+
+def decode(body: bytes, kind: type[T]) -> T:
+    """Check JSON against a type."""
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except msgspec.ValidationError as error:
+        raise _invalid(error) from None
+    except (msgspec.DecodeError, UnicodeError) as error:
+        raise InvalidInput(f"the body is not valid JSON in UTF-8 ({error})") from None
+    except RecursionError:
+        raise InvalidInput(f"the body is nested more than {limits.METADATA_DEPTH} levels deep") from None
+
+
+def check_id(sent: object, field: str) -> str:
+    if not isinstance(sent, str) or not sent.strip():
+        raise InvalidInput("must be text that is not blank", field)
+    check_text(sent, limits.ID_LENGTH, field)
+    return sent
+
+
+def parse_article(sent: Article | Mapping[str, Any]) -> Article:
+    """An article that is safe to store. Raises `InvalidInput` naming the field."""
+    article = convert(msgspec.structs.asdict(sent) if isinstance(sent, Article) else sent, Article)
+    check_id(article.id, "id")
+    for field in ("title", "url"):
+        check_text(getattr(article, field) or "", limits.TEXT_LENGTH, field)
+    for field in ("published_at", "expires_at"):
+        if (moment := getattr(article, field)) and not EARLIEST <= moment <= LATEST:
+            raise InvalidInput(f"must be in the years {EARLIEST.year} to {LATEST.year}", field)
+    if article.published_at and article.expires_at and article.expires_at <= article.published_at:
+        raise InvalidInput("must be later than published_at", "expires_at")
+    try:
+        canonical(article.attributes)
+    except InvalidInput as error:
+        raise error.within("attributes") from None
+    _check_metadata(article.metadata, depth=1)
+    if len(msgspec.json.encode(article.metadata)) > limits.METADATA_BYTES:
+        raise InvalidInput(f"is larger than {limits.METADATA_BYTES:,} bytes", "metadata")
+    return article
+
+
+def _check_metadata(value: object, depth: int) -> None:
+    if isinstance(value, dict | list | tuple):
+        if depth > limits.METADATA_DEPTH:
+            raise InvalidInput(f"is nested more than {limits.METADATA_DEPTH} levels deep", "metadata")
+        if isinstance(value, dict) and not all(isinstance(key, str) for key in value):
+            raise InvalidInput("has a key that is not text", "metadata")
+        for part in [*value, *value.values()] if isinstance(value, dict) else value:
+            _check_metadata(part, depth + 1)
+    elif type(value) is str:
+        check_text(value, limits.METADATA_BYTES, "metadata")
+    elif value is not None and not (type(value) in (bool, int, float) and abs(value) < 1e308):  # type: ignore[arg-type]
+        raise InvalidInput("holds something that JSON cannot, such as NaN or an object", "metadata")
+
+
+def _invalid(error: msgspec.ValidationError) -> InvalidInput:
+    reason, _, path = str(error).rpartition(" - at `$") if " - at `$" in str(error) else (str(error), "", "")
+    parts = [path.strip(".`")]
+    if named := re.fullmatch(r"Object (missing required|contains unknown) field `(.*)`", reason, re.DOTALL):
+        reason = "is required" if named[1] == "missing required" else "is not a known field"
+        parts.append(repr(named[2][:60])[1:-1])
+    return InvalidInput(reason[:1].lower() + reason[1:200], ".".join(filter(None, parts)) or None)
