@@ -112,7 +112,7 @@ def attribute_name(sent: str) -> str:
         check_text(sent, limits.ATTRIBUTE_NAME_LENGTH)
     except InvalidInput as error:
         raise InvalidInput(f"the attribute name {quoted(sent)} {error.reason}") from None
-    if not (name := _fold(sent)):
+    if not (name := "_".join(_fold(sent).split())):
         raise InvalidInput("an attribute has an empty name")
     return name
 

@@ -1,0 +1,130 @@
+"""Events summed into cells. With indicator features these sums are all that a fit needs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.sparse as sp
+
+from recommender.features.attributes import Attributes
+from recommender.features.space import CONSTANT, FeatureSpace, Visitor, age_step, position_step
+from recommender.features.vocabulary import indicator_matrix
+
+_STEP_BITS, _ARTICLE_BITS = 5, 26
+_REMEMBERED_PROFILES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Events:
+    """Impressions and clicks, one to a row. A click is a row with a reward and no impression, so it can come late."""
+
+    profile: np.ndarray
+    article_version: np.ndarray  # a higher number is a later version of an article
+    position: np.ndarray
+    age_seconds: np.ndarray
+    impressions: np.ndarray
+    rewards: np.ndarray
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Every array has one entry for each cell."""
+
+    space: FeatureSpace
+    profiles: sp.csr_array  # (distinct visitors, context features), the constant included
+    profile: np.ndarray  # a row of `profiles`
+    article: np.ndarray  # an article number of `space`
+    position_step: np.ndarray
+    age_step: np.ndarray
+    impressions: np.ndarray
+    rewards: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.profile)
+
+
+class Tally:
+    """Sums chunks of events in memory that grows with the cells alone. It extends `space`, which it owns."""
+
+    def __init__(
+        self,
+        space: FeatureSpace,
+        profiles: Callable[[list[int]], Sequence[Attributes]],
+        articles: Callable[[list[int]], Sequence[tuple[str, Attributes]]],
+    ) -> None:
+        self._space, self._read_profiles, self._read_articles = space, profiles, articles
+        self._visitors: dict[Visitor, int] = {}
+        self._profile_rows: dict[int, int] = {}
+        self._version_numbers: dict[int, int] = {}
+        self._latest: dict[int, tuple[int, tuple[int, ...]]] = {}  # article number -> its version and features
+        self._parts = [(np.zeros(0, np.int64), np.zeros(0), np.zeros(0))]
+
+    def add(self, events: Events) -> None:
+        cell = self._profiles(events.profile) << _ARTICLE_BITS | self._articles(events.article_version)
+        cell = (cell << _STEP_BITS | position_step(events.position)) << _STEP_BITS | age_step(events.age_seconds)
+        self._parts.append(_summed(cell, events.impressions, events.rewards))
+        if sum(len(part[0]) for part in self._parts[1:]) > len(self._parts[0][0]):
+            self._merge()
+
+    def counts(self) -> Counts:
+        self._merge()
+        [(cell, impressions, rewards)] = self._parts
+        space = self._space
+        rows = np.arange(len(space.article_numbers))
+        changed = indicator_matrix([features for _, features in self._latest.values()], len(space.article.owners))
+        space.article_features.resize((len(rows), changed.shape[1]))
+        rows[list(self._latest)] = len(rows) + np.arange(len(self._latest))
+        space.article_features = sp.vstack([space.article_features, changed], format="csr")[rows]
+        return Counts(
+            space,
+            indicator_matrix([(CONSTANT, *visitor) for visitor in self._visitors], len(space.context.owners)),
+            profile=(cell >> _ARTICLE_BITS + 2 * _STEP_BITS).astype(np.int32),
+            article=(cell >> 2 * _STEP_BITS & 2**_ARTICLE_BITS - 1).astype(np.int32),
+            position_step=(cell >> _STEP_BITS & 2**_STEP_BITS - 1).astype(np.int8),
+            age_step=(cell & 2**_STEP_BITS - 1).astype(np.int8),
+            impressions=impressions,
+            rewards=rewards,
+        )
+
+    def _merge(self) -> None:
+        parts = [part for part in self._parts if len(part[0])] or self._parts[:1]
+        self._parts = [_summed(*map(np.concatenate, zip(*parts, strict=True)))] if len(parts) > 1 else parts
+
+    def _profiles(self, ids: np.ndarray) -> np.ndarray:
+        if len(self._profile_rows) > _REMEMBERED_PROFILES:
+            self._profile_rows.clear()
+
+        def learn(new: list[int], impressions: list[float]) -> None:
+            described = self._read_profiles(new)
+            self._space.context.extend(described, impressions)
+            for profile, attributes in zip(new, described, strict=True):
+                visitor = self._space.context.encode(attributes)
+                self._profile_rows[profile] = self._visitors.setdefault(visitor, len(self._visitors))
+
+        return _translate(ids, self._profile_rows, learn)
+
+    def _articles(self, versions: np.ndarray) -> np.ndarray:
+        def learn(new: list[int], impressions: list[float]) -> None:
+            described, numbers = self._read_articles(new), self._space.article_numbers
+            self._space.article.extend([attributes for _, attributes in described], impressions)
+            for version, (name, attributes) in zip(new, described, strict=True):
+                number = self._version_numbers[version] = numbers.setdefault(name, len(numbers))
+                if number not in self._latest or self._latest[number][0] < version:
+                    self._latest[number] = version, (CONSTANT, *self._space.article.encode(attributes))
+
+        return _translate(versions, self._version_numbers, learn)
+
+
+def _translate(ids: np.ndarray, known: dict[int, int], learn: Callable[[list[int], list[float]], None]) -> np.ndarray:
+    """Look each id up in `known`, after `learn` has added the new ones, given how often each occurs."""
+    distinct, inverse, occurrences = np.unique(ids, return_inverse=True, return_counts=True)
+    if new := [index for index, one in enumerate(distinct.tolist()) if one not in known]:
+        learn(distinct[new].tolist(), occurrences[new].tolist())
+    return np.array([known[one] for one in distinct.tolist()], dtype=np.int64)[inverse]
+
+
+def _summed(
+    cell: np.ndarray, impressions: np.ndarray, rewards: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    distinct, inverse = np.unique(cell, return_inverse=True)
+    return distinct, np.bincount(inverse, impressions, len(distinct)), np.bincount(inverse, rewards, len(distinct))

@@ -1,0 +1,1 @@
+"""What we believe about click rates. `docs/model.md` has the mathematics."""

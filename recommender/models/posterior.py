@@ -1,0 +1,54 @@
+"""A Gaussian belief over shared and own coefficients: the state of the logistic and the LinUCB models."""
+
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+
+import numpy as np
+
+from recommender.features.space import FeatureSpace
+from recommender.models import design
+from recommender.models.blocks import Blocks
+from recommender.models.covariance import Covariance
+
+_no_keys, _no_numbers = partial(np.zeros, 0, np.int64), partial(np.zeros, 0)
+
+
+@dataclass
+class Posterior:
+    """The likelihood's curvature is stored, rather than a covariance, so that evidence adds up and fades exactly."""
+
+    space: FeatureSpace
+    variances: np.ndarray  # (context attributes, article attributes): each group's prior variance
+    shared: np.ndarray = field(default_factory=_no_keys)
+    shared_mean: np.ndarray = field(default_factory=_no_numbers)
+    folded: np.ndarray = field(default_factory=_no_numbers)  # precision left by pairs that are no longer kept
+    pairs: np.ndarray = field(default_factory=_no_keys)
+    own_mean: np.ndarray = field(default_factory=_no_numbers)
+    activity: np.ndarray = field(default_factory=_no_numbers)  # each pair's recent impressions
+    coupled: np.ndarray = field(default_factory=partial(np.zeros, 0, bool))  # is the pair in its article's block?
+    curvature: np.ndarray = field(default_factory=_no_numbers)  # a matrix of `blocks`
+
+    @property
+    def size(self) -> int:
+        return len(self.shared) + len(self.pairs)
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        return article_blocks(self.pairs, self.coupled)
+
+    @cached_property
+    def information(self) -> np.ndarray:
+        """The curvature's diagonal."""
+        return self.curvature[self.blocks.diagonal]
+
+    @cached_property
+    def covariance(self) -> Covariance:
+        shared, links = design.link_matrix(self.space, self.variances, self.pairs, self.shared)
+        links = links if len(shared) == len(self.shared) else links[:, design.find(shared, self.shared)]
+        prior = self.variances.ravel()[design.groups(self.space, self.shared, self.pairs)]
+        shared_prior, own_prior = np.split(prior, [len(self.shared)])
+        return Covariance(self.blocks, self.curvature, links, 1 / shared_prior + self.folded, own_prior)
+
+
+def article_blocks(pairs: np.ndarray, coupled: np.ndarray) -> Blocks:
+    return Blocks(np.where(coupled, design.split(pairs)[1], -1))

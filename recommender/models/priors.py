@@ -1,0 +1,77 @@
+"""Prior variances for groups of features, learnt from the log by empirical Bayes.
+
+A group crosses one context attribute with one article attribute. Groups of one kind are pooled, so that a site with
+many strong attributes loosens all its crosses after a few clicks, and a group that shows no signal tightens alone.
+"""
+
+import numpy as np
+
+from recommender.features.space import (
+    AGE,
+    CONSTANT,
+    FIRST_ARTICLE_ATTRIBUTE,
+    FIRST_VISITOR_ATTRIBUTE,
+    ITSELF,
+    POSITION,
+    FeatureSpace,
+)
+
+ABSENT, INTERCEPT, ARTICLE, ARTICLE_ATTRIBUTE, AGE_STEP, POSITION_STEP, VISITOR, OWN_CROSS, SHARED_CROSS = range(9)
+STARTING_VARIANCES = np.array([0.0, 9.0, 0.2, 0.1, 0.01, 0.05, 0.1, 0.03, 0.03])
+
+# The hyperpriors, as the number of well-determined coefficients that each is worth.
+GROUP_TOWARD_KIND = 2.0
+KIND_TOWARD_START = 1.0
+SMALLEST, LARGEST = 1e-4, 16.0
+
+
+def kinds(space: FeatureSpace, crosses: bool) -> np.ndarray:
+    """(context attributes, article attributes): the kind of each group."""
+    kind = np.full((space.context.attribute_count, space.article.attribute_count), ABSENT)
+    kind[CONSTANT, CONSTANT], kind[CONSTANT, ITSELF] = INTERCEPT, ARTICLE
+    kind[CONSTANT, FIRST_ARTICLE_ATTRIBUTE:] = ARTICLE_ATTRIBUTE
+    kind[AGE, CONSTANT], kind[POSITION, CONSTANT] = AGE_STEP, POSITION_STEP
+    kind[FIRST_VISITOR_ATTRIBUTE:, CONSTANT] = VISITOR
+    if crosses:
+        kind[FIRST_VISITOR_ATTRIBUTE:, ITSELF] = OWN_CROSS
+        kind[FIRST_VISITOR_ATTRIBUTE:, FIRST_ARTICLE_ATTRIBUTE:] = SHARED_CROSS
+    return kind
+
+
+def by_name(space: FeatureSpace, variances: np.ndarray) -> dict[str, float]:
+    """Each group's prior standard deviation, the largest first."""
+    contexts = ["", "article age", "position", *space.context.attributes]
+    articles = ["", "article", *space.article.attributes]
+    named = {
+        " x ".join(filter(None, (contexts[row], articles[column]))): round(float(variances[row, column]) ** 0.5, 3)
+        for row, column in np.argwhere(variances)[1:]  # the first is the intercept
+    }
+    return dict(sorted(named.items(), key=lambda item: -item[1]))
+
+
+def widened(variances: np.ndarray, kind: np.ndarray) -> np.ndarray:
+    """Learnt variances with room for new attributes, whose groups start from the median of their kind."""
+    known = np.s_[: variances.shape[0], : variances.shape[1]]
+    typical = STARTING_VARIANCES.copy()
+    for one in np.unique(kind[known]):
+        typical[one] = np.median(variances[kind[known] == one])
+    wider = typical[kind]
+    wider[known] = variances
+    return wider
+
+
+def learn(
+    variances: np.ndarray, kind: np.ndarray, groups: np.ndarray, mean: np.ndarray, posterior_variance: np.ndarray
+) -> np.ndarray:
+    """One round of MacKay's update. The last three arrays have an entry for each coefficient."""
+    prior = variances.ravel()[groups]
+    resolved = np.divide(prior - posterior_variance, prior, out=np.zeros(len(prior)), where=prior > 0)
+    squares = np.bincount(groups, mean**2, kind.size)
+    determined = np.maximum(np.bincount(groups, resolved, kind.size), 0)
+
+    def by_kind(values: np.ndarray) -> np.ndarray:
+        return np.bincount(kind.ravel(), values, len(STARTING_VARIANCES))
+
+    pooled = (by_kind(squares) + KIND_TOWARD_START * STARTING_VARIANCES) / (by_kind(determined) + KIND_TOWARD_START)
+    learnt = (squares + GROUP_TOWARD_KIND * pooled[kind.ravel()]) / (determined + GROUP_TOWARD_KIND)
+    return np.where(kind <= INTERCEPT, variances, np.clip(learnt, SMALLEST, LARGEST).reshape(kind.shape))

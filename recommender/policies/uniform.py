@@ -1,0 +1,15 @@
+"""Every eligible article is equally likely: the baseline, and the best log to evaluate other policies on."""
+
+import numpy as np
+
+from recommender.models.logistic import LogisticScorer
+from recommender.policies.base import LogisticPolicy, Ranker
+
+
+class Uniform(LogisticPolicy, frozen=True, kw_only=True):
+    """The logistic model is still learnt, for `predict` and for the policy that takes over."""
+
+    always_uniform = True
+
+    def ranker(self, scorer: LogisticScorer, columns: np.ndarray) -> Ranker:
+        return Ranker(columns, lambda visitor: np.zeros((1, len(columns))), np.zeros(len(columns), np.int32))
