@@ -1,0 +1,6 @@
+"""Runs on the connection of `store.database`, inside its transaction and under its lock."""
+
+from alembic import context
+
+context.configure(connection=context.config.attributes["connection"])
+context.run_migrations()

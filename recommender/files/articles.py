@@ -1,0 +1,81 @@
+"""An article file."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from recommender.clock import moment
+from recommender.errors import InvalidInput
+from recommender.files import times
+from recommender.files.table import Table
+from recommender.files.values import AttributeColumns, Reader, id_text, parse_json, reader
+from recommender.records import EARLIEST, LATEST, Article, parse_article
+
+REQUIRED = ("id",)
+OPTIONAL = ("title", "url", "published_at", "expires_at", "value", "metadata")
+TIMES = ("published_at", "expires_at")
+
+
+class ArticleFile:
+    def __init__(self, table: Table) -> None:
+        self._table, self._attributes = table, AttributeColumns(table, nested=["attributes"])
+        self._value: Reader
+        value, self._value = reader(table, "value") if "value" in table.columns else ("NULL", str)
+        published_at, expires_at = times.seconds(table, TIMES)
+        attributes = "".join(f", {sql} AS a{index}" for index, sql in enumerate(self._attributes.sql))
+        table.connection.execute(f"""
+            CREATE TABLE articles AS SELECT min(record) AS record, {id_text(table, "id")} AS id,
+                {table.text("title")} AS title, {table.text("url")} AS url, {value} AS value,
+                {table.text("metadata")} AS metadata, {published_at} AS published_at,
+                {expires_at} AS expires_at {attributes}
+            FROM cells GROUP BY ALL ORDER BY record""")
+        in_range = f"BETWEEN {EARLIEST.timestamp()} AND {LATEST.timestamp()}"
+        table.refuse(
+            """(SELECT *, row_number() OVER (PARTITION BY id ORDER BY record) AS turn FROM articles) a
+            JOIN cells USING (record)""",
+            [
+                ("id", "a.id IS NULL", ""),
+                (
+                    "value",
+                    f"{self._value is str} AND a.value NOT NULL AND TRY_CAST(a.value AS DOUBLE) IS NULL",
+                    "is not a number",
+                ),
+                ("id", "turn > 1", "is also the id of an earlier row, which differs from this one"),
+                *(
+                    (name, f"{table.text(name)} NOT NULL AND (a.{name} {in_range}) IS NOT TRUE", "is not a time")
+                    for name in TIMES
+                ),
+            ],
+        )
+        self._value = float if self._value is str else self._value
+        (self.rows,) = table.one("SELECT count(*) FROM articles")
+
+    def chunks(self, size: int) -> Iterator[list[Article]]:
+        for rows in self._table.chunks("FROM articles", size):
+            yield [self._article(*row) for row in rows]
+
+    def _article(
+        self,
+        record: int,
+        id: str,
+        title: str,
+        url: str,
+        value: str,
+        metadata: str,
+        published: float,
+        expires: float,
+        *cells: str,
+    ) -> Article:
+        try:
+            sent: dict[str, Any] = {"id": id, "title": title, "url": url, "attributes": self._attributes.read(cells)}
+            sent |= {"published_at": moment(published), "expires_at": moment(expires)}
+            for name, cell, read in (("value", value, self._value), ("metadata", metadata, parse_json)):
+                try:
+                    if cell is not None and (parsed := read(cell)) is not None:
+                        sent[name] = parsed
+                except InvalidInput as error:
+                    raise error.within(name) from None
+            return parse_article(sent)
+        except InvalidInput as error:
+            raise self._table.fault(
+                record, error.field and error.field.removeprefix("attributes."), error.reason
+            ) from None

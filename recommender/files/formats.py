@@ -1,0 +1,211 @@
+"""Loads a CSV, JSON Lines or Parquet file into DuckDB as the table `source`, whose `rowid` counts its records."""
+
+import csv
+import gzip
+import re
+import shutil
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import duckdb
+
+from recommender.errors import InvalidInput, quoted
+
+SEPARATORS = ",;\t|"
+HEADER_WITHIN_LINES = 100
+MOST_COLUMNS = 2000
+LONGEST_LINE = 2**21
+
+Connection = duckdb.DuckDBPyConnection
+
+
+class Column(NamedTuple):
+    """SQL for a column's cells as trimmed text, NULL when empty; and as JSON, if the format has types."""
+
+    name: str
+    text: str
+    json: str | None = None
+
+
+@dataclass(frozen=True)
+class Source:
+    columns: list[Column]
+    filled: str  # SQL: is this record more than a blank?
+    locate: Callable[[int], str]
+
+
+def load(
+    connection: Connection, path: Path, scratch: Path, encoding: str, missing: Callable[[Sequence[str]], list[str]]
+) -> Source:
+    """`missing` lists the required columns that a header lacks, which is how it is told from a title."""
+    name = path.name.lower()
+    kind = Path(name.removesuffix(".gz")).suffix
+    if kind in (".xlsx", ".xls", ".ods", ".zip"):
+        raise InvalidInput("is not CSV, JSON Lines or Parquet; save it as one of those")
+    # One plain copy, in UTF-8 with one kind of line end, under a name that DuckDB cannot take for a glob.
+    copy, opener = scratch / "copy", gzip.open if name.endswith(".gz") else open
+    try:
+        if kind in (".parquet", ".pq"):
+            with opener(path, "rb") as original, copy.open("wb") as target:
+                shutil.copyfileobj(original, target)
+            return _parquet(connection, copy)
+        with opener(path, "rt", encoding=encoding) as text, copy.open("w", encoding="utf-8", newline="") as plain:
+            shutil.copyfileobj(text, plain, 2**20)
+    except UnicodeError:
+        raise InvalidInput(
+            f"is not {encoding.removesuffix('-sig')} text; name its --encoding, such as cp1252 or utf-16"
+        ) from None
+    except LookupError:
+        raise InvalidInput(f"there is no text encoding {quoted(encoding)}") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise InvalidInput(f"cannot be read: {getattr(error, 'strerror', None) or error}") from None
+    return _json_lines(connection, copy) if kind in (".jsonl", ".ndjson", ".json") else _csv(connection, copy, missing)
+
+
+def literal(text: object) -> str:
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+def _trimmed(sql: str) -> str:
+    return f"nullif(trim({sql}, ' \t\n\xa0'), '')"
+
+
+def _csv(connection: Connection, path: Path, missing: Callable[[Sequence[str]], list[str]]) -> Source:
+    skipped, separator, header = _header(path, missing)
+    width = len(header)
+
+    def records() -> Iterator[tuple[int, list[str]]]:
+        """DuckDB does not say on which line a record began, so a fault is traced by walking the file again."""
+        csv.field_size_limit(LONGEST_LINE)
+        with path.open(encoding="utf-8", newline="") as file:
+            reader, line = (
+                csv.reader(islice(file, skipped, None), delimiter=separator, strict=True, skipinitialspace=True),
+                0,
+            )
+            try:
+                for cells in reader:
+                    if cells:
+                        yield skipped + line + 1, cells
+                    line = reader.line_num
+            except csv.Error as error:
+                raise InvalidInput(f"line {skipped + line + 1}: a quote is stray or never closed ({error})") from None
+
+    def misshapen(otherwise: str) -> InvalidInput:
+        for line, cells in records():
+            if "".join(cells).strip() and (
+                len(cells) < named or "".join(cells[width:]).strip() or len(cells) > width + 8
+            ):
+                column = f", column {quoted(header[len(cells)])}" if len(cells) < width else ""
+                return InvalidInput(f"line {line}{column}: the row has {len(cells)} fields, and the header {width}")
+        return InvalidInput(f"cannot be read as CSV: {otherwise}")
+
+    named = max(index for index, name in enumerate(header, 1) if name.strip())
+    cells = [f"c{index}" for index in range(width + 8)]  # the spare ones take trailing separators
+    try:
+        connection.execute(f"""
+            CREATE TABLE source AS
+            SELECT {", ".join(f"{_trimmed(cell)} AS {cell}" for cell in cells)}, file.c{named - 1} IS NULL AS short
+            FROM read_csv({literal(path)}, auto_detect = false, header = false, skip = {skipped}, parallel = false,
+                columns = {dict.fromkeys(cells, "VARCHAR")}, delim = {literal(separator)}, quote = '"', escape = '"',
+                new_line = '\\n', null_padding = true, nullstr = chr(0), max_line_size = {LONGEST_LINE}) AS file""")
+    except duckdb.InvalidInputException as error:
+        raise misshapen(str(error).partition("\n")[0]) from None
+    filled = f"coalesce({', '.join(cells)}) IS NOT NULL"
+    if connection.execute(
+        f"FROM source WHERE (short AND {filled}) OR coalesce({', '.join(cells[width:])}) NOT NULL LIMIT 1"
+    ).fetchone():
+        raise misshapen("its rows differ in length")
+    # Files that were joined end to end repeat the header.
+    is_header = " AND ".join(
+        f"c{index} IS NOT DISTINCT FROM {_trimmed(literal(name))}" for index, name in enumerate(header)
+    )
+    return Source(
+        [Column(name, cell) for name, cell in zip(header, cells, strict=False)],
+        f"{filled} AND NOT ({is_header})",
+        lambda record: f"line {next(islice(records(), record, None), ('?',))[0]}",
+    )
+
+
+def _header(path: Path, missing: Callable[[Sequence[str]], list[str]]) -> tuple[int, str, list[str]]:
+    """The lines up to and including the header, the separator, and the names."""
+    with path.open(encoding="utf-8", newline="") as file:
+        lines = [file.readline(2**17 - 1).replace("\0", "") for _ in range(HEADER_WITHIN_LINES)]
+    tried = [
+        (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+        for number, line in enumerate(lines, 1)
+        if line.strip()
+        for separator in SEPARATORS
+    ]
+    if not tried:
+        raise InvalidInput("is empty")
+    if complete := [one for one in tried if not missing(one[2])]:
+        found = max((one for one in complete if one[0] == complete[0][0]), key=lambda one: len(one[2]))
+    else:
+        found = min(tried, key=lambda one: (len(missing(one[2])), -len(one[2])))
+    _check_width(found[2])
+    require(found[2], missing)
+    return found
+
+
+def require(names: Sequence[str], missing: Callable[[Sequence[str]], list[str]]) -> None:
+    if lacking := missing(names):
+        have = ", ".join(quoted(name) for name in names[:20] if name.strip())
+        raise InvalidInput(
+            f"has no column {' or '.join(map(quoted, lacking))}, only {have}. Rename one with --column OURS=THEIRS"
+        )
+
+
+def _json_lines(connection: Connection, path: Path) -> Source:
+    def locate(record: int) -> str:
+        return f"line {record + 1}"
+
+    try:
+        # As the only column of a CSV file, each line is a record, even a blank or a broken one.
+        connection.execute(f"""
+            CREATE TABLE lines AS SELECT {_trimmed("line")} AS line FROM read_csv({literal(path)}, auto_detect = false,
+                header = false, columns = {{'line': 'VARCHAR'}}, delim = chr(1), quote = '', new_line = '\\n',
+                max_line_size = {LONGEST_LINE})""")
+    except duckdb.InvalidInputException as error:
+        line = re.search(r"Line: (\d+)", str(error))
+        raise InvalidInput(f"line {line[1] if line else 1}: is not JSON, or is over {LONGEST_LINE:,} bytes") from None
+    sql = "SELECT min(rowid) FROM lines WHERE line NOT NULL AND NOT (json_valid(line) AND line LIKE '{%')"
+    if (record := connection.execute(sql).fetchall()[0][0]) is not None:
+        raise InvalidInput(f"{locate(record)}: is not a JSON object; each line must hold one")
+    sql = f"SELECT DISTINCT unnest(json_keys(line)) AS name FROM lines ORDER BY name LIMIT {MOST_COLUMNS + 1}"
+    names = [name for (name,) in connection.execute(sql).fetchall()]
+    if not names:
+        raise InvalidInput("is empty")
+    _check_width(names)
+    pointers = ["/" + name.replace("~", "~0").replace("/", "~1") for name in names]
+    cells = ", ".join(f"nullif(cells[{index + 1}]::VARCHAR, 'null') AS c{index}" for index in range(len(names)))
+    sql = f"""CREATE TABLE source AS SELECT line NOT NULL AS filled, {cells}
+        FROM (SELECT line, json_extract(line, ?) AS cells FROM lines)"""
+    connection.execute(sql, [pointers]).execute("DROP TABLE lines")
+    columns = [Column(name, _trimmed(f"(c{index} ->> '$')"), f"c{index}") for index, name in enumerate(names)]
+    return Source(columns, "filled", locate)
+
+
+def _parquet(connection: Connection, path: Path) -> Source:
+    try:
+        names = connection.read_parquet(str(path)).columns
+        _check_width(names)
+        cells = ", ".join(f"#{index + 1} AS c{index}" for index in range(len(names)))
+        connection.execute(f"CREATE TABLE source AS SELECT {cells} FROM read_parquet({literal(path)})")
+    except duckdb.Error:
+        raise InvalidInput("is not a whole Parquet file") from None
+    columns = [
+        Column(name, _trimmed(f"c{index}::VARCHAR"), f"nullif(to_json(c{index})::VARCHAR, 'NaN')")
+        for index, name in enumerate(names)
+        if not re.fullmatch(r"__index_level_\d+__", name)  # how pandas saves an index that has no name
+    ]
+    filled = " OR ".join(f"c{index} NOT NULL" for index in range(len(names)))
+    return Source(columns, f"({filled})", lambda record: f"row {record + 1}")
+
+
+def _check_width(names: Sequence[str]) -> None:
+    if len(names) > MOST_COLUMNS:
+        raise InvalidInput(f"has more than {MOST_COLUMNS:,} columns")

@@ -1,0 +1,121 @@
+"""A file of past impressions."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from recommender import limits
+from recommender.clock import DAY
+from recommender.errors import InvalidInput
+from recommender.features.attributes import Profile
+from recommender.files import times
+from recommender.files.table import Table
+from recommender.files.values import AttributeColumns, id_text
+
+REQUIRED = ("shown_at", "article_id", "clicked")
+OPTIONAL = ("user_id", "position", "propensity")
+
+
+class LogFile:
+    def __init__(self, table: Table, now: float) -> None:
+        self._table, attributes = table, AttributeColumns(table, nested=["user", "attributes"])
+        clicked, position, propensity = (
+            f"TRY_CAST(replace({table.text(name)}, ',', '.') AS DOUBLE)"
+            for name in ("clicked", "position", "propensity")
+        )
+        table.connection.execute(f"""
+            CREATE TABLE events AS SELECT record, {times.seconds(table, ["shown_at"])[0]} AS shown_at,
+                {id_text(table, "article_id")} AS article_id, {id_text(table, "user_id")} AS user_id,
+                coalesce({clicked}, TRY_CAST({table.text("clicked")} AS BOOLEAN)::INT) AS clicked,
+                CASE WHEN {table.text("position")} IS NULL THEN 1 ELSE {position} END AS position,
+                CASE WHEN {table.text("propensity")} NOT NULL THEN coalesce({propensity}, -1) END AS propensity,
+                [{", ".join(attributes.sql)}]::VARCHAR[] AS attributes
+            FROM cells""")
+        too_long = f"is over {limits.ID_LENGTH} characters long, or holds a NUL"
+        table.refuse(
+            "events",
+            [
+                ("shown_at", "shown_at IS NULL OR shown_at < 0", "is not a time since 1970"),
+                ("shown_at", f"shown_at > {now + DAY}", "is in the future"),
+                ("article_id", "article_id IS NULL", ""),
+                *(
+                    (name, f"length({name}) > {limits.ID_LENGTH} OR contains({name}, chr(0))", too_long)
+                    for name in ("article_id", "user_id")
+                ),
+                ("clicked", "clicked IS NULL OR clicked NOT IN (0, 1)", "is not 0, 1, true, false, yes or no"),
+                (
+                    "position",
+                    f"position IS NULL OR position NOT BETWEEN 1 AND {limits.POSITION} OR position <> floor(position)",
+                    f"is not a whole number from 1 to {limits.POSITION:,}",
+                ),
+                ("propensity", "NOT (propensity > 0 AND propensity <= 1)", "is not a probability above 0"),
+            ],
+        )
+        (self.rows,) = table.one("SELECT count(*) FROM events")
+        self._read_profiles(attributes)
+
+    def profiles(self, size: int) -> Iterator[list[Profile]]:
+        with (self._table.scratch / "profiles").open("rb") as file:
+            while lines := list(islice(file, size)):
+                yield [Profile(key, text, msgspec.json.decode(text)) for key, text in map(msgspec.json.decode, lines)]
+
+    def first_shown(self) -> dict[str, float]:
+        """For each article, in a fixed order."""
+        self._table.connection.execute("""
+            CREATE TABLE shown AS
+            SELECT row_number() OVER (ORDER BY article_id) AS number, article_id, min(shown_at) AS first
+            FROM events GROUP BY article_id""")
+        return dict(self._table.connection.execute("SELECT article_id, first FROM shown ORDER BY number").fetchall())
+
+    def impressions(self, versions: Sequence[int], born: Sequence[float], size: int) -> Iterator[list[Any]]:
+        """Rows of (id, shown_at, user_id, profile, article version, position, age, propensity, article_id, clicked).
+
+        They come in order of time. `versions` and `born` follow `first_shown`. An id is made from what the row says
+        and from how many equal rows came before it, so a second import of a row gives the same one.
+        """
+        self._number("versions", version=np.array(versions, np.int64), born=np.array(born, float))
+        said = "ms, article_id, user_id, position, clicked, profile"
+        return self._table.chunks(
+            f"""
+            SELECT printf('%012x', ms)
+                    || md5(to_json(({said}, row_number() OVER (PARTITION BY {said})))::VARCHAR)[:20] AS id,
+                shown_at, user_id, profile, version, position, least(greatest(shown_at - born, 0), {2**31 - 1})::INT,
+                propensity, article_id, clicked
+            FROM (
+                SELECT * REPLACE (position::INT AS position, clicked::INT AS clicked),
+                    round(shown_at * 1e6)::BIGINT // 1000 AS ms
+                FROM events
+            ) JOIN combinations c USING (attributes) JOIN profiles p ON p.number = c.number
+            JOIN shown s USING (article_id) JOIN versions v ON v.number = s.number
+            ORDER BY id""",
+            size,
+        )
+
+    def _read_profiles(self, attributes: AttributeColumns) -> None:
+        """Each distinct combination of cells goes once through the checks that a request would meet."""
+        table, ids = self._table, [np.zeros(0, np.int64)]
+        table.connection.execute("""
+            CREATE TABLE combinations AS
+            SELECT row_number() OVER (ORDER BY min(record)) AS number, min(record) AS first, attributes
+            FROM events GROUP BY attributes""")
+        with (table.scratch / "profiles").open("wb") as file:
+            for rows in table.chunks("SELECT first, attributes FROM combinations ORDER BY number"):
+                profiles = []
+                for record, cells in rows:
+                    try:
+                        profiles.append(Profile.of(attributes.read(cells))[:2])
+                    except InvalidInput as error:
+                        hint = "" if error.field else "; leave some out with --ignore"
+                        raise table.fault(record, error.field, error.reason + hint) from None
+                file.write(msgspec.json.Encoder().encode_lines(profiles))
+                ids.append(np.array([key for key, _ in profiles], np.int64))
+        self._number("profiles", profile=np.concatenate(ids))
+
+    def _number(self, name: str, **columns: np.ndarray) -> None:
+        """Make a table of arrays, with their places counted from 1 as `number`."""
+        count = len(next(iter(columns.values())))
+        connection = self._table.connection.register("arrays", {"number": np.arange(1, count + 1), **columns})
+        connection.execute(f"CREATE TABLE {name} AS FROM arrays").unregister("arrays")

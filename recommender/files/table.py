@@ -1,0 +1,125 @@
+"""A file's columns under our names, and faults traced back to a line and a column."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import duckdb
+
+from recommender.errors import InvalidInput, quoted
+from recommender.features.attributes import NAMES, attribute_name
+from recommender.files import formats
+from recommender.files.formats import Column, Connection
+from recommender.files.options import FileOptions
+
+_FETCH = 10_000
+
+
+class Table:
+    """The view `cells` holds the records that are not blank, numbered by `record`."""
+
+    def __init__(
+        self,
+        connection: Connection,
+        path: Path,
+        scratch: Path,
+        options: FileOptions,
+        required: Sequence[str],
+        optional: Sequence[str],
+    ) -> None:
+        self.connection, self.options, self.scratch = connection, options, scratch
+        renamed = {attribute_name(ours): theirs for ours, theirs in options.columns.items()}
+        needed = [renamed.get(name, name) for name in required]
+
+        def missing(header: Sequence[str]) -> list[str]:
+            present = set(map(_loose, header))
+            return [name for name in needed if _loose(name) not in present]
+
+        source = formats.load(connection, path, scratch, options.encoding, missing)
+        needed += [name for name in renamed.values() if name not in needed]
+        formats.require([column.name for column in source.columns], missing)
+        self._locate = source.locate
+        connection.execute(f"CREATE VIEW cells AS SELECT rowid AS record, * FROM source WHERE {source.filled}")
+
+        known = {_loose(name): name for name in (*required, *optional, *NAMES, "age")}
+        self.columns: dict[str, Column] = {}
+        for column in source.columns:
+            if new_names := [ours for ours, theirs in renamed.items() if _loose(theirs) == _loose(column.name)]:
+                for name in new_names:
+                    self._add(name, column)
+            elif not self._ignored(column.name):
+                name = known.get(_loose(column.name)) or attribute_name(column.name)
+                if name not in renamed:
+                    self._add(name, column)
+        formats.require(list(self.columns), lambda names: [name for name in required if name not in names])
+        self.attributes = [name for name in self.columns if name not in (*required, *optional)]
+
+    def text(self, name: str) -> str:
+        """SQL for a column, which is NULL if the file does not have it."""
+        return self.columns[name].text if name in self.columns else "NULL::VARCHAR"
+
+    def one(self, sql: str) -> tuple[Any, ...]:
+        return self.connection.execute(sql).fetchall()[0]
+
+    def chunks(self, sql: str, size: int = _FETCH) -> Iterator[list[Any]]:
+        with self.connection.cursor() as cursor:
+            cursor.execute(sql)
+            while rows := cursor.fetchmany(size):
+                yield rows
+
+    def fault(self, record: int, name: str | None, reason: str) -> InvalidInput:
+        column = f", column {quoted(self.columns[name].name.strip() if name in self.columns else name)}" if name else ""
+        return InvalidInput(f"{self._locate(record)}{column}: {reason}")
+
+    def refuse(self, view: str, checks: Sequence[tuple[str, str, str]]) -> None:
+        """Raise for the first record of a view where a check holds. A check is (column, SQL for "bad", reason)."""
+        firsts = self.one(f"SELECT {', '.join(f'min(record) FILTER ({bad})' for _, bad, _ in checks)} FROM {view}")
+        if found := [(record, index) for index, record in enumerate(firsts) if record is not None]:
+            record, index = min(found)
+            name, _, reason = checks[index]
+            (value,) = self.one(f"SELECT {self.text(name)} FROM cells WHERE record = {record}")
+            raise self.fault(record, name, "is empty" if value is None else f"{quoted(value)} {reason}")
+
+    def _ignored(self, name: str) -> bool:
+        name = name.strip().casefold()
+        nameless = not name or re.fullmatch(r"unnamed: \d+", name)
+        return bool(nameless) or any(fnmatchcase(name, glob.strip().casefold()) for glob in self.options.ignore)
+
+    def _add(self, name: str, column: Column) -> None:
+        if first := self.columns.get(name):
+            if column.json is None:
+                raise InvalidInput(f"the columns {quoted(first.name)} and {quoted(column.name)} are both {name}")
+            column = Column(
+                first.name, f"coalesce({first.text}, {column.text})", f"coalesce({first.json}, {column.json})"
+            )
+        self.columns[name] = column
+
+
+@contextmanager
+def open_table(path: Path, options: FileOptions, required: Sequence[str], optional: Sequence[str]) -> Iterator[Table]:
+    """DuckDB works in a temporary folder, so that memory stays bounded. Errors are prefixed with the file's name."""
+    config: dict[str, Any] = {"memory_limit": "1GB", "threads": 2, "autoinstall_known_extensions": False}
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        duckdb.connect(f"{scratch}/file.duckdb", config=config) as connection,
+    ):
+        connection.execute("SET enable_progress_bar = false")
+        try:
+            connection.execute(f"SET GLOBAL TimeZone = {formats.literal(options.timezone)}")
+        except duckdb.Error:
+            raise InvalidInput(f"{quoted(options.timezone)} is not a name such as Europe/Paris", "timezone") from None
+        try:
+            yield Table(connection, path, Path(scratch), options, required, optional)
+        except InvalidInput as error:
+            raise InvalidInput(str(error), str(path)) from None
+        except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+            raise InvalidInput(f"cannot be worked on in {scratch}: {str(error).splitlines()[0]}", str(path)) from None
+
+
+def _loose(name: str) -> str:
+    """ "Shown At", "shownAt" and "shown_at" are one name."""
+    return re.sub(r"[\s_\-\ufeff]+", "", name.casefold())

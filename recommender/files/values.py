@@ -1,0 +1,94 @@
+"""Cells as attribute values, equal to those that the same data would have had by HTTP."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+
+from recommender.errors import InvalidInput
+from recommender.features.attributes import NAMES
+from recommender.files.table import Table
+
+_NO_NUMBER = r"(?i)n/?a|nan|null|none|-|#[a-z/0!?]+"
+# A leading zero, or more digits than a float keeps, marks a code and not a quantity.
+_WHOLE = r"[-+]?(0|[1-9]\d{0,14}|[1-9]\d{0,2}([%s \xa0\u202f']\d{3})+)"
+_SPELLINGS = {
+    ".": rf"({_WHOLE % ','}(\.\d*)?|[-+]?\.\d+)([eE][-+]?\d{{1,2}})?",
+    ",": rf"{_WHOLE % '.'}(,\d+)?([eE][-+]?\d{{1,2}})?",
+}
+
+Reader = Callable[[str], Any]
+
+
+def reader(table: Table, name: str) -> tuple[str, Reader]:
+    """SQL for a column, and what turns one of its cells into a value. A CSV column is numeric if all its cells are."""
+    column = table.columns[name]
+    if column.json:
+        return column.json, parse_json
+    if name in NAMES:  # a column of whole numbers with gaps is often saved as 17.0
+        return rf"regexp_replace({column.text}, '^(\d+)[.,]0$', '\1')", str
+
+    def fits(decimal: str) -> str:
+        pattern = _SPELLINGS[decimal].replace(r"\xa0\u202f'", "\xa0\u202f''")
+        return f"bool_and(regexp_full_match(cell, '{pattern}'))"
+
+    point, comma, unclear = table.one(f"""
+        SELECT {fits(".")}, {fits(",")}, min((record, cell)) FILTER (cell LIKE '%,%')
+        FROM (SELECT {column.text} AS cell, min(record) AS record FROM cells GROUP BY cell)
+        WHERE NOT regexp_full_match(cell, '{_NO_NUMBER}')""")
+    if point and comma and unclear and not table.options.decimal:
+        reason = (
+            f"{unclear[1]!r} is ambiguous: the comma could mark thousands or decimals. Pass --decimal . or --decimal ,"
+        )
+        raise table.fault(unclear[0], name, reason)
+    if not point and not comma:
+        return column.text, str
+    decimal = "," if comma and (not point or table.options.decimal == ",") else "."
+    not_of_the_number = re.compile(rf"[^\d{decimal}eE+-]")
+
+    def number(cell: str) -> float | None:
+        return None if re.fullmatch(_NO_NUMBER, cell) else float(not_of_the_number.sub("", cell).replace(",", "."))
+
+    return column.text, number
+
+
+def parse_json(cell: str) -> Any:
+    try:
+        return msgspec.json.decode(cell)
+    except (msgspec.DecodeError, RecursionError):
+        if cell.lower() in ("nan", "infinity", "-infinity"):  # what Python's own writer puts for them
+            return None if math.isnan(float(cell)) else float(cell)
+        raise InvalidInput("is not valid JSON") from None
+
+
+class AttributeColumns:
+    """A file's attribute columns. Those named in `nested` may hold a whole object of attributes."""
+
+    def __init__(self, table: Table, nested: Sequence[str]) -> None:
+        self._names, self._nested = table.attributes, nested
+        readers = [reader(table, name) for name in self._names]
+        self.sql, self._readers = [sql for sql, _ in readers], [read for _, read in readers]
+
+    def read(self, cells: Sequence[str | None]) -> dict[str, Any]:
+        attributes: dict[str, Any] = {}
+        for name, read, cell in zip(self._names, self._readers, cells, strict=True):
+            if cell is None:
+                continue
+            try:
+                value = read(cell)
+            except InvalidInput as error:
+                raise error.within(name) from None
+            if name in self._nested and isinstance(value, dict):
+                attributes |= value
+            elif value is not None:
+                attributes[name] = int(value) if isinstance(value, float) and value.is_integer() else value
+        return attributes
+
+
+def id_text(table: Table, name: str) -> str:
+    """SQL for an id. A spreadsheet may have saved 17 as 17.0, which shows in every id of the column."""
+    cell = table.text(name)
+    (all_floats,) = table.one(rf"SELECT bool_and(regexp_full_match({cell}, '\d+\.0')) FROM cells")
+    return f"{cell}[:-3]" if all_floats else cell

@@ -1,0 +1,122 @@
+"""Moves a checked file into the store, in transactions short enough for serving to go on between them."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+from recommender.clock import DAY
+from recommender.files import articles as article_files
+from recommender.files import log as log_files
+from recommender.files.options import FileOptions
+from recommender.files.table import open_table
+from recommender.store import catalogue, log, staging
+from recommender.store.catalogue import Version
+from recommender.store.database import Database
+from recommender.store.staging import Stage
+
+ARTICLES_PER_COMMIT = 1000
+IMPRESSIONS_PER_COMMIT = 4000
+
+Progress = Callable[[int, int], None]  # rows done, of how many
+
+
+@dataclass(frozen=True)
+class ArticlesImported:
+    articles: int
+    changed: int  # new, or different from what was stored
+    not_live: int  # expired, or not yet published
+
+
+@dataclass(frozen=True)
+class LogImported:
+    rows: int
+    impressions: int  # the rows that were not in the log already
+    clicks: int
+    unknown_articles: int
+
+
+def import_articles(
+    database: Database,
+    path: Path,
+    options: FileOptions,
+    now: Callable[[], float],
+    max_age_days: float,
+    progress: Progress,
+) -> ArticlesImported:
+    with open_table(path, options, article_files.REQUIRED, article_files.OPTIONAL) as table:
+        file, done, changed, not_live = article_files.ArticleFile(table), 0, 0, 0
+        with staging.staged(database, now) as stage:
+            for articles in file.chunks(ARTICLES_PER_COMMIT):
+                moment = now()
+                versions = [catalogue.version_of(article, moment) for article in articles]
+                with database.read() as session:
+                    new = catalogue.changed(session, versions)
+                with stage.write() as session:
+                    catalogue.add(session, stage.change, new)
+                done, changed = done + len(articles), changed + len(new)
+                not_live += sum(
+                    not start <= moment < end for start, end in (one.life(max_age_days) for one in versions)
+                )
+                progress(done, file.rows)
+    return ArticlesImported(done, changed, not_live)
+
+
+def import_log(
+    database: Database, path: Path, options: FileOptions, now: Callable[[], float], progress: Progress
+) -> LogImported:
+    with open_table(path, options, log_files.REQUIRED, log_files.OPTIONAL) as table:
+        file = log_files.LogFile(table, now())
+        with (table.scratch / "copy").open("rb") as copy:
+            digest = hashlib.file_digest(copy, "sha256").hexdigest()
+        done = added = clicks = 0
+        with staging.staged(database, now, digest) as stage:
+            with database.read() as session:
+                if staging.was_imported(session, digest):  # other options would make other ids of the same rows
+                    return LogImported(file.rows, 0, 0, 0)
+            versions = _versions(stage, file.first_shown())
+            for profiles in file.profiles(IMPRESSIONS_PER_COMMIT):
+                with stage.write() as session:
+                    log.add_profiles(session, profiles)
+            numbers, births = [number for number, _ in versions], [version.born for _, version in versions]
+            for rows in file.impressions(numbers, births, IMPRESSIONS_PER_COMMIT):
+                with database.read() as session:
+                    known = staging.known_impressions(session, [row[0] for row in rows])
+                if new := [row for row in rows if row[0] not in known] if known else rows:
+                    _write(stage, new)
+                done, added, clicks = done + len(rows), added + len(new), clicks + sum(row[-1] for row in new)
+                progress(done, file.rows)
+    return LogImported(file.rows, added, clicks, sum(version.status == catalogue.UNLISTED for _, version in versions))
+
+
+def _versions(stage: Stage, first_shown: dict[str, float]) -> list[tuple[int, Version]]:
+    """The version that each article's impressions will point at. Its age counts from when it was first shown."""
+    names, versions = list(first_shown), []
+    for start in range(0, len(names), ARTICLES_PER_COMMIT):
+        part = names[start : start + ARTICLES_PER_COMMIT]
+        with stage.write() as session:
+            session.lock("catalogue")
+            stored = catalogue.current(session, part)
+            new = {name: Version(name, catalogue.UNLISTED, first_shown[name]) for name in part if name not in stored}
+            for name, (_, version) in stored.items():
+                if first_shown[name] < version.first_seen:
+                    new[name] = version._replace(first_seen=first_shown[name])
+            catalogue.add(session, stage.change, list(new.values()))
+            numbers = staging.version_numbers(session, stage.change, list(new))
+        versions += [(numbers[name], new[name]) if name in new else stored[name] for name in part]
+    return versions
+
+
+def _write(stage: Stage, rows: list[Any]) -> None:
+    days = [list(part) for _, part in groupby(rows, key=lambda row: row[1] // DAY)]
+    with stage.write() as session:
+        for part in days:
+            # The outcome is known, so the batch is settled from the start.
+            batch = log.add_batch(session, shown_at=part[0][1], settles_at=0, size=len(part), staged=True)
+            log.add_imported(session, batch, [row[:-2] for row in part])
+            clicked = (row for row in part if row[-1])
+            log.add_outcomes(
+                session, (log.Outcome(row[0], batch, 1.0, None, row[2], row[-2], row[1]) for row in clicked)
+            )

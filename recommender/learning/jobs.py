@@ -1,0 +1,38 @@
+"""Runs a job once, however many processes and hosts want to, and records how it went."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from recommender.errors import Conflict, RecommenderError, Unavailable
+from recommender.learning.learner import Learnt
+from recommender.store import runs
+from recommender.store.database import Database
+
+
+def run(
+    database: Database,
+    job: str,
+    policy: str,
+    period: float | None,
+    now: Callable[[], float],
+    work: Callable[[], Learnt],
+) -> Learnt | None:
+    """Without a period the run was asked for by hand or by cron: it waits for its turn, and always happens."""
+    with suppress(Conflict), database.exclusive(f"{job} of {policy}", wait=period is None):
+        with database.read() as session:
+            if period is not None and not runs.due(session, job, policy, period, now()):
+                return None
+        with database.write() as session:
+            run_id = runs.start(session, job, policy, period, now())
+        try:
+            learnt = work()
+        except Exception as error:
+            # Only our own messages are known to quote no reader.
+            detail = str(error) if isinstance(error, RecommenderError) else type(error).__name__
+            with suppress(Unavailable), database.write() as session:
+                runs.finish(session, run_id, "failed", None, detail, now())
+            raise
+        with database.write() as session:
+            runs.finish(session, run_id, "succeeded", learnt.version, str(learnt), now())
+        return learnt
+    return None

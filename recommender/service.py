@@ -1,0 +1,286 @@
+"""The one door that the web app, the commands and the jobs all use."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import msgspec
+import numpy as np
+
+from recommender import limits
+from recommender.clock import Clock, seconds
+from recommender.errors import InvalidInput
+from recommender.features.attributes import check_text
+from recommender.files.options import FileOptions
+from recommender.learning import jobs
+from recommender.learning.learner import Learner, Learnt
+from recommender.policies import make_policy
+from recommender.records import Answer, Article, Request, check_id, convert, parse_article
+from recommender.serving.desk import Clicks, Desk
+from recommender.serving.group_commit import GroupCommit
+from recommender.serving.orders import Order, profile_of
+from recommender.serving.watcher import Watcher
+from recommender.settings import load_settings
+from recommender.store import catalogue, exclusions, keys, runs, versions
+from recommender.store.database import Database
+from recommender.store.exclusions import Exclusion
+from recommender.store.keys import Key
+from recommender.store.versions import ModelVersion
+
+if TYPE_CHECKING:
+    from recommender.importing import ArticlesImported, LogImported, Progress
+
+T = TypeVar("T")
+
+ROLES = keys.ROLES
+KEY_CACHE_SECONDS = 0.5
+
+
+class Recommender:
+    """Picks articles, logs what it showed and what was clicked, and learns from that log. Safe to share among threads.
+
+    Opening creates or migrates the database. `clock` returns an aware datetime. Any setting is a keyword.
+    """
+
+    def __init__(self, database_url: str | None = None, *, clock: Clock | None = None, **settings: Any) -> None:
+        self.settings = load_settings(**settings, **({} if database_url is None else {"database_url": database_url}))
+        self._now: Callable[[], float] = (lambda: seconds(clock(), "clock")) if clock else time.time
+        self._policy = make_policy(self.settings.policy, self.settings.policy_options)
+        self._roles: dict[str, tuple[str, float]] = {}
+        self._resources = ExitStack()
+        self._database = Database(self.settings.database_url)
+        self._watcher = Watcher(self._database, self.settings, self._policy)
+        self._learner = Learner(self._database, self.settings, self._policy)
+        desk = Desk(self._database, self._watcher, self.settings, self._now, np.random.default_rng(self.settings.seed))
+        self._writer = GroupCommit(desk.commit)
+        for part in (self._database, self._watcher, self._writer):
+            self._resources.callback(part.close)
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    # The catalogue
+
+    def put_articles(self, articles: Iterable[Article | Mapping[str, Any]]) -> None:
+        """Add articles or replace them whole, keeping what was learnt. If one is bad, none is stored."""
+        now = self._now()
+        checked = _each(
+            articles, "articles", limits.ARTICLES_PER_CALL, lambda one: catalogue.version_of(parse_article(one), now)
+        )
+        with self._database.write() as session:
+            catalogue.put(session, checked, now)
+        self._watcher.changed()
+
+    def get_article(self, article_id: str) -> Article:
+        with self._database.read() as session:
+            return catalogue.get(session, check_id(article_id, "id"))
+
+    def retire_articles(self, article_ids: Iterable[str]) -> None:
+        """Stop showing articles until they are put again. If one is unknown, none is retired."""
+        checked = _each(article_ids, "article_ids", limits.ARTICLES_PER_CALL, lambda one: check_id(one, ""))
+        with self._database.write() as session:
+            catalogue.retire(session, checked, self._now())
+        self._watcher.changed()
+
+    # Serving
+
+    def recommend(self, user_id: str, user: Mapping[str, Any] | None = None, count: int = 1, **options: Any) -> Answer:
+        """A slate, once it is in the log. The options are the other fields of `Request`."""
+        return self.answer(convert({"user_id": user_id, "user": user, "count": count, **options}, Request))
+
+    def answer(self, request: Request) -> Answer:
+        """`recommend`, for a request that `records.decode` or `records.convert` has made."""
+        return self._writer.submit([Order.of(request)])[0]
+
+    def recommend_many(self, requests: Iterable[Request | Mapping[str, Any]]) -> list[Answer]:
+        """An answer for each request, logged in one transaction. If one is bad, none is logged."""
+
+        def order(sent: Any) -> Order:
+            return Order.of(convert(msgspec.structs.asdict(sent) if isinstance(sent, Request) else sent, Request))
+
+        orders = _each(requests, "requests", limits.IMPRESSIONS_PER_BATCH, order)
+        if sum(one.request.count for one in orders) > limits.IMPRESSIONS_PER_BATCH:
+            raise InvalidInput(f"ask for more than {limits.IMPRESSIONS_PER_BATCH:,} articles in all", "requests")
+        return self._writer.submit(orders) if orders else []
+
+    def click(self, *impression_ids: str | Iterable[str]) -> None:
+        """Record clicks; a repeated one counts once. If an id is unknown or too old, none is recorded."""
+        lists: list[Any] = [one if isinstance(one, list | tuple | set) else [one] for one in impression_ids]
+        if checked := [check_id(one, "impression_id") for ids in lists for one in ids]:
+            self._writer.submit(Clicks(checked))
+
+    def predict(
+        self, user: Mapping[str, Any] | None = None, candidates: Iterable[str] | None = None
+    ) -> dict[str, float]:
+        """Each live article's click probability at position 1. Nothing is logged."""
+        request = convert({"user_id": "-", "user": user, "candidates": candidates}, Request)
+        shelf = self._watcher.shelf(self._now())
+        rates = shelf.chooser.scorer.click_rates(shelf.chooser.visitor(profile_of(request.user).attributes)).tolist()
+        columns = range(len(rates)) if request.candidates is None else shelf.columns_of(request.candidates)
+        return {shelf.pool.ids[column]: rates[column] for column in columns}
+
+    def ready(self) -> int:
+        """The model version that this process serves. Raises `Unavailable` if the database does not answer."""
+        with self._database.read() as session:
+            catalogue.revision(session)
+        return self._watcher.shelf(self._now()).stock.model_version
+
+    # Learning
+
+    def refresh(self) -> Learnt:
+        """Fold the events that have settled since the last version into a new one."""
+        return self._learn(refit=False)
+
+    def refit(self) -> Learnt:
+        """Fit a new version from scratch, prior variances included."""
+        return self._learn(refit=True)
+
+    def run_job(self, job: str, period: float | None = None) -> Learnt | None:
+        """`refresh` or `refit`, recorded in `job_runs`. With a period, None if that is done or in other hands."""
+        work = {"refresh": self.refresh, "refit": self.refit}[job]
+        return jobs.run(self._database, job, self.settings.policy, period, self._now, work)
+
+    def last_job_runs(self) -> list[tuple[str, str, float]]:
+        """(job, status, when a run last ended so)."""
+        with self._database.read() as session:
+            return runs.last_finished(session, self.settings.policy)
+
+    def model_versions(self) -> list[ModelVersion]:
+        """Of all policies, the latest first."""
+        with self._database.read() as session:
+            return versions.every(session)
+
+    def describe_model(self, version: int | None = None) -> tuple[ModelVersion, dict[str, Any]]:
+        """A version, by default the one being served, and facts about its model."""
+        return self._learner.describe(version)
+
+    def activate_model(self, version: int) -> ModelVersion:
+        """Roll back. The version stays active, whatever the jobs fit, until `resume_models`."""
+        self._learner.describe(version)  # so that a damaged one is refused
+        with self._database.write() as session:
+            activated = versions.activate(session, version, held=True)
+        self._watcher.changed()
+        return activated
+
+    def resume_models(self) -> ModelVersion:
+        """End a rollback: the newest version becomes active, and so will those after it."""
+        with self._database.write() as session:
+            activated = versions.resume(session, self.settings.policy)
+        self._watcher.changed()
+        return activated
+
+    def exclude_from_learning(
+        self,
+        user_id: str | None = None,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        reason: str | None = None,
+    ) -> int:
+        """Unlearn a reader, a period, or a reader within a period, from the next refresh on. Returns the rule's id."""
+        start = None if since is None else seconds(since, "since")
+        end = None if until is None else seconds(until, "until")
+        if user_id is None and since is None and until is None:
+            raise InvalidInput("name a user, a period, or both")
+        if start is not None and end is not None and end <= start:
+            raise InvalidInput("must be later than since", "until")
+        check_text(reason or "", limits.TEXT_LENGTH, "reason")
+        user_id = None if user_id is None else check_id(user_id, "user_id")
+        with self._database.write() as session:
+            return exclusions.add(session, user_id, start, end, reason, self._now())
+
+    def exclusions(self) -> list[Exclusion]:
+        with self._database.read() as session:
+            return exclusions.every(session)
+
+    def undo_exclusion(self, exclusion: int) -> None:
+        with self._database.write() as session:
+            exclusions.remove(session, exclusion)
+
+    def _learn(self, refit: bool) -> Learnt:
+        learnt = self._learner.learn(self._now(), refit)
+        self._watcher.changed()
+        return learnt
+
+    # Files. DuckDB is loaded only when one is read.
+
+    def import_articles(
+        self, path: str | os.PathLike[str], progress: "Progress | None" = None, **options: Any
+    ) -> "ArticlesImported":
+        """Put a file's articles, all or none. The options are those of `FileOptions`."""
+        from recommender import importing
+
+        days, report = self.settings.max_article_age_days, progress or _silent
+        imported = importing.import_articles(
+            self._database, Path(path), FileOptions(**options), self._now, days, report
+        )
+        self._watcher.changed()
+        return imported
+
+    def import_log(
+        self, path: str | os.PathLike[str], progress: "Progress | None" = None, **options: Any
+    ) -> "LogImported":
+        """Add a file's impressions and clicks, all or none. Rows that are in the log already are skipped."""
+        from recommender import importing
+
+        imported = importing.import_log(
+            self._database, Path(path), FileOptions(**options), self._now, progress or _silent
+        )
+        self._watcher.changed()
+        return imported
+
+    # Keys
+
+    def create_key(self, role: str, name: str | None = None) -> str:
+        """The key is not stored, and cannot be shown again."""
+        check_text(name or "", limits.ID_LENGTH, "name")
+        with self._database.write() as session:
+            return keys.create(session, role, name, self._now())
+
+    def list_keys(self) -> list[Key]:
+        with self._database.read() as session:
+            return keys.every(session)
+
+    def revoke_key(self, key: str | int) -> None:
+        """By its id, or by the key itself."""
+        with self._database.write() as session:
+            keys.revoke(session, check_id(str(key), "key"), self._now())
+        self._roles.clear()
+
+    def key_role(self, key: str) -> str | None:
+        """None for a key that is wrong or revoked."""
+        role, until = self._roles.get(key, (None, 0.0))
+        if (now := time.monotonic()) < until:
+            return role
+        with self._database.read() as session:
+            role = keys.role(session, key)
+        if role:
+            self._roles[key] = role, now + KEY_CACHE_SECONDS
+        return role
+
+
+def _each(items: Iterable[Any], field: str, most: int, check: Callable[[Any], T]) -> list[T]:
+    if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
+        raise InvalidInput("must be a list", field)
+    checked = []
+    for index, item in enumerate(items):
+        if index == most:
+            raise InvalidInput(f"has more than {most:,} entries", field)
+        try:
+            checked.append(check(item))
+        except InvalidInput as error:
+            raise error.within(f"{field}[{index}]") from None
+    return checked
+
+
+def _silent(done: int, total: int) -> None:
+    pass

@@ -1,0 +1,80 @@
+"""One typed settings object: defaults < recommender.toml < RECOMMENDER_* < arguments."""
+
+import os
+import tomllib
+from typing import Any
+
+from pydantic import Field, ValidationError
+from pydantic_settings import (
+    BaseSettings,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+    TomlConfigSettingsSource,
+)
+
+from recommender.clock import DAY
+from recommender.errors import InvalidInput
+
+
+class Settings(BaseSettings):
+    """`docs/settings.md` explains each."""
+
+    model_config = SettingsConfigDict(
+        env_prefix="RECOMMENDER_", env_ignore_empty=True, frozen=True, allow_inf_nan=False, toml_file="recommender.toml"
+    )
+
+    database_url: str = Field("sqlite:///recommender.db", repr=False)
+    policy: str = "thompson"
+    policy_options: dict[str, Any] = {}
+    uniform_share: float = Field(0.01, ge=0, le=1)
+    seed: int | None = Field(None, ge=0)
+
+    max_article_age_days: float = Field(30, gt=0)
+    recent_clicks: int = Field(50, ge=0, le=1000)
+    recent_click_days: float = Field(30, gt=0)
+
+    click_window_seconds: float = Field(600, ge=0)
+    attribution_days: float = Field(7, gt=0)
+    half_life_days: float = Field(30, gt=0)
+
+    refresh_seconds: float = Field(60, ge=0.1, le=DAY)
+    refit_hour: int = Field(3, ge=0, le=23)
+    keep_versions: int = Field(20, ge=1)
+    keep_nightly_versions: int = Field(7, ge=0)
+
+    access_log: bool = False
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return init_settings, env_settings, TomlConfigSettingsSource(settings_cls)
+
+
+def load_settings(**arguments: Any) -> Settings:
+    """Raises `InvalidInput` naming the setting. Values stay out of the message, since one may hold a password."""
+    for name in arguments:
+        if name not in Settings.model_fields:
+            raise _unknown(name)
+    try:
+        return Settings(**arguments)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        name = ".".join(map(str, fault["loc"]))
+        if fault["type"] == "extra_forbidden":
+            raise _unknown(name) from None
+        raise InvalidInput(fault["msg"][:1].lower() + fault["msg"][1:], f"setting {name}") from None
+    except SettingsError:
+        raise InvalidInput("must be a JSON object", "RECOMMENDER_POLICY_OPTIONS") from None
+    except (tomllib.TOMLDecodeError, UnicodeError, OSError) as error:
+        raise InvalidInput(str(error), os.path.abspath("recommender.toml")) from None
+
+
+def _unknown(name: str) -> InvalidInput:
+    return InvalidInput(f"is unknown; the settings are {', '.join(Settings.model_fields)}", f"setting {name}")

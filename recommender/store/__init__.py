@@ -1,0 +1,1 @@
+"""Every line of SQL. The schema is in `recommender.migrations`."""

@@ -1,0 +1,156 @@
+"""Articles, as an append-only history of versions. An impression points at the version that was shown."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import msgspec
+
+from recommender.clock import DAY, moment
+from recommender.errors import NotFound, quoted
+from recommender.features.attributes import ARTICLE_COLUMNS, Attributes, canonical, column_values
+from recommender.records import Article
+from recommender.store.database import Session
+
+LISTED, RETIRED, UNLISTED = "listed", "retired", "unlisted"
+
+
+class Version(NamedTuple):
+    """A row of `article_versions`, without its ids."""
+
+    article_id: str
+    status: str
+    first_seen: float
+    value: float = 1.0
+    published_at: float | None = None
+    expires_at: float | None = None
+    title: str | None = None
+    url: str | None = None
+    attributes: str = "{}"
+    sent_attributes: str = "{}"
+    metadata: str = "{}"
+    category: str | None = None
+    subcategory: str | None = None
+    source: str | None = None
+    author: str | None = None
+
+    @property
+    def born(self) -> float:
+        return self.first_seen if self.published_at is None else self.published_at
+
+    def life(self, max_age_days: float) -> tuple[float, float]:
+        """From when and until when it may be shown."""
+        start = -math.inf if self.published_at is None else self.published_at
+        end = math.inf if self.published_at is None else start + max_age_days * DAY
+        return start, end if self.expires_at is None else self.expires_at
+
+
+_COLUMNS = ", ".join(Version._fields)
+
+
+def version_of(article: Article, now: float) -> Version:
+    attributes = canonical(article.attributes)
+    published_at, expires_at = (
+        time.timestamp() if time else None for time in (article.published_at, article.expires_at)
+    )
+    return Version(
+        article.id,
+        LISTED,
+        now,
+        article.value,
+        published_at,
+        expires_at,
+        article.title,
+        article.url,
+        _json(attributes),
+        _json(article.attributes),
+        _json(article.metadata),
+        *column_values(attributes, ARTICLE_COLUMNS),
+    )
+
+
+def current(session: Session, article_ids: Sequence[str]) -> dict[str, tuple[int, Version]]:
+    rows = session.for_ids(f"SELECT id, {_COLUMNS} FROM current_articles WHERE article_id IN :ids", article_ids)
+    return {row[1]: (row[0], Version(*row[1:])) for row in rows}
+
+
+def changed(session: Session, versions: Iterable[Version]) -> list[Version]:
+    """Those that differ from what is stored. An article keeps the time at which it was first seen."""
+    wanted = {version.article_id: version for version in versions}
+    for article_id, (_, stored) in current(session, list(wanted)).items():
+        wanted[article_id] = wanted[article_id]._replace(first_seen=stored.first_seen)
+        if wanted[article_id] == stored:
+            del wanted[article_id]
+    return list(wanted.values())
+
+
+def begin_change(session: Session, now: float) -> int:
+    return session.create("catalogue_changes", stored_at=now)
+
+
+def add(session: Session, change: int, versions: Sequence[Version]) -> None:
+    session.insert("article_versions", ("change", *Version._fields), [(change, *version) for version in versions])
+
+
+def publish(session: Session, change: int, now: float) -> None:
+    session.lock("catalogue")
+    sql = "UPDATE catalogue_changes SET revision = :revision, stored_at = :now WHERE id = :change"
+    session.run(sql, revision=revision(session) + 1, now=now, change=change)
+
+
+def put(session: Session, versions: Sequence[Version], now: float) -> None:
+    session.lock("catalogue")
+    if new := changed(session, versions):
+        change = begin_change(session, now)
+        add(session, change, new)
+        publish(session, change, now)
+
+
+def retire(session: Session, article_ids: Sequence[str], now: float) -> None:
+    session.lock("catalogue")
+    stored = current(session, article_ids)
+    for article_id in article_ids:
+        if article_id not in stored or stored[article_id][1].status == UNLISTED:
+            raise _missing(article_id)
+    put(session, [version._replace(status=RETIRED) for _, version in stored.values()], now)
+
+
+def get(session: Session, article_id: str) -> Article:
+    _, stored = current(session, [article_id]).get(article_id, (0, None))
+    if stored is None or stored.status != LISTED:
+        raise _missing(article_id)
+    attributes, metadata = msgspec.json.decode(stored.sent_attributes), msgspec.json.decode(stored.metadata)
+    times = moment(stored.published_at), moment(stored.expires_at)
+    return Article(article_id, stored.title, stored.url, attributes, metadata, stored.value, *times)
+
+
+def revision(session: Session) -> int:
+    return session.scalar("SELECT max(revision) FROM catalogue_changes") or 0
+
+
+def since(session: Session, known: int) -> list[tuple[int, Version]]:
+    """The current version of each article that changed after a revision. From 0, retired ones are left out."""
+    which = "revision > :known" if known else "status = 'listed'"
+    rows = session.run(f"SELECT id, {_COLUMNS} FROM current_articles WHERE {which}", known=known).all()
+    return [(row[0], Version(*row[1:])) for row in rows]
+
+
+def by_number(session: Session, numbers: Sequence[int]) -> dict[int, Version]:
+    rows = session.for_ids(f"SELECT id, {_COLUMNS} FROM article_versions WHERE id IN :ids", numbers)
+    return {row[0]: Version(*row[1:]) for row in rows}
+
+
+def describe(session: Session, numbers: list[int]) -> list[tuple[str, Attributes]]:
+    """Ids and attributes to learn from. An article whose log was imported before it gets its present attributes."""
+    found = by_number(session, numbers)
+    later = current(session, [version.article_id for version in found.values() if version.status == UNLISTED])
+    versions = (later[one.article_id][1] if one.status == UNLISTED else one for one in map(found.__getitem__, numbers))
+    return [(version.article_id, msgspec.json.decode(version.attributes)) for version in versions]
+
+
+def _json(value: Any) -> str:
+    return msgspec.json.encode(value, enc_hook=lambda scalar: scalar.item(), order="sorted").decode()
+
+
+def _missing(article_id: str) -> NotFound:
+    return NotFound(f"the catalogue has no article {quoted(article_id)}")

@@ -1,0 +1,249 @@
+"""Connections, transactions and locks, with the differences between SQLite and PostgreSQL."""
+
+import re
+import sqlite3
+import tempfile
+import threading
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import sqlalchemy as sa
+from sqlalchemy import exc
+
+from recommender.errors import Conflict, InvalidInput, Unavailable
+
+SCHEMA = "0001"  # the newest migration
+LOCK_SECONDS = 10
+_IDS_PER_QUERY = 5000
+_PARAMETERS_PER_INSERT = 4000
+
+
+class Session:
+    """Runs SQL with `:named` parameters. `IN :name` takes a list."""
+
+    def __init__(self, connection: sa.Connection) -> None:
+        self.connection = connection
+        self.postgresql = connection.dialect.name == "postgresql"
+
+    def run(self, sql: str, **parameters: Any) -> sa.CursorResult[*tuple[Any, ...]]:
+        return self.connection.execute(_statement(sql), parameters)
+
+    def scalar(self, sql: str, **parameters: Any) -> Any:
+        return self.run(sql, **parameters).scalar()
+
+    def for_ids(self, sql: str, ids: Sequence[Any], **parameters: Any) -> Iterator[Any]:
+        """The rows of a query with `IN :ids`, however many ids there are."""
+        for start in range(0, len(ids), _IDS_PER_QUERY):
+            yield from self.run(sql, ids=ids[start : start + _IDS_PER_QUERY], **parameters).all()
+
+    def array(self, sql: str, dtype: np.dtype[np.void], **parameters: Any) -> np.ndarray:
+        """A query's rows as a structured array, straight from the driver's cursor."""
+        with self.run(sql, **parameters) as result:
+            return np.array(result.cursor.fetchall(), dtype)
+
+    def create(self, table: str, **row: Any) -> int:
+        """Insert one row, and return its new id."""
+        values = ", ".join(f":{name}" for name in row)
+        sql = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({values})"
+        return self.scalar(f"{sql} RETURNING id", **row) if self.postgresql else self.run(sql, **row).lastrowid
+
+    def insert(self, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], if_new: bool = False) -> None:
+        """Insert many rows. With `if_new`, those whose key is taken are skipped."""
+        target = f"{table} ({', '.join(columns)})"
+        if rows and self.postgresql and not if_new:
+            with self.connection.connection.cursor() as cursor, cursor.copy(f"COPY {target} FROM STDIN") as copy:  # type: ignore[attr-defined]
+                for row in rows:
+                    copy.write_row(row)
+            return
+        # Many rows to a statement: the driver gives up the GIL for each one, and would queue to get it back.
+        marks, step = (
+            ",".join(["%s" if self.postgresql else "?"] * len(columns)),
+            _PARAMETERS_PER_INSERT // len(columns),
+        )
+        for start in range(0, len(rows), step):
+            part = rows[start : start + step]
+            sql = f"INSERT INTO {target} VALUES {','.join([f'({marks})'] * len(part))}"
+            flat = tuple([value for row in part for value in row])
+            self.connection.exec_driver_sql(f"{sql} ON CONFLICT DO NOTHING" if if_new else sql, flat)
+
+    def lock(self, name: str, shared: bool = False) -> None:
+        """Held until the transaction ends. On SQLite a writer is alone anyway."""
+        if self.postgresql:
+            self.run(f"SELECT pg_advisory_xact_lock{'_shared' if shared else ''}(:key)", key=_lock_key(name))
+
+
+class Database:
+    """Opening creates or migrates the schema. Any failure of the database itself is raised as `Unavailable`."""
+
+    def __init__(self, url: str) -> None:
+        self._resources = ExitStack()
+        address = _parse(url)
+        self._path: Path | None = None
+        self._failures: tuple[type[Exception], ...] = (exc.OperationalError, exc.InterfaceError, exc.TimeoutError)
+        options: dict[str, Any]
+        if address.get_backend_name() == "sqlite":
+            if address.database in (None, "", ":memory:"):  # threads must see one database, so it is a file after all
+                address = address.set(database=f"{self._resources.enter_context(tempfile.TemporaryDirectory())}/db")
+            self._path = Path(str(address.database)).resolve()
+            if not self._path.parent.is_dir():
+                raise InvalidInput(f"the folder {self._path.parent} does not exist", "setting database_url")
+            address = address.set(database=str(self._path))
+            # SQLite before 3.51.3 can corrupt a file that two connections commit to and checkpoint at once.
+            self._commit_lock, self._turn = (
+                filelock.FileLock(f"{self._path}-lock", thread_local=False),
+                threading.Lock(),
+            )
+            options = {"timeout": LOCK_SECONDS / 2, "cached_statements": 256}
+            self._failures += (sqlite3.OperationalError, filelock.Timeout)
+        else:
+            import psycopg
+
+            options = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
+            options = {name: value for name, value in options.items() if name not in address.query}
+            self._failures += (psycopg.OperationalError, psycopg.InterfaceError)
+        self.engine = sa.create_engine(
+            address, isolation_level="AUTOCOMMIT", hide_parameters=True, pool_timeout=5, connect_args=options
+        )
+        self._resources.callback(self.engine.dispose)
+        if self._path:
+            sa.event.listen(self.engine, "connect", _configure_sqlite)
+        try:
+            self._migrate()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._resources.close()
+
+    @contextmanager
+    def read(self) -> Iterator[Session]:
+        """Each statement sees the latest commit, and nothing stays open to hold up a checkpoint or a vacuum."""
+        try:
+            with self.engine.connect() as connection:
+                yield Session(connection)
+        except self._failures as error:
+            raise _unavailable(error) from None
+        except exc.DatabaseError as error:
+            if type(error) in (exc.DatabaseError, exc.InternalError):  # a damaged file; a read-only standby
+                raise _unavailable(error) from None
+            raise
+
+    @contextmanager
+    def write(self) -> Iterator[Session]:
+        """A transaction that is on disk when the block ends."""
+        with self.read() as session, self._writing():
+            driver = session.connection.connection.cursor()
+            try:
+                driver.execute("BEGIN" if session.postgresql else "BEGIN IMMEDIATE")
+                yield session
+                driver.execute("COMMIT")
+            except BaseException:
+                try:
+                    driver.execute("ROLLBACK")
+                except Exception:
+                    session.connection.invalidate()
+                raise
+
+    @contextmanager
+    def exclusive(self, name: str, wait: bool = True) -> Iterator[None]:
+        """A lock across all processes and hosts, which ends with its holder. Raises `Conflict` unless it may wait."""
+        busy = Conflict(f"another {name} is running")
+        if self._path:
+            lock = filelock.FileLock(f"{self._path}-{re.sub('[^a-z0-9]+', '-', name)}-lock")
+            try:
+                lock.acquire(blocking=wait)
+            except filelock.Timeout:
+                raise busy from None
+            try:
+                yield
+            finally:
+                lock.release()
+            return
+        with self.read() as session:
+            try:
+                session.run("SET tcp_keepalives_idle = 20")  # so that the server notices a host that has vanished
+                session.run("SET tcp_keepalives_interval = 5")
+                if (
+                    session.scalar(f"SELECT pg_{'' if wait else 'try_'}advisory_lock(:key)", key=_lock_key(name))
+                    is False
+                ):
+                    raise busy
+                yield
+            finally:
+                with suppress(exc.SQLAlchemyError):
+                    session.run("SELECT pg_advisory_unlock_all()")
+                session.connection.invalidate()
+
+    def _writing(self) -> AbstractContextManager[Any]:
+        stack = ExitStack()
+        if self._path:
+            if not self._turn.acquire(timeout=LOCK_SECONDS):
+                raise filelock.Timeout(self._commit_lock.lock_file)
+            with stack:
+                stack.callback(self._turn.release)
+                self._commit_lock.acquire(LOCK_SECONDS, poll_interval=0.0005)
+                stack.callback(self._commit_lock.release)
+                return stack.pop_all()
+        return stack
+
+    def _migrate(self) -> None:
+        with self.read() as session:
+            if self._path and session.scalar("PRAGMA journal_mode") != "wal":
+                with self._writing():
+                    session.run("PRAGMA journal_mode = WAL")
+            if sa.inspect(session.connection).has_table("alembic_version") and (
+                session.scalar("SELECT version_num FROM alembic_version") == SCHEMA
+            ):
+                return
+        from alembic import command, config, util  # slow to import, and seldom needed
+
+        settings = config.Config()
+        settings.set_main_option("script_location", "recommender.migrations:")
+        try:
+            with self.write() as session:
+                session.connection.begin()  # or Alembic would commit for itself
+                session.lock("migration")
+                settings.attributes["connection"] = session.connection
+                command.upgrade(settings, "head")
+        except util.CommandError:
+            raise Conflict("the database was written by a newer release, or by another program") from None
+        except exc.ProgrammingError as error:
+            raise _unavailable(error) from None
+
+
+def _parse(url: str) -> sa.URL:
+    with suppress(exc.ArgumentError, ValueError):
+        address = sa.make_url(url)
+        if address.get_backend_name() in ("postgres", "postgresql"):
+            return address.set(drivername="postgresql+psycopg")
+        if address.get_backend_name() == "sqlite" and not address.host:
+            return address.set(drivername="sqlite")
+    raise InvalidInput("must be sqlite:///FILE or postgresql://USER:PASSWORD@HOST/NAME", "setting database_url")
+
+
+def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
+    connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA cache_size = -16000")
+    connection.execute("PRAGMA journal_size_limit = 67108864")
+
+
+def _unavailable(error: Exception) -> Unavailable:
+    # Only the first line: later ones can quote a row, and with it a user id.
+    cause = str(getattr(error, "orig", error)).partition("\n")[0]
+    return Unavailable(f"the database cannot be used: {cause}")
+
+
+def _lock_key(name: str) -> int:
+    return 0x7265636F << 32 | zlib.crc32(name.encode())
+
+
+@lru_cache(maxsize=512)
+def _statement(sql: str) -> sa.TextClause:
+    return sa.text(sql).bindparams(*(sa.bindparam(name, expanding=True) for name in re.findall(r"IN :(\w+)", sql)))

@@ -1,0 +1,159 @@
+"""Writing impressions and clicks, and the look-ups that a request needs."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from recommender.clock import DAY
+from recommender.features.attributes import VISITOR_COLUMNS, Profile, column_values
+from recommender.store.database import Session
+
+IMPORTED = "imported"  # the policy of an impression that came from a file
+
+
+class Impression(NamedTuple):
+    id: str
+    request_id: str | None
+    shown_at: float
+    user_id: str | None
+    profile: int
+    article_version: int
+    position: int
+    age_seconds: int
+    propensity: float | None
+    policy: str
+    model_version: int | None
+    predicted_ctr: float | None
+    is_uniform: int
+    eligible_count: int | None
+    eligible_set: int | None
+    learn: int
+
+
+class Outcome(NamedTuple):
+    """It repeats the reader, the article and the time, so that a reader's history is one index range."""
+
+    impression: str
+    batch: int
+    reward: float
+    clicked_at: float | None
+    user_id: str | None
+    article_id: str
+    shown_at: float
+
+
+class Reply(NamedTuple):
+    """Enough to answer a repeated request: `items` holds (impression id, article version, propensity)."""
+
+    digest: int
+    model_version: int
+    user_id: str
+    items: list[tuple[str, int, float]]
+
+
+class Shown(NamedTuple):
+    """An impression, as a click finds it."""
+
+    batch: int
+    epoch: int | None
+    user_id: str | None
+    article_id: str
+    shown_at: float
+    clicked: bool
+
+
+def new_id(now: float) -> str:
+    """80 random bits, behind the time so that the index grows at its end."""
+    return f"{int(now * 1000) % 2**48:012x}{os.urandom(10).hex()}"
+
+
+def age(shown_at: float, born: float) -> int:
+    """An article's age in seconds, within what the column holds."""
+    return int(min(max(shown_at - born, 0), 2**31 - 1))
+
+
+def add_profiles(session: Session, profiles: Iterable[Profile]) -> None:
+    # Sorted, as two transactions that insert the same keys in different orders would deadlock.
+    rows = sorted((one.id, one.json, *column_values(one.attributes, VISITOR_COLUMNS)) for one in profiles)
+    session.insert("profiles", ("id", "attributes", *VISITOR_COLUMNS), rows, if_new=True)
+
+
+def add_eligible_sets(session: Session, definitions: Mapping[int, str]) -> None:
+    session.insert("eligible_sets", ("id", "definition"), sorted(definitions.items()), if_new=True)
+
+
+def add_batch(session: Session, shown_at: float, settles_at: float, size: int, staged: bool = False) -> int:
+    """`size` counts the impressions to learn from, all of which were shown on the UTC day of `shown_at`."""
+    return session.create("batches", day=int(shown_at // DAY), settles_at=settles_at, size=size, staged=int(staged))
+
+
+def add_impressions(session: Session, batch: int, impressions: Sequence[Impression]) -> None:
+    session.insert("impressions", ("batch", *Impression._fields), [(batch, *row) for row in impressions])
+
+
+def add_imported(session: Session, batch: int, rows: Sequence[Sequence[object]]) -> None:
+    """Rows hold the first eight columns below."""
+    columns = ("id", "shown_at", "user_id", "profile", "article_version", "position", "age_seconds", "propensity")
+    fixed = {"batch": batch, "policy": IMPORTED, "is_uniform": 0, "learn": 1}
+    session.insert("impressions", (*columns, *fixed), [(*row, *fixed.values()) for row in rows])
+
+
+def add_outcomes(session: Session, outcomes: Iterable[Outcome]) -> None:
+    session.insert("outcomes", Outcome._fields, sorted(outcomes), if_new=True)
+
+
+def add_replies(session: Session, replies: Mapping[str, Reply]) -> None:
+    """Fails if another process has just answered one of these requests."""
+    rows = [(key, *reply[:-1], msgspec.json.encode(reply.items).decode()) for key, reply in sorted(replies.items())]
+    session.insert("replies", ("id", *Reply._fields), rows)
+
+
+def replies(session: Session, keys: Sequence[str]) -> dict[str, Reply]:
+    rows = session.for_ids("SELECT id, digest, model_version, user_id, items FROM replies WHERE id IN :ids", keys)
+    return {row[0]: Reply(row[1], row[2], row[3], msgspec.json.decode(row[4])) for row in rows}
+
+
+def recent_clicks(session: Session, user_ids: Sequence[str], since: float, most: int) -> Mapping[str, list[str]]:
+    """Each reader's latest clicked articles, at a cost that `most` bounds however much a bot has clicked."""
+    latest = (
+        "FROM outcomes WHERE user_id = u.value AND shown_at >= :since AND reward > 0 ORDER BY shown_at DESC LIMIT :most"
+    )
+    if session.postgresql:
+        sql = f"""SELECT u.value, o.article_id FROM json_array_elements_text(CAST(:users AS json)) u,
+            LATERAL (SELECT article_id {latest}) o"""
+    else:
+        sql = f"""SELECT u.value, o.article_id FROM json_each(:users) u
+            CROSS JOIN outcomes o ON o.rowid IN (SELECT rowid {latest})"""
+    clicked = defaultdict(list)
+    for user_id, article_id in session.run(
+        sql, users=msgspec.json.encode(user_ids).decode(), since=since, most=most
+    ).all():
+        clicked[user_id].append(article_id)
+    return clicked
+
+
+def find_impressions(session: Session, ids: Sequence[str]) -> dict[str, Shown]:
+    """Those that we issued. No job seals a batch until the transaction ends, so `epoch` stays true."""
+    session.lock("epoch", shared=True)
+    sql = """
+        SELECT i.id, i.batch, b.epoch, i.user_id, a.article_id, i.shown_at, o.impression IS NOT NULL
+        FROM impressions i JOIN batches b ON b.id = i.batch JOIN article_versions a ON a.id = i.article_version
+        LEFT JOIN outcomes o ON o.impression = i.id
+        WHERE i.id IN :ids AND i.policy <> :imported"""
+    return {row[0]: Shown(*row[1:]) for row in session.for_ids(sql, ids, imported=IMPORTED)}
+
+
+def add_clicks(session: Session, clicks: Mapping[str, Shown], now: float) -> None:
+    """A click joins its impression's batch, to be learnt from with it. If that is sealed, it gets a new one."""
+    late = {shown.shown_at // DAY for shown in clicks.values() if shown.epoch is not None}
+    batches = {day: add_batch(session, day * DAY, now, size=0) for day in sorted(late)}
+    add_outcomes(
+        session,
+        (
+            Outcome(name, batch if epoch is None else batches[shown_at // DAY], 1.0, now, user_id, article_id, shown_at)
+            for name, (batch, epoch, user_id, article_id, shown_at, _) in clicks.items()
+        ),
+    )

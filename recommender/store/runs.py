@@ -1,0 +1,48 @@
+"""The ledger of job runs, with one row for each job and period."""
+
+from recommender.clock import DAY
+from recommender.store.database import Session
+
+KEPT_DAYS = 90
+RETRY_SECONDS = 900
+
+
+def due(session: Session, job: str, policy: str, period: float, now: float) -> bool:
+    sql = "SELECT status, attempts, started_at FROM runs WHERE job = :job AND policy = :policy AND period = :period"
+    run = session.run(sql, job=job, policy=policy, period=period).first()
+    if run is None:
+        return True
+    # A run that was cut off is taken over at once; one that fails, or keeps killing its process, after a pause.
+    at_once = run.status in ("running", "interrupted") and run.attempts < 3
+    return run.status != "succeeded" and (at_once or abs(now - run.started_at) >= RETRY_SECONDS)
+
+
+def start(session: Session, job: str, policy: str, period: float | None, now: float) -> int:
+    """For the holder of the job's lock, to whom any run that still looks busy is a dead one."""
+    mine = {"job": job, "policy": policy}
+    session.run(
+        "UPDATE runs SET status = 'interrupted' WHERE job = :job AND policy = :policy AND status = 'running'", **mine
+    )
+    session.run("DELETE FROM runs WHERE started_at < :limit", limit=now - KEPT_DAYS * DAY)
+    sql = """
+        INSERT INTO runs (job, policy, period, status, started_at, attempts)
+        VALUES (:job, :policy, :period, 'running', :now, 1)
+        ON CONFLICT (job, policy, period) DO UPDATE
+        SET status = 'running', started_at = :now, finished_at = NULL, detail = NULL, attempts = runs.attempts + 1"""
+    session.run(sql, period=period, now=now, **mine)
+    return session.scalar(
+        "SELECT max(id) FROM runs WHERE job = :job AND policy = :policy AND status = 'running'", **mine
+    )
+
+
+def finish(session: Session, run: int, status: str, version: int | None, detail: str, now: float) -> None:
+    sql = """UPDATE runs SET status = :status, finished_at = :now, model_version = :version, detail = :detail
+        WHERE id = :id"""
+    session.run(sql, status=status, now=now, version=version, detail=detail, id=run)
+
+
+def last_finished(session: Session, policy: str) -> list[tuple[str, str, float]]:
+    """When each job last ended in each status."""
+    sql = """SELECT job, status, max(finished_at) FROM runs
+        WHERE policy = :policy AND finished_at IS NOT NULL GROUP BY job, status"""
+    return [(row[0], row[1], row[2]) for row in session.run(sql, policy=policy)]

@@ -1,0 +1,147 @@
+"""Model versions: immutable rows, and for each policy the one that is active."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import msgspec
+
+from recommender.clock import DAY, moment
+from recommender.errors import BrokenModel, NotFound
+from recommender.models import codec
+from recommender.store.database import Session
+
+
+class Lineage(NamedTuple):
+    """What a version was fitted on, which tells the next refresh where to start."""
+
+    policy: str
+    kind: str  # refit or refresh
+    recipe: str
+    parent: int | None
+    epoch: int
+    exclusions: int
+    last_day: int
+    logged: int  # impressions up to `epoch`, faded and excluded ones too
+    logged_at_refit: int
+    impressions: int  # learnt from, by this version and its ancestors
+    clicks: int
+
+
+@dataclass(frozen=True)
+class ModelVersion:
+    version: int
+    policy: str
+    kind: str
+    parent: int | None
+    created_at: datetime
+    active: bool
+    held: bool
+    impressions: int
+    clicks: int
+    seconds: float
+    size_bytes: int
+    policy_options: dict[str, Any]
+
+
+def newest(session: Session, policy: str) -> tuple[int, Lineage] | None:
+    sql = f"SELECT id, {', '.join(Lineage._fields)} FROM models WHERE policy = :policy ORDER BY id DESC LIMIT 1"
+    row = session.run(sql, policy=policy).first()
+    return (row[0], Lineage(*row[1:])) if row else None
+
+
+def serving(session: Session, policy: str, recipe: str) -> int:
+    """The policy's active version; failing that, another policy's with the same recipe; failing that, 0."""
+    sql = """SELECT m.id FROM active_models a JOIN models m ON m.id = a.version
+        WHERE m.policy = :policy OR m.recipe = :recipe ORDER BY m.policy = :policy DESC, m.id DESC LIMIT 1"""
+    return session.scalar(sql, policy=policy, recipe=recipe) or 0
+
+
+def before(session: Session, version: int) -> list[int]:
+    """Earlier versions of the same policy, the latest first."""
+    sql = (
+        "SELECT id FROM models WHERE id < :id AND policy = (SELECT policy FROM models WHERE id = :id) ORDER BY id DESC"
+    )
+    return list(session.run(sql, id=version).scalars())
+
+
+def load(session: Session, version: int, kind: type) -> Any:
+    row = session.run("SELECT format, payload FROM models WHERE id = :id", id=version).first()
+    if row is None:
+        raise BrokenModel(f"model version {version} has been pruned")
+    if row.format != codec.FORMAT:
+        raise BrokenModel(f"model version {version} has format {row.format}, which this release cannot read")
+    return codec.load(row.payload, kind)
+
+
+def publish(session: Session, lineage: Lineage, payload: bytes, options: str, now: float, seconds: float) -> int | None:
+    """Store a version, and activate it unless a rollback holds. None if its parent is no longer the newest."""
+    session.lock("models")
+    latest = newest(session, lineage.policy)
+    if lineage.parent is not None and (latest is None or latest[0] != lineage.parent):
+        return None
+    facts = {"policy_options": options, "created_at": now, "seconds": seconds, "size_bytes": len(payload)}
+    version = session.create("models", **lineage._asdict(), **facts, format=codec.FORMAT, payload=payload)
+    sql = """INSERT INTO active_models (policy, version, held) VALUES (:policy, :version, 0)
+        ON CONFLICT (policy) DO UPDATE SET version = :version WHERE active_models.held = 0"""
+    session.run(sql, policy=lineage.policy, version=version)
+    return version
+
+
+def prune(session: Session, policy: str, latest: int, nightly: int) -> None:
+    """Keep the active version, the `latest` ones, and the last refit of each of `nightly` days."""
+    session.lock("models")
+    sql = "SELECT id, kind, created_at FROM models WHERE policy = :policy ORDER BY id DESC"
+    rows = session.run(sql, policy=policy).all()
+    by_day: dict[float, int] = {}
+    for row in rows:
+        if row.kind == "refit":
+            by_day.setdefault(row.created_at // DAY, row.id)
+    if old := [row.id for row in rows[latest:] if row.id not in list(by_day.values())[:nightly]]:
+        session.run("DELETE FROM models WHERE id IN :old AND id NOT IN (SELECT version FROM active_models)", old=old)
+
+
+def activate(session: Session, version: int, held: bool) -> ModelVersion:
+    session.lock("models")
+    sql = "UPDATE active_models SET version = :version, held = :held WHERE policy = :policy"
+    session.run(sql, version=version, held=int(held), policy=get(session, version).policy)
+    return get(session, version)
+
+
+def resume(session: Session, policy: str) -> ModelVersion:
+    session.lock("models")
+    if not (latest := newest(session, policy)):
+        raise NotFound(f"{policy} has no model version yet")
+    return activate(session, latest[0], held=False)
+
+
+def every(session: Session) -> list[ModelVersion]:
+    """The latest first."""
+    rows = session.run("""
+        SELECT m.id, m.policy, kind, parent, created_at, a.held, impressions, clicks, seconds, size_bytes,
+            policy_options
+        FROM models m LEFT JOIN active_models a ON a.version = m.id ORDER BY m.id DESC""")
+    return [
+        ModelVersion(
+            row.id,
+            row.policy,
+            row.kind,
+            row.parent,
+            moment(row.created_at),
+            row.held is not None,
+            bool(row.held),
+            row.impressions,
+            row.clicks,
+            row.seconds,
+            row.size_bytes,
+            msgspec.json.decode(row.policy_options),
+        )
+        for row in rows
+    ]
+
+
+def get(session: Session, version: int) -> ModelVersion:
+    for one in every(session):
+        if one.version == version:
+            return one
+    raise NotFound(f"there is no model version {version}; it may have been pruned")
