@@ -1,0 +1,34 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint clean
+
+demo: .venv/installed
+	$(BIN)/recommender demo
+
+test: .venv/installed-dev
+	$(BIN)/pytest -n 2 --dist worksteal
+
+# mypy and import-linter read the packages as they are installed, with jobs/ and migrations/ inside recommender.
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/lint && mkdir -p build/lint
+	cp -R recommender pyproject.toml build/lint && cp -R jobs migrations build/lint/recommender
+	cd build/lint && ../../$(BIN)/mypy --cache-dir ../../.mypy_cache recommender
+	cd build/lint && ../../$(BIN)/lint-imports --no-cache
+
+clean:
+	rm -rf .venv build dist *.egg-info
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@ .venv/installed

@@ -1,0 +1,1 @@
+"""What runs when. Each run is recorded in the `job_runs` view."""

@@ -1,0 +1,60 @@
+"""The scheduler as a process of its own."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import structlog
+
+from recommender import processes
+from recommender.jobs import schedule
+from recommender.service import Recommender
+
+FINISH_SECONDS = 5
+RESPAWN_SECONDS = 3
+
+log = structlog.get_logger()
+
+
+def run() -> None:
+    """Until SIGTERM or SIGINT. A fit that cannot finish in time is dropped, and the next scheduler takes it over."""
+    processes.prepare()
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    with Recommender() as service:
+        scheduler = schedule.start(service)
+        log.info("jobs started", policy=service.settings.policy, refresh_seconds=service.settings.refresh_seconds)
+        stop.wait()
+        deadline = threading.Timer(FINISH_SECONDS, os._exit, [0])
+        deadline.daemon = True
+        deadline.start()
+        scheduler.shutdown()
+
+
+@contextmanager
+def in_background() -> Iterator[None]:
+    """Keeps a child process running the jobs, so that a fit never shares an interpreter with requests."""
+    stop = threading.Event()
+
+    def supervise() -> None:
+        while not stop.is_set():
+            child = multiprocessing.get_context("spawn").Process(target=run, name="recommender-jobs")
+            child.start()
+            while child.is_alive() and not stop.wait(0.2):
+                pass
+            child.terminate()
+            child.join()
+            if not stop.wait(RESPAWN_SECONDS):
+                log.error("the jobs process ended, and is started again", exit_code=child.exitcode)
+
+    supervisor = threading.Thread(target=supervise, name="recommender-jobs-supervisor")
+    supervisor.start()
+    try:
+        yield
+    finally:
+        stop.set()
+        supervisor.join()

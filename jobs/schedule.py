@@ -1,0 +1,60 @@
+"""The jobs and their periods.
+
+Every scheduler asks, at start and then on each tick, whether a job's present period has been done; the database
+answers. That one rule runs a period once across hosts, catches up after downtime and takes over from a dead process.
+"""
+
+import logging
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+import structlog
+from apscheduler.schedulers.background import BackgroundScheduler
+from apscheduler.triggers.interval import IntervalTrigger
+
+from recommender.clock import DAY, moment
+from recommender.service import Recommender
+from recommender.settings import Settings
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    length: float  # of a period, in seconds
+    offset: float = 0.0  # of its start from midnight UTC
+
+    def period(self, now: float) -> float:
+        """When the present period began."""
+        return (now - self.offset) // self.length * self.length + self.offset
+
+
+def jobs(settings: Settings) -> list[Job]:
+    return [Job("refresh", settings.refresh_seconds), Job("refit", DAY, settings.refit_hour * 3600)]
+
+
+def run_if_due(service: Recommender, job: Job) -> None:
+    started = time.time()
+    try:
+        learnt = service.run_job(job.name, job.period(started))
+    except Exception:
+        log.exception("job failed", job=job.name)
+        return
+    if learnt and learnt.version:
+        log.info("job succeeded", job=job.name, detail=str(learnt), seconds=round(time.time() - started, 3))
+
+
+def start(service: Recommender) -> BackgroundScheduler:
+    """The caller shuts the scheduler down."""
+    logging.getLogger("apscheduler.scheduler").setLevel(logging.ERROR)  # it warns of each tick during a long refit
+    scheduler = BackgroundScheduler(timezone=UTC, job_defaults={"coalesce": True, "misfire_grace_time": None})
+    for job in jobs(service.settings):
+        # Just after a period begins, so that jitter never puts two ticks in one period and none in the next.
+        tick = min(job.length, 60)
+        trigger = IntervalTrigger(seconds=tick, start_date=moment(job.offset + tick / 50), timezone=UTC)
+        scheduler.add_job(run_if_due, args=(service, job), name=f"{job.name} at start", next_run_time=datetime.now(UTC))
+        scheduler.add_job(run_if_due, trigger, args=(service, job), name=job.name)
+    scheduler.start()
+    return scheduler

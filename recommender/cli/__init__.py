@@ -1,0 +1,41 @@
+"""The `recommender` command. The commands are thin: the work is the service's."""
+
+import sys
+
+import click
+
+from recommender.cli import articles, demo, keys, learning, log, models, running
+from recommender.errors import RecommenderError
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="recommender")
+def recommender() -> None:
+    """Pick articles for readers, log impressions and clicks to SQL, and learn from them.
+
+    The database is RECOMMENDER_DATABASE_URL, by default the SQLite file recommender.db. Other settings come from
+    RECOMMENDER_* variables and recommender.toml.
+    """
+
+
+for command in (demo.demo, running.serve, running.jobs, keys.keys, articles.articles, log.log, models.models):
+    recommender.add_command(command)
+recommender.add_command(learning.refresh)
+recommender.add_command(learning.refit)
+
+
+def main() -> None:
+    """Any failure that is not a bug ends in one line on standard error."""
+    try:
+        sys.exit(recommender(prog_name="recommender", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.ClickException as error:
+        message, status = error.format_message(), error.exit_code
+    except click.Abort:
+        message, status = "interrupted", 130
+    except (RecommenderError, OSError) as error:
+        message, status = str(error), 1
+    click.echo(f"Error: {' '.join(message.split())}", err=True)
+    sys.exit(status)

@@ -1,0 +1,31 @@
+from pathlib import Path
+from typing import Any
+
+import click
+
+from recommender.cli.files import file_options, progress
+from recommender.cli.output import json_option, report
+from recommender.service import Recommender
+
+
+@click.group()
+def articles() -> None:
+    """Load the catalogue."""
+
+
+@articles.command("import")
+@file_options
+@json_option
+def import_articles(file: Path, as_json: bool, **options: Any) -> None:
+    """Add or replace articles from a CSV, JSON Lines or Parquet file.
+
+    It has the column id, and optionally title, url, published_at, expires_at, value and metadata. Any other named
+    column is an attribute.
+    """
+    with Recommender() as service, progress() as advance:
+        done = service.import_articles(file, advance, **options)
+    text = f"Read {done.articles:,} articles: {done.changed:,} new or changed."
+    if done.not_live:
+        days = service.settings.max_article_age_days
+        text += f" Not live now: {done.not_live:,} (unpublished, expired, or over max_article_age_days = {days:g})."
+    report(done, as_json, text)

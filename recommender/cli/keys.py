@@ -1,0 +1,36 @@
+import click
+
+from recommender.cli.output import json_option, report, table
+from recommender.service import ROLES, Recommender
+
+
+@click.group()
+def keys() -> None:
+    """Manage API keys."""
+
+
+@keys.command()
+@click.option("--role", type=click.Choice(ROLES), required=True, help="Only admin may change the catalogue.")
+@click.option("--name", help="What it is for.")
+def create(role: str, name: str | None) -> None:
+    """Print a new key. Only its hash is stored, so it cannot be shown again."""
+    with Recommender() as service:
+        click.echo(service.create_key(role, name))
+
+
+@keys.command("list")
+@json_option
+def list_keys(as_json: bool) -> None:
+    """List keys, by id and first characters."""
+    with Recommender() as service:
+        found = service.list_keys()
+    report(found, as_json, table(found, ["id", "prefix", "role", "name", "created_at", "revoked_at"], "No keys yet."))
+
+
+@keys.command()
+@click.argument("key")
+def revoke(key: str) -> None:
+    """Revoke a key, given its id or the key itself. Servers refuse it within a second."""
+    with Recommender() as service:
+        service.revoke_key(key)
+    click.echo("Revoked.")

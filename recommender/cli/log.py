@@ -1,0 +1,77 @@
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import click
+
+from recommender.cli.files import file_options, progress
+from recommender.cli.output import json_option, report, table
+from recommender.service import Recommender
+
+
+def _time(_context: click.Context, _option: click.Parameter, value: str | None) -> datetime | None:
+    if value is None:
+        return None
+    try:
+        time = datetime.fromisoformat(value)
+        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise click.BadParameter("write it as 2026-03-14 or 2026-03-14T09:30+01:00") from None
+
+
+@click.group()
+def log() -> None:
+    """Load past impressions, and take bad ones out of learning."""
+
+
+@log.command("import")
+@file_options
+@json_option
+def import_log(file: Path, as_json: bool, **options: Any) -> None:
+    """Add impressions and clicks from a CSV, JSON Lines or Parquet file.
+
+    It has the columns shown_at, article_id and clicked, and optionally user_id, position and propensity. Any other
+    named column is a visitor attribute.
+    """
+    with Recommender() as service, progress() as advance:
+        done = service.import_log(file, advance, **options)
+    text = f"Added {done.impressions:,} impressions and {done.clicks:,} clicks."
+    if done.rows > done.impressions:
+        text += f" Already in the log: {done.rows - done.impressions:,}."
+    if done.unknown_articles:
+        text += f" Articles that are not in the catalogue, and will not be shown: {done.unknown_articles:,}."
+    report(done, as_json, text)
+
+
+@log.command()
+@click.option("--user", "--user-id", "user_id", metavar="ID", help="This reader's events.")
+@click.option(
+    "--since", "--from", "since", metavar="TIME", callback=_time, help="Those shown at or after this (UTC by default)."
+)
+@click.option("--until", "--to", "until", metavar="TIME", callback=_time, help="Those shown before this.")
+@click.option("--reason", help="A note for whoever looks later.")
+def exclude(user_id: str | None, since: datetime | None, until: datetime | None, reason: str | None) -> None:
+    """Unlearn a reader or a period, such as a bot or a broken click tracker. Nothing is deleted."""
+    if user_id is None and since is None and until is None:
+        raise click.UsageError("give --user, --since or --until")
+    with Recommender() as service:
+        exclusion = service.exclude_from_learning(user_id, since, until, reason)
+    click.echo(f"Added exclusion {exclusion}. The next refresh refits without those events.")
+
+
+@log.command()
+@json_option
+def exclusions(as_json: bool) -> None:
+    """List what is excluded from learning."""
+    with Recommender() as service:
+        found = service.exclusions()
+    report(found, as_json, table(found, ["id", "user_id", "since", "until", "reason"], "Nothing is excluded."))
+
+
+@log.command()
+@click.argument("exclusion", type=int)
+def include(exclusion: int) -> None:
+    """Undo an exclusion, given its id."""
+    with Recommender() as service:
+        service.undo_exclusion(exclusion)
+    click.echo(f"Removed exclusion {exclusion}. The next refresh refits with those events.")

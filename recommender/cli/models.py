@@ -1,0 +1,50 @@
+from dataclasses import asdict
+
+import click
+
+from recommender.cli.output import cell, json_option, report, table
+from recommender.service import Recommender
+
+COLUMNS = ["version", "policy", "kind", "created_at", "active", "held", "impressions", "clicks", "seconds"]
+
+
+@click.group()
+def models() -> None:
+    """Inspect model versions, and roll back."""
+
+
+@models.command("list")
+@json_option
+def list_models(as_json: bool) -> None:
+    """List the stored versions, the latest first."""
+    with Recommender() as service:
+        versions = service.model_versions()
+    report(versions, as_json, table(versions, COLUMNS, "No model versions yet."))
+
+
+@models.command()
+@click.argument("version", type=int, required=False)
+@json_option
+def show(version: int | None, as_json: bool) -> None:
+    """Describe a version, by default the active one."""
+    with Recommender() as service:
+        stored, summary = service.describe_model(version)
+    facts = asdict(stored) | summary
+    report(facts, as_json, "\n".join(f"{name:18}{cell(value)}" for name, value in facts.items()))
+
+
+@models.command()
+@click.argument("version", type=int)
+def activate(version: int) -> None:
+    """Serve a version, and hold it until `models resume`."""
+    with Recommender() as service:
+        active = service.activate_model(version)
+    click.echo(f"Version {version} of {active.policy} is active, and held until `recommender models resume`.")
+
+
+@models.command()
+def resume() -> None:
+    """End a rollback: serve the newest version, and those after it."""
+    with Recommender() as service:
+        active = service.resume_models()
+    click.echo(f"Version {active.version} of {active.policy} is active, and newer ones will follow.")

@@ -1,0 +1,35 @@
+"""The commands that run until they are stopped. Each loads its libraries itself, to keep the others quick."""
+
+from contextlib import nullcontext
+
+import click
+
+from recommender.service import Recommender
+
+
+@click.command()
+@click.option("--host", default="127.0.0.1", show_default=True)
+@click.option("--port", type=click.IntRange(1, 65535), default=8000, show_default=True)
+@click.option(
+    "--workers", type=click.IntRange(1, 256), default=1, show_default=True, help="Processes; one for each core."
+)
+@click.option("--no-jobs", is_flag=True, help="Leave refresh and refit to `recommender jobs` or cron.")
+def serve(host: str, port: int, workers: int, no_jobs: bool) -> None:
+    """Serve the HTTP API, and run the jobs in a process beside it."""
+    from recommender import logs
+    from recommender.jobs import process
+    from recommender.web import server
+
+    address = server.claim(host, port)
+    Recommender().close()  # migrate once, and fail here on a bad setting rather than in every worker
+    logs.configure()
+    with nullcontext() if no_jobs else process.in_background():
+        server.serve(address, port, workers)
+
+
+@click.command()
+def jobs() -> None:
+    """Run the scheduler alone. Any number may share a database."""
+    from recommender.jobs import process
+
+    process.run()

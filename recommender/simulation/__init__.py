@@ -1,0 +1,1 @@
+"""Sites whose true click rates are known."""

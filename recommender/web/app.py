@@ -1,0 +1,18 @@
+"""The Flask app factory."""
+
+from flask import Flask
+
+from recommender.service import Recommender
+from recommender.web import articles, clicks, metrics, openapi, problems, recommendations, status
+
+
+def create_app(service: Recommender) -> Flask:
+    app = Flask(__name__, static_folder=None)
+    app.url_map.merge_slashes = False  # an article id may be a URL
+    app.extensions["recommender"] = service
+    for module in (recommendations, clicks, articles, status, metrics, openapi):
+        app.register_blueprint(module.blueprint)
+    app.register_blueprint(openapi.docs_page())
+    app.register_error_handler(Exception, problems.as_problem)
+    metrics.observe(app, service.settings.access_log)
+    return app

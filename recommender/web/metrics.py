@@ -1,0 +1,99 @@
+"""Prometheus metrics, and a log line for each failed call. Both name a call by its route, never by its path."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+import structlog
+from flask import Blueprint, Flask, Response
+from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, CollectorRegistry, Counter, Histogram, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.registry import Collector
+
+from recommender.errors import Unavailable
+from recommender.service import Recommender
+from recommender.web.endpoint import endpoint
+
+blueprint = Blueprint("metrics", __name__)
+log = structlog.get_logger()
+
+CALLS = Counter("recommender_http_requests", "HTTP calls", ["method", "route", "status"])
+SECONDS = Histogram(
+    "recommender_http_request_seconds",
+    "Time from reading a call to answering it",
+    ["method", "route"],
+    buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5),
+)
+
+
+class State(Collector):
+    """Gauges are read from the database at each scrape, so no worker, dead or alive, holds a stale one."""
+
+    def __init__(self, service: Recommender) -> None:
+        self._service = service
+
+    def collect(self) -> Iterator[Metric]:
+        up = 0
+        with suppress(Unavailable):
+            yield from self._from_database()
+            up = 1
+        yield GaugeMetricFamily("recommender_database_up", "Does the database answer?", up)
+
+    def _from_database(self) -> Iterator[Metric]:
+        serving = self._service.ready()
+        yield GaugeMetricFamily("recommender_model_version", "The version being served; 0 before the first", serving)
+        for one in self._service.model_versions():
+            if one.version == serving:
+                yield GaugeMetricFamily(
+                    "recommender_model_timestamp_seconds", "When it was fitted", one.created_at.timestamp()
+                )
+                yield GaugeMetricFamily("recommender_model_held", "Does a rollback hold it?", one.held)
+        jobs = GaugeMetricFamily(
+            "recommender_job_timestamp_seconds", "When a job last ended", labels=["job_name", "status"]
+        )
+        for job, status, finished_at in self._service.last_job_runs():
+            jobs.add_metric([job, status], finished_at)
+        yield jobs
+
+
+@blueprint.get("/metrics")
+@endpoint("serve", answer=str)
+def metrics(service: Recommender) -> Response:
+    """Prometheus metrics, summed over this server's workers"""
+    registry = CollectorRegistry()
+    registry.register(MultiProcessCollector(None) if "PROMETHEUS_MULTIPROC_DIR" in os.environ else REGISTRY)
+    registry.register(State(service))
+    return Response(generate_latest(registry), content_type=CONTENT_TYPE_LATEST)
+
+
+@cache
+def _series(method: str, route: str, status: str) -> tuple[Counter, Histogram]:
+    return CALLS.labels(method, route, status), SECONDS.labels(method, route)
+
+
+def observe(app: Flask, access_log: bool) -> None:
+    """Wraps the WSGI callable, which costs less than Flask's hooks."""
+    inner = app.wsgi_app
+
+    def observed(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+        started = time.perf_counter()
+
+        def record(status_line: str, *rest: Any) -> Any:
+            rule, status, seconds = environ["werkzeug.request"].url_rule, status_line[:3], time.perf_counter() - started
+            method, route = (
+                (environ["REQUEST_METHOD"], rule.rule.replace("<text:id>", "{id}")) if rule else ("other", "unknown")
+            )
+            calls, timing = _series(method, route, status)
+            calls.inc()
+            timing.observe(seconds)
+            if access_log or status >= "400":
+                log.info("request", method=method, route=route, status=int(status), seconds=round(seconds, 6))
+            return start_response(status_line, *rest)
+
+        return inner(environ, record)
+
+    app.wsgi_app = observed  # type: ignore[method-assign]

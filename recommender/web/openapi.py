@@ -1,0 +1,95 @@
+"""The OpenAPI document, made from the routes and the types that check their bodies, and its page."""
+
+import inspect
+import re
+from importlib.metadata import version
+from typing import Any
+
+import msgspec
+from flask import Blueprint, Flask, current_app
+from flask_swagger_ui import get_swaggerui_blueprint
+
+from recommender.web.endpoint import Contract
+from recommender.web.problems import MEDIA_TYPE, Problem
+
+blueprint = Blueprint("openapi", __name__)
+
+ERRORS = {
+    400: "The input is malformed, impossible or past a limit",
+    401: "The key is missing, wrong or revoked",
+    403: "The key's role is too low",
+    404: "There is no such article or impression",
+    409: "The request id was used before, with another body",
+    410: "The impression is older than the attribution horizon",
+    413: "The body is too large",
+    503: "The database is not available; send the call again",
+}
+EXAMPLES = {
+    "Request": {"user_id": "u1", "user": {"gender": "female", "age": 34}, "count": 3},
+    "Requests": {"requests": [{"user_id": "u1", "user": {"placement": "newsletter"}, "count": 5}]},
+    "Articles": {"articles": [{"id": "a1", "title": "Cup final", "attributes": {"category": "sports"}}]},
+}
+
+
+@blueprint.get("/openapi.json")
+def openapi() -> dict[str, Any]:
+    return document(current_app)
+
+
+def docs_page() -> Blueprint:
+    # Without `validatorUrl` the page would send the document's address to a public validator.
+    page = get_swaggerui_blueprint(
+        "/docs", "/openapi.json", {"app_name": "recommender", "validatorUrl": None, "layout": "BaseLayout"}
+    )
+    page.record_once(lambda state: setattr(state.app.url_map, "strict_slashes", False))
+    return page
+
+
+def document(app: Flask) -> dict[str, Any]:
+    views = [(rule, app.view_functions[rule.endpoint]) for rule in app.url_map.iter_rules()]
+    calls = [(rule, view, view.contract) for rule, view in views if hasattr(view, "contract")]
+    types = list(dict.fromkeys([Problem, *(kind for *_, one in calls for kind in (one.body, one.answer) if kind)]))
+    references, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
+    schemas = dict(zip(types, references, strict=True))
+    for name, example in EXAMPLES.items():
+        components[name]["examples"] = [example]
+
+    paths: dict[str, dict[str, Any]] = {}
+    for rule, view, contract in calls:
+        [method] = (rule.methods or set()) - {"HEAD", "OPTIONS"}
+        summary, _, description = (inspect.getdoc(view) or "").partition("\n\n")
+        paths.setdefault(re.sub(r"<\w+:(\w+)>", r"{\1}", rule.rule), {})[method.lower()] = {
+            "operationId": view.__name__,
+            "tags": [rule.endpoint.partition(".")[0]],
+            "summary": summary,
+            "description": f"{description} Role: `{contract.role}`.".strip() if contract.role else description,
+            "security": [{"key": []}] if contract.role else [],
+            "parameters": [
+                {"name": name, "in": "path", "required": True, "schema": {"type": "string", "minLength": 1}}
+                for name in rule.arguments
+            ],
+            **_messages(contract, schemas),
+        }
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "recommender", "version": version("recommender")},
+        "paths": paths,
+        "components": {"schemas": components, "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}},
+    }
+
+
+def _messages(contract: Contract, schemas: dict[type, Any]) -> dict[str, Any]:
+    def content(kind: type) -> dict[str, Any]:
+        media_type = {Problem: MEDIA_TYPE, str: "text/plain"}.get(kind, "application/json")
+        return {"content": {media_type: {"schema": schemas[kind]}}}
+
+    errors = {*contract.errors, *([400, 413] if contract.body else []), *([401, 503] if contract.role else [])}
+    errors |= {403} if contract.role == "admin" else set()
+    responses = (
+        {"200": {"description": "Done", **content(contract.answer)}}
+        if contract.answer
+        else {"204": {"description": "Done"}}
+    )
+    responses |= {str(status): {"description": ERRORS[status], **content(Problem)} for status in sorted(errors)}
+    body = {"requestBody": {"required": True, **content(contract.body)}} if contract.body else {}
+    return {**body, "responses": responses}
