@@ -218,10 +218,12 @@ def views() -> None:
             SELECT 1 FROM article_versions later JOIN catalogue_changes d ON d.id = later.change
             WHERE later.article_id = a.article_id AND later.id > a.id AND d.revision IS NOT NULL
         )""")
+    # 9999-12-31 is a common "never", which east of Greenwich is in a year that drivers cannot hold.
+    expires_at = "CASE WHEN expires_at > 253402214400 THEN 253402214400 ELSE expires_at END"
     op.execute(f"""
         CREATE VIEW articles AS SELECT
             article_id, title, url, category, subcategory, source, author, value,
-            {moment("published_at")} AS published_at, {moment("expires_at")} AS expires_at,
+            {moment("published_at")} AS published_at, {moment(expires_at)} AS expires_at,
             {moment("first_seen")} AS first_seen_at, {moment("stored_at")} AS updated_at,
             CASE WHEN status = 'retired' THEN 1 ELSE 0 END AS retired,
             {json("attributes")} AS attributes, {json("metadata")} AS metadata

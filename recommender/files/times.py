@@ -29,7 +29,7 @@ def _seconds(cell: str, dates: list[str]) -> str:
     date = f"try_strptime(regexp_replace(regexp_replace({cell}, '{_TIME_OF_DAY}', ''), '[-/., ]+', ' ', 'g'), {dates})"
     time = f"regexp_extract({cell}, '{_TIME_OF_DAY}', 1)"
     twelve_hours = f"strftime(try_strptime(replace({time}, '\u202f', ' '), ['%I:%M:%S %p', '%I:%M %p']), '%H:%M:%S')"
-    with_seconds = rf"regexp_replace({time}, '^(\d+:\d+) ?([^:\d].*)?$', '\1:00\2')"
+    with_seconds = rf"regexp_replace({time}, '^(\d+:\d+)([^:\d].*)?$', '\1:00\2')"
     clock = rf"coalesce({twelve_hours}, regexp_replace({with_seconds}, ' ([+-])', '\1'))"
     spelt = f"strftime({date}, '%Y-%m-%d') || ' ' || {clock}"
     iso = rf"CASE WHEN regexp_matches({cell}, '^\d{{4}}-\d\d-\d\d') THEN TRY_CAST({cell} AS TIMESTAMPTZ) END"

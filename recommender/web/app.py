@@ -12,7 +12,7 @@ def create_app(service: Recommender) -> Flask:
     app.extensions["recommender"] = service
     for module in (recommendations, clicks, articles, status, metrics, openapi):
         app.register_blueprint(module.blueprint)
-    app.register_blueprint(openapi.docs_page())
+    openapi.add_docs_page(app)
     app.register_error_handler(Exception, problems.as_problem)
     metrics.observe(app, service.settings.access_log)
     return app

@@ -36,13 +36,11 @@ def openapi() -> dict[str, Any]:
     return document(current_app)
 
 
-def docs_page() -> Blueprint:
-    # Without `validatorUrl` the page would send the document's address to a public validator.
-    page = get_swaggerui_blueprint(
-        "/docs", "/openapi.json", {"app_name": "recommender", "validatorUrl": None, "layout": "BaseLayout"}
-    )
-    page.record_once(lambda state: setattr(state.app.url_map, "strict_slashes", False))
-    return page
+def add_docs_page(app: Flask) -> None:
+    # Left unset, the first would send the document's address to a public validator, and the second echo the Host.
+    config = {"validatorUrl": None, "oauth2RedirectUrl": None, "app_name": "recommender", "layout": "BaseLayout"}
+    app.register_blueprint(get_swaggerui_blueprint("/docs", "/openapi.json", config))
+    app.add_url_rule("/docs", "swagger_ui.show")  # without a redirect, which a proxy would get wrong
 
 
 def document(app: Flask) -> dict[str, Any]:

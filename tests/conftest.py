@@ -1,0 +1,67 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
+
+from recommender import Recommender
+from tests.helpers import Clock, Sql
+from tests.postgresql import Cluster, find_programs
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+threadpool_limits(1)
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, tmp_path):
+    """No test sees the developer's own settings or database."""
+    for name in [name for name in os.environ if name.startswith("RECOMMENDER_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    if not (programs := find_programs()):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL's server programs are not installed")
+    with Cluster(programs) as started:
+        yield started
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite:///{tmp_path}/test.db"
+    return request.getfixturevalue("cluster").new_database()
+
+
+@pytest.fixture
+def sql(url):
+    with Sql(url) as run:
+        yield run
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def open_service(url, clock):
+    opened = []
+
+    def open_one(**settings):
+        opened.append(Recommender(url, **{"clock": clock, "seed": 1, **settings}))
+        return opened[-1]
+
+    yield open_one
+    for service in opened:
+        service.close()
+
+
+@pytest.fixture
+def service(open_service):
+    return open_service()

@@ -1,0 +1,54 @@
+"""A PostgreSQL server of the tests' own, on loopback."""
+
+import itertools
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import psycopg
+
+from tests.helpers import free_port
+
+
+def find_programs():
+    on_path = shutil.which("initdb")
+    found = [Path(on_path).resolve()] if on_path else sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))
+    return found[-1].parent if found else None
+
+
+class Cluster:
+    def __init__(self, programs):
+        self.programs, self.port, self.names = programs, free_port(), itertools.count()
+        self.user = "nobody" if os.geteuid() == 0 else None  # the server refuses to run as root
+
+    def __enter__(self):
+        self.folder = tempfile.mkdtemp(prefix="recommender-postgresql-")
+        if self.user:
+            shutil.chown(self.folder, self.user)
+        self.run("initdb", "--username=test", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        shutil.rmtree(self.folder)
+
+    def start(self):
+        # A time zone far from UTC shows any view that depends on it.
+        options = f"-h 127.0.0.1 -p {self.port} -k {self.folder} -c timezone=Pacific/Auckland"
+        self.run("pg_ctl", "start", "--wait", "--log", f"{self.folder}/log", "--options", options)
+
+    def stop(self):
+        self.run("pg_ctl", "stop", "--mode=immediate")
+
+    def new_database(self):
+        name, server = f"test{next(self.names)}", f"postgresql://test:p%25ss@127.0.0.1:{self.port}"
+        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+            connection.execute(f"CREATE DATABASE {name}")
+        return f"{server}/{name}"
+
+    def run(self, program, *arguments):
+        command = [self.programs / program, "--pgdata", f"{self.folder}/data", *arguments]
+        subprocess.run(command, user=self.user, cwd=self.folder, check=True, stdout=subprocess.DEVNULL)

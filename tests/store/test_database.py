@@ -1,0 +1,91 @@
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from alembic.script import ScriptDirectory
+
+from recommender import Conflict, InvalidInput, Recommender, Unavailable
+from recommender.store.database import SCHEMA, Database
+from tests.helpers import ROOT, articles, sqlite_only
+
+
+def test_the_schema_constant_is_the_newest_migration():
+    assert ScriptDirectory(ROOT / "migrations").get_current_head() == SCHEMA
+
+
+def test_many_can_open_a_new_database_at_once(open_service, sql):
+    with ThreadPoolExecutor(4) as pool:
+        services = list(pool.map(lambda _: open_service(), range(4)))
+    assert [service.ready() for service in services] == [0] * 4
+    assert sql.count("alembic_version") == 1
+
+
+def test_a_newer_database_is_refused(service, open_service, sql):
+    sql("UPDATE alembic_version SET version_num = '9999'")
+    with pytest.raises(Conflict, match="newer"):
+        open_service()
+
+
+def test_a_failed_transaction_leaves_nothing(service, url, sql):
+    database = Database(url)
+
+    def fail():
+        with database.write() as session:
+            session.insert("days", ["day"], [(1,), (2,)])
+            raise KeyError
+
+    with pytest.raises(KeyError):
+        fail()
+    with database.write() as session:
+        session.insert("days", ["day"], [(3,)])
+    database.close()
+    assert sql("SELECT day FROM days") == [(3,)]
+
+
+def test_a_lock_has_one_holder(url):
+    one, other = Database(url), Database(url)
+    with (
+        one.exclusive("job"),
+        other.exclusive("other job", wait=False),
+        pytest.raises(Conflict),
+        other.exclusive("job", wait=False),
+    ):
+        pass
+    with other.exclusive("job", wait=False):
+        one.close()
+    other.close()
+
+
+@sqlite_only
+def test_sqlite_commits_reach_the_disk(url):
+    database = Database(url)
+    with database.read() as session:
+        assert (session.scalar("PRAGMA journal_mode"), session.scalar("PRAGMA synchronous")) == ("wal", 2)
+    database.close()
+
+
+def test_an_open_analyst_query_does_not_block_serving(service, sql):
+    service.put_articles(articles(3))
+    service.recommend("u", count=3)
+    with sql.engine.connect() as analyst:
+        analyst.exec_driver_sql("BEGIN")
+        assert analyst.exec_driver_sql("SELECT * FROM impression_log").fetchone()
+        service.click(service.recommend("v").items[0].impression_id)
+        assert service.refit().version
+
+
+@pytest.mark.parametrize(
+    "address",
+    ["news.db", "mysql://u:secret@host/db", "sqlite:///no/such/folder/x.db", "postgresql://u:secret@h:port/db"],
+)
+def test_a_bad_url_is_named_without_its_password(address):
+    with pytest.raises(InvalidInput, match="database_url") as error:
+        Recommender(address)
+    assert "secret" not in str(error.value)
+
+
+def test_a_file_that_is_no_database_is_left_alone():
+    Path("notes.db").write_text("my notes " * 100)
+    with pytest.raises(Unavailable, match="not a database"):
+        Recommender("sqlite:///notes.db")
+    assert Path("notes.db").read_text() == "my notes " * 100

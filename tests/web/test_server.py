@@ -1,0 +1,139 @@
+"""The real server, in processes of its own."""
+
+import http.client
+import json
+import os
+import re
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+
+import pytest
+
+from recommender import limits
+from tests.helpers import COMMAND, Server, articles, environment, eventually, postgresql_only, sqlite_only
+
+RECOMMEND = "/v1/recommendations"
+
+
+@pytest.fixture
+def key(service):
+    service.put_articles(articles(20))
+    return service.create_key("serve")
+
+
+@contextmanager
+def load(server):
+    """Readers who go on until the server is gone. Gives the impressions and clicks that it acknowledged."""
+    shown, clicked = [], []
+
+    def reader(number):
+        with suppress(OSError, http.client.HTTPException):
+            for turn in range(3000):
+                status, answer = server.call("POST", RECOMMEND, {"user_id": f"u{number}-{turn}", "count": 2})
+                assert status == 200
+                shown.extend(item["impression_id"] for item in answer["items"])
+                click = answer["items"][0]["impression_id"]
+                assert server.call("POST", "/v1/clicks", {"impression_id": click})[0] == 204
+                clicked.append(click)
+
+    with ThreadPoolExecutor(8) as pool:
+        readers = [pool.submit(reader, number) for number in range(8)]
+        try:
+            eventually(lambda: len(clicked) > 300)
+            yield shown, clicked
+        finally:
+            server.kill()
+    for one in readers:
+        one.result()
+
+
+@pytest.mark.parametrize("how", ["kill -9", "SIGTERM"])
+def test_all_that_was_acknowledged_survives(url, key, sql, how):
+    with Server(url, key, "--workers", "2", "--no-jobs") as server, load(server) as (shown, clicked):
+        if how == "SIGTERM":
+            server.process.terminate()
+            assert server.process.wait(30) == 0
+    logged = dict(sql("SELECT impression_id, clicked FROM impression_log"))
+    assert set(shown) <= logged.keys()
+    assert all(logged[name] for name in clicked)
+
+
+def test_it_learns_by_itself_and_keeps_readers_out_of_its_log(url, key, sql):
+    with Server(url, key, "--workers", "2", refresh_seconds=0.5, click_window_seconds=0.2, access_log=True) as server:
+        first = eventually(
+            lambda: sql("SELECT model_version FROM job_runs WHERE job = 'refit' AND status = 'succeeded'")
+        )[0][0]
+        eventually(lambda: server.call("POST", RECOMMEND, {"user_id": "secret-reader"})[1]["model_version"] > first + 1)
+        for _ in range(10):
+            assert server.call("POST", RECOMMEND, {"user_id": "secret-reader", "count": 0})[0] == 400
+        server.call("GET", f"/v1/secret-reader?key={key}")
+        _, metrics = server.call("GET", "/metrics")
+    assert 'recommender_http_requests_total{method="POST",route="/v1/recommendations",status="400"} 10.0' in metrics
+    assert re.search(r'recommender_job_timestamp_seconds{job_name="refresh",status="succeeded"} 1', metrics)
+    text = server.log.read_text()
+    assert {json.loads(line)["event"] for line in text.splitlines()} == {
+        "serving",
+        "jobs started",
+        "job succeeded",
+        "request",
+    }
+    assert "secret-reader" not in text + metrics
+    assert key not in text + metrics
+
+
+@postgresql_only
+def test_an_outage_gives_503_and_ends_without_a_restart(url, key, cluster, sql):
+    with Server(url, key, "--no-jobs") as server:
+        assert server.call("POST", RECOMMEND, {"user_id": "u"})[0] == 200
+        cluster.stop()
+        try:
+            assert [server.call("POST", RECOMMEND, {"user_id": "u"})[0] for _ in range(3)] == [503] * 3
+            assert (server.call("GET", "/readyz")[0], server.call("GET", "/healthz")[0]) == (503, 200)
+        finally:
+            cluster.start()
+        eventually(lambda: server.call("POST", RECOMMEND, {"user_id": "u"})[0] == 200)
+    assert sql.count("impression_log") == 2
+
+
+@sqlite_only
+def test_chunked_bodies_a_taken_port_and_orphans(url, key, sql):
+    with Server(url, key) as server:
+        body = [b'{"user_id":', b'"u"}']
+        assert server.call("POST", RECOMMEND, iter(body))[0] == 200
+        assert server.call("POST", RECOMMEND, iter([*body, b" " * limits.BODY_BYTES]))[0] == 413
+        assert sql.count("impression_log") == 1
+
+        second = subprocess.run(
+            [*COMMAND, "serve", "--port", str(server.port)],
+            env=environment(url),
+            capture_output=True,
+            text=True,
+            timeout=60,
+        )
+        assert second.returncode == 1
+        assert re.fullmatch(r"Error: cannot listen on 127.0.0.1:\d+: Address already in use\n", second.stderr)
+
+        server.process.kill()  # the parent alone
+        eventually(lambda: not server.ready())
+
+
+@sqlite_only
+def test_the_docs_page_renders_in_a_browser(url, key, tmp_path):
+    if not (browser := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
+    flags = "--headless --disable-gpu --disable-quic --no-first-run"
+    flags += " --disable-background-networking --disable-component-update --disable-sync"
+    command = [
+        browser,
+        *flags.split(),
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        f"--user-data-dir={tmp_path}/browser",
+    ]
+    command += ["--virtual-time-budget=10000", "--dump-dom", *(["--no-sandbox"] if os.geteuid() == 0 else [])]
+    with Server(url, key, "--no-jobs") as server:
+        page = subprocess.run(
+            [*command, f"http://127.0.0.1:{server.port}/docs"], capture_output=True, text=True, timeout=120
+        ).stdout
+    assert "Pick articles for a reader" in page
