@@ -46,6 +46,11 @@ def run_if_due(service: Recommender, job: Job) -> None:
         log.info("job succeeded", job=job.name, detail=str(learnt), seconds=round(time.time() - started, 3))
 
 
+def keeping_up(service: Recommender) -> bool:
+    since = time.time() - max(5 * service.settings.refresh_seconds, 300)
+    return any(run[:2] == ("refresh", "succeeded") and run[2] > since for run in service.last_job_runs())
+
+
 def start(service: Recommender) -> BackgroundScheduler:
     """The caller shuts the scheduler down."""
     logging.getLogger("apscheduler.scheduler").setLevel(logging.ERROR)  # it warns of each tick during a long refit

@@ -28,8 +28,15 @@ def serve(host: str, port: int, workers: int, no_jobs: bool) -> None:
 
 
 @click.command()
-def jobs() -> None:
+@click.option("--check", is_flag=True, help="Run nothing; fail unless a refresh has succeeded lately.")
+def jobs(check: bool) -> None:
     """Run the scheduler alone. Any number may share a database."""
-    from recommender.jobs import process
+    from recommender.jobs import process, schedule
 
-    process.run()
+    if not check:
+        process.run()
+        return
+    with Recommender() as service:
+        if not schedule.keeping_up(service):
+            raise click.ClickException("no refresh has succeeded lately; see the job_runs view")
+    click.echo("The jobs are keeping up.")

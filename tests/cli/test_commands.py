@@ -36,6 +36,7 @@ def test_from_files_to_a_rollback(run, sql):
     run("log exclude --user bot --since 2019-01-01 --reason \x1b[2J")
     assert re.search(r"1 +bot +2019-01-01 00:00:00Z +- +'\\x1b\[2J'", run("log exclusions"))
     assert run("refresh --json")["clicks"] == 0
+    assert "keeping up" in run("jobs --check")
     run("log include 1")
     run("models activate 1")
     assert [(one["version"], one["active"]) for one in run("models list --json")] == [(2, False), (1, True)]
@@ -74,6 +75,7 @@ def test_keys(run, url):
         (f"models activate {10**30}", "no model version"),
         ("models show", "no model version yet"),
         ("models resume", "no model version yet"),
+        ("jobs --check", "no refresh"),
         ("serve --port 70000", "--port"),
     ],
 )

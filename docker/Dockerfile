@@ -1,0 +1,21 @@
+# Build from the repository's root: docker build -f docker/Dockerfile .
+FROM python:3.13-slim AS build
+WORKDIR /source
+COPY pyproject.toml constraints.txt README.md ./
+COPY recommender recommender
+COPY jobs jobs
+COPY migrations migrations
+RUN python -m venv --without-pip /opt/recommender \
+ && pip --python /opt/recommender/bin/python install --no-cache-dir --constraint constraints.txt .
+
+FROM python:3.13-slim
+RUN useradd --uid 10001 --no-create-home recommender && install -d -o recommender /data
+COPY --from=build /opt/recommender /opt/recommender
+ENV PATH=/opt/recommender/bin:$PATH
+USER 10001
+WORKDIR /data
+VOLUME /data
+EXPOSE 8000
+HEALTHCHECK --interval=10s --timeout=5s --start-period=30s \
+    CMD ["python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/readyz', timeout=4)"]
+CMD ["recommender", "serve", "--host", "0.0.0.0"]
