@@ -7,7 +7,7 @@ from recommender.clock import moment
 from recommender.errors import InvalidInput
 from recommender.files import times
 from recommender.files.table import Table
-from recommender.files.values import AttributeColumns, Reader, id_text, parse_json, reader
+from recommender.files.values import NO_NUMBER, AttributeColumns, Reader, id_text, parse_json, reader
 from recommender.records import EARLIEST, LATEST, Article, parse_article
 
 REQUIRED = ("id",)
@@ -28,6 +28,12 @@ class ArticleFile:
                 {table.text("metadata")} AS metadata, {published_at} AS published_at,
                 {expires_at} AS expires_at {attributes}
             FROM cells GROUP BY ALL ORDER BY record""")
+        no_value = (
+            "TRY_CAST(a.value AS DOUBLE) IS NULL"
+            if self._value is str
+            else f"regexp_full_match(a.value, '{NO_NUMBER}')"
+        )
+        last = "(SELECT max(record) FROM articles)"
         in_range = f"BETWEEN {EARLIEST.timestamp()} AND {LATEST.timestamp()}"
         table.refuse(
             """(SELECT *, row_number() OVER (PARTITION BY id ORDER BY record) AS turn FROM articles) a
@@ -35,8 +41,13 @@ class ArticleFile:
             [
                 ("id", "a.id IS NULL", ""),
                 (
+                    "id",
+                    f"record = {last} AND regexp_full_match(a.id, '(?i)(grand )?(totals?|sum):?')",
+                    "looks like a row of totals; remove it, or move it up if it is an article",
+                ),
+                (
                     "value",
-                    f"{self._value is str} AND a.value NOT NULL AND TRY_CAST(a.value AS DOUBLE) IS NULL",
+                    f"a.value NOT NULL AND ({no_value})",
                     "is not a number",
                 ),
                 ("id", "turn > 1", "is also the id of an earlier row, which differs from this one"),

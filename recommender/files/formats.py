@@ -36,6 +36,7 @@ class Source:
     columns: list[Column]
     filled: str  # SQL: is this record more than a blank?
     locate: Callable[[int], str]
+    semicolons: bool = False  # as spreadsheets save where the comma marks decimals
 
 
 def load(
@@ -127,6 +128,7 @@ def _csv(connection: Connection, path: Path, missing: Callable[[Sequence[str]], 
         [Column(name, cell) for name, cell in zip(header, cells, strict=False)],
         f"{filled} AND NOT ({is_header})",
         lambda record: f"line {next(islice(records(), record, None), ('?',))[0]}",
+        separator == ";",
     )
 
 

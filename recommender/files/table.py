@@ -42,7 +42,7 @@ class Table:
         source = formats.load(connection, path, scratch, options.encoding, missing)
         needed += [name for name in renamed.values() if name not in needed]
         formats.require([column.name for column in source.columns], missing)
-        self._locate = source.locate
+        self._locate, self.semicolons = source.locate, source.semicolons
         connection.execute(f"CREATE VIEW cells AS SELECT rowid AS record, * FROM source WHERE {source.filled}")
 
         known = {_loose(name): name for name in (*required, *optional, *NAMES, "age")}

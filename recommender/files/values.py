@@ -11,7 +11,7 @@ from recommender.errors import InvalidInput
 from recommender.features.attributes import NAMES
 from recommender.files.table import Table
 
-_NO_NUMBER = r"(?i)n/?a|nan|null|none|-|#[a-z/0!?]+"
+NO_NUMBER = r"(?i)n/?a|nan|null|none|-|#[a-z/0!?]+"
 # A leading zero, or more digits than a float keeps, marks a code and not a quantity.
 _WHOLE = r"[-+]?(0|[1-9]\d{0,14}|[1-9]\d{0,2}([%s \xa0\u202f']\d{3})+)"
 _SPELLINGS = {
@@ -34,13 +34,14 @@ def reader(table: Table, name: str) -> tuple[str, Reader]:
         pattern = _SPELLINGS[decimal].replace(r"\xa0\u202f'", "\xa0\u202f''")
         return f"bool_and(regexp_full_match(cell, '{pattern}'))"
 
+    marks = ".," if table.semicolons else ","
     point, comma, unclear = table.one(f"""
-        SELECT {fits(".")}, {fits(",")}, min((record, cell)) FILTER (cell LIKE '%,%')
+        SELECT {fits(".")}, {fits(",")}, min((record, cell)) FILTER (regexp_matches(cell, '[{marks}]'))
         FROM (SELECT {column.text} AS cell, min(record) AS record FROM cells GROUP BY cell)
-        WHERE NOT regexp_full_match(cell, '{_NO_NUMBER}')""")
+        WHERE NOT regexp_full_match(cell, '{NO_NUMBER}')""")
     if point and comma and unclear and not table.options.decimal:
         reason = (
-            f"{unclear[1]!r} is ambiguous: the comma could mark thousands or decimals. Pass --decimal . or --decimal ,"
+            f"{unclear[1]!r} is ambiguous: its mark could be for thousands or decimals. Pass --decimal . or --decimal ,"
         )
         raise table.fault(unclear[0], name, reason)
     if not point and not comma:
@@ -49,7 +50,7 @@ def reader(table: Table, name: str) -> tuple[str, Reader]:
     not_of_the_number = re.compile(rf"[^\d{decimal}eE+-]")
 
     def number(cell: str) -> float | None:
-        return None if re.fullmatch(_NO_NUMBER, cell) else float(not_of_the_number.sub("", cell).replace(",", "."))
+        return None if re.fullmatch(NO_NUMBER, cell) else float(not_of_the_number.sub("", cell).replace(",", "."))
 
     return column.text, number
 
