@@ -25,6 +25,8 @@ def run() -> None:
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
+    if multiprocessing.parent_process():  # Ctrl-C reaches the whole group, and the parent will say when to stop
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
     with Recommender() as service:
         scheduler = schedule.start(service)
         log.info("jobs started", policy=service.settings.policy, refresh_seconds=service.settings.refresh_seconds)

@@ -22,7 +22,7 @@ log = structlog.get_logger()
 
 @dataclass(frozen=True)
 class Job:
-    name: str
+    names: tuple[str, ...]  # run one after the other
     length: float  # of a period, in seconds
     offset: float = 0.0  # of its start from midnight UTC
 
@@ -32,18 +32,20 @@ class Job:
 
 
 def jobs(settings: Settings) -> list[Job]:
-    return [Job("refresh", settings.refresh_seconds), Job("refit", DAY, settings.refit_hour * 3600)]
+    return [Job(("refresh",), settings.refresh_seconds), Job(("refit", "tune"), DAY, settings.refit_hour * 3600)]
 
 
 def run_if_due(service: Recommender, job: Job) -> None:
-    started = time.time()
-    try:
-        learnt = service.run_job(job.name, job.period(started))
-    except Exception:
-        log.exception("job failed", job=job.name)
-        return
-    if learnt and learnt.version:
-        log.info("job succeeded", job=job.name, detail=str(learnt), seconds=round(time.time() - started, 3))
+    period = job.period(time.time())
+    for name in job.names:
+        started = time.monotonic()
+        try:
+            done = service.run_job(name, period)
+        except Exception:
+            log.exception("job failed", job=name)
+            return
+        if done and done.version:
+            log.info("job succeeded", job=name, detail=str(done), seconds=round(time.monotonic() - started, 3))
 
 
 def keeping_up(service: Recommender) -> bool:
@@ -59,7 +61,7 @@ def start(service: Recommender) -> BackgroundScheduler:
         # Just after a period begins, so that jitter never puts two ticks in one period and none in the next.
         tick = min(job.length, 60)
         trigger = IntervalTrigger(seconds=tick, start_date=moment(job.offset + tick / 50), timezone=UTC)
-        scheduler.add_job(run_if_due, args=(service, job), name=f"{job.name} at start", next_run_time=datetime.now(UTC))
-        scheduler.add_job(run_if_due, trigger, args=(service, job), name=job.name)
+        scheduler.add_job(run_if_due, args=(service, job), next_run_time=datetime.now(UTC))
+        scheduler.add_job(run_if_due, trigger, args=(service, job))
     scheduler.start()
     return scheduler

@@ -1,7 +1,7 @@
 """Moves a checked file into the store, in transactions short enough for serving to go on between them."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -28,6 +28,7 @@ class ArticlesImported:
     articles: int
     changed: int  # new, or different from what was stored
     not_live: int  # expired, or not yet published
+    attributes: list[str]
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class LogImported:
     impressions: int  # the rows that were not in the log already
     clicks: int
     unknown_articles: int
+    attributes: list[str]  # the columns that were taken as such
+    repeated: bool = False  # this very file had been imported
 
 
 def import_articles(
@@ -61,7 +64,7 @@ def import_articles(
                     not start <= moment < end for start, end in (one.life(max_age_days) for one in versions)
                 )
                 progress(done, file.rows)
-    return ArticlesImported(done, changed, not_live)
+    return ArticlesImported(done, changed, not_live, table.attributes)
 
 
 def import_log(
@@ -75,7 +78,7 @@ def import_log(
         with staging.staged(database, now, digest) as stage:
             with database.read() as session:
                 if staging.was_imported(session, digest):  # other options would make other ids of the same rows
-                    return LogImported(file.rows, 0, 0, 0)
+                    return LogImported(file.rows, 0, 0, 0, [], repeated=True)
             versions = _versions(stage, file.first_shown())
             for profiles in file.profiles(IMPRESSIONS_PER_COMMIT):
                 with stage.write() as session:
@@ -83,12 +86,14 @@ def import_log(
             numbers, births = [number for number, _ in versions], [version.born for _, version in versions]
             for rows in file.impressions(numbers, births, IMPRESSIONS_PER_COMMIT):
                 with database.read() as session:
-                    known = staging.known_impressions(session, [row[0] for row in rows])
-                if new := [row for row in rows if row[0] not in known] if known else rows:
-                    _write(stage, new)
-                done, added, clicks = done + len(rows), added + len(new), clicks + sum(row[-1] for row in new)
+                    known = staging.known_impressions(session, rows[0][0], rows[-1][0])
+                if news := [row for row in rows if known.get(row[0], -1) < row[-1]] if known else rows:
+                    added += _write(stage, news, known)
+                done, clicks = done + len(rows), clicks + sum(row[-1] for row in news)
                 progress(done, file.rows)
-    return LogImported(file.rows, added, clicks, sum(version.status == catalogue.UNLISTED for _, version in versions))
+    return LogImported(
+        file.rows, added, clicks, sum(version.status == catalogue.UNLISTED for _, version in versions), table.attributes
+    )
 
 
 def _versions(stage: Stage, first_shown: dict[str, float]) -> list[tuple[int, Version]]:
@@ -109,14 +114,18 @@ def _versions(stage: Stage, first_shown: dict[str, float]) -> list[tuple[int, Ve
     return versions
 
 
-def _write(stage: Stage, rows: list[Any]) -> None:
-    days = [list(part) for _, part in groupby(rows, key=lambda row: row[1] // DAY)]
+def _write(stage: Stage, rows: list[Any], known: Container[str]) -> int:
+    """Of a known row only the click is new. Returns how many impressions were added."""
+    days, added = [list(part) for _, part in groupby(rows, key=lambda row: row[1] // DAY)], 0
     with stage.write() as session:
         for part in days:
+            new = [row[:-2] for row in part if row[0] not in known]
             # The outcome is known, so the batch is settled from the start.
-            batch = log.add_batch(session, shown_at=part[0][1], settles_at=0, size=len(part), staged=True)
-            log.add_imported(session, batch, [row[:-2] for row in part])
+            batch = log.add_batch(session, (part[0][1], part[-1][1]), settles_at=0, size=len(new), staged=True)
+            log.add_imported(session, batch, new)
             clicked = (row for row in part if row[-1])
             log.add_outcomes(
                 session, (log.Outcome(row[0], batch, 1.0, None, row[2], row[-2], row[1]) for row in clicked)
             )
+            added += len(new)
+    return added

@@ -1,18 +1,22 @@
 """What callers send and receive, checked in the same way whether it came by HTTP, from Python or from a file."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Annotated, Any, TypeVar
+from decimal import Decimal
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
+import numpy as np
 from msgspec import Meta, Struct
 
 from recommender import limits
-from recommender.errors import InvalidInput
+from recommender.errors import InvalidInput, quoted
 from recommender.features.attributes import canonical, check_text
 
 T = TypeVar("T")
+S = TypeVar("S", bound=Struct)
 
 Id = Annotated[str, Meta(min_length=1, max_length=limits.ID_LENGTH)]
 Ids = Annotated[list[Id], Meta(max_length=limits.ID_LIST)]
@@ -27,6 +31,7 @@ SentAttributes = Annotated[
 ]
 
 EARLIEST, LATEST = datetime(1000, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
+_LEFT_ALONE = (bytes, bytearray, memoryview, Decimal)  # or they would pass as text
 
 
 class Article(Struct, frozen=True, forbid_unknown_fields=True):
@@ -76,13 +81,31 @@ class Answer(Struct, frozen=True):
 
 
 def convert(sent: object, kind: type[T]) -> T:
-    """Check Python values against a type."""
+    """Check Python values against a type. numpy's scalars and arrays count as Python's."""
+    with suppress(TypeError, RecursionError):  # the checks that follow name the value at fault
+        sent = msgspec.to_builtins(sent, builtin_types=_LEFT_ALONE, enc_hook=_plain)
     try:
         return msgspec.convert(sent, kind)
     except msgspec.ValidationError as error:
         raise _invalid(error) from None
     except UnicodeError:
         raise InvalidInput("text holds an unpaired surrogate") from None
+
+
+def configure(registry: Mapping[str, type[S]], name: str, options: Mapping[str, Any], field: str) -> S:
+    """The registry's entry of that name, with those options. An error lists what is valid."""
+    if name not in registry:
+        raise InvalidInput(f"{quoted(name)} is not one of {', '.join(registry)}", field)
+    valid = get_type_hints(registry[name])
+    for option in options:
+        if option not in (fields := registry[name].__struct_fields__):
+            raise InvalidInput(f"{name} has no option {quoted(option)}; it has {', '.join(fields)}", f"{field}_options")
+    try:
+        return convert(options, registry[name])
+    except InvalidInput as error:
+        hint = valid.get(error.field or "")
+        choices = f"; it is one of {', '.join(get_args(hint))}" if get_origin(hint) is Literal else ""
+        raise InvalidInput(error.reason + choices, error.field).within(f"{field}_options") from None
 
 
 def decode(body: bytes, kind: type[T]) -> T:
@@ -101,12 +124,12 @@ def check_id(sent: object, field: str) -> str:
     if not isinstance(sent, str) or not sent.strip():
         raise InvalidInput("must be text that is not blank", field)
     check_text(sent, limits.ID_LENGTH, field)
-    return sent
+    return str(sent)
 
 
 def parse_article(sent: Article | Mapping[str, Any]) -> Article:
     """An article that is safe to store. Raises `InvalidInput` naming the field."""
-    article = convert(msgspec.structs.asdict(sent) if isinstance(sent, Article) else sent, Article)
+    article = convert(sent, Article)
     check_id(article.id, "id")
     for field in ("title", "url"):
         check_text(getattr(article, field) or "", limits.TEXT_LENGTH, field)
@@ -123,6 +146,16 @@ def parse_article(sent: Article | Mapping[str, Any]) -> Article:
     if len(msgspec.json.encode(article.metadata)) > limits.METADATA_BYTES:
         raise InvalidInput(f"is larger than {limits.METADATA_BYTES:,} bytes", "metadata")
     return article
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, datetime):  # a subclass, such as that of pandas
+        return value.isoformat()
+    if isinstance(value, Mapping | Iterable) and not isinstance(value, str):
+        return dict(value) if isinstance(value, Mapping) else list(value)
+    raise TypeError
 
 
 def _check_metadata(value: object, depth: int) -> None:

@@ -8,16 +8,15 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-import msgspec
 import numpy as np
 
 from recommender import limits
 from recommender.clock import Clock, seconds
-from recommender.errors import InvalidInput
+from recommender.errors import InvalidInput, Unavailable
 from recommender.features.attributes import check_text
 from recommender.files.options import FileOptions
 from recommender.learning import jobs
-from recommender.learning.learner import Learner, Learnt
+from recommender.learning.learner import Learner, Learnt, Tuned
 from recommender.policies import make_policy
 from recommender.records import Answer, Article, Request, check_id, convert, parse_article
 from recommender.serving.desk import Clicks, Desk
@@ -105,17 +104,16 @@ class Recommender:
     def recommend_many(self, requests: Iterable[Request | Mapping[str, Any]]) -> list[Answer]:
         """An answer for each request, logged in one transaction. If one is bad, none is logged."""
 
-        def order(sent: Any) -> Order:
-            return Order.of(convert(msgspec.structs.asdict(sent) if isinstance(sent, Request) else sent, Request))
-
-        orders = _each(requests, "requests", limits.IMPRESSIONS_PER_BATCH, order)
+        orders = _each(requests, "requests", limits.IMPRESSIONS_PER_BATCH, lambda one: Order.of(convert(one, Request)))
         if sum(one.request.count for one in orders) > limits.IMPRESSIONS_PER_BATCH:
             raise InvalidInput(f"ask for more than {limits.IMPRESSIONS_PER_BATCH:,} articles in all", "requests")
         return self._writer.submit(orders) if orders else []
 
     def click(self, *impression_ids: str | Iterable[str]) -> None:
         """Record clicks; a repeated one counts once. If an id is unknown or too old, none is recorded."""
-        lists: list[Any] = [one if isinstance(one, list | tuple | set) else [one] for one in impression_ids]
+        lists: list[Any] = [
+            one if isinstance(one, Iterable) and not isinstance(one, str) else [one] for one in impression_ids
+        ]
         if checked := [check_id(one, "impression_id") for ids in lists for one in ids]:
             self._writer.submit(Clicks(checked))
 
@@ -145,10 +143,18 @@ class Recommender:
         """Fit a new version from scratch, prior variances included."""
         return self._learn(refit=True)
 
-    def run_job(self, job: str, period: float | None = None) -> Learnt | None:
-        """`refresh` or `refit`, recorded in `job_runs`. With a period, None if that is done or in other hands."""
-        work = {"refresh": self.refresh, "refit": self.refit}[job]
-        return jobs.run(self._database, job, self.settings.policy, period, self._now, work)
+    def tune(self, seconds: float | None = None) -> Tuned:
+        """Choose how much the policy explores, by simulating this site for at most about that long."""
+        if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
+            raise InvalidInput("must be a number above 0", "seconds")
+        tuned = self._learner.tune(self._now(), seconds or self.settings.tune_seconds)
+        self._watcher.changed()
+        return tuned
+
+    def run_job(self, job: str, period: float | None = None) -> Learnt | Tuned | None:
+        """`refresh`, `refit` or `tune`, recorded in `job_runs`. With a period, None if it is not ours to do now."""
+        work: dict[str, jobs.Work] = {"refresh": self.refresh, "refit": self.refit, "tune": self.tune}
+        return jobs.run(self._database, job, self.settings.policy, period, self._now, work[job])
 
     def last_job_runs(self) -> list[tuple[str, str, float]]:
         """(job, status, when a run last ended so)."""
@@ -166,7 +172,7 @@ class Recommender:
 
     def activate_model(self, version: int) -> ModelVersion:
         """Roll back. The version stays active, whatever the jobs fit, until `resume_models`."""
-        self._learner.describe(version)  # so that a damaged one is refused
+        version = self._learner.describe(version)[0].version  # a damaged one is refused
         with self._database.write() as session:
             activated = versions.activate(session, version, held=True)
         self._watcher.changed()
@@ -221,7 +227,7 @@ class Recommender:
 
         days, report = self.settings.max_article_age_days, progress or _silent
         imported = importing.import_articles(
-            self._database, Path(path), FileOptions(**options), self._now, days, report
+            self._database, Path(path), convert(options, FileOptions), self._now, days, report
         )
         self._watcher.changed()
         return imported
@@ -233,7 +239,7 @@ class Recommender:
         from recommender import importing
 
         imported = importing.import_log(
-            self._database, Path(path), FileOptions(**options), self._now, progress or _silent
+            self._database, Path(path), convert(options, FileOptions), self._now, progress or _silent
         )
         self._watcher.changed()
         return imported
@@ -261,8 +267,14 @@ class Recommender:
         role, until = self._roles.get(key, (None, 0.0))
         if (now := time.monotonic()) < until:
             return role
-        with self._database.read() as session:
-            role = keys.role(session, key)
+        try:
+            with self._database.read() as session:
+                role = keys.role(session, key)
+        except Unavailable:
+            if role is None:
+                raise
+            return role  # so that metrics can report the outage; every other call needs the database anyway
+        self._roles.pop(key, None)
         if role:
             self._roles[key] = role, now + KEY_CACHE_SECONDS
         return role

@@ -1,5 +1,6 @@
 """One typed settings object: defaults < recommender.toml < RECOMMENDER_* < arguments."""
 
+import difflib
 import os
 import tomllib
 from typing import Any
@@ -40,6 +41,7 @@ class Settings(BaseSettings):
 
     refresh_seconds: float = Field(60, ge=0.1, le=DAY)
     refit_hour: int = Field(3, ge=0, le=23)
+    tune_seconds: float = Field(60, gt=0, le=DAY)
     keep_versions: int = Field(20, ge=1)
     keep_nightly_versions: int = Field(7, ge=0)
 
@@ -62,6 +64,13 @@ def load_settings(**arguments: Any) -> Settings:
     for name in arguments:
         if name not in Settings.model_fields:
             raise _unknown(name)
+    # Only a near miss is an error: Kubernetes, for one, sets variables of its own with this prefix.
+    known = [f"RECOMMENDER_{name.upper()}" for name in Settings.model_fields]
+    for name in [name for name in os.environ if name.startswith("RECOMMENDER_") and name.upper() not in known]:
+        if close := difflib.get_close_matches(
+            name.removeprefix("RECOMMENDER_").lower(), Settings.model_fields, 1, 0.85
+        ):
+            raise InvalidInput(f"is not a setting; did you mean RECOMMENDER_{close[0].upper()}?", name)
     try:
         return Settings(**arguments)
     except ValidationError as error:

@@ -19,6 +19,7 @@ from recommender.features.attributes import canonical
 from recommender.features.counts import Events, Tally
 from recommender.features.pool import Pool
 from recommender.features.space import FeatureSpace
+from recommender.policies import POLICIES
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "recommender"]
@@ -120,6 +121,11 @@ def pool_of(catalogue, values=None):
         ones if values is None else np.array(values),
         0 * ones,
     )
+
+
+def by_segment(policy, attribute):
+    """The options with which a policy can tell readers apart."""
+    return {"segment": [attribute]} if "segment" in POLICIES[policy].__struct_fields__ else {}
 
 
 def eventually(check, seconds=30):

@@ -42,3 +42,11 @@ def test_a_bad_setting_is_named(toml, arguments, message):
 def test_a_clock_without_a_time_zone_is_refused():
     with Recommender(clock=datetime.now) as service, pytest.raises(InvalidInput, match="clock"):
         service.recommend("u")
+
+
+def test_a_misspelt_variable_is_refused_and_a_foreign_one_is_not(monkeypatch):
+    monkeypatch.setenv("RECOMMENDER_SERVICE_HOST", "set by Kubernetes")
+    assert load_settings().policy == "thompson"
+    monkeypatch.setenv("RECOMMENDER_POLICEY", "linucb")
+    with pytest.raises(InvalidInput, match="did you mean RECOMMENDER_POLICY"):
+        load_settings()

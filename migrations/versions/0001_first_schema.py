@@ -76,7 +76,7 @@ def log() -> None:
     # order, which row ids on PostgreSQL do not. An import's batches are staged until all of them are written.
     numbered(
         "batches",
-        *required(sa.Double, "settles_at"),
+        *required(sa.Double, "first_shown", "last_shown", "settles_at"),
         *optional(Id, "epoch"),
         *required(sa.Integer, "day", "size"),
         *required(sa.SmallInteger, "staged"),
@@ -134,6 +134,8 @@ def operations() -> None:
     numbered(
         "models",
         *required(sa.Text, "policy", "kind", "recipe", "policy_options"),
+        *optional(sa.Text, "tuned_option", "tuning"),
+        *optional(sa.Double, "tuned_value"),
         *optional(Id, "parent"),
         *required(Id, "epoch", "exclusions", "logged", "logged_at_refit", "impressions", "clicks"),
         *required(sa.Integer, "last_day", "format", "size_bytes"),
@@ -186,6 +188,7 @@ def views() -> None:
         LEFT JOIN article_versions a ON a.id = i.article_version
         LEFT JOIN profiles p ON p.id = i.profile
         LEFT JOIN outcomes o ON o.impression = i.id
+            AND o.batch NOT IN (SELECT id FROM batches WHERE epoch IS NULL AND staged = 1)
         WHERE b.staged = 0 AND i.deferred = 0"""
     in_period = "(x.since IS NULL OR i.shown_at >= x.since) AND (x.until IS NULL OR i.shown_at < x.until)"
     op.execute(f"""
@@ -232,7 +235,8 @@ def views() -> None:
         CREATE VIEW model_versions AS SELECT
             m.id AS model_version, m.policy, m.kind, m.parent, {moment("m.created_at")} AS created_at,
             CASE WHEN a.version IS NULL THEN 0 ELSE 1 END AS active, coalesce(a.held, 0) AS held,
-            m.impressions, m.clicks, m.seconds, m.size_bytes, {json("m.policy_options")} AS policy_options
+            m.impressions, m.clicks, m.seconds, m.size_bytes, {json("m.policy_options")} AS policy_options,
+            m.tuned_option, m.tuned_value, {json("m.tuning")} AS tuning
         FROM models m LEFT JOIN active_models a ON a.version = m.id""")
     op.execute(f"""
         CREATE VIEW job_runs AS SELECT

@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from recommender.cli import articles, demo, keys, learning, log, models, running
+from recommender.cli import articles, demo, keys, learning, log, models, running, simulate
 from recommender.errors import RecommenderError
 
 
@@ -20,8 +20,8 @@ def recommender() -> None:
 
 for command in (demo.demo, running.serve, running.jobs, keys.keys, articles.articles, log.log, models.models):
     recommender.add_command(command)
-recommender.add_command(learning.refresh)
-recommender.add_command(learning.refit)
+for command in (learning.refresh, learning.refit, learning.tune, simulate.simulate):
+    recommender.add_command(command)
 
 
 def main() -> None:

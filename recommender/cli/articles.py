@@ -3,8 +3,8 @@ from typing import Any
 
 import click
 
-from recommender.cli.files import file_options, progress
-from recommender.cli.output import json_option, report
+from recommender.cli.files import attributes_taken, file_options
+from recommender.cli.output import json_option, progress, report
 from recommender.service import Recommender
 
 
@@ -22,9 +22,9 @@ def import_articles(file: Path, as_json: bool, **options: Any) -> None:
     It has the column id, and optionally title, url, published_at, expires_at, value and metadata. Any other named
     column is an attribute.
     """
-    with Recommender() as service, progress() as advance:
+    with Recommender() as service, progress("Checking", "Storing", "rows") as advance:
         done = service.import_articles(file, advance, **options)
-    text = f"Read {done.articles:,} articles: {done.changed:,} new or changed."
+    text = f"Read {done.articles:,} articles: {done.changed:,} new or changed." + attributes_taken(done.attributes)
     if done.not_live:
         days = service.settings.max_article_age_days
         text += f" Not live now: {done.not_live:,} (unpublished, expired, or over max_article_age_days = {days:g})."

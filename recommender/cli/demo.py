@@ -10,17 +10,19 @@ import tempfile
 import time
 import urllib.request
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import click
 import numpy as np
+from scipy.special import expit
 
 from recommender.service import Recommender
-from recommender.simulation.news import NewsSite
+from recommender.simulation import news
 
 HOST = "127.0.0.1"
+ARTICLES = 60
 READERS_A_SECOND = 1000
 BATCH = 100
 REPORT_SECONDS = 3
@@ -49,20 +51,22 @@ class Client:
 @click.option("--seconds", type=click.FloatRange(min=0), help="Stop after this long, and not at Ctrl-C.")
 def demo(port: int | None, seconds: float | None) -> None:
     """Watch the service learn what a simulated news site's readers like."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    site, port = NewsSite(np.random.default_rng(1)), port or _free_port()
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    newsroom, port = news.Newsroom(np.random.default_rng(1), ARTICLES, ctr=0.04), port or _free_port()
     with tempfile.TemporaryDirectory(prefix="recommender-demo-") as folder:
         database = Path(folder, "demo.db")
         with Recommender(f"sqlite:///{database}") as service:
-            service.put_articles(site.articles)
+            service.put_articles(
+                {"id": f"a{number}", "title": f"{one['category']}: story {number}".capitalize(), "attributes": one}
+                for number, one in enumerate(newsroom.attributes)
+            )
             client = Client(port, service.create_key("admin", "demo"))
         try:
             with _server(database, client, port) as server:
-                click.echo(
-                    f"Serving {len(site.articles)} simulated articles at {client.url}. Ctrl-C stops and removes it all."
-                )
+                click.echo(f"Serving {ARTICLES} simulated articles at {client.url}. Ctrl-C stops and removes it all.")
                 _hints(client, database)
-                _visit(site, client, database, LONGEST_SECONDS if seconds is None else seconds)
+                _visit(newsroom, client, database, LONGEST_SECONDS if seconds is None else seconds)
                 if seconds is None:
                     click.echo("The readers have left. The server stays up until Ctrl-C.")
                     server.wait()
@@ -84,8 +88,12 @@ def _server(database: Path, client: Client, port: int) -> Iterator[subprocess.Po
     # Simulated readers click at once, so the demo need not wait minutes for clicks or for the next refresh.
     settings = {"DATABASE_URL": f"sqlite:///{database}", "CLICK_WINDOW_SECONDS": "1", "REFRESH_SECONDS": "2"}
     environment = os.environ | {f"RECOMMENDER_{name}": value for name, value in settings.items()}
+    environment["TMPDIR"] = str(database.parent)
     command, log = [sys.executable, "-m", "recommender", "serve", "--port", str(port)], database.with_name("server.log")
-    with log.open("wb") as output, subprocess.Popen(command, env=environment, stdout=output, stderr=output) as server:
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(command, env=environment, stdout=output, stderr=output, start_new_session=True) as server,
+    ):
         try:
             while '"serving"' not in log.read_text() or not _ready(client):
                 if server.poll() is not None:
@@ -93,7 +101,9 @@ def _server(database: Path, client: Client, port: int) -> Iterator[subprocess.Po
                 time.sleep(0.1)
             yield server
         finally:
-            server.terminate()
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)  # its database is about to be thrown away
+            server.wait()
 
 
 def _ready(client: Client) -> bool:
@@ -103,20 +113,25 @@ def _ready(client: Client) -> bool:
         return False
 
 
-def _visit(site: NewsSite, client: Client, database: Path, seconds: float) -> None:
+def _visit(newsroom: news.Newsroom, client: Client, database: Path, seconds: float) -> None:
     click.echo("seconds  readers  model     CTR  random    best")
+    rng, profiles = np.random.default_rng(2), news.profile_attributes()
+    numbers = {f"a{number}": number for number in range(ARTICLES)}
     started, total, reported = time.monotonic(), 0, 0.0
     recent: list[tuple[bool, float, float]] = []
     while (elapsed := time.monotonic() - started) < seconds:
         time.sleep(max(total / READERS_A_SECOND - elapsed, 0))
-        readers = [site.reader() for _ in range(BATCH)]
-        requests = [{"user_id": reader.user_id, "user": reader.attributes} for reader in readers]
+        readers = rng.choice(len(profiles), BATCH, p=news.PROFILE_SHARES)
+        requests = [{"user_id": f"reader-{rng.integers(10**7)}", "user": profiles[one]} for one in readers]
         answers = client.call("/v1/recommendations/batch", {"requests": requests})["answers"]
-        for reader, answer in zip(readers, answers, strict=True):
+        for rates, answer in zip(
+            expit(newsroom.utilities(readers[:, None], np.arange(ARTICLES))), answers, strict=True
+        ):
             for item in answer["items"]:
-                if clicked := site.clicks(reader, item["article_id"]):
+                # An article that the user has put is unknown to the simulated readers, who pass it by.
+                if clicked := item["article_id"] in numbers and rng.random() < rates[numbers[item["article_id"]]]:
                     client.call("/v1/clicks", {"impression_id": item["impression_id"]})
-                recent.append((clicked, reader.click_rates.mean(), reader.click_rates.max()))
+                recent.append((clicked, rates.mean(), rates.max()))
         total += BATCH
         if recent and elapsed >= reported + (REPORT_SECONDS if reported < SHOW_SECONDS else SHOW_SECONDS):
             ours, random, best = np.mean(recent, axis=0)

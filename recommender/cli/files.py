@@ -1,13 +1,12 @@
-"""The options and the progress display that both imports have."""
+"""The options that both imports have."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+
+from recommender.cli.output import cell
 
 
 def _pairs(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
@@ -34,18 +33,6 @@ def file_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-@contextmanager
-def progress() -> Iterator[Callable[[int, int], None]]:
-    """A bar on a terminal. Elsewhere, a line for each tenth of a long import."""
-    console, tenths = Console(stderr=True), 0
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task("Checking", total=None)
-
-        def advance(done: int, total: int) -> None:
-            nonlocal tenths
-            bar.update(task, description="Storing", completed=done, total=total)
-            if not console.is_terminal and tenths < (tenths := 10 * done // total) and done < total:
-                click.echo(f"{done:,} of {total:,} rows", err=True)
-
-        yield advance
+def attributes_taken(names: list[str]) -> str:
+    more = f" and {len(names) - 20} more" if len(names) > 20 else ""
+    return f" Attributes: {', '.join(map(cell, names[:20]))}{more}." if names else ""

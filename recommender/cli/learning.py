@@ -1,13 +1,15 @@
+from typing import Any
+
 import click
 
 from recommender.cli.output import json_option, report
 from recommender.service import Recommender
 
 
-def _run(job: str, as_json: bool) -> None:
-    with Recommender() as service:
-        learnt = service.run_job(job)
-    report(learnt, as_json, f"{str(learnt).capitalize()}.")
+def _run(job: str, as_json: bool, **settings: Any) -> None:
+    with Recommender(**settings) as service:
+        done = service.run_job(job)
+    report(done, as_json, str(done))
 
 
 @click.command()
@@ -22,3 +24,13 @@ def refresh(as_json: bool) -> None:
 def refit(as_json: bool) -> None:
     """Fit a new model version from scratch."""
     _run("refit", as_json)
+
+
+@click.command()
+@click.option(
+    "--seconds", type=click.FloatRange(min=0, min_open=True), help="The time budget; by default tune_seconds."
+)
+@json_option
+def tune(seconds: float | None, as_json: bool) -> None:
+    """Choose how much the policy explores, by simulating this site."""
+    _run("tune", as_json, **({"tune_seconds": seconds} if seconds else {}))

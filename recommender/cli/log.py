@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from recommender.cli.files import file_options, progress
-from recommender.cli.output import json_option, report, table
+from recommender.cli.files import attributes_taken, file_options
+from recommender.cli.output import json_option, progress, report, table
 from recommender.service import Recommender
 
 
@@ -33,10 +33,13 @@ def import_log(file: Path, as_json: bool, **options: Any) -> None:
     It has the columns shown_at, article_id and clicked, and optionally user_id, position and propensity. Any other
     named column is a visitor attribute.
     """
-    with Recommender() as service, progress() as advance:
+    with Recommender() as service, progress("Checking", "Storing", "rows") as advance:
         done = service.import_log(file, advance, **options)
     text = f"Added {done.impressions:,} impressions and {done.clicks:,} clicks."
-    if done.rows > done.impressions:
+    text += attributes_taken(done.attributes)
+    if done.repeated:
+        text += " This file has been imported before."
+    elif done.rows > done.impressions:
         text += f" Already in the log: {done.rows - done.impressions:,}."
     if done.unknown_articles:
         text += f" Articles that are not in the catalogue, and will not be shown: {done.unknown_articles:,}."

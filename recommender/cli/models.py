@@ -30,7 +30,11 @@ def show(version: int | None, as_json: bool) -> None:
     with Recommender() as service:
         stored, summary = service.describe_model(version)
     facts = asdict(stored) | summary
-    report(facts, as_json, "\n".join(f"{name:18}{cell(value)}" for name, value in facts.items()))
+    text = "\n".join(f"{name:22}{cell(value)}" for name, value in facts.items() if name != "tuning")
+    if tuned := stored.tuning:
+        text += f"\n{'tuning':22}{tuned.option} = {tuned.value:g}, from {tuned.replicas:,} simulated sites:\n\n"
+        text += table(tuned.evidence, ["value", "ctr", "error"], "")
+    report(facts, as_json, text)
 
 
 @models.command()

@@ -1,11 +1,14 @@
 """Reports, as a table for people or as JSON."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
 
 import click
 import msgspec
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -31,8 +34,25 @@ def cell(value: Any) -> str:
         case datetime():
             return f"{value:%Y-%m-%d %H:%M:%S}Z"
         case float():
-            return f"{value:,.0f}" if abs(value) >= 100 or value.is_integer() else f"{value:.3g}"
+            return f"{value:,.0f}" if abs(value) >= 100 or value.is_integer() else f"{value:.4g}"
         case dict():
             return ", ".join(f"{cell(name)}={cell(one)}" for name, one in value.items()) or "-"
     text = str(value)
     return text if text.isprintable() else repr(text)  # a user's text must not steer the terminal
+
+
+@contextmanager
+def progress(before: str, during: str, unit: str) -> Iterator[Callable[[int, int], None]]:
+    """A bar on a terminal. Elsewhere, a line for each tenth of a long job."""
+    console, tenths = Console(stderr=True), 0
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task(before, total=None)
+
+        def advance(done: int, total: int) -> None:
+            nonlocal tenths
+            bar.update(task, description=during, completed=done, total=total)
+            if not console.is_terminal and tenths < (tenths := 10 * done // total) and done < total:
+                click.echo(f"{done:,} of {total:,} {unit}", err=True)
+
+        yield advance

@@ -5,11 +5,11 @@ import math
 import re
 import unicodedata
 from collections.abc import Mapping
+from decimal import Decimal
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
 
 from recommender import limits
 from recommender.errors import InvalidInput, quoted
@@ -125,8 +125,8 @@ def _value(name: str, sent: Any) -> Value | None:
     if isinstance(sent, str):
         check_text(sent, limits.ATTRIBUTE_VALUE_LENGTH, name)
         return _fold(sent) or None
-    if isinstance(sent, np.generic):
-        sent = sent.item()
+    if isinstance(sent, Decimal):
+        sent = float(sent)
     if sent is None:
         return None
     if isinstance(sent, bool):

@@ -7,8 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 
 from recommender.features.attributes import Attributes
-from recommender.features.space import CONSTANT, FeatureSpace, Visitor, age_step, position_step
-from recommender.features.vocabulary import indicator_matrix
+from recommender.features.space import FeatureSpace, age_step, position_step
+from recommender.features.vocabulary import indicator_matrix, rows_of
 
 _STEP_BITS, _ARTICLE_BITS = 5, 26
 _REMEMBERED_PROFILES = 1_000_000
@@ -53,7 +53,7 @@ class Tally:
         articles: Callable[[list[int]], Sequence[tuple[str, Attributes]]],
     ) -> None:
         self._space, self._read_profiles, self._read_articles = space, profiles, articles
-        self._visitors: dict[Visitor, int] = {}
+        self._visitors: dict[tuple[int, ...], int] = {}
         self._profile_rows: dict[int, int] = {}
         self._version_numbers: dict[int, int] = {}
         self._latest: dict[int, tuple[int, tuple[int, ...]]] = {}  # article number -> its version and features
@@ -77,7 +77,7 @@ class Tally:
         space.article_features = sp.vstack([space.article_features, changed], format="csr")[rows]
         return Counts(
             space,
-            indicator_matrix([(CONSTANT, *visitor) for visitor in self._visitors], len(space.context.owners)),
+            indicator_matrix(list(self._visitors), len(space.context.owners)),
             profile=(cell >> _ARTICLE_BITS + 2 * _STEP_BITS).astype(np.int32),
             article=(cell >> 2 * _STEP_BITS & 2**_ARTICLE_BITS - 1).astype(np.int32),
             position_step=(cell >> _STEP_BITS & 2**_STEP_BITS - 1).astype(np.int8),
@@ -94,28 +94,28 @@ class Tally:
         if len(self._profile_rows) > _REMEMBERED_PROFILES:
             self._profile_rows.clear()
 
-        def learn(new: list[int], impressions: list[float]) -> None:
+        def learn(new: list[int], impressions: list[int]) -> None:
             described = self._read_profiles(new)
             self._space.context.extend(described, impressions)
-            for profile, attributes in zip(new, described, strict=True):
-                visitor = self._space.context.encode(attributes)
-                self._profile_rows[profile] = self._visitors.setdefault(visitor, len(self._visitors))
+            for profile, features in zip(new, rows_of(self._space.context.encode_many(described)[0]), strict=True):
+                self._profile_rows[profile] = self._visitors.setdefault(features, len(self._visitors))
 
         return _translate(ids, self._profile_rows, learn)
 
     def _articles(self, versions: np.ndarray) -> np.ndarray:
-        def learn(new: list[int], impressions: list[float]) -> None:
+        def learn(new: list[int], impressions: list[int]) -> None:
             described, numbers = self._read_articles(new), self._space.article_numbers
-            self._space.article.extend([attributes for _, attributes in described], impressions)
-            for version, (name, attributes) in zip(new, described, strict=True):
-                number = self._version_numbers[version] = numbers.setdefault(name, len(numbers))
+            self._space.article.extend(attributes := [one for _, one in described], impressions)
+            encoded = rows_of(self._space.article.encode_many(attributes)[0])
+            for version, article, features in zip(new, described, encoded, strict=True):
+                number = self._version_numbers[version] = numbers.setdefault(self._space.arm(*article), len(numbers))
                 if number not in self._latest or self._latest[number][0] < version:
-                    self._latest[number] = version, (CONSTANT, *self._space.article.encode(attributes))
+                    self._latest[number] = version, features
 
         return _translate(versions, self._version_numbers, learn)
 
 
-def _translate(ids: np.ndarray, known: dict[int, int], learn: Callable[[list[int], list[float]], None]) -> np.ndarray:
+def _translate(ids: np.ndarray, known: dict[int, int], learn: Callable[[list[int], list[int]], None]) -> np.ndarray:
     """Look each id up in `known`, after `learn` has added the new ones, given how often each occurs."""
     distinct, inverse, occurrences = np.unique(ids, return_inverse=True, return_counts=True)
     if new := [index for index, one in enumerate(distinct.tolist()) if one not in known]:

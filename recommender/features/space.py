@@ -4,12 +4,17 @@ A *context* feature describes the occasion of an impression: a constant, the art
 value of a visitor attribute. An *article* feature is a constant or a value of an article attribute.
 """
 
+import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from recommender.features.attributes import Attributes
+from recommender.features.pool import Pool
 from recommender.features.vocabulary import Vocabulary
 
 AGE_STEPS = 3600 * np.array([0.25, 0.5, 1, 2, 3, 4, 6, 8, 12, 16, 24, 36, 48, 72, 120, 168, 336, 720])
@@ -39,6 +44,11 @@ def position_step(position: np.ndarray) -> np.ndarray:
     return np.searchsorted(POSITION_STEPS, position, side="right")
 
 
+@cache
+def step_of(position: int) -> int:
+    return int(position_step(np.array(position)))
+
+
 def _context_vocabulary() -> Vocabulary:
     reserved = [CONSTANT, *[AGE] * len(AGE_STEPS), *[POSITION] * len(POSITION_STEPS)]
     return Vocabulary(MOST_VISITOR_VALUES, FIRST_VISITOR_ATTRIBUTE, reserved)
@@ -48,6 +58,22 @@ def _article_vocabulary() -> Vocabulary:
     return Vocabulary(MOST_ARTICLE_VALUES, FIRST_ARTICLE_ATTRIBUTE, [CONSTANT])
 
 
+@dataclass(frozen=True)
+class Encoded:
+    """Articles as one model sees them, a row for each."""
+
+    hashes: np.ndarray  # of their names
+    numbers: np.ndarray  # -1 where there is no evidence
+    features: sp.csr_array  # (articles, article features)
+    unseen: sp.csr_array  # (articles, article attributes): where one has a value that the model has never met
+    age_steps: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Encoded":
+        return Encoded(
+            self.hashes[rows], self.numbers[rows], self.features[rows], self.unseen[rows], self.age_steps[rows]
+        )
+
+
 @dataclass
 class FeatureSpace:
     context: Vocabulary = field(default_factory=_context_vocabulary)
@@ -55,6 +81,7 @@ class FeatureSpace:
     article_numbers: dict[str, int] = field(default_factory=dict)
     # (articles, article features): each article as it was last shown, so its evidence follows it through an edit
     article_features: sp.csr_array = field(default_factory=lambda: sp.csr_array((0, 1), dtype=np.float32))
+    arms: str | None = None  # an attribute: articles that agree on it are numbered, and learnt about, as one
 
     def summary(self) -> dict[str, Any]:
         visitor, article = (
@@ -63,6 +90,26 @@ class FeatureSpace:
         )
         return {"articles": len(self.article_numbers), "visitor_values": visitor, "article_values": article}
 
-    def numbers_of(self, article_ids: list[str]) -> np.ndarray:
-        """Each article's number, or -1 where there is no evidence about it."""
-        return np.array([self.article_numbers.get(name, -1) for name in article_ids], dtype=np.int64)
+    def copy(self) -> "FeatureSpace":
+        """One that can be extended."""
+        return FeatureSpace(
+            self.context.copy(),
+            self.article.copy(),
+            dict(self.article_numbers),
+            self.article_features.copy(),
+            self.arms,
+        )
+
+    def arm(self, article_id: str, attributes: Attributes) -> str:
+        return article_id if self.arms is None else str(attributes.get(self.arms, ""))
+
+    def encode(self, pool: Pool) -> Encoded:
+        names = pool.ids if self.arms is None else list(map(self.arm, pool.ids, pool.attributes))
+        numbers = np.array([self.article_numbers.get(name, -1) for name in names], dtype=np.int64)
+        return Encoded(
+            name_hashes(names), numbers, *self.article.encode_many(pool.attributes), age_step(pool.age_seconds)
+        )
+
+
+def name_hashes(names: Iterable[str]) -> np.ndarray:
+    return np.fromiter(map(zlib.crc32, map(str.encode, names)), np.int64)

@@ -20,12 +20,15 @@ class ArticleFile:
         self._table, self._attributes = table, AttributeColumns(table, nested=["attributes"])
         self._value: Reader
         value, self._value = reader(table, "value") if "value" in table.columns else ("NULL", str)
+        metadata = table.text("metadata")
+        if "metadata" in table.columns and (typed := table.columns["metadata"].json):
+            metadata = f"({typed} ->> '$')"  # an object as JSON, and text as it is
         published_at, expires_at = times.seconds(table, TIMES)
         attributes = "".join(f", {sql} AS a{index}" for index, sql in enumerate(self._attributes.sql))
         table.connection.execute(f"""
             CREATE TABLE articles AS SELECT min(record) AS record, {id_text(table, "id")} AS id,
                 {table.text("title")} AS title, {table.text("url")} AS url, {value} AS value,
-                {table.text("metadata")} AS metadata, {published_at} AS published_at,
+                {metadata} AS metadata, {published_at} AS published_at,
                 {expires_at} AS expires_at {attributes}
             FROM cells GROUP BY ALL ORDER BY record""")
         no_value = (
@@ -42,7 +45,7 @@ class ArticleFile:
                 ("id", "a.id IS NULL", ""),
                 (
                     "id",
-                    f"record = {last} AND regexp_full_match(a.id, '(?i)(grand )?(totals?|sum):?')",
+                    f"record = {last} AND regexp_full_match(a.id, '(?i)(grand )?(totals?|sum):?|[(][0-9]+ rows?[)]')",
                     "looks like a row of totals; remove it, or move it up if it is an article",
                 ),
                 (
@@ -52,7 +55,7 @@ class ArticleFile:
                 ),
                 ("id", "turn > 1", "is also the id of an earlier row, which differs from this one"),
                 *(
-                    (name, f"{table.text(name)} NOT NULL AND (a.{name} {in_range}) IS NOT TRUE", "is not a time")
+                    (name, f"{table.text(name)} NOT NULL AND (a.{name} {in_range}) IS NOT TRUE", times.NOT_A_TIME)
                     for name in TIMES
                 ),
             ],
@@ -87,6 +90,4 @@ class ArticleFile:
                     raise error.within(name) from None
             return parse_article(sent)
         except InvalidInput as error:
-            raise self._table.fault(
-                record, error.field and error.field.removeprefix("attributes."), error.reason
-            ) from None
+            raise self._table.attribute_fault(record, error) from None

@@ -50,7 +50,7 @@ def load(
     # One plain copy, in UTF-8 with one kind of line end, under a name that DuckDB cannot take for a glob.
     copy, opener = scratch / "copy", gzip.open if name.endswith(".gz") else open
     try:
-        if kind in (".parquet", ".pq"):
+        if kind == ".pq" or ".parquet" in Path(name).suffixes:  # pandas' own examples end in .parquet.gzip
             with opener(path, "rb") as original, copy.open("wb") as target:
                 shutil.copyfileobj(original, target)
             return _parquet(connection, copy)
@@ -196,7 +196,9 @@ def _parquet(connection: Connection, path: Path) -> Source:
         names = connection.read_parquet(str(path)).columns
         _check_width(names)
         cells = ", ".join(f"#{index + 1} AS c{index}" for index in range(len(names)))
-        connection.execute(f"CREATE TABLE source AS SELECT {cells} FROM read_parquet({literal(path)})")
+        connection.execute(
+            f"CREATE TABLE source AS SELECT {cells} FROM read_parquet({literal(path)}, binary_as_string = true)"
+        )
     except duckdb.Error:
         raise InvalidInput("is not a whole Parquet file") from None
     columns = [

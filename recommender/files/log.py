@@ -16,7 +16,9 @@ from recommender.files.table import Table
 from recommender.files.values import AttributeColumns, id_text
 
 REQUIRED = ("shown_at", "article_id", "clicked")
-OPTIONAL = ("user_id", "position", "propensity")
+# These name an event or give its outcome away, so they would be bad features. They are passed over.
+NOT_FEATURES = ("impression_id", "request_id", "clicked_at", "reward", "settled")
+OPTIONAL = ("user_id", "position", "propensity", *NOT_FEATURES)
 
 
 class LogFile:
@@ -28,7 +30,7 @@ class LogFile:
         )
         table.connection.execute(f"""
             CREATE TABLE events AS SELECT record, {times.seconds(table, ["shown_at"])[0]} AS shown_at,
-                {id_text(table, "article_id")} AS article_id, {id_text(table, "user_id")} AS user_id,
+                {id_text(table, "article_id")} AS article_id, nullif({id_text(table, "user_id")}, 'NA') AS user_id,
                 coalesce({clicked}, TRY_CAST({table.text("clicked")} AS BOOLEAN)::INT) AS clicked,
                 CASE WHEN {table.text("position")} IS NULL THEN 1 ELSE {position} END AS position,
                 CASE WHEN {table.text("propensity")} NOT NULL THEN coalesce({propensity}, -1) END AS propensity,
@@ -38,7 +40,8 @@ class LogFile:
         table.refuse(
             "events",
             [
-                ("shown_at", "shown_at IS NULL OR shown_at < 0", "is not a time since 1970"),
+                ("shown_at", "shown_at IS NULL", times.NOT_A_TIME),
+                ("shown_at", "shown_at < 0", "is before 1970"),
                 ("shown_at", f"shown_at > {now + DAY}", "is in the future"),
                 ("article_id", "article_id IS NULL", ""),
                 *(
@@ -74,14 +77,16 @@ class LogFile:
         """Rows of (id, shown_at, user_id, profile, article version, position, age, propensity, article_id, clicked).
 
         They come in order of time. `versions` and `born` follow `first_shown`. An id is made from what the row says
-        and from how many equal rows came before it, so a second import of a row gives the same one.
+        and from how many equal rows came before it, so a second import of a row gives the same one. A known
+        reader's row keeps its id when a later export has its click.
         """
         self._number("versions", version=np.array(versions, np.int64), born=np.array(born, float))
-        said = "ms, article_id, user_id, position, clicked, profile"
+        said = "ms, article_id, user_id, position, profile, clicked = 1 AND user_id IS NULL"
+        turn = f"row_number() OVER (PARTITION BY {said} ORDER BY clicked DESC)"
         return self._table.chunks(
             f"""
             SELECT printf('%012x', ms)
-                    || md5(to_json(({said}, row_number() OVER (PARTITION BY {said})))::VARCHAR)[:20] AS id,
+                    || md5(to_json(({said}, {turn}))::VARCHAR)[:20] AS id,
                 shown_at, user_id, profile, version, position, least(greatest(shown_at - born, 0), {2**31 - 1})::INT,
                 propensity, article_id, clicked
             FROM (
@@ -108,8 +113,7 @@ class LogFile:
                     try:
                         profiles.append(Profile.of(attributes.read(cells))[:2])
                     except InvalidInput as error:
-                        hint = "" if error.field else "; leave some out with --ignore"
-                        raise table.fault(record, error.field, error.reason + hint) from None
+                        raise table.attribute_fault(record, error) from None
                 file.write(msgspec.json.Encoder().encode_lines(profiles))
                 ids.append(np.array([key for key, _ in profiles], np.int64))
         self._number("profiles", profile=np.concatenate(ids))

@@ -17,6 +17,8 @@ from recommender.files.formats import Column, Connection
 from recommender.files.options import FileOptions
 
 _FETCH = 10_000
+_NOTHING = r"('NULL', '\N', 'NaN', 'nan')"  # how databases and data frames write an empty cell
+_VERBATIM = ("id", "article_id", "title")
 
 
 class Table:
@@ -60,7 +62,10 @@ class Table:
 
     def text(self, name: str) -> str:
         """SQL for a column, which is NULL if the file does not have it."""
-        return self.columns[name].text if name in self.columns else "NULL::VARCHAR"
+        if name not in self.columns:
+            return "NULL::VARCHAR"
+        cell = self.columns[name].text
+        return cell if name in _VERBATIM else f"CASE WHEN {cell} NOT IN {_NOTHING} THEN {cell} END"
 
     def one(self, sql: str) -> tuple[Any, ...]:
         return self.connection.execute(sql).fetchall()[0]
@@ -74,6 +79,11 @@ class Table:
     def fault(self, record: int, name: str | None, reason: str) -> InvalidInput:
         column = f", column {quoted(self.columns[name].name.strip() if name in self.columns else name)}" if name else ""
         return InvalidInput(f"{self._locate(record)}{column}: {reason}")
+
+    def attribute_fault(self, record: int, error: InvalidInput) -> InvalidInput:
+        name = error.field and error.field.removeprefix("attributes.")
+        hint = " (--ignore leaves a column out)" if not name or name in self.attributes else ""
+        return self.fault(record, name, error.reason + hint)
 
     def refuse(self, view: str, checks: Sequence[tuple[str, str, str]]) -> None:
         """Raise for the first record of a view where a check holds. A check is (column, SQL for "bad", reason)."""

@@ -17,6 +17,8 @@ _NAMED_MONTHS = [
 ]
 _TIME_OF_DAY = r"[T ,]+(\d{1,2}:\d{2}.*)$"
 
+NOT_A_TIME = "is not a time such as 2026-03-14 09:30 or 2026-03-14T09:30+01:00"
+
 
 def seconds(table: Table, names: Sequence[str]) -> list[str]:
     """For each column, SQL that is NULL where a cell is not a time. The columns share one order of day and month."""
@@ -27,8 +29,10 @@ def seconds(table: Table, names: Sequence[str]) -> list[str]:
 
 def _seconds(cell: str, dates: list[str]) -> str:
     date = f"try_strptime(regexp_replace(regexp_replace({cell}, '{_TIME_OF_DAY}', ''), '[-/., ]+', ' ', 'g'), {dates})"
-    time = f"regexp_extract({cell}, '{_TIME_OF_DAY}', 1)"
-    twelve_hours = f"strftime(try_strptime(replace({time}, '\u202f', ' '), ['%I:%M:%S %p', '%I:%M %p']), '%H:%M:%S')"
+    time = f"replace(regexp_extract({cell}, '{_TIME_OF_DAY}', 1), ',', '.')"
+    twelve_hours = (
+        f"strftime(try_strptime(replace({time}, '\u202f', ' '), ['%I:%M:%S %p', '%I:%M %p', '%I:%M%p']), '%H:%M:%S')"
+    )
     with_seconds = rf"regexp_replace({time}, '^(\d+:\d+)([^:\d].*)?$', '\1:00\2')"
     clock = rf"coalesce({twelve_hours}, regexp_replace({with_seconds}, ' ([+-])', '\1'))"
     spelt = f"strftime({date}, '%Y-%m-%d') || ' ' || {clock}"
@@ -36,6 +40,9 @@ def _seconds(cell: str, dates: list[str]) -> str:
     number = f"TRY_CAST(replace({cell}, ',', '.') AS DOUBLE)"
     serial = f"TIMESTAMP '1899-12-30' + to_seconds(round({number} * 86400))"
     return rf"""CASE
+        WHEN regexp_matches({cell}, '\d ?[A-Za-z]{{3,5}}$') AND NOT regexp_matches({cell}, '(UTC|GMT)$')
+            THEN NULL  -- BST, IST and their like each stand for several zones
+        WHEN regexp_matches({cell}, '^\d{{8}}T\d{{6}}Z$') THEN epoch(try_strptime({cell}, '%Y%m%dT%H%M%SZ'))
         WHEN NOT regexp_matches({cell}, '^\d+([.,]\d+)?([eE]\+?\d+)?$')
             THEN epoch_us(coalesce({iso}, TRY_CAST(trim({spelt}) AS TIMESTAMPTZ))) / 1e6
         WHEN regexp_matches({cell}, '^(19|20)(\d{{6}}|\d{{12}})$')

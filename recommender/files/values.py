@@ -24,11 +24,11 @@ Reader = Callable[[str], Any]
 
 def reader(table: Table, name: str) -> tuple[str, Reader]:
     """SQL for a column, and what turns one of its cells into a value. A CSV column is numeric if all its cells are."""
-    column = table.columns[name]
-    if column.json:
-        return column.json, parse_json
+    if typed := table.columns[name].json:
+        return typed, parse_json
+    text = table.text(name)
     if name in NAMES:  # a column of whole numbers with gaps is often saved as 17.0
-        return rf"regexp_replace({column.text}, '^(\d+)[.,]0$', '\1')", str
+        return rf"regexp_replace({text}, '^(\d+)[.,]0$', '\1')", str
 
     def fits(decimal: str) -> str:
         pattern = _SPELLINGS[decimal].replace(r"\xa0\u202f'", "\xa0\u202f''")
@@ -37,7 +37,7 @@ def reader(table: Table, name: str) -> tuple[str, Reader]:
     marks = ".," if table.semicolons else ","
     point, comma, unclear = table.one(f"""
         SELECT {fits(".")}, {fits(",")}, min((record, cell)) FILTER (regexp_matches(cell, '[{marks}]'))
-        FROM (SELECT {column.text} AS cell, min(record) AS record FROM cells GROUP BY cell)
+        FROM (SELECT {text} AS cell, min(record) AS record FROM cells GROUP BY cell)
         WHERE NOT regexp_full_match(cell, '{NO_NUMBER}')""")
     if point and comma and unclear and not table.options.decimal:
         reason = (
@@ -45,14 +45,14 @@ def reader(table: Table, name: str) -> tuple[str, Reader]:
         )
         raise table.fault(unclear[0], name, reason)
     if not point and not comma:
-        return column.text, str
+        return text, str
     decimal = "," if comma and (not point or table.options.decimal == ",") else "."
     not_of_the_number = re.compile(rf"[^\d{decimal}eE+-]")
 
     def number(cell: str) -> float | None:
         return None if re.fullmatch(NO_NUMBER, cell) else float(not_of_the_number.sub("", cell).replace(",", "."))
 
-    return column.text, number
+    return text, number
 
 
 def parse_json(cell: str) -> Any:
@@ -79,6 +79,8 @@ class AttributeColumns:
                 continue
             try:
                 value = read(cell)
+                if name in self._nested and isinstance(value, str) and value.startswith("{"):
+                    value = parse_json(value)
             except InvalidInput as error:
                 raise error.within(name) from None
             if name in self._nested and isinstance(value, dict):
@@ -89,7 +91,11 @@ class AttributeColumns:
 
 
 def id_text(table: Table, name: str) -> str:
-    """SQL for an id. A spreadsheet may have saved 17 as 17.0, which shows in every id of the column."""
+    """SQL for an id. A whole column of ids such as 17.0 has passed through floats, and gets its spelling back."""
     cell = table.text(name)
-    (all_floats,) = table.one(rf"SELECT bool_and(regexp_full_match({cell}, '\d+\.0')) FROM cells")
-    return f"{cell}[:-3]" if all_floats else cell
+    if name not in table.columns:
+        return cell
+    damaged = rf"regexp_full_match({cell}, '\d\.\d+[eE]\+\d+')"
+    table.refuse("cells", [(name, damaged, "is an id that has been rounded to a number; export the column as text")])
+    (all_floats,) = table.one(rf"SELECT bool_and(regexp_full_match({cell}, '\d+\.0+')) FROM cells")
+    return f"split_part({cell}, '.', 1)" if all_floats else cell

@@ -4,9 +4,12 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from recommender.errors import Conflict, RecommenderError, Unavailable
-from recommender.learning.learner import Learnt
+from recommender.learning.learner import Learnt, Tuned
 from recommender.store import runs
 from recommender.store.database import Database
+
+Work = Callable[[], Learnt | Tuned]
+FOLLOWS = {"tune": "refit"}  # within a period
 
 
 def run(
@@ -15,12 +18,13 @@ def run(
     policy: str,
     period: float | None,
     now: Callable[[], float],
-    work: Callable[[], Learnt],
-) -> Learnt | None:
+    work: Work,
+) -> Learnt | Tuned | None:
     """Without a period the run was asked for by hand or by cron: it waits for its turn, and always happens."""
     with suppress(Conflict), database.exclusive(f"{job} of {policy}", wait=period is None):
         with database.read() as session:
-            if period is not None and not runs.due(session, job, policy, period, now()):
+            waits = period is not None and job in FOLLOWS and not runs.succeeded(session, FOLLOWS[job], policy, period)
+            if waits or (period is not None and not runs.due(session, job, policy, period, now())):
                 return None
         with database.write() as session:
             run_id = runs.start(session, job, policy, period, now())

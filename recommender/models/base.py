@@ -1,9 +1,11 @@
 """What every model offers to the jobs and to the policies."""
 
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
+from recommender.features.counts import Counts
 from recommender.features.space import FeatureSpace, Visitor
 
 
@@ -25,3 +27,26 @@ class Scorer(Protocol):
 
     def click_rate(self, visitor: Visitor, column: int, position: int) -> float:
         """The click probability of one impression."""
+
+
+@dataclass(frozen=True)
+class Totals:
+    """All of a model's evidence, faded."""
+
+    impressions: float = 0.0
+    rewards: float = 0.0
+
+    @property
+    def rate(self) -> float:
+        """The site's click rate; never 0 or 1."""
+        return min((max(self.rewards, 0) + 1) / (self.impressions + 20), 0.99)
+
+    @property
+    def deviation(self) -> float:
+        """Of one impression's outcome."""
+        return (self.rate * (1 - self.rate)) ** 0.5
+
+    def updated(self, counts: Counts, kept: float) -> "Totals":
+        return Totals(
+            kept * self.impressions + float(counts.impressions.sum()), kept * self.rewards + float(counts.rewards.sum())
+        )

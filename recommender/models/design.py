@@ -36,6 +36,14 @@ def take(values: np.ndarray, index: np.ndarray, missing: np.ndarray | float = 0.
     return np.where(index >= 0, values[index] if len(values) else missing, missing)
 
 
+def row(keys: np.ndarray, values: np.ndarray, high: int, width: int) -> np.ndarray:
+    """The values of the keys with one high half, laid out by their low half."""
+    run = slice(*np.searchsorted(keys, (high << 32, high + 1 << 32)))
+    dense = np.zeros(width, values.dtype)
+    dense[split(keys[run])[1]] = values[run]
+    return dense
+
+
 def number(known: np.ndarray, context: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The sorted union of known keys and the given ones, and the index in it of each given one."""
     known_context, known_other = split(known)
@@ -74,14 +82,14 @@ def link_matrix(
     on_ladder = (context >= FIRST_AGE) & (context < FIRST_VISITOR)
     bottom = np.where(on_ladder, np.where(context < FIRST_POSITION, FIRST_AGE, FIRST_POSITION), context)
     lengths = np.where(on_ladder, context - bottom + 1, np.diff(space.article_features.indptr)[article])
-    row = np.repeat(np.arange(len(pairs)), lengths)
-    within = np.arange(len(row)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-    climbs = on_ladder[row]
-    contexts = bottom[row] + within * climbs
-    features = space.article_features.indices[space.article_features.indptr[article][row] + within * ~climbs]
+    pair = np.repeat(np.arange(len(pairs)), lengths)
+    within = np.arange(len(pair)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+    climbs = on_ladder[pair]
+    contexts = bottom[pair] + within * climbs
+    features = space.article_features.indices[space.article_features.indptr[article][pair] + within * ~climbs]
     exists = variances[np.array(space.context.owners)[contexts], np.array(space.article.owners)[features]] > 0
     shared, index = number(known_shared, contexts[exists], features[exists])
-    starts = np.append(0, np.cumsum(np.bincount(row[exists], minlength=len(pairs))))
+    starts = np.append(0, np.cumsum(np.bincount(pair[exists], minlength=len(pairs))))
     return shared, _indicators(index, starts, len(shared))
 
 

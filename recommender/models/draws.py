@@ -1,14 +1,12 @@
 """Posterior draws that every worker makes alike from a version's seed, for articles that came later too."""
 
-import zlib
 from functools import cache
 
 import numpy as np
 import scipy.sparse as sp
 
-from recommender.features.space import CONSTANT, FIRST_AGE, FIRST_POSITION, ITSELF
+from recommender.features.space import CONSTANT, FIRST_AGE, FIRST_POSITION, ITSELF, Encoded
 from recommender.models import design
-from recommender.models.effects import Effects
 from recommender.models.posterior import Posterior
 
 DRAWS = 64
@@ -67,30 +65,32 @@ class Draws:
         """(articles, DRAWS) for the effects of one context feature."""
         posterior = self.posterior
         variances = posterior.variances[self._context_owners[context]]
-        keys = design.key(context, articles.numbers)  # -1 for a new article, which no pair has
+        keys = design.key(context, articles.encoded.numbers)  # -1 for a new article, which no pair has
         information = design.take(posterior.information, design.find(posterior.pairs, keys))
         left = 1 / (1 + variances[ITSELF] * information)
         drawn = articles.features @ self.shared(design.key(context, articles.used))
         drawn *= left.astype(np.float32)[:, None]
         if self._own:
-            spread = np.sqrt(variances[ITSELF] * left + articles.unseen @ variances, dtype=np.float32)
-            drawn += noise(design.key(context, articles.names) ^ 1 << 62, self._seed + 1) * spread[:, None]
+            spread = np.sqrt(variances[ITSELF] * left + articles.encoded.unseen @ variances, dtype=np.float32)
+            drawn += noise(design.key(context, articles.encoded.hashes) ^ 1 << 62, self._seed + 1) * spread[:, None]
         return _overwrite(drawn, self._coupled, design.find(self._coupled_keys, keys))
 
     def base(self, articles: "Articles") -> np.ndarray:
         """(articles, DRAWS) for the part of the utility that is the same for every visitor."""
-        steps = np.cumsum(self.shared(design.key(np.arange(FIRST_AGE, FIRST_POSITION), CONSTANT)), axis=0)
-        return self.pairs(CONSTANT, articles) + np.vstack([np.zeros(DRAWS, np.float32), steps])[articles.age_steps]
+        return self.pairs(CONSTANT, articles) + self.ladder(FIRST_AGE, FIRST_POSITION)[articles.encoded.age_steps]
+
+    def ladder(self, first: int, end: int) -> np.ndarray:
+        """(steps, DRAWS) for age or position, from step 0."""
+        steps = self.shared(design.key(np.arange(first, end), CONSTANT))
+        return np.cumsum(np.vstack([np.zeros(DRAWS, np.float32), steps]), axis=0)
 
 
 class Articles:
-    """Some columns of a pool, ready to be drawn for."""
+    """Articles that are ready to be drawn for."""
 
-    def __init__(self, effects: Effects, columns: np.ndarray) -> None:
-        self.numbers, self.age_steps = effects.numbers[columns], effects.age_steps[columns]
-        self.unseen = effects.unseen[columns]
-        self.used, self.features = compacted(effects.features[columns])
-        self.names = np.array([zlib.crc32(effects.arms[column].encode()) for column in columns.tolist()], np.int64)
+    def __init__(self, encoded: Encoded) -> None:
+        self.encoded = encoded
+        self.used, self.features = compacted(encoded.features)
 
 
 def compacted(matrix: sp.csr_array) -> tuple[np.ndarray, sp.csr_array]:

@@ -1,10 +1,11 @@
-"""Disjoint LinUCB's belief: a ridge regression for each article on the visitor's indicators.
+"""LinUCB's belief: a ridge regression of clicks on indicators (Li, Chu, Langford and Schapire 2010).
 
-Li, Chu, Langford and Schapire 2010. Positions below the first are further indicators, which are 0 when choosing.
+Disjoint, each arm has coefficients of its own for the visitor's features. Hybrid, the crosses of visitor features with
+article features have shared ones too. Positions below the first are further indicators, which are 0 when choosing.
 """
 
-from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -12,44 +13,44 @@ import scipy.sparse as sp
 
 from recommender.features.counts import Counts
 from recommender.features.pool import Pool
-from recommender.features.space import AGE, CONSTANT, ITSELF, FeatureSpace, Visitor
+from recommender.features.space import AGE, CONSTANT, ITSELF, POSITION, FeatureSpace, Visitor
 from recommender.models import design
-from recommender.models.draws import noise
-from recommender.models.effects import TABLE_BYTES, Effects
+from recommender.models.base import Totals
+from recommender.models.draws import DRAWS, Articles, Draws, noise
+from recommender.models.effects import Effects, table_cache
 from recommender.models.fitting import Fit
 from recommender.models.posterior import Posterior
 from recommender.models.shortlist import shortlist
+
+TYPICAL_EFFECT = 0.25  # of one feature, as a share of the click rate
 
 
 @dataclass
 class Ridge:
     posterior: Posterior
-    impressions: float
-    rewards: float
+    hybrid: bool
+    ridge: float | None  # None until the first evidence shows the click rate
+    totals: Totals
     seed: int
 
     @property
     def space(self) -> FeatureSpace:
         return self.posterior.space
 
-    @property
-    def click_rate(self) -> float:
-        """Over all the evidence, and never 0."""
-        return (max(self.rewards, 0) + 1) / (self.impressions + 20)
-
     @classmethod
-    def empty(cls) -> "Ridge":
-        space = FeatureSpace()
-        return cls(Posterior(space, _variances(space)), 0.0, 0.0, 0)
+    def empty(cls, hybrid: bool = False, ridge: float | None = None, arms: str | None = None) -> "Ridge":
+        space = FeatureSpace(arms=arms)
+        return cls(Posterior(space, _variances(space, hybrid, ridge or 1)), hybrid, ridge, Totals(), 0)
 
     def updated(self, counts: Counts, days: int, kept: float, seed: int) -> "Ridge":
-        fit = Fit(self.posterior, counts, _variances(counts.space), _loss, days, kept)
+        totals = self.totals.updated(counts, kept)
+        ridge = self.ridge or default_ridge(totals.rate)
+        fit = Fit(self.posterior, counts, _variances(counts.space, self.hybrid, ridge), _loss, days, kept)
         fit.step(fit.covariance(), accuracy=1e-8)  # the loss is quadratic
-        impressions, rewards = float(counts.impressions.sum()), float(counts.rewards.sum())
-        return Ridge(fit.posterior(), kept * self.impressions + impressions, kept * self.rewards + rewards, seed)
+        return replace(self, posterior=fit.posterior(), ridge=ridge, totals=totals, seed=seed)
 
     def summary(self) -> dict[str, Any]:
-        return {"coefficients": self.posterior.size}
+        return {"coefficients": self.posterior.size, "ridge": self.ridge}
 
     @cached_property
     def loadings(self) -> sp.csr_array:
@@ -58,6 +59,10 @@ class Ridge:
         inside = blocks.coupled[blocks.rows]
         places = blocks.rows[inside], blocks.rank[blocks.columns[inside]]
         return sp.csr_array((root[inside], places), (blocks.size + 1, blocks.rank.max(initial=0) + 1), np.float32)
+
+    @cached_property
+    def shared_draws(self) -> Draws:
+        return Draws(self.posterior, self.seed, own=False)
 
 
 class RidgeScorer:
@@ -71,46 +76,66 @@ class RidgeScorer:
         return min(max(self.effects.utility(visitor, column, position), 0.0), 1.0)
 
 
-class ConfidenceBounds:
-    """`x' theta + alpha sqrt(x' A^-1 x)`, for those of the given columns that could win."""
+class Estimates:
+    """`x' theta` and `sqrt(x' A^-1 x)`, for those of the given columns that could win with a width of `alpha`."""
 
     def __init__(self, scorer: RidgeScorer, columns: np.ndarray, alpha: float) -> None:
-        self._effects, self._alpha, model = scorer.effects, alpha, scorer.model
+        self._effects, model = scorer.effects, scorer.model
 
         def deviations() -> np.ndarray:
-            index = design.find(model.posterior.pairs, design.key(CONSTANT, self._effects.numbers[columns]))
-            width = alpha / np.sqrt(1 + design.take(model.posterior.information, index))
-            return noise(columns, model.seed).T * width.astype(np.float32)
+            _, variance = _alone(model.posterior, CONSTANT, self._effects.articles.numbers[columns])
+            return noise(columns, model.seed).T * (alpha * np.sqrt(variance, dtype=np.float32))
 
         self.columns = shortlist(self._effects, columns, deviations, np.multiply)
-        self._values = self._effects.pool.values[self.columns]
-        size = 4 * len(self.columns) * (model.loadings.shape[1] + 1) + 1024
-        self._table = lru_cache(TABLE_BYTES // size)(partial(_table, model, self._effects.numbers[self.columns]))
+        self.values = self._effects.pool.values[self.columns]
+        articles = Articles(self._effects.articles.take(self.columns))
+        size = 4 * len(self.columns) * (model.loadings.shape[1] + 1 + DRAWS * model.hybrid)
+        self._table = table_cache(partial(_table, model, articles), size)
+        self._table(CONSTANT)
 
-    def __call__(self, visitor: Visitor) -> np.ndarray:
-        """(columns,) bounds, times the articles' values."""
+    def __call__(self, visitor: Visitor) -> tuple[np.ndarray, np.ndarray]:
         loadings, variance = (part.copy() for part in self._table(CONSTANT))
         for feature in visitor:
             more_loadings, more_variance = self._table(feature)
             loadings += more_loadings
             variance += more_variance
         width = np.sqrt(variance + np.einsum("ka,ka->a", loadings, loadings))
-        return (self._effects.utilities(visitor, self.columns) + self._alpha * width) * self._values
+        return self._effects.utilities(visitor, self.columns), width
 
 
-def _table(model: Ridge, numbers: np.ndarray, context: int) -> tuple[np.ndarray, np.ndarray]:
-    """For one context feature: (block size, articles) loadings, and the variance of pairs outside any block."""
-    posterior = model.posterior
+def default_ridge(click_rate: float) -> float:
+    """The variance of a click over the variance of a coefficient."""
+    return max(1.0, (1 - click_rate) / click_rate / TYPICAL_EFFECT**2)
+
+
+def inverse_penalties(hybrid: bool, ridge: float) -> tuple[float, float]:
+    """Of an arm's constant, and of its other coefficients. One that carries the click rate keeps the paper's 1."""
+    return min(1, 4 / ridge) if hybrid else 1.0, 1 / ridge
+
+
+def _alone(posterior: Posterior, context: int, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each pair's index, and the variance that its own coefficient would have outside any block."""
     index = design.find(posterior.pairs, design.key(context, numbers))
-    alone = 1 - design.take(posterior.blocks.coupled, index)
-    variance = alone / (1 + design.take(posterior.information, index))
-    return model.loadings[index].T.toarray(order="C"), variance.astype(np.float32)
+    prior = posterior.variances[posterior.space.context.owners[context], ITSELF]
+    return index, prior / (1 + prior * design.take(posterior.information, index))
 
 
-def _variances(space: FeatureSpace) -> np.ndarray:
-    variances = np.zeros((space.context.attribute_count, space.article.attribute_count))
-    variances[:, ITSELF] = 1
-    variances[AGE] = 0
+def _table(model: Ridge, articles: Articles, context: int) -> tuple[np.ndarray, np.ndarray]:
+    """For one context feature: (factors, articles) loadings, and the variance of pairs outside any block."""
+    index, variance = _alone(model.posterior, context, articles.encoded.numbers)
+    loadings = model.loadings[index].T.toarray(order="C")
+    if model.hybrid:  # the shared coefficients' part of the width is estimated from draws
+        loadings = np.vstack([loadings, model.shared_draws.pairs(context, articles).T / np.float32(DRAWS**0.5)])
+    return loadings, (variance * (1 - design.take(model.posterior.blocks.coupled, index))).astype(np.float32)
+
+
+def _variances(space: FeatureSpace, hybrid: bool, ridge: float) -> np.ndarray:
+    constant, other = inverse_penalties(hybrid, ridge)
+    variances = np.full((space.context.attribute_count, space.article.attribute_count), other * hybrid)
+    variances[:, ITSELF] = other
+    variances[[AGE, POSITION]] = 0
+    variances[POSITION, CONSTANT if hybrid else ITSELF] = min(1, 4 / ridge)
+    variances[CONSTANT, [CONSTANT, ITSELF]] = hybrid, constant
     return variances
 
 

@@ -5,7 +5,7 @@ After Powell, Sequential Decision Analytics and Modeling, chapter 12, whose mode
 
 import math
 from dataclasses import dataclass
-from functools import cached_property, lru_cache, partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from recommender.features.pool import Pool
 from recommender.features.space import FeatureSpace, Visitor
 from recommender.models import design, priors
 from recommender.models.draws import DRAWS, Articles, Draws
-from recommender.models.effects import TABLE_BYTES, Effects
+from recommender.models.effects import Effects, table_cache
 from recommender.models.fitting import Fit
 from recommender.models.posterior import Posterior
 from recommender.models.shortlist import shortlist
@@ -44,7 +44,7 @@ class Logistic:
     def fit(cls, counts: Counts, crosses: bool, seed: int) -> "Logistic":
         """Alternate Newton steps with updates of the prior variances."""
         kinds, rng = priors.kinds(counts.space, crosses), np.random.default_rng(0)
-        fit = Fit(cls.empty(crosses).posterior, counts, priors.STARTING_VARIANCES[kinds], _loss)
+        fit = Fit(cls.empty(crosses).posterior, counts, priors.STARTING_VARIANCES[kinds], loss)
         rate = (counts.rewards.sum() + 0.05) / (counts.impressions.sum() + 1)
         fit.mean[: len(fit.shared)][design.intercept(fit.shared)] = logit(np.clip(rate, 1e-6, 1 - 1e-6)) - OFFSET
         fit.step(fit.covariance())
@@ -59,7 +59,7 @@ class Logistic:
 
     def updated(self, counts: Counts, days: int, kept: float, seed: int) -> "Logistic":
         variances = priors.widened(self.posterior.variances, priors.kinds(counts.space, self.crosses))
-        fit = Fit(self.posterior, counts, variances, _loss, days, kept)
+        fit = Fit(self.posterior, counts, variances, loss, days, kept)
         fit.converge()
         return Logistic(fit.posterior(), self.crosses, seed)
 
@@ -86,45 +86,61 @@ class LogisticScorer:
 
 
 class DrawnUtilities:
-    """Utilities under each posterior draw, for those of the given columns that could win."""
+    """Utilities under the first `count` posterior draws, for those of the given columns that could win."""
 
-    def __init__(self, scorer: LogisticScorer, columns: np.ndarray) -> None:
+    def __init__(self, scorer: LogisticScorer, columns: np.ndarray, count: int = DRAWS) -> None:
         self._effects, draws = scorer.effects, scorer.model.draws
-        self.columns = shortlist(self._effects, columns, lambda: draws.base(Articles(self._effects, columns)).T, _worth)
+        self.columns = shortlist(
+            self._effects, columns, lambda: draws.base(Articles(self._effects.articles.take(columns))).T, _worth
+        )
         self.twins = self._effects.twins[self.columns]
         self._values = self._effects.pool.values[self.columns]
         self._equal_values = bool(len(columns) and self._values.min() == self._values.max() > 0)
-        articles = Articles(self._effects, self.columns)
-        self._base = np.ascontiguousarray(draws.base(articles).T)
-        self._table = lru_cache(TABLE_BYTES // (4 * DRAWS * len(self.columns) + 1024))(partial(_table, draws, articles))
+        articles = Articles(self._effects.articles.take(self.columns))
+        self._base = np.ascontiguousarray(draws.base(articles).T[:count])
+        self._table = table_cache(partial(_table, draws, articles, count), 4 * count * len(self.columns))
 
     def mean(self, visitor: Visitor) -> np.ndarray:
         """(columns,)"""
         return self._effects.utilities(visitor, self.columns)
 
     def deviations(self, visitor: Visitor) -> np.ndarray:
-        """(DRAWS, columns) around the mean; the caller's to overwrite."""
+        """(draws, columns) around the mean; the caller's to overwrite."""
         total = self._base.copy()
         for feature in visitor:
             total += self._table(feature)
         return total
+
+    def drawn(self, visitor: Visitor) -> np.ndarray:
+        """(draws, columns)"""
+        total = self.deviations(visitor)
+        total += self.mean(visitor)
+        return total
+
+    def earnings(self, utilities: np.ndarray) -> np.ndarray:
+        """Click probability times value."""
+        return _earnings(utilities, self._values)
 
     def worth(self, utilities: np.ndarray) -> np.ndarray:
         """Scores that rank as click probability times value does."""
         return utilities if self._equal_values else _worth(utilities, self._values)
 
 
-def _table(draws: Draws, articles: Articles, context: int) -> np.ndarray:
-    return np.ascontiguousarray(draws.pairs(context, articles).T)
+def _table(draws: Draws, articles: Articles, count: int, context: int) -> np.ndarray:
+    return np.ascontiguousarray(draws.pairs(context, articles).T[:count])
 
 
 def _worth(utilities: np.ndarray, values: np.ndarray) -> np.ndarray:
     if values.min(initial=1) == values.max(initial=1):
         return utilities
+    return _earnings(utilities, values)
+
+
+def _earnings(utilities: np.ndarray, values: np.ndarray) -> np.ndarray:
     return values.astype(np.float32) / (1 + np.exp(np.minimum(-OFFSET - utilities, 80)))
 
 
-def _loss(utilities: np.ndarray, impressions: np.ndarray, rewards: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+def loss(utilities: np.ndarray, impressions: np.ndarray, rewards: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
     scores = utilities + OFFSET
     rates = expit(scores)
     expected = impressions * rates

@@ -3,30 +3,46 @@
 from collections.abc import Mapping
 from typing import Any
 
-from recommender.errors import InvalidInput, quoted
+from recommender.errors import InvalidInput
 from recommender.policies.base import Policy
+from recommender.policies.beta_ucb import BetaUCB
+from recommender.policies.epsilon_decay import EpsilonDecay
+from recommender.policies.epsilon_greedy import EpsilonGreedy
+from recommender.policies.exploit import Exploit
 from recommender.policies.interval import Interval
 from recommender.policies.linucb import LinUCB
+from recommender.policies.linucb_hybrid import HybridLinUCB
+from recommender.policies.point_estimate import PointEstimate
+from recommender.policies.sampled_belief import SampledBeliefPolicy
+from recommender.policies.sliding_ucb import SlidingUCB
+from recommender.policies.stumps import StumpsPolicy
 from recommender.policies.thompson import Thompson
+from recommender.policies.ucb1 import UCB1
 from recommender.policies.uniform import Uniform
-from recommender.records import convert
+from recommender.records import configure
 
 POLICIES: dict[str, type[Policy]] = {
     "thompson": Thompson,
     "interval": Interval,
     "linucb": LinUCB,
     "uniform": Uniform,
+    "exploit": Exploit,
+    "point_estimate": PointEstimate,
+    "sampled_belief": SampledBeliefPolicy,
+    "linucb_hybrid": HybridLinUCB,
+    "epsilon_greedy": EpsilonGreedy,
+    "epsilon_decay": EpsilonDecay,
+    "ucb1": UCB1,
+    "sliding_ucb": SlidingUCB,
+    "beta_ucb": BetaUCB,
+    "stumps": StumpsPolicy,
 }
 
 
 def make_policy(name: str, options: Mapping[str, Any] | None = None) -> Policy:
-    if name not in POLICIES:
-        raise InvalidInput(f"{quoted(name)} is not one of {', '.join(POLICIES)}", "policy")
-    valid = POLICIES[name].__struct_fields__
-    for option in options or {}:
-        if option not in valid:
-            raise InvalidInput(f"{name} has no option {quoted(option)}; it has {', '.join(valid)}", "policy_options")
+    policy = configure(POLICIES, name, options or {}, "policy")
     try:
-        return convert(options or {}, POLICIES[name])
-    except InvalidInput as error:
+        policy.recipe()
+    except InvalidInput as error:  # an option holds a bad attribute name
         raise error.within("policy_options") from None
+    return policy

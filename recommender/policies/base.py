@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import msgspec
 import numpy as np
@@ -11,27 +11,44 @@ from recommender.features.counts import Counts
 from recommender.features.pool import Pool
 from recommender.features.space import Visitor
 from recommender.models.base import Model, Scorer
-from recommender.models.logistic import Logistic, LogisticScorer
+from recommender.models.miniature import Miniature
+
+Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
+Width = Annotated[float, msgspec.Meta(ge=0, le=100)]
+
+WIDTHS = (0.002, 0.003, 0.005, 0.007, 0.01, 0.015, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5, 0.7, 1.0)
+TWENTIETHS = tuple(step / 20 for step in range(1, 21))
+EPSILONS = (0.005, 0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5)
 
 
 @dataclass(frozen=True)
 class Ranker:
-    """Scores for some columns of a pool. Each row of scores is one equally likely ranking.
-
-    `twins` labels the columns that are interchangeable. Without it there is one row, and equal scores are ties.
-    """
+    """Scores for some columns of a pool. Each row of scores is one ranking."""
 
     columns: np.ndarray
     scores: Callable[[Visitor], np.ndarray]  # (rankings, columns)
+    # Labels the columns that are interchangeable. Without it there is one ranking, and equal scores are ties.
     twins: np.ndarray | None = None
+    weights: np.ndarray | None = None  # the rankings' probabilities, unless they are equal
+    epsilon: Callable[[Visitor], float] | None = None  # the probability of a random slate instead
 
 
-@dataclass(frozen=True)
-class Ageing:
+class Ageing(NamedTuple):
     """What has happened to a model's evidence since it was fitted."""
 
     days: int = 0
     kept: float = 1.0
+
+
+class Knob(NamedTuple):
+    """The option that sets how much a policy explores, and the values that tuning tries, in order."""
+
+    option: str
+    values: tuple[float, ...]
+
+
+# A miniature's belief -> scores that broadcast to (rankings, replicas, segments, articles), and epsilon
+Rehearsal = Callable[[Miniature], tuple[np.ndarray, np.ndarray | float]]
 
 
 class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
@@ -47,11 +64,16 @@ class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
     def recipe_key(self) -> str:
         return msgspec.json.encode(self.recipe(), order="sorted").decode()
 
+    def memory(self) -> int | None:
+        """How many of the latest impressions the model holds, if not all."""
+        return None
+
     def empty(self) -> Model:
         """The model before any evidence."""
         raise NotImplementedError
 
     def refit(self, counts: Counts, seed: int) -> Model:
+        """`counts.space` extends the empty model's."""
         return self.refresh(self.empty(), counts, Ageing(), seed)
 
     def refresh(self, model: Any, counts: Counts, ageing: Ageing, seed: int) -> Model:
@@ -65,22 +87,13 @@ class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
         """It may leave out columns that could not win, but keeps at least `limits.COUNT` of them."""
         raise NotImplementedError
 
+    def knob(self) -> Knob | None:
+        return None
 
-class LogisticPolicy(Policy, frozen=True, kw_only=True):
-    """crosses: cross visitor attributes with articles. Without them every reader gets the same ranking."""
+    def rehearsal(self, click_rate: float) -> Rehearsal:
+        """For a policy with a knob: its rule, applied to a miniature's belief."""
+        raise NotImplementedError
 
-    model_type = Logistic
-
-    crosses: bool = True
-
-    def recipe(self) -> dict[str, Any]:
-        return {"model": "logistic", "crosses": self.crosses}
-
-    def empty(self) -> Logistic:
-        return Logistic.empty(self.crosses)
-
-    def refit(self, counts: Counts, seed: int) -> Logistic:
-        return Logistic.fit(counts, self.crosses, seed)
-
-    def scorer(self, model: Logistic, pool: Pool) -> LogisticScorer:
-        return LogisticScorer(model, pool)
+    def turned(self, value: float) -> Self:
+        knob = self.knob()
+        return msgspec.structs.replace(self, **{knob.option: value}) if knob else self

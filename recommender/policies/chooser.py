@@ -1,9 +1,9 @@
 """Turns any policy's scores into slates with exact propensities.
 
-A slate is one of the policy's equally likely rankings or, for a share of requests, a uniform one. A ranking names a
-group of tied articles for each position, and a random member fills it. So an article's propensity at a position is
+A slate is one of the policy's rankings or, for a share of requests, a uniform one. A ranking names a group of tied
+articles for each position, and a random member fills it. So an article's propensity at a position is
 
-    (1 - share) * (rankings with its group there) / rankings / (size of the group) + share / eligible
+    (1 - share) * (probability of the rankings with its group there) / (size of the group) + share / eligible
 """
 
 from collections.abc import Sequence, Set
@@ -112,7 +112,7 @@ class Chooser:
 
     def __init__(self, policy: Policy, model: Model, pool: Pool, uniform_share: float) -> None:
         self._policy, self._vocabulary = policy, model.space.context
-        self._share = 1.0 if policy.always_uniform else uniform_share
+        self._uniform_share = 1.0 if policy.always_uniform else uniform_share
         self.scorer = policy.scorer(model, pool)
         columns = np.arange(len(pool))
         self.everything = Menu(columns, policy.ranker(self.scorer, columns))
@@ -141,29 +141,41 @@ class Chooser:
                 self.menu(np.setdiff1d(menu.eligible, excluded)).plan(visitor, count)
             )
 
-        if is_uniform := rng.random() < self._share:
+        # The policy's own random slates may be commoner for some visitors, so they are not marked as uniform.
+        ranker, luck, share = menu.ranker, rng.random(), self._uniform_share
+        if ranker.epsilon:
+            share += (1 - share) * ranker.epsilon(visitor)
+        if luck < share:
             columns, groups = _uniform(plan, menu.eligible, count, set(exclude), rng)
         else:
-            groups, columns = plan.groups[int(rng.random() * len(plan.groups))].tolist(), []
+            groups, columns = plan.groups[_ranking(len(plan.groups), ranker.weights, rng)].tolist(), []
             for group in groups:
                 members = plan.members.get(group)
                 columns.append(group if members is None else _pick(members, set(columns), rng))
 
-        if count == 1:
-            wins = [np.count_nonzero(plan.groups == groups[0])]
+        if ranker.weights is not None:
+            wins = (len(plan.groups) * ranker.weights @ (plan.groups == groups)).tolist()
+        elif count == 1:
+            wins = [plan.groups.ravel().tolist().count(groups[0])]
         else:
             wins = (plan.groups == groups).sum(axis=0).tolist()
-        weight, floor = (1 - self._share) / len(plan.groups), self._share / eligible_count
+        weight, floor = (1 - share) / len(plan.groups), share / eligible_count
         return Slate(
             columns,
             [
-                min(weight * int(won) / len(plan.members.get(group, (group,))) + floor, 1.0)
+                min(weight * won / len(plan.members.get(group, (group,))) + floor, 1.0)
                 for group, won in zip(groups, wins, strict=True)
             ],
             [self.scorer.click_rate(visitor, column, position) for position, column in enumerate(columns, 1)],
-            is_uniform,
+            luck < self._uniform_share,
             eligible_count,
         )
+
+
+def _ranking(count: int, weights: np.ndarray | None, rng: np.random.Generator) -> int:
+    if weights is None:
+        return int(rng.random() * count)
+    return min(int(weights.cumsum().searchsorted(rng.random(), side="right")), count - 1)
 
 
 def _uniform(

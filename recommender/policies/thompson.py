@@ -1,13 +1,9 @@
 """Thompson sampling: rank by one draw from the posterior (Thompson 1933)."""
 
-from typing import Annotated
-
 import numpy as np
-from msgspec import Meta
 
-from recommender.features.space import Visitor
-from recommender.models.logistic import DrawnUtilities, LogisticScorer
-from recommender.policies.base import LogisticPolicy, Ranker
+from recommender.policies.base import TWENTIETHS, Knob, Width
+from recommender.policies.logistic import LogisticPolicy
 
 
 class Thompson(LogisticPolicy, frozen=True, kw_only=True):
@@ -17,17 +13,14 @@ class Thompson(LogisticPolicy, frozen=True, kw_only=True):
     optimism: standard deviations added to every draw; 0 is the textbook rule.
     """
 
-    spread: Annotated[float, Meta(gt=0, le=10)] = 0.35
-    optimism: Annotated[float, Meta(ge=0, le=10)] = 0.5
+    spread: Width = 0.35
+    optimism: Width = 0.5
 
-    def ranker(self, scorer: LogisticScorer, columns: np.ndarray) -> Ranker:
-        utilities = DrawnUtilities(scorer, columns)
+    def bonus(self, deviations: np.ndarray) -> np.ndarray:
+        deviation = np.sqrt(np.einsum("ka,ka->a", deviations, deviations) / len(deviations))
+        deviations *= self.spread
+        deviations += self.optimism * deviation
+        return deviations
 
-        def scores(visitor: Visitor) -> np.ndarray:
-            drawn = utilities.deviations(visitor)
-            deviation = np.sqrt(np.einsum("ka,ka->a", drawn, drawn) / len(drawn))
-            drawn *= self.spread
-            drawn += utilities.mean(visitor) + self.optimism * deviation
-            return utilities.worth(drawn)
-
-        return Ranker(utilities.columns, scores, utilities.twins)
+    def knob(self) -> Knob:
+        return Knob("spread", TWENTIETHS[1::2])

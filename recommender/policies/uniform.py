@@ -3,7 +3,8 @@
 import numpy as np
 
 from recommender.models.logistic import LogisticScorer
-from recommender.policies.base import LogisticPolicy, Ranker
+from recommender.policies.base import Ranker
+from recommender.policies.logistic import LogisticPolicy
 
 
 class Uniform(LogisticPolicy, frozen=True, kw_only=True):

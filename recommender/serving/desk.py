@@ -132,7 +132,9 @@ class Desk:
         log.add_replies(session, entries.replies)
         if entries.impressions:
             size = sum(impression.learn for impression in entries.impressions)
-            batch = log.add_batch(session, entries.now, entries.now + self._settings.click_window_seconds, size)
+            batch = log.add_batch(
+                session, (entries.now, entries.now), entries.now + self._settings.click_window_seconds, size
+            )
             log.add_impressions(session, batch, entries.impressions)
 
     def _click(self, session: Session, clicks: Mapping[int, Clicks], now: float) -> dict[int, RecommenderError | None]:
@@ -154,11 +156,12 @@ class Desk:
 
 def _conflict(orders: list[Order], entries: Entries) -> Conflict | None:
     digests: dict[str, int] = {}
-    for order in orders:
+    for index, order in enumerate(orders):
         if key := order.reply_key:
             first = entries.known_replies[key].digest if key in entries.known_replies else order.digest
             if digests.setdefault(key, first) != order.digest:
-                return Conflict(f"{quoted(order.request.request_id)} was used before, with another body", "request_id")
+                field = f"requests[{index}].request_id" if len(orders) > 1 else "request_id"
+                return Conflict(f"{quoted(order.request.request_id)} was used before, with another body", field)
     return None
 
 

@@ -45,10 +45,11 @@ class Stock:
     listings: Mapping[str, Listing]
     model_version: int
     model: Model
+    policy: Policy  # as tuned for that version
 
 
 class Shelf:
-    def __init__(self, stock: Stock, policy: Policy, settings: Settings, now: float) -> None:
+    def __init__(self, stock: Stock, settings: Settings, now: float) -> None:
         self.stock, self._max_age_days = stock, settings.max_article_age_days
         every = [stock.listings[name] for name in sorted(stock.listings)]  # so that the order of PUTs changes nothing
         self.listings = [one for one in every if one.live_from <= now < one.live_until]
@@ -61,7 +62,7 @@ class Shelf:
         self.columns = {name: column for column, name in enumerate(ids)}
         values = np.array([one.version.value for one in self.listings])
         self.pool = Pool(ids, [one.attributes for one in self.listings], values, self._ages(self._tick))
-        self.chooser = Chooser(policy, stock.model, self.pool, settings.uniform_share)
+        self.chooser = Chooser(stock.policy, stock.model, self.pool, settings.uniform_share)
         self._menus: OrderedDict[bytes, Menu] = OrderedDict()
         self.unfiltered = self.eligible_set(None, {}, [])
 

@@ -7,6 +7,7 @@ import structlog
 from recommender.clock import DAY
 from recommender.errors import BrokenModel
 from recommender.models.base import Model
+from recommender.policies import tuning
 from recommender.policies.base import Policy
 from recommender.serving.shelf import Listing, Shelf, Stock
 from recommender.settings import Settings
@@ -21,7 +22,7 @@ log = structlog.get_logger()
 class Watcher:
     def __init__(self, database: Database, settings: Settings, policy: Policy) -> None:
         self._database, self._settings, self._policy = database, settings, policy
-        self._stock = Stock(0, {}, 0, policy.empty())
+        self._stock = Stock(0, {}, 0, policy.empty(), policy)
         self._shelf: Shelf | None = None
         self._wanted_version = 0
         self._stale, self._now = True, 0.0
@@ -69,21 +70,23 @@ class Watcher:
 
     def _restock(self, now: float) -> Shelf:
         if not self._shelf or self._shelf.stock is not self._stock or not self._shelf.holds_at(now):
-            self._shelf = Shelf(self._stock, self._policy, self._settings, now)
+            self._shelf = Shelf(self._stock, self._settings, now)
         return self._shelf
 
     def _read(self) -> None:
         stock = self._stock
-        listings, model_version, model = stock.listings, stock.model_version, stock.model
+        listings, model_version, model, policy = stock.listings, stock.model_version, stock.model, stock.policy
         with self._database.read() as session:
             if (revision := catalogue.revision(session)) != stock.revision:
                 listings = self._listings(session, stock if revision > stock.revision else None)
             wanted = versions.serving(session, self._settings.policy, self._policy.recipe_key())
             if wanted != self._wanted_version:
                 model_version, model = self._usable(session, wanted)
+                tuned = versions.tuning_of(session, model_version, self._settings.policy)
+                policy = tuning.applied(self._policy, self._settings.policy_options, tuned)
         self._wanted_version = wanted
         if (revision, model_version) != (stock.revision, stock.model_version):
-            self._stock = Stock(revision, listings, model_version, model)
+            self._stock = Stock(revision, listings, model_version, model, policy)
 
     def _listings(self, session: Session, known: Stock | None) -> dict[str, Listing]:
         listings = dict(known.listings) if known else {}

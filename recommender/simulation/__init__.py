@@ -1,1 +1,16 @@
-"""Sites whose true click rates are known."""
+"""Sites whose true click rates are known, and the real policies played on them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from recommender.records import configure
+from recommender.simulation.bernoulli import Bernoulli
+from recommender.simulation.challenge import Challenge
+from recommender.simulation.news import News, Shift
+from recommender.simulation.site import Site
+
+SCENARIOS: dict[str, type[Site]] = {"news": News, "shift": Shift, "bernoulli": Bernoulli, "challenge": Challenge}
+
+
+def make_site(name: str, options: Mapping[str, Any] | None = None) -> Site:
+    return configure(SCENARIOS, name, options or {}, "scenario")

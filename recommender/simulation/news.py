@@ -1,67 +1,149 @@
-"""A small news site, whose readers' tastes depend on their gender, age and device."""
+"""A news site at the sizes of Powell's chapter 12, whose articles arrive, fade and leave."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator
+from itertools import product
+from typing import Annotated, ClassVar
 
 import numpy as np
-from scipy.special import expit
+from msgspec import Meta
+from scipy.special import expit, logit
 
-GENDERS = ("female", "male")
-DEVICES = ("smartphone", "laptop", "tablet")
-REGIONS = ("north", "east", "south", "west")
-SOURCES = ("staff", "wire", "guest")
-TOPICS = {
-    "news": ("elections", "weather", "transport"),
-    "sports": ("football", "tennis", "cycling"),
-    "arts": ("film", "music", "books"),
-    "business": ("markets", "jobs", "energy"),
-    "cooking": ("baking", "soups", "grilling"),
-    "real estate": ("rents", "mortgages", "gardens"),
+from recommender.features.attributes import AGE_BANDS, Attributes
+from recommender.features.pool import Pool
+from recommender.simulation.site import Site, Size, Spread, Tick
+
+VISITORS = {
+    "gender": ("female", "male"),
+    "age_band": AGE_BANDS,
+    "device": ("smartphone", "laptop", "tablet"),
+    "region": tuple(f"region {number}" for number in range(1, 201)),
 }
-HEADLINES = ("What is new in {}", "A short guide to {}", "Five questions about {}", "The year ahead in {}")
+ARTICLES = {
+    "category": ("news", "sports", "arts", "business", "cooking", "real estate"),
+    "subcategory": tuple(f"topic {number}" for number in range(1, 501)),
+    "source": ("staff", "wire", "guest", "partner", "blog"),
+    "author": tuple(f"desk {number}" for number in range(1, 2001)),
+}
+# Standard deviations on the log odds.
+READERS = {"gender": 0.1, "age_band": 0.15, "device": 0.15, "region": 0.1}
+SUBJECTS = {"category": 0.15, "subcategory": 0.2, "source": 0.1, "author": 0.15}
+TASTES = {
+    ("gender", "category"): 0.45,
+    ("age_band", "category"): 0.4,
+    ("device", "category"): 0.15,
+    ("region", "category"): 0.1,
+    ("age_band", "source"): 0.2,
+    ("gender", "subcategory"): 0.2,
+}
+QUIRKS = {"gender": 0.15, "age_band": 0.1}  # with the article itself
+FADE = 0.5  # over an article's life
 
 
-@dataclass(frozen=True)
-class Reader:
-    user_id: str
-    attributes: dict[str, Any]
-    click_rates: np.ndarray  # the truth, for each article at position 1
+def _zipf(size: int, power: float) -> np.ndarray:
+    weights = np.arange(1.0, size + 1) ** -power
+    return weights / weights.sum()
 
 
-class NewsSite:
-    def __init__(self, rng: np.random.Generator, size: int = 60) -> None:
-        self._rng = rng
-        topics = [(category, topic) for category, some in TOPICS.items() for topic in some]
-        self.articles = []
-        for number in range(size):
-            category, topic = topics[number % len(topics)]
-            self.articles.append(
-                {
-                    "id": f"a{number + 1}",
-                    "title": HEADLINES[number // len(topics) % len(HEADLINES)].format(topic),
-                    "url": f"https://news.example/{topic}/{number + 1}",
-                    "attributes": {"category": category, "subcategory": topic, "source": str(rng.choice(SOURCES))},
-                }
-            )
-        self._columns = {article["id"]: column for column, article in enumerate(self.articles)}
-        section = np.arange(size) % len(topics) // 3
-        self._quality = rng.normal(-3.2, 0.5, size)
-        self._by_gender = rng.normal(0, 0.5, (len(GENDERS), len(TOPICS)))[:, section]
-        self._by_device = rng.normal(0, 0.2, (len(DEVICES), len(TOPICS)))[:, section]
-        self._by_age = rng.normal(0, 0.02, len(TOPICS))[section]
+PROFILES = np.array(list(product(*(range(len(values)) for values in VISITORS.values()))))
+_AGES = np.array([1, 5, 11, 12, 10, 8, 5, 3]) / 55
+PROFILE_SHARES = np.einsum("g,a,d,r->gadr", [0.5, 0.5], _AGES, [0.6, 0.3, 0.1], _zipf(200, 1)).ravel()
 
-    def reader(self) -> Reader:
-        rng = self._rng
-        gender, device, age = rng.integers(len(GENDERS)), rng.choice(3, p=(0.6, 0.3, 0.1)), int(rng.integers(16, 80))
-        attributes = {
-            "gender": GENDERS[gender],
-            "age": age,
-            "device": DEVICES[device],
-            "region": REGIONS[rng.integers(4)],
+
+def profile_attributes() -> list[Attributes]:
+    return [dict(zip(VISITORS, values, strict=True)) for values in product(*VISITORS.values())]
+
+
+class Newsroom:
+    """Numbered articles, and what readers make of them."""
+
+    def __init__(
+        self, rng: np.random.Generator, articles: int, ctr: float, taste: float = 1, quality: float = 0.35
+    ) -> None:
+        self._base, self._taste, self._quality = logit(ctr), taste, quality
+        topic = rng.choice(500, articles, p=_zipf(500, 0.9))
+        author = rng.choice(2000, articles, p=_zipf(2000, 0.9))
+        self._articles = dict(zip(ARTICLES, (topic % 6, topic, rng.integers(5, size=articles), author), strict=True))
+        self.attributes: list[Attributes] = [
+            {name: values[self._articles[name][number]] for name, values in ARTICLES.items()}
+            for number in range(articles)
+        ]
+        self.redraw(rng)
+
+    def redraw(self, rng: np.random.Generator) -> None:
+        """New tastes in the same articles."""
+        count = len(self.attributes)
+        self._appeal = self._base + rng.normal(0, self._quality, count)
+        for name, spread in SUBJECTS.items():
+            self._appeal += rng.normal(0, spread, len(ARTICLES[name]))[self._articles[name]]
+        # For each visitor attribute: (its values, articles).
+        self._tables = {
+            name: rng.normal(0, spread, (len(VISITORS[name]), 1)) + np.zeros(count, np.float32)
+            for name, spread in READERS.items()
         }
-        utilities = self._quality + self._by_gender[gender] + self._by_device[device] + (age - 45) * self._by_age
-        return Reader(f"reader-{rng.integers(10**7)}", attributes, expit(utilities))
+        for (visitor, article), spread in TASTES.items():
+            effects = rng.normal(0, spread * self._taste, (len(VISITORS[visitor]), len(ARTICLES[article])))
+            self._tables[visitor] += effects[:, self._articles[article]]
+        for visitor, spread in QUIRKS.items():
+            self._tables[visitor] += rng.normal(0, spread * self._taste, self._tables[visitor].shape)
 
-    def clicks(self, reader: Reader, article_id: str) -> bool:
-        """On an article at position 1. One that the site does not know is never clicked."""
-        return article_id in self._columns and self._rng.random() < reader.click_rates[self._columns[article_id]]
+    def utilities(self, profiles: np.ndarray, articles: np.ndarray) -> np.ndarray:
+        """Log odds at position 1, for numbers of profiles and of articles that broadcast together."""
+        by_attribute = (table[PROFILES[profiles, index], articles] for index, table in enumerate(self._tables.values()))
+        return sum(by_attribute, self._appeal[articles])
+
+
+class News(Site, frozen=True, kw_only=True):
+    """live: articles at any time. life_hours: of each; 0 is for ever. per_tick: requests in each tick of tick_minutes.
+
+    count: the slate. ctr: a typical article's. taste: scales how readers differ. quality: how articles differ beyond
+    their attributes. shifts: how many times all tastes are drawn anew.
+    """
+
+    policies: ClassVar[tuple[str, ...]] = ("thompson", "interval", "linucb", "epsilon_greedy", "uniform")
+
+    requests: Size = 100_000
+    live: Annotated[int, Meta(ge=1, le=10_000)] = 80
+    life_hours: Annotated[float, Meta(ge=0, le=1e6)] = 24
+    per_tick: Annotated[int, Meta(ge=1, le=100_000)] = 1000
+    tick_minutes: Annotated[float, Meta(ge=0.01, le=1440)] = 30
+    count: Annotated[int, Meta(ge=1, le=100)] = 3
+    ctr: Annotated[float, Meta(gt=0, lt=1)] = 0.025
+    taste: Spread = 1.0
+    quality: Spread = 0.35
+    shifts: Annotated[int, Meta(ge=0, le=1000)] = 0
+
+    def exposures(self) -> np.ndarray:
+        return np.arange(1.0, min(self.count, self.live) + 1) ** -0.7
+
+    def profiles(self) -> list[Attributes]:
+        return profile_attributes()
+
+    def ticks(self, rng: np.random.Generator) -> Iterator[Tick]:
+        sizes, life = np.diff([*range(0, self.requests, self.per_tick), self.requests]), 3600 * self.life_hours
+        arrivals = min(self.live * 60 * self.tick_minutes / life, self.live) if life else 0  # in each tick
+        newsroom = Newsroom(rng, self.live + int(arrivals * len(sizes)), self.ctr, self.taste, self.quality)
+        born, era = np.full(len(newsroom.attributes), np.inf), 0
+        for tick, size in enumerate(sizes):
+            if era < (era := tick * (self.shifts + 1) // len(sizes)):
+                newsroom.redraw(rng)
+            now, live = 60 * self.tick_minutes * tick, np.arange(self.live) + int(arrivals * tick)
+            born[live] = np.minimum(born[live], now)
+            ages, profiles = now - born[live], rng.choice(len(PROFILES), size, p=PROFILE_SHARES)
+            pool = Pool(
+                [f"a{one}" for one in live], [newsroom.attributes[one] for one in live], np.ones(self.live), ages
+            )
+            faded = FADE * ages / life if life else 0
+            yield Tick(now, pool, profiles, expit(newsroom.utilities(profiles[:, None], live) - faded))
+
+
+class Shift(News, frozen=True, kw_only=True):
+    """A few lasting articles, in which all tastes change half-way."""
+
+    policies = ("thompson", "sliding_ucb", "ucb1", "uniform")
+
+    requests: Size = 200_000
+    live: Annotated[int, Meta(ge=1, le=10_000)] = 20
+    life_hours: Annotated[float, Meta(ge=0, le=1e6)] = 0
+    count: Annotated[int, Meta(ge=1, le=100)] = 1
+    quality: Spread = 0.6
+    shifts: Annotated[int, Meta(ge=0, le=1000)] = 1

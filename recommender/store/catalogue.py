@@ -149,7 +149,7 @@ def describe(session: Session, numbers: list[int]) -> list[tuple[str, Attributes
 
 
 def _json(value: Any) -> str:
-    return msgspec.json.encode(value, enc_hook=lambda scalar: scalar.item(), order="sorted").decode()
+    return msgspec.json.encode(value, order="sorted").decode()
 
 
 def _missing(article_id: str) -> NotFound:

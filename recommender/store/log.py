@@ -85,9 +85,10 @@ def add_eligible_sets(session: Session, definitions: Mapping[int, str]) -> None:
     session.insert("eligible_sets", ("id", "definition"), sorted(definitions.items()), if_new=True)
 
 
-def add_batch(session: Session, shown_at: float, settles_at: float, size: int, staged: bool = False) -> int:
-    """`size` counts the impressions to learn from, all of which were shown on the UTC day of `shown_at`."""
-    return session.create("batches", day=int(shown_at // DAY), settles_at=settles_at, size=size, staged=int(staged))
+def add_batch(session: Session, shown: tuple[float, float], settles_at: float, size: int, staged: bool = False) -> int:
+    """`shown` is the first and last time, within one UTC day. `size` counts the impressions to learn from."""
+    times = {"first_shown": shown[0], "last_shown": shown[1], "day": int(shown[0] // DAY), "settles_at": settles_at}
+    return session.create("batches", **times, size=size, staged=int(staged))
 
 
 def add_impressions(session: Session, batch: int, impressions: Sequence[Impression]) -> None:
@@ -149,7 +150,7 @@ def find_impressions(session: Session, ids: Sequence[str]) -> dict[str, Shown]:
 def add_clicks(session: Session, clicks: Mapping[str, Shown], now: float) -> None:
     """A click joins its impression's batch, to be learnt from with it. If that is sealed, it gets a new one."""
     late = {shown.shown_at // DAY for shown in clicks.values() if shown.epoch is not None}
-    batches = {day: add_batch(session, day * DAY, now, size=0) for day in sorted(late)}
+    batches = {day: add_batch(session, (day * DAY, day * DAY), now, size=0) for day in sorted(late)}
     add_outcomes(
         session,
         (

@@ -17,6 +17,11 @@ def due(session: Session, job: str, policy: str, period: float, now: float) -> b
     return run.status != "succeeded" and (at_once or abs(now - run.started_at) >= RETRY_SECONDS)
 
 
+def succeeded(session: Session, job: str, policy: str, period: float) -> bool:
+    sql = "SELECT status FROM runs WHERE job = :job AND policy = :policy AND period = :period"
+    return bool(session.scalar(sql, job=job, policy=policy, period=period) == "succeeded")
+
+
 def start(session: Session, job: str, policy: str, period: float | None, now: float) -> int:
     """For the holder of the job's lock, to whom any run that still looks busy is a dead one."""
     mine = {"job": job, "policy": policy}

@@ -60,10 +60,11 @@ def version_numbers(session: Session, change: int, article_ids: Sequence[str]) -
     return dict(session.for_ids(sql, article_ids, change=change))
 
 
-def known_impressions(session: Session, ids: Sequence[str]) -> set[str]:
-    """Imported ids begin with their time, so those of one chunk are one short range of the index."""
-    sql = "SELECT id FROM impressions WHERE id BETWEEN :low AND :high"
-    return set(session.run(sql, low=min(ids), high=max(ids)).scalars()).intersection(ids)
+def known_impressions(session: Session, first: str, last: str) -> dict[str, bool]:
+    """Was each clicked? Ids begin with their time, so those of one chunk are one short range of the index."""
+    sql = """SELECT id, EXISTS (SELECT 1 FROM outcomes WHERE impression = id)
+        FROM impressions WHERE id BETWEEN :first AND :last"""
+    return {row[0]: bool(row[1]) for row in session.run(sql, first=first, last=last)}
 
 
 def _discard(database: Database) -> None:

@@ -1,5 +1,6 @@
 """Model versions: immutable rows, and for each policy the one that is active."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ import msgspec
 from recommender.clock import DAY, moment
 from recommender.errors import BrokenModel, NotFound
 from recommender.models import codec
+from recommender.policies.tuning import Tuning
 from recommender.store.database import Session
 
 
@@ -16,16 +18,19 @@ class Lineage(NamedTuple):
     """What a version was fitted on, which tells the next refresh where to start."""
 
     policy: str
-    kind: str  # refit or refresh
+    kind: str  # refit, refresh or tune
     recipe: str
-    parent: int | None
     epoch: int
     exclusions: int
     last_day: int
-    logged: int  # impressions up to `epoch`, faded and excluded ones too
-    logged_at_refit: int
-    impressions: int  # learnt from, by this version and its ancestors
-    clicks: int
+    parent: int | None = None
+    logged: int = 0  # impressions up to `epoch`, faded and excluded ones too
+    logged_at_refit: int = 0
+    impressions: int = 0  # learnt from, by this version and its ancestors
+    clicks: int = 0
+
+
+Options = Callable[[Tuning | None], str]  # the policy's options as JSON, given what has been tuned
 
 
 @dataclass(frozen=True)
@@ -42,6 +47,7 @@ class ModelVersion:
     seconds: float
     size_bytes: int
     policy_options: dict[str, Any]
+    tuning: Tuning | None
 
 
 def newest(session: Session, policy: str) -> tuple[int, Lineage] | None:
@@ -74,18 +80,59 @@ def load(session: Session, version: int, kind: type) -> Any:
     return codec.load(row.payload, kind)
 
 
-def publish(session: Session, lineage: Lineage, payload: bytes, options: str, now: float, seconds: float) -> int | None:
-    """Store a version, and activate it unless a rollback holds. None if its parent is no longer the newest."""
+def tuning_of(session: Session, version: int, policy: str) -> Tuning | None:
+    """What was tuned for one policy says nothing about another."""
+    return _tuning(
+        session.scalar("SELECT tuning FROM models WHERE id = :id AND policy = :policy", id=version, policy=policy)
+    )
+
+
+def publish(
+    session: Session, lineage: Lineage, payload: bytes, options: Options, now: float, seconds: float
+) -> int | None:
+    """Store a version, with the last one's tuning. None if its parent is no longer the newest."""
     session.lock("models")
-    latest = newest(session, lineage.policy)
-    if lineage.parent is not None and (latest is None or latest[0] != lineage.parent):
+    latest, _ = newest(session, lineage.policy) or (0, None)
+    if lineage.parent not in (None, latest):
         return None
-    facts = {"policy_options": options, "created_at": now, "seconds": seconds, "size_bytes": len(payload)}
+    return _store(session, lineage, payload, tuning_of(session, latest, lineage.policy), options, now, seconds)
+
+
+def publish_tuning(session: Session, policy: str, options: Options, tuned: Tuning, now: float) -> int:
+    """Versions never change, so this stores the newest one's model again."""
+    session.lock("models")
+    latest = newest(session, policy)
+    assert latest
+    payload = session.scalar("SELECT payload FROM models WHERE id = :id", id=latest[0])
+    return _store(session, latest[1]._replace(kind="tune", parent=latest[0]), payload, tuned, options, now, 0)
+
+
+def _store(
+    session: Session,
+    lineage: Lineage,
+    payload: bytes,
+    tuned: Tuning | None,
+    options: Options,
+    now: float,
+    seconds: float,
+) -> int:
+    """It becomes active unless a rollback holds."""
+    facts = {"policy_options": options(tuned), "created_at": now, "seconds": seconds, "size_bytes": len(payload)}
+    if tuned:
+        facts |= {
+            "tuned_option": tuned.option,
+            "tuned_value": tuned.value,
+            "tuning": msgspec.json.encode(tuned).decode(),
+        }
     version = session.create("models", **lineage._asdict(), **facts, format=codec.FORMAT, payload=payload)
     sql = """INSERT INTO active_models (policy, version, held) VALUES (:policy, :version, 0)
         ON CONFLICT (policy) DO UPDATE SET version = :version WHERE active_models.held = 0"""
     session.run(sql, policy=lineage.policy, version=version)
     return version
+
+
+def _tuning(stored: str | None) -> Tuning | None:
+    return msgspec.json.decode(stored, type=Tuning) if stored else None
 
 
 def prune(session: Session, policy: str, latest: int, nightly: int) -> None:
@@ -119,7 +166,7 @@ def every(session: Session) -> list[ModelVersion]:
     """The latest first."""
     rows = session.run("""
         SELECT m.id, m.policy, kind, parent, created_at, a.held, impressions, clicks, seconds, size_bytes,
-            policy_options
+            policy_options, tuning
         FROM models m LEFT JOIN active_models a ON a.version = m.id ORDER BY m.id DESC""")
     return [
         ModelVersion(
@@ -135,6 +182,7 @@ def every(session: Session) -> list[ModelVersion]:
             row.seconds,
             row.size_bytes,
             msgspec.json.decode(row.policy_options),
+            _tuning(row.tuning),
         )
         for row in rows
     ]

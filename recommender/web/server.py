@@ -20,7 +20,7 @@ from recommender.settings import load_settings
 
 # Threads spend most of their time waiting for a commit, and the more of them wait, the more each commit holds.
 THREADS = 64
-DRAIN_SECONDS = 20
+DRAIN_SECONDS = 10
 
 log = structlog.get_logger()
 

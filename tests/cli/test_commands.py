@@ -32,7 +32,7 @@ def test_from_files_to_a_rollback(run, sql):
     assert "2 new or changed" in run("articles import items.csv --column id=item")
     assert "2 impressions and 1 clicks" in run("log import log.csv --column article_id=item --ignore j*")
     assert run("refit --json") == {"version": 1, "kind": "refit", "impressions": 2, "clicks": 1}
-    assert run("refresh") == "Nothing new has settled.\n"
+    assert run("refresh") == "nothing new has settled\n"
     run("log exclude --user bot --since 2019-01-01 --reason \x1b[2J")
     assert re.search(r"1 +bot +2019-01-01 00:00:00Z +- +'\\x1b\[2J'", run("log exclusions"))
     assert run("refresh --json")["clicks"] == 0
@@ -75,6 +75,12 @@ def test_keys(run, url):
         (f"models activate {10**30}", "no model version"),
         ("models show", "no model version yet"),
         ("models resume", "no model version yet"),
+        ("simulate --policy best", "thompson, interval"),
+        ("simulate --policy ucb1:alpha=1", "it has segment, arms, scale"),
+        ("simulate --set size=1", "it has requests"),
+        ("simulate --set requests", "NAME=VALUE"),
+        ("simulate --plot nowhere/a.png", "--plot"),
+        ("tune --seconds nan", "tune_seconds"),
         ("jobs --check", "no refresh"),
         ("serve --port 70000", "--port"),
     ],

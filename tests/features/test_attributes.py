@@ -1,4 +1,5 @@
-import numpy as np
+from decimal import Decimal
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -11,7 +12,7 @@ scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.c
 
 def test_spelling_does_not_make_a_new_value():
     one = Profile.of({" Home Town": " ZÜRICH ", "tags": ["b", "A", "a"], "n": 2.0, "region": 17, "gone": " "})
-    two = Profile.of({"region": "17", "n": np.int64(2), "tags": ("a", "B"), "home_town": "zu\u0308rich"})
+    two = Profile.of({"region": "17", "n": Decimal(2), "tags": ("a", "B"), "home_town": "zu\u0308rich"})
     assert one == two
     assert one.attributes == {"home_town": "zürich", "tags": ["a", "b"], "n": 2, "region": "17"}
 

@@ -77,6 +77,9 @@ SPELLINGS = {
     "month first": dated("1/14/26 9:30 AM", "1/2/26 11:59:00 PM"),
     "dots": dated("14.01.2026 09:30:00", "02.01.2026 23:59:00"),
     "month names": dated('"Wed, 14 Jan 2026 10:30:00 +0100"', '"January 2, 2026 23:59 GMT"'),
+    "compact": dated("1/14/2026 9:30AM", "1/2/2026 11:59PM"),
+    "basic ISO": dated("20260114T093000Z", '"2026-01-02 23:59:00,000"'),
+    "outcome columns": "".join(f"{line},{'x' if n else 'clicked_at'}\n" for n, line in enumerate(LOG.splitlines())),
     "epochs": dated("1768383000", "1767398340000"),
     "spreadsheet days": dated("46036.395833333", "46024.999305556"),
 }
@@ -143,11 +146,13 @@ def test_importing_again_adds_only_what_is_new(service, sql):
         (LOG.replace(",a1,", ",,"), "line 2, column 'article_id': is empty"),
         (LOG.replace(",61,", ",-61,"), "line 3, column 'age': -61 is not"),
         (LOG.replace("0.25", "0"), "line 2, column 'propensity'"),
-        (LOG.replace("0.25", "NaN"), "line 2, column 'propensity'"),
+        (LOG.replace("0.25", "high"), "line 2, column 'propensity'"),
         (LOG.replace("u2,2", "u2,0"), "line 3, column 'position'"),
         (LOG.replace("007", "0\x007"), "line 2, column 'user_id'"),
         (LOG.replace("Zür", "Z\0r"), "line 2, column 'town'"),
         (dated("2026-02-30", "2026-01-01"), "line 2, column 'shown_at': '2026-02-30' is not a time"),
+        (dated("2026-01-01 09:30:00 BST", "2026-01-01"), "line 2, column 'shown_at'"),
+        (LOG.replace("007", "1.23457E+17"), "line 2, column 'user_id': .* rounded"),
         (dated("2026-01-01", "2062-01-01"), "line 3, column 'shown_at': .* future"),
         (dated("01/01/2026", "01/02/2026"), "line 3, column 'shown_at': .* --date-order"),
         (dated("14/01/2026", "01/14/2026"), "line 3, column 'shown_at'"),
@@ -249,3 +254,35 @@ recommender.Recommender({url!r}).import_log({save(LOG)!r}, lambda done, total: o
     assert (sql.count("impressions"), sql.count("impression_log"), service.refit().impressions) == (3, 0, 0)
     service.import_log("file.csv")
     assert logged(sql) == [NORTH, NORTH, SWISS]
+
+
+def test_a_later_export_adds_the_click_and_not_the_impression(service, sql):
+    service.import_log(save(LOG))
+    service.refresh()
+    during = []
+    later = save(LOG.replace("a2,0", "a2,1", 1))
+    done = service.import_log(later, lambda *_: during.append(sql.one("SELECT sum(clicked) FROM impression_log")))
+    assert (done.impressions, done.clicks, during) == (0, 1, [1])
+    assert sql("SELECT count(*), sum(clicked) FROM impression_log") == [(3, 2)]
+    assert service.refresh().clicks == 1
+
+
+@sqlite_only
+def test_typed_columns_and_marks_for_nothing(service, sql):
+    with duckdb.connect() as writer:
+        writer.execute("""
+            COPY (SELECT 17::DECIMAL(38, 10) AS id, {'image': 'x'} AS metadata, encode('Café') AS title,
+                '{"category": "arts"}' AS attributes) TO 'a.parquet.gzip' (FORMAT parquet);
+            COPY (SELECT DATE '2026-01-01' + n::INT AS shown_at, 17 AS article_id, true AS clicked,
+                [5, 'nan'::DOUBLE][n] AS user_id, 'nan'::DOUBLE AS propensity
+                FROM range(1, 3) t(n)) TO 'log.parquet'""")
+    service.import_articles("a.parquet.gzip")
+    article = service.get_article("17")
+    assert (article.title, article.metadata, article.attributes) == ("Café", {"image": "x"}, {"category": "arts"})
+    service.import_log("log.parquet")
+    service.import_log(save("shown_at,article_id,clicked,user_id,gender,region\n2026-02-01,17,0,NULL,\\N,NA"))
+    assert [row[3:] for row in logged(sql)] == [
+        ("5", 1, None, {}),
+        (None, 1, None, {}),
+        (None, 1, None, {"region": "na"}),
+    ]

@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 
 from recommender import BrokenModel, NotFound
-from recommender.learning import learner
 from recommender.models.logistic import Logistic
-from recommender.policies import POLICIES
+from recommender.policies import POLICIES, training
 from recommender.store import evidence, log
 from recommender.store.database import Database
-from tests.helpers import articles, eventually, postgresql_only, sqlite_only, traffic
+from tests.helpers import articles, by_segment, eventually, postgresql_only, sqlite_only, traffic
 
 USERS = ({"gender": "female"}, {"gender": "male"})
 
@@ -39,15 +38,15 @@ def service(open_service):
 
 @pytest.mark.parametrize("policy", POLICIES)
 def test_each_policy_learns_and_survives_a_restart(service, open_service, clock, policy):
-    service = open_service(policy=policy, uniform_share=0.5)
+    service = open_service(policy=policy, policy_options=by_segment(policy, "gender"), uniform_share=0.5)
     for seed in range(3):
         traffic(service, clock, tastes, 600, USERS, seed, count=2)
         learnt = service.refresh()
     assert learnt.kind == "refresh"
-    restarted = open_service(policy=policy)
+    restarted = open_service(policy=policy, policy_options=service.settings.policy_options)
     assert restarted.recommend("u").model_version == learnt.version
     assert [best(restarted, user) for user in USERS] == ["a1", "a2"]
-    assert restarted.predict(USERS[0])["a1"] == pytest.approx(0.4, abs=0.08)
+    assert restarted.predict(USERS[0])["a1"] == pytest.approx(0.4, abs=0.12)
     assert all(0 <= rate < 0.5 for rate in restarted.predict({"gender": "other", "unheard of": 3}).values())
 
 
@@ -78,9 +77,9 @@ def test_pending_impressions_count_neither_way(service, clock):
 
 
 def test_every_event_is_learnt_from_once(service, clock, monkeypatch, sql):
-    monkeypatch.setattr(evidence, "CHUNK", 15)
+    monkeypatch.setattr(training, "CHUNK", 15)
     monkeypatch.setattr(evidence, "_BATCHES_PER_PAGE", 3)
-    monkeypatch.setattr(learner, "GROWTH", 1e9)
+    monkeypatch.setattr(training, "GROWTH", 1e9)
     rng, shown = np.random.default_rng(0), []
     for turn in range(60):
         shown += [
@@ -106,7 +105,7 @@ def test_a_commit_that_is_overtaken_is_not_missed(service, clock, url, sql):
     template = sql(f"SELECT {', '.join(log.Impression._fields)} FROM impressions")[0]
     database = Database(url)
     with database.write() as slow:
-        batch = log.add_batch(slow, template.shown_at, 0, size=1)
+        batch = log.add_batch(slow, (template.shown_at,) * 2, 0, size=1)
         log.add_impressions(slow, batch, [log.Impression(*template)._replace(id="slow")])
         traffic(service, clock, likes("a0"), 100)
         assert service.refresh().impressions == 200

@@ -3,6 +3,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
+import numpy as np
 import pytest
 
 from recommender import Conflict, Expired, InvalidInput, NotFound, Recommender, Unavailable
@@ -241,3 +242,14 @@ def test_one_bad_call_does_not_fail_its_group():
     writer.close()
     with pytest.raises(Unavailable):
         writer.submit(1)
+
+
+def test_numpy_values_count_as_python_ones(service, sql):
+    names = np.array(["a", "b"])
+    service.put_articles({"id": name, "value": np.float64(2), "metadata": {"n": np.int64(1)}} for name in names)
+    answer = service.recommend(
+        names[0], {"tags": names, "age": np.int8(30)}, np.int64(2), candidates=names, request_id=names[1]
+    )
+    service.click(np.array([item.impression_id for item in answer.items]))
+    assert sql("SELECT user_id, age_band, clicked FROM impression_log") == [("a", "21-30", 1)] * 2
+    assert service.activate_model(np.int64(service.refit().version)).held

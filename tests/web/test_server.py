@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
@@ -91,6 +92,8 @@ def test_an_outage_gives_503_and_ends_without_a_restart(url, key, cluster, sql):
         try:
             assert [server.call("POST", RECOMMEND, {"user_id": "u"})[0] for _ in range(3)] == [503] * 3
             assert (server.call("GET", "/readyz")[0], server.call("GET", "/healthz")[0]) == (503, 200)
+            time.sleep(0.6)  # longer than a key is remembered
+            assert "recommender_database_up 0.0" in server.call("GET", "/metrics")[1]
         finally:
             cluster.start()
         eventually(lambda: server.call("POST", RECOMMEND, {"user_id": "u"})[0] == 200)

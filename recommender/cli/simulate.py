@@ -1,0 +1,99 @@
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from types import SimpleNamespace
+
+import click
+
+from recommender import comparing
+from recommender.cli.output import json_option, progress, report, table
+from recommender.comparing import Interval, Result
+from recommender.policies import POLICIES
+from recommender.simulation import SCENARIOS, make_site
+
+
+@click.command()
+@click.option("--scenario", type=click.Choice(list(SCENARIOS)), default="news", show_default=True)
+@click.option(
+    "--policy",
+    "policies",
+    multiple=True,
+    metavar="NAME[:OPTION=VALUE,...]",
+    help="Repeat it for each; `all` is every one.",
+)
+@click.option(
+    "--set", "options", multiple=True, metavar="OPTION=VALUE", help="An option of the scenario, such as requests=20000."
+)
+@click.option("--seeds", type=click.IntRange(1, 1000), default=3, show_default=True, help="Runs of each policy.")
+@click.option("--seed", type=click.IntRange(0), default=1, show_default=True, help="The first.")
+@click.option("--tune", is_flag=True, help="Tune each policy every simulated night.")
+@click.option("--workers", type=click.IntRange(1, 256), help="Processes; by default one for each core.")
+@click.option(
+    "--plot", type=click.Path(dir_okay=False, path_type=Path), help="A .png, .svg or .pdf; regret.png unless --json."
+)
+@json_option
+def simulate(
+    scenario: str,
+    policies: Sequence[str],
+    options: Sequence[str],
+    seeds: int,
+    seed: int,
+    tune: bool,
+    workers: int | None,
+    plot: Path | None,
+    as_json: bool,
+) -> None:
+    """Compare policies on a simulated site whose true click rates are known. No database is used."""
+    site = make_site(scenario, comparing.parse_options(options, "--set"))
+    names = [name for one in policies or site.policies for name in (POLICIES if one == "all" else [one])]
+    plot = plot or (None if as_json else Path("regret.png"))
+    if plot and (plot.suffix.lower() not in (".png", ".svg", ".pdf") or not os.access(plot.parent, os.W_OK)):
+        raise click.BadParameter(
+            f"{plot} is not a .png, .svg or .pdf in a folder that can be written to", param_hint="--plot"
+        )
+
+    with progress("Simulating", "Simulating", "requests") as advance:
+        results = comparing.compare(site, names, range(seed, seed + seeds), tune, workers, advance)
+    requests = comparing.curve_requests(site).tolist()
+    rows = [_row(one) for one in sorted(results, key=lambda one: one.regret.value)]
+    text = f"{scenario}: {site.requests:,} requests. Means and 95% intervals over {seeds} seeds.\n\n"
+    text += table(rows, ["policy", "ctr", "lift", "regret", *["tuned"] * tune], "")
+    if plot:
+        draw_regret(results, requests, f"Clicks lost on the simulated site: {scenario}", plot)
+        text += f"\n\nRegret over time: {plot}"
+    report(
+        {"scenario": scenario, "options": site, "seeds": seeds, "requests": requests, "results": results}, as_json, text
+    )
+
+
+def _row(result: Result) -> SimpleNamespace:
+    def shown(interval: Interval, style: str) -> str:
+        return f"{interval.value:{style}}" + (
+            "" if interval.high is None else f" +/- {interval.high - interval.value:{style}}"
+        )
+
+    tuned = " ".join(f"{value:g}" for value in result.tuned_by_seed if value is not None) or None
+    figures = {
+        "ctr": shown(result.ctr, ".3%"),
+        "lift": shown(result.lift, ".2f"),
+        "regret": shown(result.regret, ",.0f"),
+    }
+    return SimpleNamespace(policy=result.policy, tuned=tuned, **figures)
+
+
+def draw_regret(results: Sequence[Result], requests: Sequence[int], title: str, path: Path) -> None:
+    from matplotlib.figure import Figure  # slow to import
+
+    figure = Figure(figsize=(8, 4.5), layout="constrained")
+    axes = figure.add_subplot(title=title, xlabel="Requests", ylabel="Regret (expected clicks)")
+    for index, result in enumerate(sorted(results, key=lambda one: -one.regret.value)):
+        axes.plot(
+            [0, *requests],
+            [0, *result.regret_curve],
+            "-" if index < 10 else "--",
+            label=result.policy.replace("$", r"\$"),
+        )
+    axes.margins(0, 0.02)
+    axes.grid(alpha=0.3)
+    figure.legend(loc="outside right center", frameon=False)
+    figure.savefig(path, dpi=110)

@@ -1,0 +1,160 @@
+"""Plays policies on a simulated site over several seeds, in parallel, and sums up how they did."""
+
+import multiprocessing
+import signal
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+import numpy as np
+from scipy.special import stdtrit
+from threadpoolctl import threadpool_limits
+
+from recommender.errors import InvalidInput, quoted
+from recommender.policies import make_policy
+from recommender.simulation.agent import Agent
+from recommender.simulation.site import Site
+
+CURVE_POINTS = 100
+
+_served: Any = None  # in a worker: the count of requests that all workers share
+
+
+@dataclass(frozen=True)
+class Run:
+    """Clicks are expected ones, given what was shown: they have the same mean as those drawn, and less noise."""
+
+    impressions: int
+    clicks: float
+    random_clicks: float
+    regret: np.ndarray  # clicks lost so far against the best slates, at each of `curve_requests`
+    slowest_tick_ms: float
+    tuned: float | None
+
+
+@dataclass(frozen=True)
+class Interval:
+    """A mean over seeds, and its 95% confidence interval if there are several."""
+
+    value: float
+    low: float | None
+    high: float | None
+
+    @classmethod
+    def of(cls, values: Sequence[float] | np.ndarray) -> "Interval":
+        mean, count = float(np.mean(values)), len(values)
+        if count == 1:
+            return cls(mean, None, None)
+        half = float(stdtrit(count - 1, 0.975) * np.std(values, ddof=1) / np.sqrt(count))
+        return cls(mean, mean - half, mean + half)
+
+
+@dataclass(frozen=True)
+class Result:
+    policy: str
+    ctr: Interval
+    lift: Interval  # clicks over those of random slates
+    regret: Interval
+    clicks_by_seed: list[float]
+    regret_curve: list[float]
+    slowest_tick_ms: float
+    tuned_by_seed: list[float | None]
+
+
+def parse_options(pairs: Sequence[str], field: str) -> dict[str, Any]:
+    """From `name=value` texts. A value is JSON if it can be; `a+b` is a list of names."""
+    options: dict[str, Any] = {}
+    for name, equals, text in (pair.partition("=") for pair in pairs):
+        if not equals:
+            raise InvalidInput(f"write {quoted(name)} as NAME=VALUE", field)
+        try:
+            options[name] = msgspec.json.decode(text)
+        except (msgspec.DecodeError, RecursionError):
+            options[name] = text.split("+") if "+" in text else text
+    return options
+
+
+def parse_policy(text: str) -> tuple[str, dict[str, Any]]:
+    """From `name` or `name:option=value,option=value`."""
+    name, _, options = text.partition(":")
+    return name, parse_options(options.split(",") if options else [], "policy")
+
+
+def curve_requests(site: Site) -> np.ndarray:
+    return np.unique(np.ceil(np.linspace(0, site.requests, CURVE_POINTS + 1)[1:]).astype(int))
+
+
+def play(site: Site, name: str, options: Mapping[str, Any], seed: int, tunes: bool = False) -> Run:
+    """With one seed, every policy meets the same articles and readers, and the same luck."""
+    world, luck, whims = np.random.default_rng(seed).spawn(3)
+    policy, exposures = make_policy(name, options), site.exposures()
+    knob = policy.knob()
+    tuned_option = knob.option if tunes and knob and knob.option not in options else None
+    agent = Agent(policy, site.profiles(), whims, site.keeps_log, tunes=bool(tuned_option))
+    losses, clicks, random_clicks, slowest = [], 0.0, 0.0, 0.0
+    for tick in site.ticks(world):
+        started = time.perf_counter()
+        columns = agent.choose(tick, len(exposures))
+        offered = (
+            columns if tick.candidates is None else (tick.candidates[:, None, :] == columns[..., None]).argmax(axis=2)
+        )
+        rates = np.take_along_axis(tick.rates, offered, axis=1) * exposures
+        agent.learn(tick, columns, luck.random(rates.shape) < rates)
+        slowest = max(slowest, time.perf_counter() - started)
+        losses.append(np.sort(tick.rates, axis=1)[:, ::-1][:, : len(exposures)] @ exposures - rates.sum(axis=1))
+        clicks, random_clicks = clicks + rates.sum(), random_clicks + tick.rates.mean(axis=1).sum() * exposures.sum()
+        if _served is not None:
+            with _served.get_lock():
+                _served.value += len(rates)
+    regret = np.concatenate(losses).cumsum()[curve_requests(site) - 1]
+    tuned = getattr(agent.policy, tuned_option) if tuned_option else None
+    return Run(site.requests * len(exposures), float(clicks), float(random_clicks), regret, 1000 * slowest, tuned)
+
+
+def compare(
+    site: Site,
+    policies: Sequence[str],
+    seeds: Sequence[int],
+    tunes: bool = False,
+    workers: int | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> list[Result]:
+    """`policies` are as for `parse_policy`. Each run has one thread."""
+    parsed = {text: parse_policy(text) for text in policies}
+    for name, options in parsed.values():
+        make_policy(name, options)
+    context = multiprocessing.get_context("spawn")
+    served, total = context.Value("q", 0), len(parsed) * len(seeds) * site.requests
+    with ProcessPoolExecutor(workers, context, _start_worker, (served,)) as pool:
+        futures = {text: [pool.submit(play, site, *one, seed, tunes) for seed in seeds] for text, one in parsed.items()}
+        try:
+            while wait([future for some in futures.values() for future in some], timeout=0.2).not_done:
+                progress(served.value, total)
+        except BaseException:
+            for process in multiprocessing.active_children():
+                process.terminate()
+            raise
+    return [_result(text, [future.result() for future in some]) for text, some in futures.items()]
+
+
+def _start_worker(served: Any) -> None:
+    global _served
+    _served = served
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends them
+    threadpool_limits(1)
+
+
+def _result(policy: str, runs: list[Run]) -> Result:
+    return Result(
+        policy,
+        Interval.of([run.clicks / run.impressions for run in runs]),
+        Interval.of([run.clicks / run.random_clicks for run in runs]),
+        Interval.of([run.regret[-1] for run in runs]),
+        [run.clicks for run in runs],
+        np.mean([run.regret for run in runs], axis=0).round(3).tolist(),
+        round(max(run.slowest_tick_ms for run in runs), 1),
+        [run.tuned for run in runs],
+    )

@@ -1,0 +1,24 @@
+"""Bayes weights over a few candidate truths (Powell's sampled belief). They are kept as logs, so they stay finite."""
+
+import numpy as np
+from scipy.special import logsumexp
+
+
+def reweighted(log_weights: np.ndarray, log_likelihoods: np.ndarray) -> np.ndarray:
+    joint = log_weights + log_likelihoods
+    return joint - logsumexp(joint)
+
+
+def effective_count(weights: np.ndarray) -> float:
+    return float(1 / (weights @ weights))
+
+
+def percentile(values: np.ndarray, rho: float, weights: np.ndarray | None = None) -> np.ndarray:
+    """For each column of (candidates, n) values, the first in rising order whose cumulative weight reaches rho."""
+    rows, rho = np.ascontiguousarray(values.T), rho - 1e-9
+    if weights is None:
+        return np.sort(rows, axis=1)[:, int(rho * len(values))]
+    order = rows.argsort(axis=1)
+    first = (weights[order].cumsum(axis=1) >= rho).argmax(axis=1)
+    each = np.arange(len(rows))
+    return rows[each, order[each, first]]

@@ -1,0 +1,21 @@
+"""UCB on the latest plays alone, for tastes that shift (Garivier and Moulines)."""
+
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+
+from recommender.models.plays import Arms
+from recommender.policies.ucb1 import UCB1
+
+
+class SlidingUCB(UCB1, frozen=True, kw_only=True):
+    """window: the paper's tau, in impressions over the whole site. Its `B sqrt(xi)` is `scale * sqrt(2)`."""
+
+    window: Annotated[int, Meta(ge=1, le=10**10)] = 20_000
+
+    def memory(self) -> int:
+        return self.window
+
+    def bonus(self, mean: np.ndarray, arms: Arms, deviation: float) -> np.ndarray:
+        return super().bonus(mean, arms._replace(total=np.minimum(arms.total, self.window)), deviation)

@@ -1,0 +1,37 @@
+"""The test beds of Auer, Cesa-Bianchi and Fischer 2002: arms with fixed click rates, and no attributes."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+
+from recommender.features.pool import Pool
+from recommender.simulation.site import Site, Size, Tick
+
+BEDS = [(0.9, 0.6), (0.9, 0.8), (0.55, 0.45), (0.9, *[0.6] * 9), (0.9, *[0.8] * 9), (0.55, *[0.45] * 9)]
+PLAYS_PER_TICK = 0.02  # of those so far, and at least one
+
+
+class Bernoulli(Site, frozen=True, kw_only=True):
+    """bed: which of the six."""
+
+    policies = ("thompson", "ucb1:scale=1", "ucb1", "epsilon_decay", "uniform")
+
+    requests: Size = 10_000
+    bed: Annotated[int, Meta(ge=1, le=len(BEDS))] = 4
+
+    def ticks(self, rng: np.random.Generator) -> Iterator[Tick]:
+        rates, played = rng.permutation(BEDS[self.bed - 1]), 0
+        pool = Pool(
+            [f"arm {number}" for number in range(len(rates))], [{}] * len(rates), np.ones(len(rates)), 0 * rates
+        )
+        while played < self.requests:
+            size = min(max(int(PLAYS_PER_TICK * played), 1), self.requests - played)
+            yield Tick(played / 100, pool, np.zeros(size, int), np.broadcast_to(rates, (size, len(rates))))
+            played += size
+
+    def ucb1_bound(self, plays: int) -> float:
+        """Their theorem 1: the most that UCB1's expected regret can be."""
+        gaps = max(BEDS[self.bed - 1]) - np.array(BEDS[self.bed - 1][1:])
+        return float(8 * np.sum(np.log(plays) / gaps) + (1 + np.pi**2 / 3) * gaps.sum())

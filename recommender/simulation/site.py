@@ -1,0 +1,44 @@
+"""What a simulated site must provide. Its fields are its options."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
+
+import msgspec
+import numpy as np
+
+from recommender.features.attributes import Attributes
+from recommender.features.pool import Pool
+
+Size = Annotated[int, msgspec.Meta(ge=1, le=10**8)]
+Spread = Annotated[float, msgspec.Meta(ge=0, le=10)]
+
+
+@dataclass(frozen=True)
+class Tick:
+    """The requests between two refreshes."""
+
+    seconds: float  # since the start
+    pool: Pool
+    profiles: np.ndarray  # (requests,) which of the site's
+    rates: np.ndarray  # (requests, offered) true click probabilities at position 1
+    candidates: np.ndarray | None = None  # (requests, offered) sorted columns, unless the whole pool is offered
+
+
+class Site(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """requests: how many there are in all."""
+
+    policies: ClassVar[tuple[str, ...]]  # those compared by default
+    keeps_log: ClassVar[bool] = True  # if not, nothing can be refitted or tuned
+
+    requests: Size
+
+    def exposures(self) -> np.ndarray:
+        """For each position of a slate: its click probability relative to the first."""
+        return np.ones(1)
+
+    def profiles(self) -> list[Attributes]:
+        return [{}]
+
+    def ticks(self, rng: np.random.Generator) -> Iterator[Tick]:
+        raise NotImplementedError

@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from recommender.features.counts import Events
+from recommender.policies import POLICIES, make_policy, tuning
+from recommender.simulation.agent import MemoryLog
+from tests.helpers import articles, as_json, sqlite_only, traffic
+
+
+def site(open_service, clock, requests=500, **settings):
+    service = open_service(**{"uniform_share": 0.3, **settings})
+    service.put_articles(articles(6))
+    for seed in range(2):
+        traffic(service, clock, lambda user, item: 0.04 * (1 + int(item.article_id[1])), requests, seed=seed)
+        service.refresh()
+    return service
+
+
+def test_the_tuned_value_is_stored_served_and_inherited(open_service, clock, sql):
+    service = site(open_service, clock, policy="interval")
+    tuned = service.tune(seconds=1)
+    rho = tuned.tuning.value
+    assert [trial.value for trial in tuned.tuning.evidence] == [step / 20 for step in range(1, 21)]
+    assert tuned.tuning.evidence[0].ctr < tuned.tuning.evidence[round(20 * rho) - 1].ctr
+    assert service.ready() == tuned.version
+    service.refit()
+    [row] = sql("SELECT * FROM model_versions WHERE active = 1")
+    assert (row.kind, row.tuned_option, row.tuned_value, as_json(row.policy_options)["rho"]) == (
+        "refit",
+        "rho",
+        rho,
+        rho,
+    )
+    assert len(as_json(row.tuning)["evidence"]) == 20
+
+    def served(**options):
+        return open_service(policy="interval", policy_options=options)._watcher.shelf(0).stock.policy.rho
+
+    assert (served(), served(rho=0.123)) == (rho, 0.123)
+
+
+@sqlite_only
+@pytest.mark.parametrize("policy", POLICIES)
+def test_every_knob_is_tuned(open_service, clock, policy):
+    knob, tuned = make_policy(policy).knob(), site(open_service, clock, policy=policy).tune(seconds=1)
+    if knob is None:
+        assert "no option" in tuned.reason
+    else:
+        assert tuned.tuning.value in knob.values
+        assert len({trial.ctr for trial in tuned.tuning.evidence}) > 2
+
+
+def test_a_busier_site_explores_more():
+    rng, policy = np.random.default_rng(0), make_policy("interval")
+    shown, rates, ones = np.arange(20_000) % 40, expit(rng.normal(-3, 0.8, 40)), np.ones(20_000)
+    events = Events(0 * shown, shown, ones, 40_000 * ones, ones, 1.0 * (rng.random(20_000) < rates[shown]))
+    log = MemoryLog([(events, 0)], [{}], {number: (f"a{number}", {}) for number in range(40)})
+    quiet, busy = (
+        tuning.tune(policy, policy.empty(), log, tuning.Traffic(rate, 600, 40), rng, rounds=2).value
+        for rate in (0.01, 10)
+    )
+    assert 0.4 <= quiet < 0.8 < busy
+
+
+def test_nothing_is_tuned_without_evidence_or_against_the_operator(open_service, clock):
+    assert "no model version" in open_service().tune(seconds=1).reason
+    open_service().refit()
+    assert "clicks" in open_service().tune(seconds=1).reason
+    assert "fixed" in site(open_service, clock, policy_options={"spread": 1}).tune(seconds=1).reason
+
+
+def test_the_nightly_tuning_waits_for_the_refit(service):
+    assert service.run_job("tune", 100) is None
+    service.run_job("refit", 100)
+    assert service.run_job("tune", 100).reason
+    assert service.run_job("tune", 100) is None
+
+
+def test_a_sliding_window_refits_on_the_latest_plays(open_service, clock):
+    service = open_service(policy="sliding_ucb", policy_options={"window": 400}, uniform_share=1)
+    service.put_articles(articles(2))
+    for clicked in ["a0"] * 10 + ["a1"] * 4:
+        traffic(service, clock, lambda user, item, clicked=clicked: item.article_id == clicked, 100)
+        service.refresh()
+    refreshed = service.predict()
+    assert service.refit().impressions == 400
+    assert [service.predict(), refreshed] == [pytest.approx({"a0": 0, "a1": 1}, abs=0.01)] * 2
