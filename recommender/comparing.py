@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor, wait
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
 import numpy as np
@@ -16,11 +16,17 @@ from threadpoolctl import threadpool_limits
 from recommender.errors import InvalidInput, quoted
 from recommender.policies import make_policy
 from recommender.simulation.agent import Agent
-from recommender.simulation.site import Site
+from recommender.simulation.site import Site, Tick
 
 CURVE_POINTS = 100
 
 _served: Any = None  # in a worker: the count of requests that all workers share
+
+
+class Player(Protocol):
+    def choose(self, tick: Tick, count: int) -> np.ndarray: ...
+
+    def learn(self, tick: Tick, columns: np.ndarray, clicks: np.ndarray) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -88,12 +94,16 @@ def curve_requests(site: Site) -> np.ndarray:
 
 
 def play(site: Site, name: str, options: Mapping[str, Any], seed: int, tunes: bool = False) -> Run:
-    """With one seed, every policy meets the same articles and readers, and the same luck."""
-    world, luck, whims = np.random.default_rng(seed).spawn(3)
-    policy, exposures = make_policy(name, options), site.exposures()
+    policy = make_policy(name, options)
     knob = policy.knob()
-    tuned_option = knob.option if tunes and knob and knob.option not in options else None
-    agent = Agent(policy, site.profiles(), whims, site.keeps_log, tunes=bool(tuned_option))
+    tunes = tunes and knob is not None and options.get(knob.option) is None
+    return run(site, lambda rng: Agent(policy, site.profiles(), rng, site.keeps_log, tunes), seed)
+
+
+def run(site: Site, make_player: Callable[[np.random.Generator], Player], seed: int) -> Run:
+    """With one seed, every player meets the same articles and readers, and the same luck."""
+    world, luck, whims = np.random.default_rng(seed).spawn(3)
+    agent, exposures = make_player(whims), site.exposures()
     losses, clicks, random_clicks, slowest = [], 0.0, 0.0, 0.0
     for tick in site.ticks(world):
         started = time.perf_counter()
@@ -110,7 +120,7 @@ def play(site: Site, name: str, options: Mapping[str, Any], seed: int, tunes: bo
             with _served.get_lock():
                 _served.value += len(rates)
     regret = np.concatenate(losses).cumsum()[curve_requests(site) - 1]
-    tuned = getattr(agent.policy, tuned_option) if tuned_option else None
+    tuned = agent.tuned if isinstance(agent, Agent) else None
     return Run(site.requests * len(exposures), float(clicks), float(random_clicks), regret, 1000 * slowest, tuned)
 
 
@@ -137,7 +147,7 @@ def compare(
             for process in multiprocessing.active_children():
                 process.terminate()
             raise
-    return [_result(text, [future.result() for future in some]) for text, some in futures.items()]
+    return [summed_up(text, [future.result() for future in some]) for text, some in futures.items()]
 
 
 def _start_worker(served: Any) -> None:
@@ -147,14 +157,14 @@ def _start_worker(served: Any) -> None:
     threadpool_limits(1)
 
 
-def _result(policy: str, runs: list[Run]) -> Result:
+def summed_up(policy: str, runs: list[Run]) -> Result:
     return Result(
         policy,
-        Interval.of([run.clicks / run.impressions for run in runs]),
-        Interval.of([run.clicks / run.random_clicks for run in runs]),
-        Interval.of([run.regret[-1] for run in runs]),
-        [run.clicks for run in runs],
-        np.mean([run.regret for run in runs], axis=0).round(3).tolist(),
-        round(max(run.slowest_tick_ms for run in runs), 1),
-        [run.tuned for run in runs],
+        Interval.of([one.clicks / one.impressions for one in runs]),
+        Interval.of([one.clicks / one.random_clicks for one in runs]),
+        Interval.of([one.regret[-1] for one in runs]),
+        [one.clicks for one in runs],
+        np.mean([one.regret for one in runs], axis=0).round(3).tolist(),
+        round(max(one.slowest_tick_ms for one in runs), 1),
+        [one.tuned for one in runs],
     )

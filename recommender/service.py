@@ -101,6 +101,13 @@ class Recommender:
         """`recommend`, for a request that `records.decode` or `records.convert` has made."""
         return self._writer.submit([Order.of(request)])[0]
 
+    async def answer_async(self, request: Request) -> Answer:
+        """`answer`, without blocking an event loop."""
+        return (await self._writer.submit_async([Order.of(request)]))[0]
+
+    async def click_async(self, impression_id: str) -> None:
+        await self._writer.submit_async(Clicks([check_id(impression_id, "impression_id")]))
+
     def recommend_many(self, requests: Iterable[Request | Mapping[str, Any]]) -> list[Answer]:
         """An answer for each request, logged in one transaction. If one is bad, none is logged."""
 
@@ -122,10 +129,11 @@ class Recommender:
     ) -> dict[str, float]:
         """Each live article's click probability at position 1. Nothing is logged."""
         request = convert({"user_id": "-", "user": user, "candidates": candidates}, Request)
-        shelf = self._watcher.shelf(self._now())
+        shelf = self._watcher.shelf(now := self._now())
+        expired = set(shelf.expired(now))
         rates = shelf.chooser.scorer.click_rates(shelf.chooser.visitor(profile_of(request.user).attributes)).tolist()
         columns = range(len(rates)) if request.candidates is None else shelf.columns_of(request.candidates)
-        return {shelf.pool.ids[column]: rates[column] for column in columns}
+        return {shelf.pool.ids[column]: rates[column] for column in columns if shelf.pool.ids[column] not in expired}
 
     def ready(self) -> int:
         """The model version that this process serves. Raises `Unavailable` if the database does not answer."""
@@ -262,21 +270,29 @@ class Recommender:
             keys.revoke(session, check_id(str(key), "key"), self._now())
         self._roles.clear()
 
+    def remembered_role(self, key: str) -> str | None:
+        """The key's role if it was looked up a moment ago. It never touches the database."""
+        role, until = self._roles.get(key, (None, 0.0))
+        return role if time.monotonic() < until else None
+
     def key_role(self, key: str) -> str | None:
         """None for a key that is wrong or revoked."""
-        role, until = self._roles.get(key, (None, 0.0))
-        if (now := time.monotonic()) < until:
+        if role := self.remembered_role(key):
             return role
+        until = time.monotonic() + KEY_CACHE_SECONDS
+        if (known := self._roles.get(key)) and until - known[1] < 1.5 * KEY_CACHE_SECONDS:
+            self._roles[key] = known[0], until  # a busy key: other calls go on while this one looks it up
         try:
             with self._database.read() as session:
                 role = keys.role(session, key)
         except Unavailable:
-            if role is None:
+            if not known:
                 raise
-            return role  # so that metrics can report the outage; every other call needs the database anyway
-        self._roles.pop(key, None)
+            return known[0]  # so that metrics can report the outage; every other call needs the database anyway
         if role:
-            self._roles[key] = role, now + KEY_CACHE_SECONDS
+            self._roles[key] = role, until
+        else:
+            self._roles.pop(key, None)
         return role
 
 

@@ -16,6 +16,7 @@ from pydantic_settings import (
 
 from recommender.clock import DAY
 from recommender.errors import InvalidInput
+from recommender.policies.forgetting import HALF_LIFE_DAYS
 
 
 class Settings(BaseSettings):
@@ -36,8 +37,9 @@ class Settings(BaseSettings):
     recent_click_days: float = Field(30, gt=0)
 
     click_window_seconds: float = Field(600, ge=0)
+    learn_click_delays: bool = True
     attribution_days: float = Field(7, gt=0)
-    half_life_days: float = Field(30, gt=0)
+    half_life_days: float = Field(HALF_LIFE_DAYS, gt=0)
 
     refresh_seconds: float = Field(60, ge=0.1, le=DAY)
     refit_hour: int = Field(3, ge=0, le=23)

@@ -80,9 +80,10 @@ def log() -> None:
         *optional(Id, "epoch"),
         *required(sa.Integer, "day", "size"),
         *required(sa.SmallInteger, "staged"),
+        *required(sa.Text, "placement"),
     )
     index("batches", "epoch")
-    keyed("days", "day", sa.Integer)
+    keyed("days", "day", sa.Integer, *required(sa.Double, "last_shown"))
     keyed("imported_files", "digest", Key)
     op.create_table(
         "impressions",
@@ -133,17 +134,20 @@ def log() -> None:
 def operations() -> None:
     numbered(
         "models",
-        *required(sa.Text, "policy", "kind", "recipe", "policy_options"),
+        *required(sa.Text, "policy", "kind", "recipe", "policy_options", "delays", "forgetting"),
         *optional(sa.Text, "tuned_option", "tuning"),
         *optional(sa.Double, "tuned_value"),
         *optional(Id, "parent"),
         *required(Id, "epoch", "exclusions", "logged", "logged_at_refit", "impressions", "clicks"),
-        *required(sa.Integer, "last_day", "format", "size_bytes"),
-        *required(sa.Double, "created_at", "seconds"),
+        *required(sa.Integer, "format", "size_bytes"),
+        *required(sa.Double, "created_at", "seconds", "latest"),
         *required(sa.LargeBinary, "payload"),
+        # What a refresh builds on, where `payload` also counts impressions that have not settled.
+        *optional(sa.LargeBinary, "settled_payload"),
     )
     if on_postgresql():
         op.execute("ALTER TABLE models ALTER payload SET STORAGE EXTERNAL")  # floats do not compress
+        op.execute("ALTER TABLE models ALTER settled_payload SET STORAGE EXTERNAL")
     keyed("active_models", "policy", sa.Text, *required(Id, "version"), *required(sa.SmallInteger, "held"))
     numbered(
         "runs",

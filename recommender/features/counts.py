@@ -10,7 +10,8 @@ from recommender.features.attributes import Attributes
 from recommender.features.space import FeatureSpace, age_step, position_step
 from recommender.features.vocabulary import indicator_matrix, rows_of
 
-_STEP_BITS, _ARTICLE_BITS = 5, 26
+_STEP_BITS, _PROFILE_BITS = 5, 27
+_CELLS_BEFORE_MERGING = 4_000_000
 _REMEMBERED_PROFILES = 1_000_000
 
 
@@ -28,7 +29,7 @@ class Events:
 
 @dataclass(frozen=True)
 class Counts:
-    """Every array has one entry for each cell."""
+    """Every array has one entry for each cell, in order of article."""
 
     space: FeatureSpace
     profiles: sp.csr_array  # (distinct visitors, context features), the constant included
@@ -60,10 +61,10 @@ class Tally:
         self._parts = [(np.zeros(0, np.int64), np.zeros(0), np.zeros(0))]
 
     def add(self, events: Events) -> None:
-        cell = self._profiles(events.profile) << _ARTICLE_BITS | self._articles(events.article_version)
+        cell = self._articles(events.article_version) << _PROFILE_BITS | self._profiles(events.profile)
         cell = (cell << _STEP_BITS | position_step(events.position)) << _STEP_BITS | age_step(events.age_seconds)
         self._parts.append(_summed(cell, events.impressions, events.rewards))
-        if sum(len(part[0]) for part in self._parts[1:]) > len(self._parts[0][0]):
+        if sum(len(part[0]) for part in self._parts[1:]) > max(len(self._parts[0][0]), _CELLS_BEFORE_MERGING):
             self._merge()
 
     def counts(self) -> Counts:
@@ -78,8 +79,8 @@ class Tally:
         return Counts(
             space,
             indicator_matrix(list(self._visitors), len(space.context.owners)),
-            profile=(cell >> _ARTICLE_BITS + 2 * _STEP_BITS).astype(np.int32),
-            article=(cell >> 2 * _STEP_BITS & 2**_ARTICLE_BITS - 1).astype(np.int32),
+            article=(cell >> _PROFILE_BITS + 2 * _STEP_BITS).astype(np.int32),
+            profile=(cell >> 2 * _STEP_BITS & 2**_PROFILE_BITS - 1).astype(np.int32),
             position_step=(cell >> _STEP_BITS & 2**_STEP_BITS - 1).astype(np.int8),
             age_step=(cell & 2**_STEP_BITS - 1).astype(np.int8),
             impressions=impressions,
@@ -88,7 +89,11 @@ class Tally:
 
     def _merge(self) -> None:
         parts = [part for part in self._parts if len(part[0])] or self._parts[:1]
-        self._parts = [_summed(*map(np.concatenate, zip(*parts, strict=True)))] if len(parts) > 1 else parts
+        if len(parts) > 1:
+            cell, impressions, rewards = map(np.concatenate, zip(*parts, strict=True))
+            parts = self._parts = []  # frees them
+            parts.append(_summed(cell, impressions, rewards, merging=True))
+        self._parts = parts
 
     def _profiles(self, ids: np.ndarray) -> np.ndarray:
         if len(self._profile_rows) > _REMEMBERED_PROFILES:
@@ -97,7 +102,9 @@ class Tally:
         def learn(new: list[int], impressions: list[int]) -> None:
             described = self._read_profiles(new)
             self._space.context.extend(described, impressions)
-            for profile, features in zip(new, rows_of(self._space.context.encode_many(described)[0]), strict=True):
+            # Sorted, so that alike profiles get neighbouring rows, which evens out a systematic sample of cells.
+            encoded = rows_of(self._space.context.encode_many(described)[0])
+            for features, profile in sorted(zip(encoded, new, strict=True)):
                 self._profile_rows[profile] = self._visitors.setdefault(features, len(self._visitors))
 
         return _translate(ids, self._profile_rows, learn)
@@ -124,7 +131,9 @@ def _translate(ids: np.ndarray, known: dict[int, int], learn: Callable[[list[int
 
 
 def _summed(
-    cell: np.ndarray, impressions: np.ndarray, rewards: np.ndarray
+    cell: np.ndarray, impressions: np.ndarray, rewards: np.ndarray, merging: bool = False
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    distinct, inverse = np.unique(cell, return_inverse=True)
-    return distinct, np.bincount(inverse, impressions, len(distinct)), np.bincount(inverse, rewards, len(distinct))
+    order = np.argsort(cell, kind="stable" if merging else None)  # the stable sort makes use of sorted runs
+    cell = cell[order]
+    starts = np.flatnonzero(np.diff(cell, prepend=-1))
+    return cell[starts], np.add.reduceat(impressions[order], starts), np.add.reduceat(rewards[order], starts)

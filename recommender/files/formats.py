@@ -72,7 +72,10 @@ def literal(text: object) -> str:
 
 
 def _trimmed(sql: str) -> str:
-    return f"nullif(trim({sql}, ' \t\n\xa0'), '')"
+    """Trimming is slow, so a cell that begins and ends with a plain character is passed by."""
+    padded = " OR ".join(f"suffix({sql}, '{space}')" for space in " \t\n\xa0")
+    plain = f"{sql} >= '!' AND {sql} < '~' AND NOT ({padded})"
+    return f"CASE WHEN {plain} THEN {sql} ELSE nullif(trim({sql}, ' \t\n\xa0'), '') END"
 
 
 def _csv(connection: Connection, path: Path, missing: Callable[[Sequence[str]], list[str]]) -> Source:

@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -10,18 +9,19 @@ import msgspec
 import numpy as np
 
 from recommender.errors import BrokenModel, NotFound
+from recommender.features.delays import Delays
 from recommender.features.pool import Pool
 from recommender.models import codec
 from recommender.models.base import Model
 from recommender.policies import make_policy, training, tuning
-from recommender.policies.base import Ageing, Policy
-from recommender.policies.training import Calendar
+from recommender.policies.base import Policy
+from recommender.policies.forgetting import Calendar, Forgetting
 from recommender.policies.tuning import Tuning
 from recommender.settings import Settings
 from recommender.store import evidence, exclusions, versions
 from recommender.store.database import Database, Session
 from recommender.store.evidence import Span, StoredLog
-from recommender.store.versions import Lineage, ModelVersion
+from recommender.store.versions import Lineage, ModelVersion, Payloads
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Learner:
             traffic = evidence.traffic(session, span, settings.click_window_seconds + settings.refresh_seconds)
             rng = self._generator(span.until)
             tuned = tuning.tune(
-                self._policy, model, StoredLog(session, span), traffic, rng, lambda: time.monotonic() > deadline
+                self._policy, model, StoredLog(self._database, span), traffic, rng, lambda: time.monotonic() > deadline
             )
         if isinstance(tuned, str):
             return Tuned(None, reason=tuned)
@@ -94,44 +94,64 @@ class Learner:
                 raise NotFound(f"{name} has no model version yet")
             stored = versions.get(session, version)
             model: Model = versions.load(session, stored.version, make_policy(stored.policy).model_type)
-        return stored, model.space.summary() | model.summary()
+            windows = versions.delays_of(session, stored.version).windows()
+        return stored, model.space.summary() | model.summary() | {"click_delay_95": windows}
 
     def _attempt(self, now: float, refit: bool) -> Learnt | None:
         started, settings, policy = time.perf_counter(), self._settings, self._policy
         with self._database.read() as session:
-            previous, before = (None if refit else versions.newest(session, settings.policy)) or (None, None)
+            previous, before = versions.newest(session, settings.policy) or (None, None)
         epoch = evidence.seal(self._database, now)
 
         with self._database.read() as session:
-            calendar = Calendar(evidence.days(session), settings.half_life_days)
+            days, latest = evidence.days(session)
+            known = (before.delays, before.forgetting) if before else (Delays(), Forgetting())
             basis = Lineage(
-                settings.policy, "refit", policy.recipe_key(), epoch, exclusions.digest(session), calendar.last_day
+                settings.policy, "refit", policy.recipe_key(), epoch, exclusions.digest(session), latest, *known
             )
-            parent, ageing = None, Ageing()
-            if previous and before and (before.recipe, before.exclusions) == (basis.recipe, basis.exclusions):
-                if before.epoch >= epoch:
+            parent, span = None, Span(0, epoch)
+            if before and before.exclusions != basis.exclusions:  # what looked like moving tastes may have been a bot
+                basis = basis._replace(forgetting=Forgetting())
+            elif previous and before and not refit and before.recipe == basis.recipe:
+                if before.epoch >= epoch and not (before.delays.shares and evidence.any_young(session)):
                     return Learnt(None, "refresh")
                 if parent := self._parent(session, previous, before, epoch):
-                    basis = before._replace(kind="refresh", parent=previous, epoch=epoch, last_day=calendar.last_day)
-                    ageing = calendar.since(before.last_day)
-            span = Span(before.epoch if parent and before else 0, epoch)
-            reading = training.read(
-                StoredLog(session, span), (parent or policy.empty()).space, calendar, policy.memory()
-            )
+                    basis, span = (
+                        before._replace(kind="refresh", parent=previous, epoch=epoch, latest=latest),
+                        Span(before.epoch, epoch),
+                    )
             logged = basis.logged + evidence.size(session, span)
-        if not any(map(len, reading.parts)) and not refit and (parent or not previous):
+            delays = basis.delays if settings.learn_click_delays else Delays()
+            if settings.learn_click_delays and not parent:
+                delays = evidence.click_delays(session, now, delays)
+
+        log, calendar = (
+            StoredLog(self._database, span),
+            Calendar(days, latest, settings.half_life_days, basis.forgetting),
+        )
+        ageing = calendar.advance(before.latest if before else latest)
+        reading = training.read(log, (parent or policy.empty()).space, calendar, policy.memory())
+        young, settled_news = evidence.young(self._database, delays, now, epoch), any(map(len, reading.parts))
+        if not (refit or settled_news or young) and (parent or not previous):
             return Learnt(None, "refresh")
 
-        seed = int(self._generator(epoch).integers(2**31))
-        payload = self._checked(partial(training.train, policy, parent, reading, ageing, seed))
+        seed = int(self._generator(epoch, previous or 0).integers(2**31))
+        try:
+            model = training.train(policy, parent, reading, ageing, seed)
+            served = training.with_young(policy, model, log, young, seed) if young else model
+        except (np.linalg.LinAlgError, FloatingPointError) as error:
+            raise BrokenModel(f"the fit failed: {error}") from error
+        payloads = Payloads(self._checked(served), codec.dump(model) if young else None)
         lineage = basis._replace(
+            delays=delays,
+            forgetting=calendar.forgetting.seeing(policy.trend(model)),
             logged=logged,
             logged_at_refit=basis.logged_at_refit if parent else logged,
             impressions=basis.impressions + reading.impressions,
             clicks=basis.clicks + reading.clicks,
         )
         with self._database.write() as session:
-            version = versions.publish(session, lineage, payload, self._options, now, time.perf_counter() - started)
+            version = versions.publish(session, lineage, payloads, self._options, now, time.perf_counter() - started)
             versions.prune(session, settings.policy, settings.keep_versions, settings.keep_nightly_versions)
         return None if version is None else Learnt(version, lineage.kind, reading.impressions, reading.clicks)
 
@@ -139,27 +159,22 @@ class Learner:
         """Those in force, as JSON."""
         return msgspec.json.encode(tuning.applied(self._policy, self._settings.policy_options, tuned)).decode()
 
-    def _generator(self, epoch: int) -> np.random.Generator:
-        return np.random.default_rng(None if self._settings.seed is None else [self._settings.seed, epoch])
+    def _generator(self, *salt: int) -> np.random.Generator:
+        return np.random.default_rng(None if self._settings.seed is None else [self._settings.seed, *salt])
 
     def _parent(self, session: Session, version: int, before: Lineage, epoch: int) -> Model | None:
         """The model to build on, or None if a refit is better."""
         if training.outgrown(before.logged, evidence.size(session, Span(before.epoch, epoch)), before.logged_at_refit):
             return None
         try:
-            return versions.load(session, version, self._policy.model_type)
+            return versions.load(session, version, self._policy.model_type, settled=True)
         except BrokenModel:
             return None
 
-    def _checked(self, fit: partial[Model]) -> bytes:
-        """The fitted model as bytes, once a copy read back from them has scored some articles."""
-        try:
-            payload = codec.dump(fit())
-            model: Model = codec.load(payload, self._policy.model_type)
-            ids = list(islice(model.space.article_numbers, 20)) or ["new"]
-            pool = Pool(ids, [{}] * len(ids), np.ones(len(ids)), np.zeros(len(ids)))
-            if not np.isfinite(self._policy.scorer(model, pool).click_rates(())).all():
-                raise BrokenModel("the fit gives click rates that are not finite")
-        except (np.linalg.LinAlgError, FloatingPointError) as error:
-            raise BrokenModel(f"the fit failed: {error}") from error
+    def _checked(self, model: Model) -> bytes:
+        """The model as bytes, once it has scored some articles."""
+        payload, ids = codec.dump(model), list(islice(model.space.article_numbers, 20)) or ["new"]
+        pool = Pool(ids, [{}] * len(ids), np.ones(len(ids)), np.zeros(len(ids)))
+        if not np.isfinite(self._policy.scorer(model, pool).click_rates(())).all():
+            raise BrokenModel("the fit gives click rates that are not finite")
         return payload

@@ -1,7 +1,7 @@
 """What every model offers to the jobs and to the policies."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -50,3 +50,20 @@ class Totals:
         return Totals(
             kept * self.impressions + float(counts.impressions.sum()), kept * self.rewards + float(counts.rewards.sum())
         )
+
+
+class Ageing(NamedTuple):
+    """What has happened to a model's evidence since it was fitted."""
+
+    days: float = 0.0
+    kept: float = 1.0
+
+
+class Trend(NamedTuple):
+    """Did new evidence pull a model further the way that it had lately moved? Those of several refreshes add up."""
+
+    score: float = 0.0
+    variance: float = 0.0  # of the score, if tastes stand still
+    blocks: float = 0.0  # the amount of evidence, where 1 is enough to judge by
+    expected: float = 0.0  # clicks
+    observed: float = 0.0

@@ -49,13 +49,18 @@ class Covariance:
     def gain_matrix(self) -> sp.csr_array:
         return self.blocks.sparse(self.gain)
 
+    @cached_property
+    def _transposed(self) -> tuple[sp.csc_array, sp.csc_array, sp.csc_array]:
+        return self.links.T, self.gain_matrix.T, self.root_matrix.T
+
     def solve(self, vector: np.ndarray) -> np.ndarray:
         """The covariance times a vector over the shared coefficients and then the pairs' own."""
         shared, own = np.split(vector, [len(self.diagonal)])
-        reduced = shared - (own @ self.gain_matrix) @ self.links
+        links, gain, root = self._transposed
+        reduced = shared - links @ (gain @ own)
         solved = reduced / self.diagonal
         solved[self.dense] = la.cho_solve((self._factor, False), reduced[self.dense], check_finite=False)
-        return np.append(solved, self.root_matrix @ (own @ self.root_matrix) - self.gain_matrix @ (self.links @ solved))
+        return np.append(solved, self.root_matrix @ (root @ own) - self.gain_matrix @ (self.links @ solved))
 
     def correlate(self, noise: np.ndarray) -> np.ndarray:
         """Standard normal (dense coefficients, draws) noise, given the dense block's covariance."""

@@ -15,7 +15,7 @@ from recommender.features.counts import Counts
 from recommender.features.pool import Pool
 from recommender.features.space import AGE, CONSTANT, ITSELF, POSITION, FeatureSpace, Visitor
 from recommender.models import design
-from recommender.models.base import Totals
+from recommender.models.base import Ageing, Totals
 from recommender.models.draws import DRAWS, Articles, Draws, noise
 from recommender.models.effects import Effects, table_cache
 from recommender.models.fitting import Fit
@@ -42,10 +42,10 @@ class Ridge:
         space = FeatureSpace(arms=arms)
         return cls(Posterior(space, _variances(space, hybrid, ridge or 1)), hybrid, ridge, Totals(), 0)
 
-    def updated(self, counts: Counts, days: int, kept: float, seed: int) -> "Ridge":
-        totals = self.totals.updated(counts, kept)
+    def updated(self, counts: Counts, ageing: Ageing, seed: int) -> "Ridge":
+        totals = self.totals.updated(counts, ageing.kept)
         ridge = self.ridge or default_ridge(totals.rate)
-        fit = Fit(self.posterior, counts, _variances(counts.space, self.hybrid, ridge), _loss, days, kept)
+        fit = Fit(self.posterior, counts, _variances(counts.space, self.hybrid, ridge), _loss, ageing)
         fit.step(fit.covariance(), accuracy=1e-8)  # the loss is quadratic
         return replace(self, posterior=fit.posterior(), ridge=ridge, totals=totals, seed=seed)
 

@@ -4,17 +4,19 @@ After Powell, Sequential Decision Analytics and Modeling, chapter 12, whose mode
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, log_expit, logit
+from scipy.special import expit, logit
 
 from recommender.features.counts import Counts
 from recommender.features.pool import Pool
 from recommender.features.space import FeatureSpace, Visitor
+from recommender.features.thinning import some_articles, thinned
 from recommender.models import design, priors
+from recommender.models.base import Ageing, Trend
 from recommender.models.draws import DRAWS, Articles, Draws
 from recommender.models.effects import Effects, table_cache
 from recommender.models.fitting import Fit
@@ -22,7 +24,8 @@ from recommender.models.posterior import Posterior
 from recommender.models.shortlist import shortlist
 
 OFFSET = -3.0  # the intercept's prior mean: a click rate near 5%
-PRIOR_ROUNDS = 10
+PRIOR_ROUNDS = 8
+PRIOR_CELLS = 120_000
 
 
 @dataclass
@@ -30,6 +33,7 @@ class Logistic:
     posterior: Posterior
     crosses: bool
     seed: int
+    trend: Trend = field(default_factory=Trend)
 
     @property
     def space(self) -> FeatureSpace:
@@ -42,26 +46,28 @@ class Logistic:
 
     @classmethod
     def fit(cls, counts: Counts, crosses: bool, seed: int) -> "Logistic":
-        """Alternate Newton steps with updates of the prior variances."""
+        """Alternate Newton steps with updates of the prior variances, on a sample if the log is large."""
         kinds, rng = priors.kinds(counts.space, crosses), np.random.default_rng(0)
-        fit = Fit(cls.empty(crosses).posterior, counts, priors.STARTING_VARIANCES[kinds], loss)
-        rate = (counts.rewards.sum() + 0.05) / (counts.impressions.sum() + 1)
-        fit.mean[: len(fit.shared)][design.intercept(fit.shared)] = logit(np.clip(rate, 1e-6, 1 - 1e-6)) - OFFSET
-        fit.step(fit.covariance())
+        nothing, sample = cls.empty(crosses).posterior, some_articles(counts, PRIOR_CELLS, rng)
+        fit = _started(Fit(nothing, sample, priors.STARTING_VARIANCES[kinds], loss))
+        fit.step(fit.covariance(), accuracy=0.2)
         for _ in range(PRIOR_ROUNDS):
             covariance, before = fit.covariance(), fit.variances
-            fit.step(covariance)
+            fit.step(covariance, accuracy=0.2)
             fit.variances = priors.learn(before, kinds, fit.groups, fit.mean, covariance.variances(rng))
-            if np.allclose(fit.variances, before, rtol=0.05, atol=1e-3):
+            if np.allclose(fit.variances, before, rtol=0.1, atol=1e-3):
                 break
+        if sample is not counts:
+            fit = _started(Fit(nothing, thinned(counts), fit.variances, loss))
         fit.converge()
         return cls(fit.posterior(), crosses, seed)
 
-    def updated(self, counts: Counts, days: int, kept: float, seed: int) -> "Logistic":
+    def updated(self, counts: Counts, ageing: Ageing, seed: int) -> "Logistic":
         variances = priors.widened(self.posterior.variances, priors.kinds(counts.space, self.crosses))
-        fit = Fit(self.posterior, counts, variances, loss, days, kept)
+        fit = Fit(self.posterior, thinned(counts), variances, loss, ageing)
+        trend = fit.trend()
         fit.converge()
-        return Logistic(fit.posterior(), self.crosses, seed)
+        return Logistic(fit.posterior(), self.crosses, seed, trend)
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -140,8 +146,17 @@ def _earnings(utilities: np.ndarray, values: np.ndarray) -> np.ndarray:
     return values.astype(np.float32) / (1 + np.exp(np.minimum(-OFFSET - utilities, 80)))
 
 
+def _started(fit: Fit) -> Fit:
+    """With the intercept at the site's click rate, which saves several steps."""
+    rate = (fit.counts.rewards.sum() + 0.05) / (fit.counts.impressions.sum() + 1)
+    fit.mean[: len(fit.shared)][design.intercept(fit.shared)] = logit(np.clip(rate, 1e-6, 1 - 1e-6)) - OFFSET
+    return fit
+
+
 def loss(utilities: np.ndarray, impressions: np.ndarray, rewards: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
     scores = utilities + OFFSET
-    rates = expit(scores)
-    expected = impressions * rates
-    return float(-impressions @ log_expit(-scores) - rewards @ scores), expected - rewards, expected * (1 - rates)
+    odds = np.exp(np.minimum(scores, 700))
+    misses = 1 / (1 + odds)
+    expected = impressions * (odds * misses)
+    total = impressions @ np.maximum(np.log1p(odds), scores) - rewards @ scores
+    return float(total), expected - rewards, expected * misses

@@ -11,7 +11,7 @@ from recommender.features.pool import Pool
 from recommender.features.space import FeatureSpace, Visitor, step_of
 from recommender.features.vocabulary import rows_of
 from recommender.models import design
-from recommender.models.base import Totals
+from recommender.models.base import Ageing, Totals
 from recommender.models.effects import table_cache
 from recommender.models.exposure import Exposure
 
@@ -52,14 +52,14 @@ class Plays:
         space.context.only, space.article.only = segment, []
         return cls(space, window)
 
-    def updated(self, counts: Counts, days: int, kept: float, seed: int) -> "Plays":
-        numbers, exposure = dict(self.segment_numbers), self.exposure.updated(counts, kept)
+    def updated(self, counts: Counts, ageing: Ageing, seed: int) -> "Plays":
+        numbers, exposure = dict(self.segment_numbers), self.exposure.updated(counts, ageing.kept)
         segment = np.array([numbers.setdefault(row[1:], len(numbers)) for row in rows_of(counts.profiles)], np.int64)
         plays = counts.impressions * exposure.factors[counts.position_step]
         new = Slice(
             design.key(segment[counts.profile], counts.article), plays, counts.rewards, float(counts.impressions.sum())
         )
-        slices = [one.scaled(kept) for one in self.slices]
+        slices = [one.scaled(ageing.kept) for one in self.slices]
         joins = bool(slices) and (self.window is None or slices[-1].impressions < self.window / WINDOW_SLICES)
         slices.append(_summed([slices.pop(), new] if joins else [new]))
         # The slice that the window's edge runs through is kept in proportion.
@@ -68,7 +68,7 @@ class Plays:
             oldest = slices.pop(0)
             if (excess := excess - oldest.impressions) < 0:
                 slices.insert(0, oldest.scaled(-excess / oldest.impressions))
-        totals = self.totals.updated(counts, kept)
+        totals = self.totals.updated(counts, ageing.kept)
         return replace(
             self, space=counts.space, segments=list(numbers), slices=slices, exposure=exposure, totals=totals
         )

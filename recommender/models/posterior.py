@@ -27,6 +27,8 @@ class Posterior:
     activity: np.ndarray = field(default_factory=_no_numbers)  # each pair's recent impressions
     coupled: np.ndarray = field(default_factory=partial(np.zeros, 0, bool))  # is the pair in its article's block?
     curvature: np.ndarray = field(default_factory=_no_numbers)  # a matrix of `blocks`
+    momentum: np.ndarray = field(default_factory=_no_numbers)  # how the shared means, then the own, have lately moved
+    clicks: float = 0.0  # in the evidence, faded
 
     @property
     def size(self) -> int:

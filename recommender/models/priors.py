@@ -22,6 +22,7 @@ STARTING_VARIANCES = np.array([0.0, 9.0, 0.2, 0.1, 0.01, 0.05, 0.1, 0.03, 0.03])
 # The hyperpriors, as the number of well-determined coefficients that each is worth.
 GROUP_TOWARD_KIND = 2.0
 KIND_TOWARD_START = 1.0
+DAMPING = 4.0
 SMALLEST, LARGEST = 1e-4, 16.0
 
 
@@ -63,7 +64,7 @@ def widened(variances: np.ndarray, kind: np.ndarray) -> np.ndarray:
 def learn(
     variances: np.ndarray, kind: np.ndarray, groups: np.ndarray, mean: np.ndarray, posterior_variance: np.ndarray
 ) -> np.ndarray:
-    """One round of MacKay's update. The last three arrays have an entry for each coefficient."""
+    """One step toward the most probable variances. The last three arrays have an entry for each coefficient."""
     prior = variances.ravel()[groups]
     resolved = np.divide(prior - posterior_variance, prior, out=np.zeros(len(prior)), where=prior > 0)
     squares = np.bincount(groups, mean**2, kind.size)
@@ -73,5 +74,15 @@ def learn(
         return np.bincount(kind.ravel(), values, len(STARTING_VARIANCES))
 
     pooled = (by_kind(squares) + KIND_TOWARD_START * STARTING_VARIANCES) / (by_kind(determined) + KIND_TOWARD_START)
-    learnt = (squares + GROUP_TOWARD_KIND * pooled[kind.ravel()]) / (determined + GROUP_TOWARD_KIND)
+    old = variances.ravel()
+    excess = squares - old * determined + GROUP_TOWARD_KIND * (pooled[kind.ravel()] - old)
+    # Dividing by `determined` is MacKay's update, which crawls where each coefficient is known only a little. Fisher
+    # scoring divides by the sum of squares; it is damped, since overlapping groups all correct the same error.
+    information = np.minimum(determined, DAMPING * np.bincount(groups, resolved**2, kind.size))
+    cautious = old + excess / (determined + GROUP_TOWARD_KIND)
+    learnt = np.clip(
+        old + excess / (information + GROUP_TOWARD_KIND),
+        np.minimum(old / 2.5, cautious),
+        np.maximum(old * 2.5, cautious),
+    )
     return np.where(kind <= INTERCEPT, variances, np.clip(learnt, SMALLEST, LARGEST).reshape(kind.shape))

@@ -19,6 +19,7 @@ from recommender.features.space import (
     name_hashes,
 )
 from recommender.features.vocabulary import indicator_matrix
+from recommender.models.base import Ageing
 from recommender.models.draws import Articles
 from recommender.models.effects import ladder, mean_effects
 from recommender.models.logistic import Logistic, loss
@@ -50,8 +51,8 @@ class SampledBelief:
     def weights(self) -> np.ndarray:
         return np.exp(self.log_weights)
 
-    def updated(self, counts: Counts, days: int, kept: float, seed: int) -> "SampledBelief":
-        latest, candidates = self.latest.updated(counts, days, kept, seed), len(self.log_weights)
+    def updated(self, counts: Counts, ageing: Ageing, seed: int) -> "SampledBelief":
+        latest, candidates = self.latest.updated(counts, ageing, seed), len(self.log_weights)
         if len(counts) <= MOST_CELLS:
             utilities = _utilities(self.drawn_from, counts, candidates)
             losses = np.array([loss(column, counts.impressions, counts.rewards)[0] for column in utilities.T])

@@ -25,7 +25,7 @@ from recommender.features.space import (
     step_of,
 )
 from recommender.models import design
-from recommender.models.base import Totals
+from recommender.models.base import Ageing, Totals
 from recommender.models.effects import table_cache
 from recommender.models.exposure import Exposure
 from recommender.models.trees import leaf_rates
@@ -66,10 +66,10 @@ class Stumps:
         space.article.bins = QUANTILES
         return cls(space, combine, depth, rows=nothing, clicks=nothing)
 
-    def updated(self, counts: Counts, days: int, kept: float, seed: int) -> "Stumps":
+    def updated(self, counts: Counts, ageing: Ageing, seed: int) -> "Stumps":
         # Articles are forgotten, as only their buckets are needed. That is what bounds memory.
-        model = self._widened(FeatureSpace(counts.space.context, counts.space.article), kept)
-        exposure, rng = self.exposure.updated(counts, kept), np.random.default_rng(seed)
+        model = self._widened(FeatureSpace(counts.space.context, counts.space.article), ageing.kept)
+        exposure, rng = self.exposure.updated(counts, ageing.kept), np.random.default_rng(seed)
         pairs, cells = design.cell_matrix(counts, np.zeros((FIRST_VISITOR_ATTRIBUTE, 1)), np.zeros(0, np.int64))
         context, article = design.split(pairs)
         buckets = model.buckets(
@@ -77,7 +77,7 @@ class Stumps:
         )
         plays = counts.impressions * exposure.factors[counts.position_step]
         rows, clicks = (plays @ cells) @ buckets, np.maximum((counts.rewards @ cells) @ buckets, 0)
-        model = replace(model, exposure=exposure, totals=self.totals.updated(counts, kept))
+        model = replace(model, exposure=exposure, totals=self.totals.updated(counts, ageing.kept))
 
         if self.combine == "bagging":  # a sum of n weights from Poisson(1) is Poisson(n)
             bagged = rng.poisson(clicks, (BAGS, len(rows)))

@@ -10,7 +10,7 @@ import numpy as np
 from recommender.features.counts import Counts
 from recommender.features.pool import Pool
 from recommender.features.space import Visitor
-from recommender.models.base import Model, Scorer
+from recommender.models.base import Ageing, Model, Scorer, Trend
 from recommender.models.miniature import Miniature
 
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
@@ -31,13 +31,6 @@ class Ranker:
     twins: np.ndarray | None = None
     weights: np.ndarray | None = None  # the rankings' probabilities, unless they are equal
     epsilon: Callable[[Visitor], float] | None = None  # the probability of a random slate instead
-
-
-class Ageing(NamedTuple):
-    """What has happened to a model's evidence since it was fitted."""
-
-    days: int = 0
-    kept: float = 1.0
 
 
 class Knob(NamedTuple):
@@ -78,7 +71,11 @@ class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
 
     def refresh(self, model: Any, counts: Counts, ageing: Ageing, seed: int) -> Model:
         """`counts.space` extends `model.space`."""
-        return model.updated(counts, ageing.days, ageing.kept, seed)
+        return model.updated(counts, ageing, seed)
+
+    def trend(self, model: Any) -> Trend:
+        """What the refresh that made this model saw. A model that cannot tell forgets by the half-life alone."""
+        return Trend()
 
     def scorer(self, model: Any, pool: Pool) -> Scorer:
         raise NotImplementedError

@@ -7,6 +7,7 @@ import numpy as np
 from recommender.features.counts import Counts
 from recommender.features.pool import Pool
 from recommender.features.space import Visitor
+from recommender.models.base import Trend
 from recommender.models.logistic import DrawnUtilities, Logistic, LogisticScorer
 from recommender.models.miniature import Miniature, standard_draws
 from recommender.policies.base import Policy, Ranker, Rehearsal
@@ -31,6 +32,9 @@ class LogisticPolicy(Policy, frozen=True, kw_only=True):
 
     def refit(self, counts: Counts, seed: int) -> Logistic:
         return Logistic.fit(counts, self.crosses, seed)
+
+    def trend(self, model: Logistic) -> Trend:
+        return model.trend
 
     def scorer(self, model: Logistic, pool: Pool) -> LogisticScorer:
         return LogisticScorer(model, pool)

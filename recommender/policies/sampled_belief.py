@@ -8,6 +8,7 @@ from msgspec import Meta
 from recommender.features.counts import Counts
 from recommender.features.pool import Pool
 from recommender.features.space import Visitor
+from recommender.models.base import Trend
 from recommender.models.draws import DRAWS
 from recommender.models.logistic import DrawnUtilities, Logistic, LogisticScorer
 from recommender.models.sampled_belief import SampledBelief
@@ -42,6 +43,9 @@ class SampledBeliefPolicy(Policy, frozen=True, kw_only=True):
 
     def refit(self, counts: Counts, seed: int) -> SampledBelief:
         return SampledBelief.of(Logistic.fit(counts, self.crosses, seed), self.candidates)
+
+    def trend(self, model: SampledBelief) -> Trend:
+        return model.latest.trend
 
     def scorer(self, model: SampledBelief, pool: Pool) -> BeliefScorer:
         return BeliefScorer(model, pool)

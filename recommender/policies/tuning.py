@@ -84,9 +84,9 @@ def tune(
     """The best value and the evidence for it, or the reason why there is none."""
     knob, recent = policy.knob(), next(log.events(0, RECENT_IMPRESSIONS), None)
     assert knob
-    if recent is None or np.count_nonzero(recent[0].rewards) < FEWEST_CLICKS or not recent[0].impressions.any():
+    if recent is None or np.count_nonzero(recent.events.rewards) < FEWEST_CLICKS or not recent.events.impressions.any():
         return f"fewer than {FEWEST_CLICKS} recent clicks have settled"
-    site = _site(model, log, recent[0], traffic, rng)
+    site = _site(model, log, recent.events, traffic, rng)
     rehearsals = [policy.turned(value).rehearsal(site.click_rate) for value in knob.values]
 
     played: list[list[np.ndarray]] = []
@@ -100,6 +100,8 @@ def tune(
         return "the time ran out before each value had been tried"
 
     ctr = np.hstack([np.array(one) for one in played])  # (values, replicas)
+    if not np.ptp(ctr.mean(axis=1)):
+        return f"{knob.option} made no difference"
     best = int(np.convolve(np.pad(ctr.mean(axis=1), 1, "edge"), [1, 2, 1], "valid").argmax())  # neighbours share luck
     errors = (ctr - ctr[best]).std(axis=1, ddof=1) / np.sqrt(ctr.shape[1])
     trials = zip(knob.values, ctr.mean(axis=1).round(7).tolist(), errors.round(7).tolist(), strict=True)

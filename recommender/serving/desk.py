@@ -1,6 +1,7 @@
 """Answers a group of requests and clicks with one transaction. Only the writer's thread comes here."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from recommender.clock import DAY
 from recommender.errors import Conflict, Expired, NotFound, RecommenderError, quoted
-from recommender.features.attributes import Profile
+from recommender.features.attributes import Profile, column_values
 from recommender.records import Answer, Item
 from recommender.serving.orders import Order
 from recommender.serving.shelf import Shelf
@@ -33,10 +34,13 @@ class Entries:
     """What a group has looked up, and what it is going to write."""
 
     now: float
+    ids: Iterator[str]
     clicked: Mapping[str, list[str]] = field(default_factory=dict)
     known_replies: dict[str, Reply] = field(default_factory=dict)
     versions: dict[int, Version] = field(default_factory=dict)
-    impressions: list[Impression] = field(default_factory=list)
+    expired: Sequence[str] = ()
+    click_windows: Mapping[str, float] = field(default_factory=dict)
+    impressions: defaultdict[str, list[Impression]] = field(default_factory=lambda: defaultdict(list))  # by placement
     replies: dict[str, Reply] = field(default_factory=dict)
     profiles: dict[int, Profile] = field(default_factory=dict)
     eligible_sets: dict[int, str] = field(default_factory=dict)
@@ -56,12 +60,14 @@ class Desk:
 
     def commit(self, group: Sequence[list[Order] | Clicks]) -> list[Any]:
         """Each piece of work succeeds or fails whole: a list of orders gives answers, and clicks give None."""
-        entries, results = Entries(self._now()), dict[int, Any]()
+        now = self._now()
+        entries, results = Entries(now, log.new_ids(now)), dict[int, Any]()
         asked = {index: work for index, work in enumerate(group) if isinstance(work, list)}
         clicks = {index: work for index, work in enumerate(group) if isinstance(work, Clicks)}
         try:
             if asked:
                 shelf = self._watcher.shelf(entries.now)
+                entries.click_windows, entries.expired = shelf.stock.click_windows, shelf.expired(now)
                 self._look_up([order for orders in asked.values() for order in orders], entries)
                 for index, orders in asked.items():
                     results[index] = _conflict(orders, entries) or [self._answer(one, shelf, entries) for one in orders]
@@ -94,12 +100,12 @@ class Desk:
 
     def _answer(self, order: Order, shelf: Shelf, entries: Entries) -> Answer:
         request, now, key = order.request, entries.now, order.reply_key
-        request_id = request.request_id or log.new_id(now)
+        request_id = request.request_id or next(entries.ids)
         if key in entries.known_replies:
             return _as_answer(request_id, entries.known_replies[key], entries.versions)
 
-        clicked = entries.clicked.get(request.user_id)
-        excluded = shelf.columns_of([*(request.exclude or ()), *(clicked or ())]) if request.exclude or clicked else []
+        unwanted = [*(request.exclude or ()), *entries.clicked.get(request.user_id, ()), *entries.expired]
+        excluded = shelf.columns_of(unwanted) if unwanted else []
         menu, visitor = shelf.menu(order.candidates, order.where), shelf.chooser.visitor(order.profile.attributes)
         slate = shelf.chooser.choose(menu, visitor, request.count, self._rng, excluded)
         filtered = excluded or menu is not shelf.chooser.everything
@@ -107,15 +113,16 @@ class Desk:
             shelf.eligible_set(order.candidates, order.where, excluded) if filtered else shelf.unfiltered
         )
 
+        placement = column_values(order.profile.attributes, ("placement",))[0] or ""
         reply = Reply(order.digest if key else 0, shelf.stock.model_version, request.user_id, [])
         for position, (column, propensity, click_rate) in enumerate(zip(*slate[:3], strict=True), 1):
             number, version = shelf.listings[column][:2]
             impression = Impression(
-                log.new_id(now), request_id, now, request.user_id, order.profile.id, number, position,
+                next(entries.ids), request_id, now, request.user_id, order.profile.id, number, position,
                 log.age(now, version.born), propensity, self._settings.policy, reply.model_version, click_rate,
                 int(slate.is_uniform), slate.eligible_count, eligible_set, int(request.learn),
             )  # fmt: skip
-            entries.impressions.append(impression)
+            entries.impressions[placement].append(impression)
             entries.versions[number] = version
             reply.items.append((impression.id, number, propensity))
         if reply.items and order.profile.id not in self._stored:
@@ -130,12 +137,10 @@ class Desk:
         log.add_profiles(session, entries.profiles.values())
         log.add_eligible_sets(session, entries.eligible_sets)
         log.add_replies(session, entries.replies)
-        if entries.impressions:
-            size = sum(impression.learn for impression in entries.impressions)
-            batch = log.add_batch(
-                session, (entries.now, entries.now), entries.now + self._settings.click_window_seconds, size
-            )
-            log.add_impressions(session, batch, entries.impressions)
+        for placement, impressions in entries.impressions.items():
+            window = max(self._settings.click_window_seconds, entries.click_windows.get(placement, 0))
+            size, now = sum(impression.learn for impression in impressions), entries.now
+            log.add_impressions(session, log.add_batch(session, (now, now), now + window, size, placement), impressions)
 
     def _click(self, session: Session, clicks: Mapping[int, Clicks], now: float) -> dict[int, RecommenderError | None]:
         found = log.find_impressions(session, list({name for work in clicks.values() for name in work.impression_ids}))

@@ -1,24 +1,23 @@
 """One writer for a process: it takes whatever has queued, commits it together, and only then releases the callers."""
 
+import asyncio
 import threading
+import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple
 
 from recommender.errors import Unavailable
 
 LARGEST_GROUP = 256
-WAIT_SECONDS = 15  # for a turn; a call that the writer has taken up is always seen through
+WAIT_SECONDS = 15  # a call that has queued for longer is refused; one that has been taken up is seen through
 
 
-class _Call:
-    __slots__ = ("claim", "done", "result", "work")
-
-    def __init__(self, work: object) -> None:
-        self.work = work
-        self.result: Any = None
-        self.claim, self.done = threading.Lock(), threading.Lock()
-        self.done.acquire()
+class _Call(NamedTuple):
+    work: object
+    queued_at: float
+    reply: "SimpleQueue[Any] | asyncio.Future[Any]"
 
 
 class GroupCommit:
@@ -31,20 +30,14 @@ class GroupCommit:
         self._gate, self._closed = threading.Lock(), False
 
     def submit(self, work: object) -> Any:
-        call = _Call(work)
-        with self._gate:
-            if self._closed:
-                raise Unavailable("the service has been closed")
-            if not self._thread.ident:
-                self._thread.start()
-            self._queue.put(call)
-        if not call.done.acquire(timeout=WAIT_SECONDS):
-            if call.claim.acquire(blocking=False):
-                raise Unavailable("the database is not keeping up")
-            call.done.acquire()
-        if isinstance(call.result, Exception):
-            raise call.result
-        return call.result
+        reply: SimpleQueue[Any] = SimpleQueue()
+        self._enqueue(_Call(work, time.monotonic(), reply))
+        return _unwrapped(reply.get())
+
+    async def submit_async(self, work: object) -> Any:
+        reply = asyncio.get_running_loop().create_future()
+        self._enqueue(_Call(work, time.monotonic(), reply))
+        return _unwrapped(await reply)
 
     def close(self) -> None:
         """Work that has queued is committed first."""
@@ -54,20 +47,28 @@ class GroupCommit:
         if self._thread.ident:
             self._thread.join()
 
+    def _enqueue(self, call: _Call) -> None:
+        with self._gate:
+            if self._closed:
+                raise Unavailable("the service has been closed")
+            if not self._thread.ident:
+                self._thread.start()
+            self._queue.put(call)
+
     def _run(self) -> None:
-        running = True
-        while running:
+        queued: list[_Call | None] = []
+        while not queued or queued[-1] is not None:
             queued = [self._queue.get()]
-            try:
-                while len(queued) < LARGEST_GROUP:
+            with suppress(Empty):
+                while len(queued) < LARGEST_GROUP and queued[-1]:
                     queued.append(self._queue.get_nowait())
-            except Empty:
-                pass
-            running = None not in queued
-            calls = [call for call in queued if call and call.claim.acquire(blocking=False)]
-            for call, result in zip(calls, self._results([call.work for call in calls]), strict=True):
-                call.result = result
-                call.done.release()
+            calls, limit = [call for call in queued if call], time.monotonic() - WAIT_SECONDS
+            late, calls = (
+                [call for call in calls if call.queued_at < limit],
+                [call for call in calls if call.queued_at >= limit],
+            )
+            _reply(late, [Unavailable("the database is not keeping up") for _ in late])
+            _reply(calls, self._results([call.work for call in calls]))
 
     def _results(self, group: Sequence[object], alone: bool = False) -> list[Any]:
         try:
@@ -78,3 +79,27 @@ class GroupCommit:
             # Each now goes alone, so that only the culprit fails. If the cause was another process answering the
             # same request id at that moment, this second try finds its answer.
             return [error] if alone else [self._results([work], alone=True)[0] for work in group]
+
+
+def _reply(calls: Sequence[_Call], results: Sequence[Any]) -> None:
+    waiting: dict[asyncio.AbstractEventLoop, list[tuple[asyncio.Future[Any], Any]]] = {}
+    for call, result in zip(calls, results, strict=True):
+        if isinstance(call.reply, SimpleQueue):
+            call.reply.put(result)
+        else:
+            waiting.setdefault(call.reply.get_loop(), []).append((call.reply, result))
+    for loop, futures in waiting.items():  # a loop is woken once for the whole group
+        with suppress(RuntimeError):  # it has been closed
+            loop.call_soon_threadsafe(_resolve, futures)
+
+
+def _resolve(futures: list[tuple["asyncio.Future[Any]", Any]]) -> None:
+    for future, result in futures:
+        if not future.cancelled():
+            future.set_result(result)
+
+
+def _unwrapped(result: Any) -> Any:
+    if isinstance(result, Exception):
+        raise result
+    return result

@@ -4,6 +4,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
@@ -19,6 +20,8 @@ from recommender.settings import Settings
 from recommender.store.catalogue import Version
 
 AGE_TICK_SECONDS = 300  # ages move in ticks, so that all workers agree on them and plans stay cached
+LARGE = 2000
+GRACE_SECONDS = 5
 MOST_MENUS = 64
 MOST_OWN_RANKERS = 8  # menus over a large pool each hold their own tables
 
@@ -42,20 +45,24 @@ class Stock:
     """What a worker has read from the database."""
 
     revision: int
-    listings: Mapping[str, Listing]
+    listings: Mapping[str, Listing]  # in order of id, so that the order of PUTs changes nothing
     model_version: int
     model: Model
     policy: Policy  # as tuned for that version
+    click_windows: Mapping[str, float]  # by placement, as learnt
 
 
 class Shelf:
     def __init__(self, stock: Stock, settings: Settings, now: float) -> None:
         self.stock, self._max_age_days = stock, settings.max_article_age_days
-        every = [stock.listings[name] for name in sorted(stock.listings)]  # so that the order of PUTs changes nothing
-        self.listings = [one for one in every if one.live_from <= now < one.live_until]
-        edges = np.array([edge for one in every for edge in (one.live_from, one.live_until)])
+        every = list(stock.listings.values())
+        starts, ends, born = (
+            np.fromiter(map(attrgetter(name), every), float) for name in ("live_from", "live_until", "version.born")
+        )
+        live = np.flatnonzero((starts <= now) & (now < ends))
+        self.listings, self._ends, self._born = [every[index] for index in live.tolist()], ends[live], born[live]
+        edges = np.append(starts, ends)
         self._since, self._until = edges[edges <= now].max(initial=-np.inf), edges[edges > now].min(initial=np.inf)
-        self._born = np.array([one.version.born for one in self.listings])
         self._tick = now // AGE_TICK_SECONDS
 
         ids = [one.version.article_id for one in self.listings]
@@ -74,6 +81,15 @@ class Shelf:
                 return False
             self._tick = tick
         return True
+
+    def expired(self, now: float) -> list[str]:
+        """Not empty only while a large shelf waits for the next."""
+        return [] if now < self._until else [self.pool.ids[column] for column in np.flatnonzero(self._ends <= now)]
+
+    def will_do(self, now: float) -> bool:
+        """A large shelf is slow to build. It serves on for a moment, without what has expired, while the next is."""
+        tick_end = (self._tick + 1) * AGE_TICK_SECONDS
+        return len(self.pool) > LARGE and self._since <= now < min(self._until, tick_end) + GRACE_SECONDS
 
     def columns_of(self, article_ids: Iterable[str]) -> list[int]:
         """Those that are not live have none."""

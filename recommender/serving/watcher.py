@@ -1,15 +1,17 @@
 """Keeps a process's shelf in step with the database, away from the requests."""
 
 import threading
+from contextlib import suppress
+from dataclasses import replace
 
 import structlog
 
 from recommender.clock import DAY
-from recommender.errors import BrokenModel
+from recommender.errors import BrokenModel, Unavailable
 from recommender.models.base import Model
 from recommender.policies import tuning
 from recommender.policies.base import Policy
-from recommender.serving.shelf import Listing, Shelf, Stock
+from recommender.serving.shelf import LARGE, Listing, Shelf, Stock
 from recommender.settings import Settings
 from recommender.store import catalogue, versions
 from recommender.store.database import Database, Session
@@ -22,7 +24,7 @@ log = structlog.get_logger()
 class Watcher:
     def __init__(self, database: Database, settings: Settings, policy: Policy) -> None:
         self._database, self._settings, self._policy = database, settings, policy
-        self._stock = Stock(0, {}, 0, policy.empty(), policy)
+        self._stock = Stock(0, {}, 0, policy.empty(), policy, {})
         self._shelf: Shelf | None = None
         self._wanted_version = 0
         self._stale, self._now = True, 0.0
@@ -31,7 +33,7 @@ class Watcher:
 
     def shelf(self, now: float) -> Shelf:
         self._now, shelf = now, self._shelf
-        if shelf and not self._stale and shelf.holds_at(now):
+        if shelf and not self._stale and (shelf.will_do(now) or shelf.holds_at(now)):
             return shelf
         with self._lock:
             if self._stale:
@@ -47,6 +49,11 @@ class Watcher:
 
     def changed(self) -> None:
         """This process has changed the catalogue or the model, and its next call must see that."""
+        if self._shelf and len(self._shelf.pool) > LARGE:  # the caller waits for it, and requests do not
+            with self._lock, suppress(Unavailable):
+                self._read()
+                self._restock(self._now)
+                return
         self._stale = True
 
     def close(self) -> None:
@@ -74,19 +81,23 @@ class Watcher:
         return self._shelf
 
     def _read(self) -> None:
-        stock = self._stock
-        listings, model_version, model, policy = stock.listings, stock.model_version, stock.model, stock.policy
+        stock, settings = self._stock, self._settings
         with self._database.read() as session:
             if (revision := catalogue.revision(session)) != stock.revision:
                 listings = self._listings(session, stock if revision > stock.revision else None)
-            wanted = versions.serving(session, self._settings.policy, self._policy.recipe_key())
+                stock = replace(stock, revision=revision, listings=listings)
+            wanted = versions.serving(session, settings.policy, self._policy.recipe_key())
             if wanted != self._wanted_version:
-                model_version, model = self._usable(session, wanted)
-                tuned = versions.tuning_of(session, model_version, self._settings.policy)
-                policy = tuning.applied(self._policy, self._settings.policy_options, tuned)
-        self._wanted_version = wanted
-        if (revision, model_version) != (stock.revision, stock.model_version):
-            self._stock = Stock(revision, listings, model_version, model, policy)
+                version, model = self._usable(session, wanted)
+                tuned, delays = (
+                    versions.tuning_of(session, version, settings.policy),
+                    versions.delays_of(session, version),
+                )
+                policy = tuning.applied(self._policy, settings.policy_options, tuned)
+                stock = replace(
+                    stock, model_version=version, model=model, policy=policy, click_windows=delays.windows()
+                )
+        self._stock, self._wanted_version = stock, wanted
 
     def _listings(self, session: Session, known: Stock | None) -> dict[str, Listing]:
         listings = dict(known.listings) if known else {}
@@ -96,7 +107,7 @@ class Watcher:
             else:
                 listings.pop(version.article_id, None)
         # A day's margin, in case the clock steps back.
-        return {name: one for name, one in listings.items() if one.live_until > self._now - DAY}
+        return {name: listings[name] for name in sorted(listings) if listings[name].live_until > self._now - DAY}
 
     def _usable(self, session: Session, wanted: int) -> tuple[int, Model]:
         """The wanted version or, if it is damaged, the last good one."""

@@ -11,9 +11,10 @@ from recommender.features.counts import Events
 from recommender.features.space import Visitor
 from recommender.models.base import Model
 from recommender.policies import training, tuning
-from recommender.policies.base import Ageing, Policy
+from recommender.policies.base import Policy
 from recommender.policies.chooser import Chooser
-from recommender.policies.training import Calendar
+from recommender.policies.forgetting import HALF_LIFE_DAYS, Calendar, Forgetting
+from recommender.policies.training import Chunk
 from recommender.simulation.site import Tick
 
 TUNING_ROUNDS = 4  # in place of a time budget, so that a run can be repeated
@@ -22,20 +23,21 @@ TUNING_ROUNDS = 4  # in place of a time budget, so that a run can be repeated
 class MemoryLog:
     def __init__(
         self,
-        ticks: Sequence[tuple[Events, int]],
+        ticks: Sequence[tuple[Events, float]],
         profiles: Sequence[Attributes],
         articles: dict[int, tuple[str, Attributes]],
     ) -> None:
         self._ticks, self._profiles, self._articles = ticks, profiles, articles
 
-    def events(self, first_day: int, chunk: int) -> Iterator[tuple[Events, np.ndarray]]:
+    def events(self, first_day: int, chunk: int) -> Iterator[Chunk]:
         ticks = [one for one in reversed(self._ticks) if one[1] >= first_day]
         sizes = np.array([len(events.profile) for events, _ in ticks], int)
         for run in training.runs(sizes, chunk):
             columns = (
                 np.concatenate([getattr(events, one.name) for events, _ in ticks[run]]) for one in fields(Events)
             )
-            yield Events(*columns), np.repeat([day for _, day in ticks[run]], sizes[run])
+            times = np.array([time for _, time in ticks[run]])
+            yield Chunk(Events(*columns), times, np.repeat(np.arange(len(times)), sizes[run]))
 
     def profiles(self, ids: list[int]) -> list[Attributes]:
         return [self._profiles[one] for one in ids]
@@ -57,11 +59,13 @@ class Agent:
     ) -> None:
         self.policy, self.model = policy, policy.empty()
         self._profiles, self._rng, self._keeps_log, self._tunes = profiles, rng, keeps_log, tunes and keeps_log
-        self._ticks: list[tuple[Events, int]] = []
+        self._ticks: list[tuple[Events, float]] = []
         self._versions: dict[str, int] = {}
         self._articles: dict[int, tuple[str, Attributes]] = {}
         self._logged = self._logged_at_refit = self._count = 0
+        self.tuned: float | None = None
         self._days: list[int] = []
+        self._latest, self.forgetting = 0.0, Forgetting()
 
     def choose(self, tick: Tick, count: int) -> np.ndarray:
         """(requests, count) columns."""
@@ -79,25 +83,27 @@ class Agent:
         day, last_day = int(tick.seconds // DAY), self._days[-1] if self._days else 0
         nightly = bool(self._days) and day > last_day
         self._days += [day] * (nightly or not self._days)
-        self._record(tick, columns, clicks, day)
+        self._record(tick, columns, clicks, tick.seconds / DAY)
         refits = self._keeps_log and (nightly or training.outgrown(self._logged, clicks.size, self._logged_at_refit))
         self._logged, self._count = self._logged + clicks.size, self._count + 1
 
-        calendar = Calendar(np.array(self._days), training.HALF_LIFE_DAYS)
+        calendar = Calendar(np.array(self._days), tick.seconds / DAY, HALF_LIFE_DAYS, self.forgetting)
+        ageing, self._latest = calendar.advance(self._latest), calendar.latest
         log = MemoryLog(self._ticks if refits else self._ticks[-1:], self._profiles, self._articles)
         parent: Model | None = None if refits else self.model
         reading = training.read(log, (parent or self.policy.empty()).space, calendar, self.policy.memory())
-        ageing = calendar.since(last_day) if parent else Ageing()
         self.model = training.train(self.policy, parent, reading, ageing, int(self._rng.integers(2**31)))
+        self.forgetting = calendar.forgetting.seeing(self.policy.trend(self.model))
         self._logged_at_refit = self._logged if refits else self._logged_at_refit
 
         if nightly and self._tunes:
             lag = tick.seconds / (self._count - 1)
             traffic = tuning.Traffic(self._logged / self._count / lag, lag, tick.rates.shape[1])
             tuned = tuning.tune(self.policy, self.model, log, traffic, self._rng, rounds=TUNING_ROUNDS)
-            self.policy = self.policy if isinstance(tuned, str) else self.policy.turned(tuned.value)
+            if not isinstance(tuned, str):
+                self.policy, self.tuned = self.policy.turned(tuned.value), tuned.value
 
-    def _record(self, tick: Tick, columns: np.ndarray, clicks: np.ndarray, day: int) -> None:
+    def _record(self, tick: Tick, columns: np.ndarray, clicks: np.ndarray, time: float) -> None:
         if not self._keeps_log:
             self._ticks, self._versions, self._articles = [], {}, {}
         versions = np.zeros(len(tick.pool), int)
@@ -110,6 +116,6 @@ class Agent:
         self._ticks.append(
             (
                 Events(np.repeat(tick.profiles, count), versions[shown], positions, ages, ones, clicks.ravel() * ones),
-                day,
+                time,
             )
         )

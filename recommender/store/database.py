@@ -42,10 +42,13 @@ class Session:
         for start in range(0, len(ids), _IDS_PER_QUERY):
             yield from self.run(sql, ids=ids[start : start + _IDS_PER_QUERY], **parameters).all()
 
-    def array(self, sql: str, dtype: np.dtype[np.void], **parameters: Any) -> np.ndarray:
-        """A query's rows as a structured array, straight from the driver's cursor."""
-        with self.run(sql, **parameters) as result:
-            return np.array(result.cursor.fetchall(), dtype)
+    def columns(self, integers: Sequence[str], source: str, **parameters: Any) -> list[np.ndarray]:
+        """`SELECT integers source`. Each column comes as one value, which is several times quicker than rows."""
+        joined = "string_agg(int8send({}), '')" if self.postgresql else "group_concat({})"
+        row = self.run(f"SELECT {', '.join(map(joined.format, integers))} {source}", **parameters).one()
+        if self.postgresql:
+            return [np.frombuffer(one or b"", ">i8").astype(np.int64) for one in row]
+        return [np.fromstring(one or "", np.int64, sep=",") for one in row]
 
     def create(self, table: str, **row: Any) -> int:
         """Insert one row, and return its new id."""

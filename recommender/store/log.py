@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -65,9 +65,13 @@ class Shown(NamedTuple):
     clicked: bool
 
 
-def new_id(now: float) -> str:
-    """80 random bits, behind the time so that the index grows at its end."""
-    return f"{int(now * 1000) % 2**48:012x}{os.urandom(10).hex()}"
+def new_ids(now: float) -> Iterator[str]:
+    """80 random bits each, behind the time so that the index grows at its end."""
+    prefix = f"{int(now * 1000) % 2**48:012x}"
+    while True:
+        bits = os.urandom(640).hex()  # many at once, since each call lets other threads cut in
+        for start in range(0, len(bits), 20):
+            yield prefix + bits[start : start + 20]
 
 
 def age(shown_at: float, born: float) -> int:
@@ -85,10 +89,17 @@ def add_eligible_sets(session: Session, definitions: Mapping[int, str]) -> None:
     session.insert("eligible_sets", ("id", "definition"), sorted(definitions.items()), if_new=True)
 
 
-def add_batch(session: Session, shown: tuple[float, float], settles_at: float, size: int, staged: bool = False) -> int:
+def add_batch(
+    session: Session,
+    shown: tuple[float, float],
+    settles_at: float,
+    size: int,
+    placement: str = "",
+    staged: bool = False,
+) -> int:
     """`shown` is the first and last time, within one UTC day. `size` counts the impressions to learn from."""
     times = {"first_shown": shown[0], "last_shown": shown[1], "day": int(shown[0] // DAY), "settles_at": settles_at}
-    return session.create("batches", **times, size=size, staged=int(staged))
+    return session.create("batches", **times, size=size, placement=placement, staged=int(staged))
 
 
 def add_impressions(session: Session, batch: int, impressions: Sequence[Impression]) -> None:

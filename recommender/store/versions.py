@@ -9,7 +9,9 @@ import msgspec
 
 from recommender.clock import DAY, moment
 from recommender.errors import BrokenModel, NotFound
+from recommender.features.delays import Delays
 from recommender.models import codec
+from recommender.policies.forgetting import Forgetting
 from recommender.policies.tuning import Tuning
 from recommender.store.database import Session
 
@@ -22,12 +24,19 @@ class Lineage(NamedTuple):
     recipe: str
     epoch: int
     exclusions: int
-    last_day: int
+    latest: float  # the time of the last settled impression, in days
+    delays: Delays
+    forgetting: Forgetting
     parent: int | None = None
     logged: int = 0  # impressions up to `epoch`, faded and excluded ones too
     logged_at_refit: int = 0
     impressions: int = 0  # learnt from, by this version and its ancestors
     clicks: int = 0
+
+
+class Payloads(NamedTuple):
+    payload: bytes
+    settled_payload: bytes | None
 
 
 Options = Callable[[Tuning | None], str]  # the policy's options as JSON, given what has been tuned
@@ -53,7 +62,14 @@ class ModelVersion:
 def newest(session: Session, policy: str) -> tuple[int, Lineage] | None:
     sql = f"SELECT id, {', '.join(Lineage._fields)} FROM models WHERE policy = :policy ORDER BY id DESC LIMIT 1"
     row = session.run(sql, policy=policy).first()
-    return (row[0], Lineage(*row[1:])) if row else None
+    if row is None:
+        return None
+    stored = Lineage(*row[1:])
+    delays, forgetting = (
+        msgspec.json.decode(row.delays, type=Delays),
+        msgspec.json.decode(row.forgetting, type=Forgetting),
+    )
+    return row.id, stored._replace(delays=delays, forgetting=forgetting)
 
 
 def serving(session: Session, policy: str, recipe: str) -> int:
@@ -71,13 +87,21 @@ def before(session: Session, version: int) -> list[int]:
     return list(session.run(sql, id=version).scalars())
 
 
-def load(session: Session, version: int, kind: type) -> Any:
-    row = session.run("SELECT format, payload FROM models WHERE id = :id", id=version).first()
+def load(session: Session, version: int, kind: type, settled: bool = False) -> Any:
+    """The model that is served, or the one to build on."""
+    payload = "coalesce(settled_payload, payload)" if settled else "payload"
+    row = session.run(f"SELECT format, {payload} AS payload FROM models WHERE id = :id", id=version).first()
     if row is None:
         raise BrokenModel(f"model version {version} has been pruned")
     if row.format != codec.FORMAT:
         raise BrokenModel(f"model version {version} has format {row.format}, which this release cannot read")
     return codec.load(row.payload, kind)
+
+
+def delays_of(session: Session, version: int) -> Delays:
+    return msgspec.json.decode(
+        session.scalar("SELECT delays FROM models WHERE id = :id", id=version) or "{}", type=Delays
+    )
 
 
 def tuning_of(session: Session, version: int, policy: str) -> Tuning | None:
@@ -88,14 +112,14 @@ def tuning_of(session: Session, version: int, policy: str) -> Tuning | None:
 
 
 def publish(
-    session: Session, lineage: Lineage, payload: bytes, options: Options, now: float, seconds: float
+    session: Session, lineage: Lineage, payloads: Payloads, options: Options, now: float, seconds: float
 ) -> int | None:
     """Store a version, with the last one's tuning. None if its parent is no longer the newest."""
     session.lock("models")
     latest, _ = newest(session, lineage.policy) or (0, None)
     if lineage.parent not in (None, latest):
         return None
-    return _store(session, lineage, payload, tuning_of(session, latest, lineage.policy), options, now, seconds)
+    return _store(session, lineage, payloads, tuning_of(session, latest, lineage.policy), options, now, seconds)
 
 
 def publish_tuning(session: Session, policy: str, options: Options, tuned: Tuning, now: float) -> int:
@@ -103,28 +127,30 @@ def publish_tuning(session: Session, policy: str, options: Options, tuned: Tunin
     session.lock("models")
     latest = newest(session, policy)
     assert latest
-    payload = session.scalar("SELECT payload FROM models WHERE id = :id", id=latest[0])
-    return _store(session, latest[1]._replace(kind="tune", parent=latest[0]), payload, tuned, options, now, 0)
+    payloads = Payloads(*session.run("SELECT payload, settled_payload FROM models WHERE id = :id", id=latest[0]).one())
+    return _store(session, latest[1]._replace(kind="tune", parent=latest[0]), payloads, tuned, options, now, 0)
 
 
 def _store(
     session: Session,
     lineage: Lineage,
-    payload: bytes,
+    payloads: Payloads,
     tuned: Tuning | None,
     options: Options,
     now: float,
     seconds: float,
 ) -> int:
     """It becomes active unless a rollback holds."""
-    facts = {"policy_options": options(tuned), "created_at": now, "seconds": seconds, "size_bytes": len(payload)}
+    facts = lineage._asdict() | payloads._asdict() | {"policy_options": options(tuned), "format": codec.FORMAT}
+    facts |= {"created_at": now, "seconds": seconds, "size_bytes": sum(len(one or b"") for one in payloads)}
+    facts |= {name: msgspec.json.encode(facts[name]).decode() for name in ("delays", "forgetting")}
     if tuned:
         facts |= {
             "tuned_option": tuned.option,
             "tuned_value": tuned.value,
             "tuning": msgspec.json.encode(tuned).decode(),
         }
-    version = session.create("models", **lineage._asdict(), **facts, format=codec.FORMAT, payload=payload)
+    version = session.create("models", **facts)
     sql = """INSERT INTO active_models (policy, version, held) VALUES (:policy, :version, 0)
         ON CONFLICT (policy) DO UPDATE SET version = :version WHERE active_models.held = 0"""
     session.run(sql, policy=lineage.policy, version=version)

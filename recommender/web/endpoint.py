@@ -6,7 +6,7 @@ from functools import wraps
 from typing import Any
 
 import msgspec
-from flask import Request, Response, current_app, request
+from flask import Response, current_app, request
 from werkzeug.exceptions import Forbidden, RequestEntityTooLarge, Unauthorized
 
 from recommender import limits
@@ -34,10 +34,9 @@ def endpoint(
         @wraps(view)
         def call(**arguments: str) -> Response:
             service: Recommender = current_app.extensions["recommender"]
-            sent: Request = request._get_current_object()  # type: ignore[attr-defined]
             if allowed:
-                _authorise(service, sent, allowed)
-            result = view(service, decode(_read(sent), body), **arguments) if body else view(service, **arguments)
+                authorise(service.key_role(bearer(request.headers.get("Authorization", ""))), allowed)
+            result = view(service, decode(_read(), body), **arguments) if body else view(service, **arguments)
             if isinstance(result, Response):
                 return result
             if answer is None:
@@ -50,21 +49,29 @@ def endpoint(
     return decorate
 
 
-def _authorise(service: Recommender, sent: Request, allowed: Sequence[str]) -> None:
-    scheme, _, key = sent.environ.get("HTTP_AUTHORIZATION", "").partition(" ")
+def bearer(authorization: str) -> str:
+    scheme, _, key = authorization.partition(" ")
     if scheme.lower() != "bearer":
         raise Unauthorized("send a key as `Authorization: Bearer KEY`; `recommender keys create` makes one")
-    if (role := service.key_role(key.strip())) is None:
+    return key.strip()
+
+
+def authorise(role: str | None, allowed: Sequence[str]) -> None:
+    if role is None:
         raise Unauthorized("the key is wrong, or has been revoked")
     if role not in allowed:
         raise Forbidden(f"this call needs a key with the role {allowed[0]}")
 
 
-def _read(sent: Request) -> bytes:
+def check_size(size: int) -> None:
+    if size > limits.BODY_BYTES:
+        raise RequestEntityTooLarge(f"the body is larger than {limits.BODY_BYTES // 2**20} MiB")
+
+
+def _read() -> bytes:
     """Counts for itself, since Flask's own limit cuts a chunked body short and carries on."""
-    stream, length = sent.environ["wsgi.input"], sent.content_length
-    if length is None or length <= limits.BODY_BYTES:
-        body = stream.read(limits.BODY_BYTES + 1 if length is None else length)
-        if len(body) <= limits.BODY_BYTES:
-            return body
-    raise RequestEntityTooLarge(f"the body is larger than {limits.BODY_BYTES // 2**20} MiB")
+    length = request.content_length
+    check_size(length or 0)
+    body = request.environ["wsgi.input"].read(limits.BODY_BYTES + 1 if length is None else length)
+    check_size(len(body))
+    return body

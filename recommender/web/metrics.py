@@ -2,13 +2,12 @@
 
 import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
-from typing import Any
 
 import structlog
-from flask import Blueprint, Flask, Response
+from flask import Blueprint, Flask, Response, g, request
 from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.multiprocess import MultiProcessCollector
@@ -71,29 +70,26 @@ def metrics(service: Recommender) -> Response:
 
 
 @cache
-def _series(method: str, route: str, status: str) -> tuple[Counter, Histogram]:
+def _series(method: str, route: str, status: int) -> tuple[Counter, Histogram]:
     return CALLS.labels(method, route, status), SECONDS.labels(method, route)
 
 
+def record(method: str, route: str, status: int, seconds: float, access_log: bool) -> None:
+    calls, timing = _series(method, route, status)
+    calls.inc()
+    timing.observe(seconds)
+    if access_log or status >= 400:
+        log.info("request", method=method, route=route, status=status, seconds=round(seconds, 6))
+
+
 def observe(app: Flask, access_log: bool) -> None:
-    """Wraps the WSGI callable, which costs less than Flask's hooks."""
-    inner = app.wsgi_app
+    @app.before_request
+    def start() -> None:
+        g.started = time.perf_counter()
 
-    def observed(environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
-        started = time.perf_counter()
-
-        def record(status_line: str, *rest: Any) -> Any:
-            rule, status, seconds = environ["werkzeug.request"].url_rule, status_line[:3], time.perf_counter() - started
-            method, route = (
-                (environ["REQUEST_METHOD"], rule.rule.replace("<text:id>", "{id}")) if rule else ("other", "unknown")
-            )
-            calls, timing = _series(method, route, status)
-            calls.inc()
-            timing.observe(seconds)
-            if access_log or status >= "400":
-                log.info("request", method=method, route=route, status=int(status), seconds=round(seconds, 6))
-            return start_response(status_line, *rest)
-
-        return inner(environ, record)
-
-    app.wsgi_app = observed  # type: ignore[method-assign]
+    @app.after_request
+    def finish(response: Response) -> Response:
+        rule = request.url_rule
+        method, route = (request.method, rule.rule.replace("<text:id>", "{id}")) if rule else ("other", "unknown")
+        record(method, route, response.status_code, time.perf_counter() - g.started, access_log)
+        return response

@@ -1,16 +1,18 @@
 """Runs the app on granian."""
 
+import atexit
 import gc
 import multiprocessing
 import os
 import socket
+import sys
 import tempfile
 from contextlib import suppress
 from typing import Any
 
 import structlog
 from granian import Granian
-from granian.constants import Interfaces
+from granian.constants import Interfaces, Loops
 from granian.log import LogLevels
 
 from recommender import processes
@@ -18,8 +20,7 @@ from recommender.errors import InvalidInput, Unavailable
 from recommender.service import Recommender
 from recommender.settings import load_settings
 
-# Threads spend most of their time waiting for a commit, and the more of them wait, the more each commit holds.
-THREADS = 64
+SWITCH_SECONDS = 0.0005  # the longest that building the next shelf keeps the GIL from a request
 DRAIN_SECONDS = 10
 
 log = structlog.get_logger()
@@ -39,15 +40,18 @@ def claim(host: str, port: int) -> str:
 def serve(address: str, port: int, workers: int) -> None:
     """Until SIGTERM or SIGINT. Workers read their settings as this process did."""
     multiprocessing.set_start_method("spawn", force=True)
+    # Linux: a thread that wakes then waits its turn, rather than cutting in only to find the GIL taken.
+    with suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     with tempfile.TemporaryDirectory(prefix="recommender-metrics-") as metrics:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = metrics  # before any worker imports the client
         server = Granian(
             "recommender",
             address=address,
             port=port,
-            interface=Interfaces.WSGI,
+            interface=Interfaces.ASGINL,
+            loop=Loops.uvloop,
             workers=workers,
-            blocking_threads=THREADS,
             backpressure=1024,
             websockets=False,
             respawn_failed_workers=True,
@@ -60,7 +64,7 @@ def serve(address: str, port: int, workers: int) -> None:
 
 
 def _load_app() -> Any:
-    from recommender.web.app import create_app
+    from recommender.web.express import Express
 
     processes.prepare()
     # Workers that shared a seed would make the same choices at the same moments.
@@ -68,6 +72,8 @@ def _load_app() -> Any:
     service = Recommender(seed=None if seed is None else seed + os.getpid())
     with suppress(Unavailable):
         service.ready()
-    app = create_app(service)
+    atexit.register(service.close)
+    app = Express(service)
+    sys.setswitchinterval(SWITCH_SECONDS)
     gc.freeze()  # the libraries' objects would otherwise be walked in every full collection
     return app

@@ -4,6 +4,7 @@ import itertools
 import numpy as np
 import pytest
 
+from recommender.models.base import Ageing
 from recommender.models.linucb import Estimates, Ridge, RidgeScorer
 from tests.helpers import counts_of, pool_of
 
@@ -18,7 +19,7 @@ def test_bounds_equal_the_papers_formula(batches):
     ]
     model = Ridge.empty(ridge=1)
     for batch in range(batches):
-        model = model.updated(counts_of(rows[batch::batches], space=copy.deepcopy(model.space)), 0, 1.0, 0)
+        model = model.updated(counts_of(rows[batch::batches], space=copy.deepcopy(model.space)), Ageing(), 0)
     scorer = RidgeScorer(model, pool_of(dict.fromkeys("abcd", {})))  # noqa: RUF024
     estimates = Estimates(scorer, np.arange(4), alpha=0.7)
 

@@ -9,6 +9,7 @@ from scipy.special import expit, logit
 from recommender import BrokenModel
 from recommender.features.attributes import canonical
 from recommender.models import codec, covariance, design, fitting
+from recommender.models.base import Ageing
 from recommender.models.logistic import OFFSET, DrawnUtilities, Logistic, LogisticScorer
 from tests.helpers import counts_of, pool_of
 
@@ -108,7 +109,7 @@ def test_refreshes_agree_with_a_refit(monkeypatch, room):
     parts = [sample(1000, seed) for seed in range(5)]
     model = fitted(parts[0])
     for part in parts[1:]:
-        model = model.updated(counts_of(part, CATALOGUE, copy.deepcopy(model.space)), 0, 1.0, seed=1)
+        model = model.updated(counts_of(part, CATALOGUE, copy.deepcopy(model.space)), Ageing(), seed=1)
         model = codec.load(codec.dump(model), Logistic)
     assert len(model.posterior.pairs) == (room or 72)
     assert np.isfinite(drawn_covariance(model, seeds=1)).all()
@@ -165,9 +166,9 @@ def test_position_and_age_effects_are_recovered():
 def test_a_late_click_gives_what_a_timely_one_would():
     before = fitted(sample(500))
     timely, late = before, before
-    timely = timely.updated(counts_of([(USERS[0], "a1", 100, 9)], CATALOGUE, copy.deepcopy(before.space)), 0, 1.0, 1)
+    timely = timely.updated(counts_of([(USERS[0], "a1", 100, 9)], CATALOGUE, copy.deepcopy(before.space)), Ageing(), 1)
     for row in [(USERS[0], "a1", 100, 0), (USERS[0], "a1", 0, 9)]:
-        late = late.updated(counts_of([row], CATALOGUE, copy.deepcopy(before.space)), 0, 1.0, 1)
+        late = late.updated(counts_of([row], CATALOGUE, copy.deepcopy(before.space)), Ageing(), 1)
     np.testing.assert_allclose(rates(late, USERS[0]), rates(timely, USERS[0]), rtol=0.005)
 
 
@@ -175,7 +176,7 @@ def test_a_first_click_after_old_evidence_has_faded_a_thousand_times():
     model = fitted([({}, "a0", 1000, 30)])
     for _ in range(1000):
         model.posterior.curvature = model.posterior.curvature / 2
-    model = model.updated(counts_of([({}, "a1", 1, 1)], CATALOGUE, model.space), 1000, 0.5**1000, 1)
+    model = model.updated(counts_of([({}, "a1", 1, 1)], CATALOGUE, model.space), Ageing(1000, 0.5**1000), 1)
     old, new = rates(model, {})[:2]
     assert 0 < old < new < 1
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from recommender import InvalidInput
 from recommender.comparing import parse_policy
 from recommender.models import codec
+from recommender.models.base import Ageing
 from recommender.policies import POLICIES, make_policy
-from recommender.policies.base import Ageing
 from recommender.policies.chooser import Chooser
 from tests.helpers import by_segment, counts_of, pool_of
 

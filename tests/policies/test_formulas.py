@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from scipy.special import expit, softmax
 
 from recommender.models import codec
+from recommender.models.base import Ageing
 from recommender.models.exposure import Exposure
 from recommender.models.linucb import Estimates
 from recommender.models.logistic import OFFSET, DrawnUtilities
 from recommender.models.trees import leaf_rates
 from recommender.models.weights import percentile
 from recommender.policies import make_policy
-from recommender.policies.base import Ageing
 from recommender.policies.chooser import Chooser
 from tests.helpers import counts_of, pool_of
 

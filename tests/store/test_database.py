@@ -31,15 +31,15 @@ def test_a_failed_transaction_leaves_nothing(service, url, sql):
 
     def fail():
         with database.write() as session:
-            session.insert("days", ["day"], [(1,), (2,)])
+            session.insert("imported_files", ["digest"], [("a",), ("b",)])
             raise KeyError
 
     with pytest.raises(KeyError):
         fail()
     with database.write() as session:
-        session.insert("days", ["day"], [(3,)])
+        session.insert("imported_files", ["digest"], [("c",)])
     database.close()
-    assert sql("SELECT day FROM days") == [(3,)]
+    assert sql("SELECT digest FROM imported_files") == [("c",)]
 
 
 def test_a_lock_has_one_holder(url):

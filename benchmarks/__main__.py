@@ -1,0 +1,22 @@
+"""python -m benchmarks [NAME ...]: the figures of docs/performance.md and docs/policies.md, as Markdown tables.
+
+Needs `pip install '.[peers]'`, Linux with two cores and nothing else running, and wrk for those that load a server.
+"""
+
+import argparse
+import importlib
+
+NAMES = ("serving", "latency", "learning", "regret", "delay", "ranking", "bounds", "tuning", "challenge", "costs")
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
+    parser.add_argument("--postgresql", metavar="URL", help="an empty database, for `serving` and `learning`")
+    parser.add_argument("--impressions", type=int, default=3_000_000, help="for `learning`")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(NAMES):
+        parser.error(f"unknown: {', '.join(unknown)}")
+    for name in arguments.names or NAMES:
+        print(f"\n## {name}\n", flush=True)
+        module = name if name in NAMES[:5] else "policies"
+        getattr(importlib.import_module(f"benchmarks.{module}"), name)(arguments)

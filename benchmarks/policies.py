@@ -1,0 +1,110 @@
+"""The claims of docs/policies.md."""
+
+import resource
+import tempfile
+
+import numpy as np
+
+from benchmarks.common import Archive, header, our_rate, row, timed
+from recommender import Recommender
+from recommender.comparing import Interval, compare, curve_requests
+from recommender.policies import POLICIES
+from recommender.simulation import make_site
+
+SEEDS = (1, 2, 3)
+
+
+def _relative(one, other):
+    ratio = Interval.of(np.divide(one.clicks_by_seed, other.clicks_by_seed))
+    return f"{ratio.value - 1:+.1%} ({ratio.low - 1:+.1%} to {ratio.high - 1:+.1%})"
+
+
+def _best(site, policies, seeds=SEEDS):
+    return max(compare(site, policies, seeds), key=lambda one: one.ctr.value)
+
+
+def ranking(arguments):
+    """Every policy on the news site; then three duels."""
+    news, scarce = (
+        make_site("news", {"requests": 50_000, "live": 40, **more})
+        for more in ({}, {"requests": 5000, "per_tick": 100})
+    )
+    results = {one.policy: one for one in compare(news, list(POLICIES), SEEDS)}
+    header("Policy", "Lift over random", "Regret")
+    for one in sorted(results.values(), key=lambda one: one.regret.value):
+        row(f"`{one.policy}`", f"{one.lift.value:.2f}", f"{one.regret.value:,.0f}")
+    print()
+    header("Site", "Policy", "Against", "More clicks, with the 95% interval")
+    duels = {
+        "News": (
+            max(
+                results["linucb"], _best(news, ["linucb:alpha=0.05", "linucb:alpha=0.2"]), key=lambda one: one.ctr.value
+            ),
+            _best(news, [f"epsilon_greedy:epsilon={epsilon}" for epsilon in (0.01, 0.03, 0.1, 0.2, 0.4)]),
+        ),
+        "News, a tenth of the traffic": compare(scarce, ["linucb_hybrid", "linucb"], range(1, 6)),
+        "Shift": compare(make_site("shift"), ["sliding_ucb", "ucb1"], range(1, 9)),
+    }
+    for name, (one, other) in duels.items():
+        row(name, f"`{one.policy}`", f"`{other.policy}`", _relative(one, other))
+
+
+def bounds(arguments):
+    """The paper's UCB1. Logarithmic regret grows by the same amount each time that the plays grow tenfold."""
+    header("Bed", "Regret at 1,000 plays", "10,000", "100,000", "Bound at 100,000")
+    for bed in range(1, 7):
+        site = make_site("bernoulli", {"bed": bed, "requests": 100_000})
+        [result] = compare(site, ["ucb1:scale=1"], range(1, 5))
+        curve = dict(zip(curve_requests(site).tolist(), result.regret_curve, strict=True))
+        row(bed, *(f"{curve[plays]:,.0f}" for plays in (1000, 10_000, 100_000)), f"{site.ucb1_bound(100_000):,.0f}")
+
+
+def tuning(arguments):
+    """Tuned every night, against each fixed rho."""
+    common = {"live": 12, "count": 1, "taste": 0, "tick_minutes": 120}
+    sites = {
+        "Quiet, articles live 8 hours": make_site(
+            "news", common | {"requests": 7200, "per_tick": 150, "life_hours": 8, "ctr": 0.05}
+        ),
+        "Busy, articles live 2 days": make_site(
+            "news", common | {"requests": 96_000, "per_tick": 2000, "life_hours": 48, "ctr": 0.05, "quality": 0.6}
+        ),
+    }
+    rhos, seeds = (0.3, 0.5, 0.7, 0.85, 0.95), range(1, 5)
+    header(
+        "Site", *(f"Regret at rho {rho}" for rho in rhos), "Tuned", "Its last rho", "Its clicks against the best fixed"
+    )
+    for name, site in sites.items():
+        *fixed, tuned = compare(site, [*(f"interval:rho={rho}" for rho in rhos), "interval"], seeds, tunes=True)
+        regrets = (f"{one.regret.value:,.0f}" for one in (*fixed, tuned))
+        row(
+            name,
+            *regrets,
+            ", ".join(map(str, tuned.tuned_by_seed)),
+            _relative(tuned, max(fixed, key=lambda one: one.ctr.value)),
+        )
+
+
+def challenge(arguments):
+    site = make_site("challenge")
+    results = compare(site, site.policies, [1])
+    header("Policy", "Clicks", "Lift over random", "Slowest 100 rounds with their refresh")
+    for one in results:
+        row(
+            f"`{one.policy}`", f"{one.clicks_by_seed[0]:,.0f}", f"{one.lift.value:.2f}", f"{one.slowest_tick_ms:.0f} ms"
+        )
+    print(f"\nPeak memory: {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024:,.0f} MB")
+
+
+def costs(arguments):
+    header("Policy", "Requests a second", "Of the default's", "Refit, seconds")
+    with tempfile.TemporaryDirectory() as folder:
+        url, default = f"sqlite:///{folder}/ours.db", None
+        key, refits = Archive(folder, 1000).stock(url, 200_000), {}
+        for policy in POLICIES:
+            with Recommender(url, policy=policy) as service:
+                refits[policy] = timed(service.refit)
+        for policy, seconds in refits.items():
+            rate = our_rate(url, key, seconds=4, policy=policy)
+            default = default or rate
+            row(f"`{policy}`", f"{rate:,.0f}", f"{rate / default:.2f}", f"{seconds:.1f}")

@@ -1,0 +1,71 @@
+"""The server's front: the two busiest calls wait for their commit on an event loop, and all others go to Flask.
+
+A thread for each waiting request costs more than the request does. The checks, errors and metrics here are the same
+functions that the Flask views use.
+"""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import msgspec
+from a2wsgi import WSGIMiddleware
+
+from recommender.records import Request, decode
+from recommender.service import ROLES, Recommender
+from recommender.web import endpoint, metrics, problems
+from recommender.web.app import create_app
+from recommender.web.clicks import Click
+
+FLASK_THREADS = 16
+
+Message = dict[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+
+_JSON = [(b"content-type", b"application/json")]
+
+
+class Express:
+    """An ASGI application."""
+
+    def __init__(self, service: Recommender) -> None:
+        self._service = service
+        self._flask: Any = WSGIMiddleware(create_app(service), workers=FLASK_THREADS)  # type: ignore[arg-type]
+        self._calls = {"/v1/recommendations": self._recommend, "/v1/clicks": self._click}
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        call = self._calls.get(scope["path"]) if scope.get("method") == "POST" else None
+        if call is None:
+            return await self._flask(scope, receive, send)
+        started, service = time.perf_counter(), self._service
+        try:
+            key = endpoint.bearer(dict(scope["headers"]).get(b"authorization", b"").decode("latin-1"))
+            endpoint.authorise(service.remembered_role(key) or await asyncio.to_thread(service.key_role, key), ROLES)
+            body = await call(await _read(receive))
+            status, headers = (200, _JSON) if body else (204, [])
+        except Exception as error:
+            problem = problems.as_problem(error)
+            status, body = problem.status_code, problem.get_data()
+            headers = [(name.encode(), value.encode()) for name, value in problem.headers]
+        metrics.record("POST", scope["path"], status, time.perf_counter() - started, service.settings.access_log)
+        await send({"type": "http.response.start", "status": status, "headers": headers})
+        return await send({"type": "http.response.body", "body": body})
+
+    async def _recommend(self, body: bytes) -> bytes:
+        return msgspec.json.encode(await self._service.answer_async(decode(body, Request)))
+
+    async def _click(self, body: bytes) -> bytes:
+        await self._service.click_async(decode(body, Click).impression_id)
+        return b""
+
+
+async def _read(receive: Receive) -> bytes:
+    parts, size, more = [], 0, True
+    while more:
+        message = await receive()
+        parts.append(message.get("body", b""))
+        endpoint.check_size(size := size + len(parts[-1]))
+        more = message.get("more_body", False)
+    return b"".join(parts)
