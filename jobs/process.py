@@ -22,6 +22,7 @@ log = structlog.get_logger()
 def run() -> None:
     """Until SIGTERM or SIGINT. A fit that cannot finish in time is dropped, and the next scheduler takes it over."""
     processes.prepare()
+    os.nice(10)  # requests on the same host come first
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())

@@ -119,7 +119,7 @@ def _write(stage: Stage, rows: list[Any], known: Container[str]) -> int:
     days, added = [list(part) for _, part in groupby(rows, key=lambda row: row[1] // DAY)], 0
     with stage.write() as session:
         for part in days:
-            new = [row[:-2] for row in part if row[0] not in known]
+            new = [row for row in part if row[0] not in known] if known else part
             # The outcome is known, so the batch is settled from the start.
             batch = log.add_batch(session, (part[0][1], part[-1][1]), settles_at=0, size=len(new), staged=True)
             log.add_imported(session, batch, new)

@@ -3,6 +3,7 @@
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -71,9 +72,11 @@ class Table:
         return self.connection.execute(sql).fetchall()[0]
 
     def chunks(self, sql: str, size: int = _FETCH) -> Iterator[list[Any]]:
-        with self.connection.cursor() as cursor:
-            cursor.execute(sql)
-            while rows := cursor.fetchmany(size):
+        """The next chunk is fetched while the caller stores this one."""
+        with self.connection.cursor() as cursor, ThreadPoolExecutor(1) as reader:
+            ahead = reader.submit(cursor.execute(sql).fetchmany, size)
+            while rows := ahead.result():
+                ahead = reader.submit(cursor.fetchmany, size)
                 yield rows
 
     def fault(self, record: int, name: str | None, reason: str) -> InvalidInput:

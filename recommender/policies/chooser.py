@@ -13,11 +13,12 @@ import numpy as np
 
 from recommender.features.attributes import Attributes
 from recommender.features.pool import Pool
-from recommender.features.space import Visitor
+from recommender.features.space import FIRST_VISITOR, Visitor
 from recommender.models.base import Model
 from recommender.policies.base import Policy, Ranker
 
 PLAN_BYTES = 48 * 2**20  # for each menu
+WARM_FEATURES = 256
 
 
 class Slate(NamedTuple):
@@ -119,6 +120,11 @@ class Chooser:
 
     def visitor(self, attributes: Attributes) -> Visitor:
         return self._vocabulary.encode(attributes)
+
+    def warm(self) -> None:
+        """Make the tables of the first-numbered, and so busiest, visitor features before a request needs them."""
+        for feature in range(FIRST_VISITOR, min(len(self._vocabulary.owners), FIRST_VISITOR + WARM_FEATURES)):
+            self.everything.ranker.scores((feature,))
 
     def menu(self, eligible: np.ndarray) -> Menu:
         """For sorted, distinct columns."""

@@ -12,7 +12,7 @@ FADED = 1e-3  # evidence that weighs less is not read
 SLOWEST, FASTEST = 0.02, 50.0  # extra halvings a day
 _ALLOWANCE = 0.75  # standard errors of trend that count as none
 _GAIN = 0.4
-_SLUMP = 0.7  # of the expected clicks; fewer is more than the difference between day and night
+_SLUMP = 0.8  # of the expected clicks; fewer is more than the difference between day and night
 _MOST_KNOTS = 200
 
 

@@ -28,6 +28,7 @@ MOST_ARTICLES = 64  # a larger site is scaled down, with the same traffic for ea
 KINDS_OF_ARTICLE = 256
 FEWEST_STEPS, MOST_STEPS = 4, 32  # in an article's life
 LONGEST_LIFE = 30 * 86_400
+MOST_ROUNDS = 32
 CELLS_PER_ROUND = 4096
 
 
@@ -79,7 +80,7 @@ def tune(
     traffic: Traffic,
     rng: np.random.Generator,
     out_of_time: Callable[[], bool] = lambda: False,
-    rounds: int = 16,
+    rounds: int | None = None,
 ) -> Tuning | str:
     """The best value and the evidence for it, or the reason why there is none."""
     knob, recent = policy.knob(), next(log.events(0, RECENT_IMPRESSIONS), None)
@@ -90,7 +91,7 @@ def tune(
     rehearsals = [policy.turned(value).rehearsal(site.click_rate) for value in knob.values]
 
     played: list[list[np.ndarray]] = []
-    while len(played) < rounds and not out_of_time():
+    while len(played) < (rounds or MOST_ROUNDS) and not out_of_time():
         replicas = max(CELLS_PER_ROUND // (site.articles * site.known.shape[1]), 4) // (1 if played else 2)
         seed = int(rng.integers(2**31))
         rates = [_play(site, rehearse, replicas, seed) for rehearse in rehearsals if not out_of_time()]

@@ -77,7 +77,10 @@ class Watcher:
 
     def _restock(self, now: float) -> Shelf:
         if not self._shelf or self._shelf.stock is not self._stock or not self._shelf.holds_at(now):
-            self._shelf = Shelf(self._stock, self._settings, now)
+            shelf = Shelf(self._stock, self._settings, now)
+            if self._shelf and len(shelf.pool) > LARGE and self._shelf.will_do(now):  # no request is waiting for it
+                shelf.chooser.warm()
+            self._shelf = shelf
         return self._shelf
 
     def _read(self) -> None:

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from recommender.errors import Conflict, InvalidInput, Unavailable
 SCHEMA = "0001"  # the newest migration
 LOCK_SECONDS = 10
 _IDS_PER_QUERY = 5000
-_PARAMETERS_PER_INSERT = 4000
+_PARAMETERS_PER_INSERT = 24_000
 
 
 class Session:
@@ -72,7 +73,7 @@ class Session:
         for start in range(0, len(rows), step):
             part = rows[start : start + step]
             sql = f"INSERT INTO {target} VALUES {','.join([f'({marks})'] * len(part))}"
-            flat = tuple([value for row in part for value in row])
+            flat = tuple(chain.from_iterable(part))
             self.connection.exec_driver_sql(f"{sql} ON CONFLICT DO NOTHING" if if_new else sql, flat)
 
     def lock(self, name: str, shared: bool = False) -> None:
@@ -102,7 +103,7 @@ class Database:
                 filelock.FileLock(f"{self._path}-lock", thread_local=False),
                 threading.Lock(),
             )
-            options = {"timeout": LOCK_SECONDS / 2, "cached_statements": 256}
+            options = {"timeout": LOCK_SECONDS / 2, "cached_statements": 128}
             self._failures += (sqlite3.OperationalError, filelock.Timeout)
         else:
             import psycopg

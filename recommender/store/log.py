@@ -106,11 +106,12 @@ def add_impressions(session: Session, batch: int, impressions: Sequence[Impressi
     session.insert("impressions", ("batch", *Impression._fields), [(batch, *row) for row in impressions])
 
 
-def add_imported(session: Session, batch: int, rows: Sequence[Sequence[object]]) -> None:
-    """Rows hold the first eight columns below."""
+def add_imported(session: Session, batch: int, rows: Sequence[tuple[object, ...]]) -> None:
+    """Rows begin with the eight `columns`."""
     columns = ("id", "shown_at", "user_id", "profile", "article_version", "position", "age_seconds", "propensity")
     fixed = {"batch": batch, "policy": IMPORTED, "is_uniform": 0, "learn": 1}
-    session.insert("impressions", (*columns, *fixed), [(*row, *fixed.values()) for row in rows])
+    same = tuple(fixed.values())
+    session.insert("impressions", (*columns, *fixed), [row[:8] + same for row in rows])
 
 
 def add_outcomes(session: Session, outcomes: Iterable[Outcome]) -> None:

@@ -38,7 +38,11 @@ class Express:
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         call = self._calls.get(scope["path"]) if scope.get("method") == "POST" else None
         if call is None:
-            return await self._flask(scope, receive, send)
+
+            async def next_message() -> Message:  # a2wsgi needs a coroutine, and granian gives a future
+                return await receive()
+
+            return await self._flask(scope, next_message, send)
         started, service = time.perf_counter(), self._service
         try:
             key = endpoint.bearer(dict(scope["headers"]).get(b"authorization", b"").decode("latin-1"))

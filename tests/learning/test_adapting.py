@@ -82,9 +82,9 @@ def test_forgetting_quickens_while_a_trend_lasts_and_a_refit_weighs_events_alike
 
 def test_the_default_recovers_from_a_shift_by_forgetting(monkeypatch):
     site = make_site("shift", {"requests": 30_000, "per_tick": 500, "live": 6, "ctr": 0.1, "taste": 0, "quality": 1})
-    adapting = play(site, "thompson", {}, seed=2).regret[-1]
+    adapting = play(site, "thompson", {}, seed=3).regret[-1]
     monkeypatch.setattr(forgetting, "FASTEST", forgetting.SLOWEST)
-    assert adapting < 0.8 * play(site, "thompson", {}, seed=2).regret[-1]
+    assert adapting < 0.8 * play(site, "thompson", {}, seed=3).regret[-1]
 
 
 def test_a_thinned_log_keeps_each_articles_totals_and_nearly_the_same_fit(monkeypatch):

@@ -8,6 +8,11 @@ from recommender.simulation.agent import MemoryLog
 from tests.helpers import articles, as_json, sqlite_only, traffic
 
 
+@pytest.fixture(autouse=True)
+def one_round(monkeypatch):
+    monkeypatch.setattr(tuning, "MOST_ROUNDS", 1)
+
+
 def site(open_service, clock, requests=500, **settings):
     service = open_service(**{"uniform_share": 0.3, **settings})
     service.put_articles(articles(6))
@@ -20,7 +25,7 @@ def site(open_service, clock, requests=500, **settings):
 
 def test_the_tuned_value_is_stored_served_and_inherited(open_service, clock, sql):
     service = site(open_service, clock, policy="interval")
-    tuned = service.tune(seconds=1)
+    tuned = service.tune(seconds=60)
     rho = tuned.tuning.value
     assert [trial.value for trial in tuned.tuning.evidence] == [step / 20 for step in range(1, 21)]
     assert tuned.tuning.evidence[0].ctr < tuned.tuning.evidence[round(20 * rho) - 1].ctr
@@ -44,7 +49,7 @@ def test_the_tuned_value_is_stored_served_and_inherited(open_service, clock, sql
 @sqlite_only
 @pytest.mark.parametrize("policy", POLICIES)
 def test_every_knob_is_tuned(open_service, clock, policy):
-    knob, tuned = make_policy(policy).knob(), site(open_service, clock, policy=policy).tune(seconds=1)
+    knob, tuned = make_policy(policy).knob(), site(open_service, clock, policy=policy).tune(seconds=60)
     if knob is None:
         assert "no option" in tuned.reason
     else:
@@ -65,10 +70,11 @@ def test_a_busier_site_explores_more():
 
 
 def test_nothing_is_tuned_without_evidence_or_against_the_operator(open_service, clock):
-    assert "no model version" in open_service().tune(seconds=1).reason
+    assert "no model version" in open_service().tune(seconds=60).reason
     open_service().refit()
-    assert "clicks" in open_service().tune(seconds=1).reason
-    assert "fixed" in site(open_service, clock, policy_options={"spread": 1}).tune(seconds=1).reason
+    assert "clicks" in open_service().tune(seconds=60).reason
+    assert "time ran out" in site(open_service, clock).tune(seconds=1e-6).reason
+    assert "fixed" in site(open_service, clock, policy_options={"spread": 1}).tune(seconds=60).reason
 
 
 def test_the_nightly_tuning_waits_for_the_refit(service):

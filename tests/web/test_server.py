@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from recommender import limits
+from recommender.web.app import create_app
 from tests.helpers import COMMAND, Server, articles, environment, eventually, postgresql_only, sqlite_only
 
 RECOMMEND = "/v1/recommendations"
@@ -140,3 +141,30 @@ def test_the_docs_page_renders_in_a_browser(url, key, tmp_path):
             [*command, f"http://127.0.0.1:{server.port}/docs"], capture_output=True, text=True, timeout=120
         ).stdout
     assert "Pick articles for a reader" in page
+
+
+@sqlite_only
+def test_the_server_answers_as_the_flask_app_does(url, service, key):
+    client, admin = create_app(service).test_client(), service.create_key("admin")
+    retry = {"user_id": "u", "request_id": "r"}
+    calls = [
+        ("POST", RECOMMEND, retry),
+        ("POST", RECOMMEND, retry | {"count": 2}),
+        ("POST", RECOMMEND, {"user_id": "u", "user": {"age": -1}}),
+        ("POST", RECOMMEND, None),
+        ("GET", RECOMMEND, None),
+        ("POST", f"{RECOMMEND}/batch", {"requests": [retry] * 5000}),
+        ("POST", "/v1/clicks", {"impression_id": "made up"}),
+        ("PUT", "/v1/articles", {"articles": [{"id": "é/ü"}]}),
+        ("GET", "/v1/articles/%C3%A9%2F%C3%BC", None),
+    ]
+    with Server(url, key, "--no-jobs") as server:
+        for server.key in ("wrong", key, admin):
+            for method, path, body in calls:
+                expected = client.open(
+                    path, method=method, json=body, headers={"Authorization": f"Bearer {server.key}"}
+                )
+                assert server.call(method, path, body) == (expected.status_code, expected.json)
+        for path in ("/v1/articles", f"{RECOMMEND}/batch"):
+            method = "PUT" if "articles" in path else "POST"
+            assert server.call(method, path, iter([b"{}", b" " * limits.BODY_BYTES]))[0] == 413
