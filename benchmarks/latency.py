@@ -14,7 +14,7 @@ from recommender import Recommender
 from recommender.jobs.schedule import jobs
 from recommender.simulation import news
 
-RATE, SECONDS, READERS, CONNECTIONS = 500, 130, 20_000, 200
+RATE, SECONDS, READERS, CONNECTIONS = 500, 125, 20_000, 200
 
 
 def latency(arguments):

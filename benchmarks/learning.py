@@ -54,14 +54,18 @@ def learning(arguments):
             )
             row("Peer / ours", f"{(reading + one_pass) / ours:.1f}x", f"{one_pass / ours:.1f}x for its pass alone")
 
-            visits = archive.sample(MINUTE)[0]
-            answers = service.recommend_many(
-                [{"user_id": f"m{n}", "user": profiles[one]} for n, one in enumerate(visits)]
-            )
-            service.click([answer.items[0].impression_id for answer in answers[::12]])
-        now += timedelta(minutes=11)
-        with Recommender(url, clock=lambda: now) as service:
-            row(f"`refresh()` after {MINUTE:,} more", f"{timed(service.refresh):.2f}", "")
+            for name, minutes in (("one minute's traffic", 1), ("the same, and ten minutes not yet settled", 11)):
+                for _ in range(minutes):
+                    visits = archive.sample(MINUTE)[0]
+                    answers = service.recommend_many(
+                        {"user_id": f"{now}{n}", "user": profiles[one]} for n, one in enumerate(visits)
+                    )
+                    service.click([answer.items[0].impression_id for answer in answers[::12]])
+                    now += timedelta(minutes=1)
+                now += timedelta(minutes=10 if minutes == 1 else -0.5)
+                row(f"`refresh()`: {name}", f"{timed(service.refresh):.1f}", f"{MINUTE:,} impressions a minute")
+                if minutes == 1:
+                    service.refit()  # learns how late those clicks came
         with sa.create_engine(url).connect() as analyst:
             hour = (
                 f"SELECT count(*), sum(clicked) FROM impression_log WHERE shown_at > '{now - timedelta(hours=1):%F %T}'"

@@ -88,10 +88,14 @@ def tuning(arguments):
 def challenge(arguments):
     site = make_site("challenge")
     results = compare(site, site.policies, [1])
-    header("Policy", "Clicks", "Lift over random", "Slowest 100 rounds with their refresh")
+    header("Policy", "Clicks", "Lift over random", "Slowest 100 rounds together", "Slowest refresh")
     for one in results:
         row(
-            f"`{one.policy}`", f"{one.clicks_by_seed[0]:,.0f}", f"{one.lift.value:.2f}", f"{one.slowest_tick_ms:.0f} ms"
+            f"`{one.policy}`",
+            f"{one.clicks_by_seed[0]:,.0f}",
+            f"{one.lift.value:.2f}",
+            f"{one.slowest_choosing_ms:.0f} ms",
+            f"{one.slowest_learning_ms:.0f} ms",
         )
     print(f"\nPeak memory: {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024:,.0f} MB")
 

@@ -37,7 +37,7 @@ class Run:
     clicks: float
     random_clicks: float
     regret: np.ndarray  # clicks lost so far against the best slates, at each of `curve_requests`
-    slowest_tick_ms: float
+    slowest_ms: tuple[float, float]
     tuned: float | None
 
 
@@ -66,7 +66,8 @@ class Result:
     regret: Interval
     clicks_by_seed: list[float]
     regret_curve: list[float]
-    slowest_tick_ms: float
+    slowest_choosing_ms: float  # processor time, for all the requests of one tick
+    slowest_learning_ms: float
     tuned_by_seed: list[float | None]
 
 
@@ -104,16 +105,17 @@ def run(site: Site, make_player: Callable[[np.random.Generator], Player], seed: 
     """With one seed, every player meets the same articles and readers, and the same luck."""
     world, luck, whims = np.random.default_rng(seed).spawn(3)
     agent, exposures = make_player(whims), site.exposures()
-    losses, clicks, random_clicks, slowest = [], 0.0, 0.0, 0.0
+    losses, clicks, random_clicks, slowest = [], 0.0, 0.0, (0.0, 0.0)
     for tick in site.ticks(world):
-        started = time.perf_counter()
+        started = time.thread_time()
         columns = agent.choose(tick, len(exposures))
+        chosen = time.thread_time()
         offered = (
             columns if tick.candidates is None else (tick.candidates[:, None, :] == columns[..., None]).argmax(axis=2)
         )
         rates = np.take_along_axis(tick.rates, offered, axis=1) * exposures
         agent.learn(tick, columns, luck.random(rates.shape) < rates)
-        slowest = max(slowest, time.perf_counter() - started)
+        slowest = max(slowest[0], 1000 * (chosen - started)), max(slowest[1], 1000 * (time.thread_time() - chosen))
         losses.append(np.sort(tick.rates, axis=1)[:, ::-1][:, : len(exposures)] @ exposures - rates.sum(axis=1))
         clicks, random_clicks = clicks + rates.sum(), random_clicks + tick.rates.mean(axis=1).sum() * exposures.sum()
         if _served is not None:
@@ -121,7 +123,7 @@ def run(site: Site, make_player: Callable[[np.random.Generator], Player], seed: 
                 _served.value += len(rates)
     regret = np.concatenate(losses).cumsum()[curve_requests(site) - 1]
     tuned = agent.tuned if isinstance(agent, Agent) else None
-    return Run(site.requests * len(exposures), float(clicks), float(random_clicks), regret, 1000 * slowest, tuned)
+    return Run(site.requests * len(exposures), float(clicks), float(random_clicks), regret, slowest, tuned)
 
 
 def compare(
@@ -165,6 +167,7 @@ def summed_up(policy: str, runs: list[Run]) -> Result:
         Interval.of([one.regret[-1] for one in runs]),
         [one.clicks for one in runs],
         np.mean([one.regret for one in runs], axis=0).round(3).tolist(),
-        round(max(one.slowest_tick_ms for one in runs), 1),
+        round(max(one.slowest_ms[0] for one in runs), 1),
+        round(max(one.slowest_ms[1] for one in runs), 1),
         [one.tuned for one in runs],
     )

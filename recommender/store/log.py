@@ -12,6 +12,7 @@ from recommender.features.attributes import VISITOR_COLUMNS, Profile, column_val
 from recommender.store.database import Session
 
 IMPORTED = "imported"  # the policy of an impression that came from a file
+_LATE_PERIOD_SECONDS = 300
 
 
 class Impression(NamedTuple):
@@ -161,12 +162,12 @@ def find_impressions(session: Session, ids: Sequence[str]) -> dict[str, Shown]:
 
 def add_clicks(session: Session, clicks: Mapping[str, Shown], now: float) -> None:
     """A click joins its impression's batch, to be learnt from with it. If that is sealed, it gets a new one."""
-    late = {shown.shown_at // DAY for shown in clicks.values() if shown.epoch is not None}
-    batches = {day: add_batch(session, (day * DAY, day * DAY), now, size=0) for day in sorted(late)}
-    add_outcomes(
-        session,
-        (
-            Outcome(name, batch if epoch is None else batches[shown_at // DAY], 1.0, now, user_id, article_id, shown_at)
-            for name, (batch, epoch, user_id, article_id, shown_at, _) in clicks.items()
-        ),
-    )
+    late: dict[float, int] = {}  # by when the impression was shown, so that the two fade alike
+    outcomes = []
+    for name, (batch, epoch, user_id, article_id, shown_at, _) in clicks.items():
+        if epoch is not None:
+            if (period := shown_at // _LATE_PERIOD_SECONDS) not in late:
+                late[period] = add_batch(session, (shown_at, shown_at), now, size=0)
+            batch = late[period]
+        outcomes.append(Outcome(name, batch, 1.0, now, user_id, article_id, shown_at))
+    add_outcomes(session, outcomes)
