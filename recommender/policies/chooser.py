@@ -35,11 +35,7 @@ class Plan:
     __slots__ = ("groups", "members", "size")
 
     def __init__(self, scores: np.ndarray, columns: np.ndarray, twins: "Twins | None", count: int) -> None:
-        if count == 1:
-            top = scores.argmax(axis=1)[:, None]
-        else:
-            top = np.argpartition(scores, -count, axis=1)[:, -count:]
-            top = np.take_along_axis(top, np.argsort(-np.take_along_axis(scores, top, axis=1), axis=1), axis=1)
+        top = scores.argmax(axis=1)[:, None] if count == 1 else _top(scores, count)
         self.size = 400 + 4 * top.size
         if twins is None:
             tied = np.flatnonzero(scores[0] >= scores[0, top[0, -1]])
@@ -176,6 +172,14 @@ class Chooser:
             luck < self._uniform_share,
             eligible_count,
         )
+
+
+def _top(scores: np.ndarray, count: int) -> np.ndarray:
+    """(rankings, count) indices, the best first. A few likely columns set a bar that rules out nearly all others."""
+    likely = np.argsort(scores.max(axis=0))[-3 * count :]
+    bar = np.sort(scores[:, likely], axis=1)[:, -count, None]
+    contenders = np.flatnonzero((scores >= bar).any(axis=0))
+    return contenders[np.argsort(-scores[:, contenders], axis=1)[:, :count]]
 
 
 def _ranking(count: int, weights: np.ndarray | None, rng: np.random.Generator) -> int:

@@ -174,7 +174,7 @@ def _as_answer(request_id: str, reply: Reply, versions: Mapping[int, Version]) -
     items = []
     for position, (impression_id, number, propensity) in enumerate(reply.items, 1):
         version = versions[number]
-        metadata = msgspec.json.decode(version.metadata)
+        metadata = {} if version.metadata == "{}" else msgspec.json.decode(version.metadata)
         items.append(
             Item(version.article_id, impression_id, position, propensity, version.title, version.url, metadata)
         )

@@ -16,7 +16,7 @@ from recommender.models.logistic import OFFSET, DrawnUtilities
 from recommender.models.trees import leaf_rates
 from recommender.models.weights import percentile
 from recommender.policies import make_policy
-from recommender.policies.chooser import Chooser
+from recommender.policies.chooser import Chooser, Plan, Twins
 from tests.helpers import counts_of, pool_of
 
 ARMS = {"a": {"category": "x"}, "b": {"category": "x"}, "c": {"category": "y"}}
@@ -131,6 +131,13 @@ def test_the_percentile_is_the_first_value_whose_cumulative_weight_reaches_rho(c
     expected = repeated[-(-twentieths * len(repeated) // 20) - 1]
     assert percentile(values[:, None], twentieths / 20, weights / weights.sum()) == expected
     assert percentile(repeated[:, None], twentieths / 20) == expected
+
+
+@given(st.integers(0, 1000), st.integers(2, 40))
+def test_a_plan_holds_each_rankings_best(seed, count):
+    drawn = np.random.default_rng(seed).normal(size=(5, 40))
+    plan = Plan(drawn, np.arange(40), Twins(np.arange(40), np.arange(40)), count)
+    assert (plan.groups == np.argsort(-drawn)[:, :count]).all()
 
 
 def test_a_tree_splits_by_gini_and_smooths_toward_the_parent():
