@@ -7,12 +7,12 @@ value of a visitor attribute. An *article* feature is a constant or a value of a
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from recommender import limits
 from recommender.features.attributes import Attributes
 from recommender.features.pool import Pool
 from recommender.features.vocabulary import Vocabulary
@@ -44,9 +44,7 @@ def position_step(position: np.ndarray) -> np.ndarray:
     return np.searchsorted(POSITION_STEPS, position, side="right")
 
 
-@cache
-def step_of(position: int) -> int:
-    return int(position_step(np.array(position)))
+SLATE_STEPS: list[int] = position_step(np.arange(1, limits.COUNT + 1)).tolist()
 
 
 def _context_vocabulary() -> Vocabulary:

@@ -25,8 +25,8 @@ class Scorer(Protocol):
     def click_rates(self, visitor: Visitor) -> np.ndarray:
         """(articles,) click probabilities at position 1."""
 
-    def click_rate(self, visitor: Visitor, column: int, position: int) -> float:
-        """The click probability of one impression."""
+    def slate_rates(self, visitor: Visitor, columns: list[int]) -> list[float]:
+        """The click probabilities of a slate's articles, each at its position."""
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property, lru_cache, partial
+from operator import add
 from typing import TypeVar
 
 import numpy as np
@@ -12,9 +13,9 @@ from recommender.features.space import (
     FIRST_AGE,
     FIRST_POSITION,
     FIRST_VISITOR,
+    SLATE_STEPS,
     Encoded,
     Visitor,
-    step_of,
 )
 from recommender.models import design
 from recommender.models.posterior import Posterior
@@ -29,7 +30,7 @@ class Effects:
     def __init__(self, posterior: Posterior, pool: Pool) -> None:
         self.posterior, self.pool, self.articles = posterior, pool, posterior.space.encode(pool)
         self._ages = ladder(posterior, FIRST_AGE, FIRST_POSITION)[self.articles.age_steps]
-        self._positions = ladder(posterior, FIRST_POSITION, FIRST_VISITOR)
+        self._positions = ladder(posterior, FIRST_POSITION, FIRST_VISITOR).tolist()
         self.table = table_cache(partial(mean_effects, posterior, self.articles), 4 * len(pool))
         self.base = (self.table(CONSTANT) + self._ages).astype(np.float32)
 
@@ -40,15 +41,16 @@ class Effects:
             total += self.table(feature)[columns]
         return total
 
-    def utility(self, visitor: Visitor, column: int, position: int) -> float:
-        total = self.base.item(column)
+    def slate(self, visitor: Visitor, columns: list[int]) -> list[float]:
+        """Each at its position. For so few, plain floats are quicker than arrays."""
+        totals = list(map(self.base.item, columns))
         for feature in visitor:
-            total += self.table(feature).item(column)
-        if position > 1:
-            step = step_of(position)
+            totals = list(map(add, totals, map(self.table(feature).item, columns)))
+        for index in range(1, len(columns)):
             # The ladder has the shared steps below this one; the table has this step, own coefficients included.
-            total += self._positions.item(step - 1) + self.table(FIRST_POSITION + step - 1).item(column)
-        return total
+            below = SLATE_STEPS[index] - 1
+            totals[index] += self._positions[below] + self.table(FIRST_POSITION + below).item(columns[index])
+        return totals
 
     @cached_property
     def twins(self) -> np.ndarray:

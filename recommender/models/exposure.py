@@ -1,12 +1,13 @@
 """How much of a play an impression lower down a slate is worth, for the models that only count."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from recommender.features.counts import Counts
-from recommender.features.space import POSITION_STEPS
+from recommender.features.space import POSITION_STEPS, SLATE_STEPS
 
 _STEPS = len(POSITION_STEPS) + 1
 _PRIOR_CLICKS = 5.0
@@ -20,10 +21,14 @@ class Exposure:
     observed: np.ndarray = field(default_factory=partial(np.zeros, _STEPS))
     expected: np.ndarray = field(default_factory=partial(np.zeros, _STEPS))
 
-    @property
+    @cached_property
     def factors(self) -> np.ndarray:
         ratios = (self.observed + _PRIOR_CLICKS) / (self.expected + _PRIOR_CLICKS)
         return ratios / ratios[0]
+
+    def down_the_slate(self, rates_at_top: Iterable[float]) -> list[float]:
+        placed = zip(rates_at_top, SLATE_STEPS, strict=False)
+        return [min(max(rate * self.factors.item(step), 0.0), 1.0) for rate, step in placed]
 
     def updated(self, counts: Counts, kept: float) -> "Exposure":
         """Fits click rate = article's rate x position's factor, so that better articles higher up do not bias it."""

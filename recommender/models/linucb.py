@@ -72,8 +72,8 @@ class RidgeScorer:
     def click_rates(self, visitor: Visitor) -> np.ndarray:
         return np.clip(self.effects.utilities(visitor).astype(float), 0, 1)
 
-    def click_rate(self, visitor: Visitor, column: int, position: int) -> float:
-        return min(max(self.effects.utility(visitor, column, position), 0.0), 1.0)
+    def slate_rates(self, visitor: Visitor, columns: list[int]) -> list[float]:
+        return [min(max(estimate, 0.0), 1.0) for estimate in self.effects.slate(visitor, columns)]
 
 
 class Estimates:

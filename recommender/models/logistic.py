@@ -87,8 +87,8 @@ class LogisticScorer:
     def click_rates(self, visitor: Visitor) -> np.ndarray:
         return expit(self.effects.utilities(visitor).astype(float) + OFFSET)
 
-    def click_rate(self, visitor: Visitor, column: int, position: int) -> float:
-        return (1 + math.tanh((self.effects.utility(visitor, column, position) + OFFSET) / 2)) / 2
+    def slate_rates(self, visitor: Visitor, columns: list[int]) -> list[float]:
+        return [(1 + math.tanh((utility + OFFSET) / 2)) / 2 for utility in self.effects.slate(visitor, columns)]
 
 
 class DrawnUtilities:

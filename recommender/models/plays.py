@@ -8,7 +8,7 @@ import numpy as np
 
 from recommender.features.counts import Counts
 from recommender.features.pool import Pool
-from recommender.features.space import FeatureSpace, Visitor, step_of
+from recommender.features.space import FeatureSpace, Visitor
 from recommender.features.vocabulary import rows_of
 from recommender.models import design
 from recommender.models.base import Ageing, Totals
@@ -87,17 +87,16 @@ class Plays:
 
 class PlaysScorer:
     def __init__(self, model: Plays, pool: Pool) -> None:
-        self.model, self.pool, self._factors = model, pool, model.exposure.factors
+        self.model, self.pool = model, pool
         self.arms = table_cache(partial(_arms, model, model.space.encode(pool).numbers), 16 * len(pool))
 
     def click_rates(self, visitor: Visitor) -> np.ndarray:
         plays, rewards, _ = self.arms(visitor)
         return np.clip((rewards + self.model.totals.rate) / (plays + 1), 0, 1)
 
-    def click_rate(self, visitor: Visitor, column: int, position: int) -> float:
-        plays, rewards, _ = self.arms(visitor)
-        at_top = (rewards.item(column) + self.model.totals.rate) / (plays.item(column) + 1)
-        return min(max(at_top * self._factors.item(step_of(position)), 0.0), 1.0)
+    def slate_rates(self, visitor: Visitor, columns: list[int]) -> list[float]:
+        (plays, rewards, _), site = self.arms(visitor), self.model.totals.rate
+        return self.model.exposure.down_the_slate((rewards.item(one) + site) / (plays.item(one) + 1) for one in columns)
 
 
 def _arms(model: Plays, numbers: np.ndarray, visitor: Visitor) -> Arms:

@@ -22,7 +22,6 @@ from recommender.features.space import (
     FeatureSpace,
     Visitor,
     name_hashes,
-    step_of,
 )
 from recommender.models import design
 from recommender.models.base import Ageing, Totals
@@ -175,16 +174,16 @@ class Stumps:
 
 class StumpsScorer:
     def __init__(self, model: Stumps, pool: Pool) -> None:
-        self.pool, self._factors = pool, model.exposure.factors
+        self.pool, self._exposure = pool, model.exposure
         self._table = table_cache(partial(_table, model, model.space.encode(pool)), 8 * len(pool))
         self._base = model.totals.rate + self._table(CONSTANT)
 
     def click_rates(self, visitor: Visitor) -> np.ndarray:
         return np.clip(sum(map(self._table, visitor), self._base), 0, 1)
 
-    def click_rate(self, visitor: Visitor, column: int, position: int) -> float:
-        at_top = self._base.item(column) + sum(self._table(feature).item(column) for feature in visitor)
-        return min(max(at_top * self._factors.item(step_of(position)), 0.0), 1.0)
+    def slate_rates(self, visitor: Visitor, columns: list[int]) -> list[float]:
+        tables = [self._base, *map(self._table, visitor)]
+        return self._exposure.down_the_slate(sum(table.item(column) for table in tables) for column in columns)
 
 
 def _table(model: Stumps, articles: Encoded, context: int) -> np.ndarray:

@@ -168,7 +168,7 @@ class Chooser:
                 min(weight * won / len(plan.members.get(group, (group,))) + floor, 1.0)
                 for group, won in zip(groups, wins, strict=True)
             ],
-            [self.scorer.click_rate(visitor, column, position) for position, column in enumerate(columns, 1)],
+            self.scorer.slate_rates(visitor, columns),
             luck < self._uniform_share,
             eligible_count,
         )

@@ -70,14 +70,14 @@ def new_ids(now: float) -> Iterator[str]:
     """80 random bits each, behind the time so that the index grows at its end."""
     prefix = f"{int(now * 1000) % 2**48:012x}"
     while True:
-        bits = os.urandom(640).hex()  # many at once, since each call lets other threads cut in
-        for start in range(0, len(bits), 20):
-            yield prefix + bits[start : start + 20]
+        # Many at once, since each call lets other threads cut in.
+        yield from map(prefix.__add__, os.urandom(640).hex(" ", 10).split())
 
 
 def age(shown_at: float, born: float) -> int:
     """An article's age in seconds, within what the column holds."""
-    return int(min(max(shown_at - born, 0), 2**31 - 1))
+    seconds = int(shown_at - born)
+    return seconds if 0 <= seconds < 2**31 else min(max(seconds, 0), 2**31 - 1)
 
 
 def add_profiles(session: Session, profiles: Iterable[Profile]) -> None:

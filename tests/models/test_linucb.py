@@ -35,4 +35,6 @@ def test_bounds_equal_the_papers_formula(batches):
             assert (np.array([1, 0.7]) @ estimates(visitor))[column] == pytest.approx(
                 x(user) @ theta + 0.7 * np.sqrt(x(user) @ np.linalg.solve(a, x(user))), abs=1e-5
             )
-            assert scorer.click_rate(visitor, column, 2) == pytest.approx(np.clip(x(user, 2) @ theta, 0, 1), abs=1e-5)
+            assert scorer.slate_rates(visitor, [column] * 2)[1] == pytest.approx(
+                np.clip(x(user, 2) @ theta, 0, 1), abs=1e-5
+            )

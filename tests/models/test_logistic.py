@@ -159,8 +159,10 @@ def test_position_and_age_effects_are_recovered():
     pool.age_seconds[1] = 86_400
     scorer = LogisticScorer(model, pool)
     for column, position in itertools.product((0, 1), (1, 2, 3)):
-        assert logit(scorer.click_rate((), column, position)) == pytest.approx(utility(position, column), abs=0.01)
-    assert scorer.click_rate((), 0, 9) == pytest.approx(scorer.click_rate((), 0, 3))
+        assert logit(scorer.slate_rates((), [column] * position)[-1]) == pytest.approx(
+            utility(position, column), abs=0.01
+        )
+    assert scorer.slate_rates((), [0] * 9)[-1] == pytest.approx(scorer.slate_rates((), [0] * 3)[-1])
 
 
 def test_a_late_click_gives_what_a_timely_one_would():
