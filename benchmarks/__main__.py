@@ -6,7 +6,19 @@ Needs `pip install '.[peers]'`, Linux with two cores and nothing else running, a
 import argparse
 import importlib
 
-NAMES = ("serving", "latency", "learning", "regret", "delay", "ranking", "bounds", "tuning", "challenge", "costs")
+NAMES = (
+    "serving",
+    "latency",
+    "learning",
+    "regret",
+    "delay",
+    "ranking",
+    "shift",
+    "bounds",
+    "tuning",
+    "challenge",
+    "costs",
+)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.common import Archive, header, our_rate, row, timed
 from recommender import Recommender
-from recommender.comparing import Interval, compare, curve_requests
+from recommender.comparing import CURVE_POINTS, Interval, compare, curve_requests, play
 from recommender.policies import POLICIES
 from recommender.simulation import make_site
 
@@ -24,7 +24,7 @@ def _best(site, policies, seeds=SEEDS):
 
 
 def ranking(arguments):
-    """Every policy on the news site; then three duels."""
+    """Every policy on the news site; then two duels."""
     news, scarce = (
         make_site("news", {"requests": 50_000, "live": 40, **more})
         for more in ({}, {"requests": 5000, "per_tick": 100})
@@ -43,10 +43,18 @@ def ranking(arguments):
             _best(news, [f"epsilon_greedy:epsilon={epsilon}" for epsilon in (0.01, 0.03, 0.1, 0.2, 0.4)]),
         ),
         "News, a tenth of the traffic": compare(scarce, ["linucb_hybrid", "linucb"], range(1, 6)),
-        "Shift": compare(make_site("shift"), ["sliding_ucb", "ucb1"], range(1, 9)),
     }
     for name, (one, other) in duels.items():
         row(name, f"`{one.policy}`", f"`{other.policy}`", _relative(one, other))
+
+
+def shift(arguments):
+    site, names = make_site("shift"), ("ucb1", "sliding_ucb")
+    curves = [np.array([play(site, name, {}, seed).regret for seed in range(1, 9)]) for name in names]
+    header("Policy", "Regret before the shift", "After it", "Seeds on which it lost less after it")
+    after = [curve[:, -1] - curve[:, CURVE_POINTS // 2 - 1] for curve in curves]
+    for name, curve, mine, other in zip(names, curves, after, after[::-1], strict=True):
+        row(f"`{name}`", f"{(curve[:, -1] - mine).mean():,.0f}", f"{mine.mean():,.0f}", f"{(mine < other).sum()} of 8")
 
 
 def bounds(arguments):

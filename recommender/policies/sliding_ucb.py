@@ -12,7 +12,9 @@ from recommender.policies.ucb1 import UCB1
 class SlidingUCB(UCB1, frozen=True, kw_only=True):
     """window: the paper's tau, in impressions over the whole site. Its `B sqrt(xi)` is `scale * sqrt(2)`."""
 
-    window: Annotated[int, Meta(ge=1, le=10**10)] = 20_000
+    usual_scale = 0.15  # every arm is explored afresh in each window, so exploring costs more
+
+    window: Annotated[int, Meta(ge=1, le=10**10)] = 50_000
 
     def memory(self) -> int:
         return self.window

@@ -10,7 +10,8 @@ from recommender.features.pool import Pool
 from recommender.simulation.site import Site, Size, Tick
 
 BEDS = [(0.9, 0.6), (0.9, 0.8), (0.55, 0.45), (0.9, *[0.6] * 9), (0.9, *[0.8] * 9), (0.55, *[0.45] * 9)]
-PLAYS_PER_TICK = 0.02  # of those so far, and at least one
+# A tick is this share of the plays so far. It is capped, since a whole tick goes to the one arm that a rule picks.
+PLAYS_PER_TICK, LARGEST_TICK = 0.02, 50
 
 
 class Bernoulli(Site, frozen=True, kw_only=True):
@@ -27,7 +28,7 @@ class Bernoulli(Site, frozen=True, kw_only=True):
             [f"arm {number}" for number in range(len(rates))], [{}] * len(rates), np.ones(len(rates)), 0 * rates
         )
         while played < self.requests:
-            size = min(max(int(PLAYS_PER_TICK * played), 1), self.requests - played)
+            size = min(max(int(PLAYS_PER_TICK * played), 1), LARGEST_TICK, self.requests - played)
             yield Tick(played / 100, pool, np.zeros(size, int), np.broadcast_to(rates, (size, len(rates))))
             played += size
 
