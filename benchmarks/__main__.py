@@ -6,29 +6,19 @@ Needs `pip install '.[peers]'`, Linux with two cores and nothing else running, a
 import argparse
 import importlib
 
-NAMES = (
-    "serving",
-    "latency",
-    "learning",
-    "regret",
-    "delay",
-    "ranking",
-    "shift",
-    "bounds",
-    "tuning",
-    "challenge",
-    "costs",
-)
+OF_POLICIES = ("ranking", "shift", "bounds", "tuning", "challenge", "costs")
+NAMES = ("serving", "latency", "learning", "regret", "delay", *OF_POLICIES, "uplift", "bidding")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
     parser.add_argument("--postgresql", metavar="URL", help="an empty database, for `serving` and `learning`")
     parser.add_argument("--impressions", type=int, default=3_000_000, help="for `learning`")
+    parser.add_argument("--hillstrom", metavar="FILE", help="the e-mail experiment, for `uplift`")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(NAMES):
         parser.error(f"unknown: {', '.join(unknown)}")
     for name in arguments.names or NAMES:
         print(f"\n## {name}\n", flush=True)
-        module = name if name in NAMES[:5] else "policies"
+        module = "policies" if name in OF_POLICIES else name
         getattr(importlib.import_module(f"benchmarks.{module}"), name)(arguments)

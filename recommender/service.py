@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 
 from recommender import limits
+from recommender.campaigns import Campaigns
 from recommender.clock import Clock, seconds
 from recommender.errors import InvalidInput, Unavailable
 from recommender.features.attributes import check_text
@@ -56,7 +57,8 @@ class Recommender:
         self._learner = Learner(self._database, self.settings, self._policy)
         desk = Desk(self._database, self._watcher, self.settings, self._now, np.random.default_rng(self.settings.seed))
         self._writer = GroupCommit(desk.commit)
-        for part in (self._database, self._watcher, self._writer):
+        self.campaigns = Campaigns(self._database, self.settings, self._now)
+        for part in (self._database, self._watcher, self._writer, self.campaigns):
             self._resources.callback(part.close)
 
     def close(self) -> None:
@@ -159,9 +161,14 @@ class Recommender:
         self._watcher.changed()
         return tuned
 
-    def run_job(self, job: str, period: float | None = None) -> Learnt | Tuned | None:
-        """`refresh`, `refit` or `tune`, recorded in `job_runs`. With a period, None if it is not ours to do now."""
-        work: dict[str, jobs.Work] = {"refresh": self.refresh, "refit": self.refit, "tune": self.tune}
+    def run_job(self, job: str, period: float | None = None) -> jobs.Done | None:
+        """Run a job by its name, and record that in `job_runs`. With a period, None if it is not ours to do now."""
+        work: dict[str, jobs.Work] = {
+            "refresh": self.refresh,
+            "refit": self.refit,
+            "tune": self.tune,
+            "bidding": self.campaigns.learn,
+        }
         return jobs.run(self._database, job, self.settings.policy, period, self._now, work[job])
 
     def last_job_runs(self) -> list[tuple[str, str, float]]:

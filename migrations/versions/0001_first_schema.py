@@ -4,37 +4,24 @@ Tables hold times as seconds since 1970 and flags as 0 or 1. They have no foreig
 and a check on every impression would cost more than the insert.
 """
 
-from typing import Any
-
 import sqlalchemy as sa
 from alembic import op
 
+from recommender.migrations.parts import (
+    Id,
+    Key,
+    index,
+    json,
+    keyed,
+    moment,
+    numbered,
+    on_postgresql,
+    optional,
+    required,
+)
+
 revision = "0001"
 down_revision = None
-
-Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
-# Byte order keeps PostgreSQL's indexes on these quick, and independent of the server's locale.
-Key = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
-
-
-def required(kind: Any, *names: str) -> list[sa.Column[Any]]:
-    return [sa.Column(name, kind, nullable=False) for name in names]
-
-
-def optional(kind: Any, *names: str) -> list[sa.Column[Any]]:
-    return [sa.Column(name, kind) for name in names]
-
-
-def numbered(table: str, *columns: Any) -> None:
-    op.create_table(table, sa.Column("id", Id, primary_key=True), *columns, sqlite_autoincrement=True)
-
-
-def keyed(table: str, key: str, kind: Any, *columns: Any) -> None:
-    op.create_table(table, sa.Column(key, kind, primary_key=True, autoincrement=False), *columns)
-
-
-def index(table: str, *columns: str, unique: bool = False) -> None:
-    op.create_index(f"{table}_by_{columns[0]}", table, list(columns), unique=unique)
 
 
 def upgrade() -> None:
@@ -168,18 +155,6 @@ def operations() -> None:
         *optional(sa.Double, "revoked_at"),
     )
     index("api_keys", "digest", unique=True)
-
-
-def on_postgresql() -> bool:
-    return op.get_bind().dialect.name == "postgresql"
-
-
-def moment(seconds: str) -> str:
-    return f"to_timestamp({seconds})" if on_postgresql() else f"strftime('%Y-%m-%d %H:%M:%f', {seconds}, 'unixepoch')"
-
-
-def json(text: str) -> str:
-    return f"CAST({text} AS jsonb)" if on_postgresql() else text
 
 
 def views() -> None:

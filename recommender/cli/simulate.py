@@ -1,4 +1,3 @@
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from types import SimpleNamespace
@@ -7,6 +6,7 @@ import click
 
 from recommender import comparing
 from recommender.cli.output import json_option, progress, report, table
+from recommender.cli.plots import drawing, plot_option, plot_path
 from recommender.comparing import Interval, Result
 from recommender.policies import POLICIES
 from recommender.simulation import SCENARIOS, make_site
@@ -28,9 +28,7 @@ from recommender.simulation import SCENARIOS, make_site
 @click.option("--seed", type=click.IntRange(0), default=1, show_default=True, help="The first.")
 @click.option("--tune", is_flag=True, help="Tune each policy every simulated night.")
 @click.option("--workers", type=click.IntRange(1, 256), help="Processes; by default one for each core.")
-@click.option(
-    "--plot", type=click.Path(dir_okay=False, path_type=Path), help="A .png, .svg or .pdf; regret.png unless --json."
-)
+@plot_option("regret.png")
 @json_option
 def simulate(
     scenario: str,
@@ -46,11 +44,7 @@ def simulate(
     """Compare policies on a simulated site whose true click rates are known. No database is used."""
     site = make_site(scenario, comparing.parse_options(options, "--set"))
     names = [name for one in policies or site.policies for name in (POLICIES if one == "all" else [one])]
-    plot = plot or (None if as_json else Path("regret.png"))
-    if plot and (plot.suffix.lower() not in (".png", ".svg", ".pdf") or not os.access(plot.parent, os.W_OK)):
-        raise click.BadParameter(
-            f"{plot} is not a .png, .svg or .pdf in a folder that can be written to", param_hint="--plot"
-        )
+    plot = plot_path(plot, "regret.png", as_json)
 
     with progress("Simulating", "Simulating", "requests") as advance:
         results = comparing.compare(site, names, range(seed, seed + seeds), tune, workers, advance)
@@ -82,18 +76,10 @@ def _row(result: Result) -> SimpleNamespace:
 
 
 def draw_regret(results: Sequence[Result], requests: Sequence[int], title: str, path: Path) -> None:
-    from matplotlib.figure import Figure  # slow to import
-
-    figure = Figure(figsize=(8, 4.5), layout="constrained")
-    axes = figure.add_subplot(title=title, xlabel="Requests", ylabel="Regret (expected clicks)")
-    for index, result in enumerate(sorted(results, key=lambda one: -one.regret.value)):
-        axes.plot(
-            [0, *requests],
-            [0, *result.regret_curve],
-            "-" if index < 10 else "--",
-            label=result.policy.replace("$", r"\$"),
-        )
-    axes.margins(0, 0.02)
-    axes.grid(alpha=0.3)
-    figure.legend(loc="outside right center", frameon=False)
-    figure.savefig(path, dpi=110)
+    with drawing(path) as figure:
+        axes = figure.add_subplot(title=title, xlabel="Requests", ylabel="Regret (expected clicks)")
+        for index, result in enumerate(sorted(results, key=lambda one: -one.regret.value)):
+            axes.plot([0, *requests], [0, *result.regret_curve], "-" if index < 10 else "--", label=result.policy)
+        axes.margins(0, 0.02)
+        axes.grid(alpha=0.3)
+        figure.legend(loc="outside right center", frameon=False)

@@ -2,13 +2,22 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Protocol
 
 from recommender.errors import Conflict, RecommenderError, Unavailable
-from recommender.learning.learner import Learnt, Tuned
 from recommender.store import runs
 from recommender.store.database import Database
 
-Work = Callable[[], Learnt | Tuned]
+
+class Done(Protocol):
+    """What a job returns. As text, it is the run's detail."""
+
+    @property
+    def version(self) -> int | None:
+        """The model version that it made, if any."""
+
+
+Work = Callable[[], Done]
 FOLLOWS = {"tune": "refit"}  # within a period
 
 
@@ -19,7 +28,7 @@ def run(
     period: float | None,
     now: Callable[[], float],
     work: Work,
-) -> Learnt | Tuned | None:
+) -> Done | None:
     """Without a period the run was asked for by hand or by cron: it waits for its turn, and always happens."""
     with suppress(Conflict), database.exclusive(f"{job} of {policy}", wait=period is None):
         with database.read() as session:

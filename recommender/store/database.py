@@ -19,7 +19,7 @@ from sqlalchemy import exc
 
 from recommender.errors import Conflict, InvalidInput, Unavailable
 
-SCHEMA = "0001"  # the newest migration
+SCHEMA = "0002"  # the newest migration
 LOCK_SECONDS = 10
 _IDS_PER_QUERY = 5000
 _PARAMETERS_PER_INSERT = 24_000

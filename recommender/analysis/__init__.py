@@ -1,0 +1,1 @@
+"""From the log to answers for analysts."""
