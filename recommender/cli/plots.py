@@ -1,10 +1,10 @@
 """The `--plot` option of the reports, and the figure that they draw on."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def plot_option(default: str) -> Any:
+def plot_option(default: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     return click.option(
         "--plot",
         type=click.Path(dir_okay=False, path_type=Path),
