@@ -7,14 +7,27 @@ import argparse
 import importlib
 
 OF_POLICIES = ("ranking", "shift", "bounds", "tuning", "challenge", "costs")
-NAMES = ("serving", "latency", "learning", "regret", "delay", *OF_POLICIES, "uplift", "bidding")
+NAMES = (
+    "serving",
+    "latency",
+    "learning",
+    "regret",
+    "delay",
+    *OF_POLICIES,
+    "evaluation",
+    "estimators",
+    "debiasing",
+    "uplift",
+    "bidding",
+)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
     parser.add_argument("--postgresql", metavar="URL", help="an empty database, for `serving` and `learning`")
-    parser.add_argument("--impressions", type=int, default=3_000_000, help="for `learning`")
+    parser.add_argument("--impressions", type=int, default=3_000_000, help="for `learning` and `evaluation`")
     parser.add_argument("--hillstrom", metavar="FILE", help="the e-mail experiment, for `uplift`")
+    parser.add_argument("--coat", metavar="FOLDER", help="the Coat ratings, for `debiasing`")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(NAMES):
         parser.error(f"unknown: {', '.join(unknown)}")

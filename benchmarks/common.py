@@ -58,13 +58,14 @@ class Archive:
         columns = {name: news.PROFILES[profiles, index] + 1 for index, name in enumerate(news.VISITORS)}
         columns |= {"at": time.time() - 7 * 86_400 * (1 - np.arange(count) / count), "article": articles}
         columns |= {
+            "propensity": self.popularity[articles],
             "clicked": (self.rng.random(count) < rates).astype(np.int8),
             "reader": self.rng.integers(10**6, size=count),
         }
         visitor = ", ".join(f"{list(values)}[{name}] AS {name}" for name, values in news.VISITORS.items())
         path = self.folder / "log.csv"
         duckdb.connect().register("events", columns).execute(f"""
-            COPY (SELECT make_timestamp(("at" * 1e6)::BIGINT) AS shown_at, 'a' || article AS article_id, clicked,
+            COPY (SELECT make_timestamp(("at" * 1e6)::BIGINT) AS shown_at, 'a' || article AS article_id, clicked, propensity,
                 'u' || reader AS user_id, {visitor} FROM events) TO '{path}'""")
         return path
 

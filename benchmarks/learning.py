@@ -1,7 +1,5 @@
 """From a file to SQL, and from SQL to an active model, beside one pass of Vowpal Wabbit."""
 
-import os
-import subprocess
 import tempfile
 import time
 from datetime import UTC, datetime, timedelta
@@ -12,7 +10,8 @@ import sqlalchemy as sa
 from scipy.special import expit
 from vowpalwabbit import Workspace
 
-from benchmarks.common import RECOMMENDER, Archive, header, row, timed, words
+from benchmarks.commands import command
+from benchmarks.common import Archive, header, row, timed, words
 from recommender import Recommender
 from recommender.simulation import news
 
@@ -22,11 +21,11 @@ HELD_OUT, MINUTE = 100_000, 30_000
 def learning(arguments):
     with tempfile.TemporaryDirectory() as folder:
         archive, url = Archive(folder, 10_000), arguments.postgresql or f"sqlite:///{folder}/ours.db"
-        _command(url, "articles", "import", archive.articles)
+        command(url, "articles", "import", archive.articles)
         header(f"{arguments.impressions:,} impressions", "Seconds", "Note")
-        seconds, peak = _command(url, "log", "import", archive.log(arguments.impressions))
+        seconds, peak = command(url, "log", "import", archive.log(arguments.impressions))
         row("`recommender log import`", f"{seconds:.1f}", f"{peak:,.0f} MB")
-        ours, peak = _command(url, "refit")
+        ours, peak = command(url, "refit")
 
         profiles, (readers, articles, truth) = news.profile_attributes(), archive.sample(HELD_OUT)
         reading, one_pass, workspace = _peer(url, folder)
@@ -75,15 +74,6 @@ def learning(arguments):
                 ("the last hour of `impression_log`", hour),
             ):
                 row(f"SQL: {name}", f"{timed(lambda query=query: analyst.exec_driver_sql(query).all()):.2f}", "")
-
-
-def _command(url, *words):
-    """Its seconds, start-up included, and its peak memory in MB."""
-    variables, started = os.environ | {"RECOMMENDER_DATABASE_URL": url}, time.perf_counter()
-    done = subprocess.run(
-        ["/usr/bin/time", "-f", "%M", *RECOMMENDER, *words], env=variables, capture_output=True, check=True
-    )
-    return time.perf_counter() - started, int(done.stderr.split()[-1]) / 1024
 
 
 def _peer(url, folder):

@@ -40,3 +40,10 @@ def moment(seconds: str) -> str:
 
 def json(text: str) -> str:
     return f"CAST({text} AS jsonb)" if on_postgresql() else text
+
+
+def replace_view(name: str, query: str) -> None:
+    """New columns go last. PostgreSQL then keeps the view's grants, and the views that analysts have built on it."""
+    if not on_postgresql():
+        op.execute(f"DROP VIEW {name}")
+    op.execute(f"CREATE {'OR REPLACE ' * on_postgresql()}VIEW {name} AS {query}")

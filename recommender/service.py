@@ -11,15 +11,17 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 
 from recommender import limits
+from recommender.analysis import Experiments, evaluating
+from recommender.analysis.evaluating import Evaluation
 from recommender.campaigns import Campaigns
-from recommender.clock import Clock, seconds
+from recommender.clock import Clock, period, seconds
 from recommender.errors import InvalidInput, Unavailable
 from recommender.features.attributes import check_text
 from recommender.files.options import FileOptions
-from recommender.learning import jobs
-from recommender.learning.learner import Learner, Learnt, Tuned
+from recommender.learning import Learning, jobs
+from recommender.learning.results import Learnt, Tuned
 from recommender.policies import make_policy
-from recommender.records import Answer, Article, Request, check_id, convert, parse_article
+from recommender.records import LATEST, Answer, Article, Request, check_id, convert, parse_article
 from recommender.serving.desk import Clicks, Desk
 from recommender.serving.group_commit import GroupCommit
 from recommender.serving.orders import Order, profile_of
@@ -30,6 +32,7 @@ from recommender.store.database import Database
 from recommender.store.exclusions import Exclusion
 from recommender.store.keys import Key
 from recommender.store.versions import ModelVersion
+from recommender.workers import Threads, one_core
 
 if TYPE_CHECKING:
     from recommender.importing import ArticlesImported, LogImported, Progress
@@ -49,12 +52,16 @@ class Recommender:
     def __init__(self, database_url: str | None = None, *, clock: Clock | None = None, **settings: Any) -> None:
         self.settings = load_settings(**settings, **({} if database_url is None else {"database_url": database_url}))
         self._now: Callable[[], float] = (lambda: seconds(clock(), "clock")) if clock else time.time
-        self._policy = make_policy(self.settings.policy, self.settings.policy_options)
+        make_policy(self.settings.policy, self.settings.policy_options)  # fails before a database is made
         self._roles: dict[str, tuple[str, float]] = {}
         self._resources = ExitStack()
         self._database = Database(self.settings.database_url)
-        self._watcher = Watcher(self._database, self.settings, self._policy)
-        self._learner = Learner(self._database, self.settings, self._policy)
+        self._workers = Threads()
+        self._learning = Learning(self._database, self.settings, self._workers, self._now)
+        self._watcher = Watcher(self._database, self.settings, self._learning.site)
+        self.experiments = Experiments(
+            self._database, self._workers, self._now, self._learning.prepare, self._watcher.changed
+        )
         desk = Desk(self._database, self._watcher, self.settings, self._now, np.random.default_rng(self.settings.seed))
         self._writer = GroupCommit(desk.commit)
         self.campaigns = Campaigns(self._database, self.settings, self._now)
@@ -133,15 +140,16 @@ class Recommender:
         request = convert({"user_id": "-", "user": user, "candidates": candidates}, Request)
         shelf = self._watcher.shelf(now := self._now())
         expired = set(shelf.expired(now))
-        rates = shelf.chooser.scorer.click_rates(shelf.chooser.visitor(profile_of(request.user).attributes)).tolist()
-        columns = range(len(rates)) if request.candidates is None else shelf.columns_of(request.candidates)
+        chooser = shelf.site.chooser
+        rates = chooser.scorer.click_rates(chooser.visitor(profile_of(request.user).attributes)).tolist()
+        columns = range(len(rates)) if request.candidates is None else shelf.pool.columns_of(request.candidates)
         return {shelf.pool.ids[column]: rates[column] for column in columns if shelf.pool.ids[column] not in expired}
 
     def ready(self) -> int:
         """The model version that this process serves. Raises `Unavailable` if the database does not answer."""
         with self._database.read() as session:
             catalogue.revision(session)
-        return self._watcher.shelf(self._now()).stock.model_version
+        return self._watcher.shelf(self._now()).stock.site.model_version
 
     # Learning
 
@@ -157,7 +165,7 @@ class Recommender:
         """Choose how much the policy explores, by simulating this site for at most about that long."""
         if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
             raise InvalidInput("must be a number above 0", "seconds")
-        tuned = self._learner.tune(self._now(), seconds or self.settings.tune_seconds)
+        tuned = self._learning.tune(seconds or self.settings.tune_seconds)
         self._watcher.changed()
         return tuned
 
@@ -171,6 +179,10 @@ class Recommender:
         }
         return jobs.run(self._database, job, self.settings.policy, period, self._now, work[job])
 
+    def alarms(self) -> dict[str, str]:
+        """The reason for each of `refit_rejected` and `clicks_collapsed` that is raised."""
+        return self._learning.alarms()
+
     def last_job_runs(self) -> list[tuple[str, str, float]]:
         """(job, status, when a run last ended so)."""
         with self._database.read() as session:
@@ -183,11 +195,11 @@ class Recommender:
 
     def describe_model(self, version: int | None = None) -> tuple[ModelVersion, dict[str, Any]]:
         """A version, by default the one being served, and facts about its model."""
-        return self._learner.describe(version)
+        return self._learning.describe(version)
 
     def activate_model(self, version: int) -> ModelVersion:
         """Roll back. The version stays active, whatever the jobs fit, until `resume_models`."""
-        version = self._learner.describe(version)[0].version  # a damaged one is refused
+        version = self.describe_model(version)[0].version  # a damaged one is refused
         with self._database.write() as session:
             activated = versions.activate(session, version, held=True)
         self._watcher.changed()
@@ -208,12 +220,9 @@ class Recommender:
         reason: str | None = None,
     ) -> int:
         """Unlearn a reader, a period, or a reader within a period, from the next refresh on. Returns the rule's id."""
-        start = None if since is None else seconds(since, "since")
-        end = None if until is None else seconds(until, "until")
+        start, end = period(since, until)
         if user_id is None and since is None and until is None:
             raise InvalidInput("name a user, a period, or both")
-        if start is not None and end is not None and end <= start:
-            raise InvalidInput("must be later than since", "until")
         check_text(reason or "", limits.TEXT_LENGTH, "reason")
         user_id = None if user_id is None else check_id(user_id, "user_id")
         with self._database.write() as session:
@@ -228,9 +237,40 @@ class Recommender:
             exclusions.remove(session, exclusion)
 
     def _learn(self, refit: bool) -> Learnt:
-        learnt = self._learner.learn(self._now(), refit)
+        learnt = self._learning.learn(refit)
         self._watcher.changed()
         return learnt
+
+    # Analysis
+
+    def evaluate(
+        self,
+        policy: str,
+        options: Mapping[str, Any] | None = None,
+        *,
+        since: datetime | None = None,
+        until: datetime | None = None,
+        by: str | None = None,
+        periods: int | None = None,
+        progress: "Progress | None" = None,
+    ) -> Evaluation:
+        """The clicks for each impression that a policy would have earned, estimated from the log."""
+        start, end = period(since, until)
+        if periods is not None and convert(periods, int) < 1:
+            raise InvalidInput("must be at least 1", "periods")
+        times = start or 0, LATEST.timestamp() if end is None else end, self._now()
+        with one_core():
+            return evaluating.evaluate(
+                self._database,
+                self.settings,
+                self._workers,
+                policy,
+                options or {},
+                times,
+                by,
+                periods,
+                progress or _silent,
+            )
 
     # Files. DuckDB is loaded only when one is read.
 

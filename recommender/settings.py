@@ -16,6 +16,7 @@ from pydantic_settings import (
 
 from recommender.clock import DAY
 from recommender.errors import InvalidInput
+from recommender.models.debiasing import Imputation
 from recommender.policies.forgetting import HALF_LIFE_DAYS
 
 
@@ -40,6 +41,7 @@ class Settings(BaseSettings):
     learn_click_delays: bool = True
     attribution_days: float = Field(7, gt=0)
     half_life_days: float = Field(HALF_LIFE_DAYS, gt=0)
+    imputation: Imputation | None = None
 
     refresh_seconds: float = Field(60, ge=0.1, le=DAY)
     refit_hour: int = Field(3, ge=0, le=23)

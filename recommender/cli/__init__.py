@@ -4,7 +4,19 @@ import sys
 
 import click
 
-from recommender.cli import articles, demo, keys, learning, log, models, running, simulate, uplift
+from recommender.cli import (
+    articles,
+    demo,
+    evaluate,
+    experiments,
+    keys,
+    learning,
+    log,
+    models,
+    running,
+    simulate,
+    uplift,
+)
 from recommender.errors import RecommenderError
 
 
@@ -20,7 +32,15 @@ def recommender() -> None:
 
 for command in (demo.demo, running.serve, running.jobs, keys.keys, articles.articles, log.log, models.models):
     recommender.add_command(command)
-for command in (learning.refresh, learning.refit, learning.tune, simulate.simulate, uplift.uplift):
+for command in (
+    learning.refresh,
+    learning.refit,
+    learning.tune,
+    simulate.simulate,
+    uplift.uplift,
+    evaluate.evaluate,
+    experiments.experiments,
+):
     recommender.add_command(command)
 
 

@@ -1,8 +1,9 @@
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 from recommender.cli.output import json_option, report
+from recommender.models.debiasing import Imputation
 from recommender.service import Recommender
 
 
@@ -20,10 +21,11 @@ def refresh(as_json: bool) -> None:
 
 
 @click.command()
+@click.option("--imputation", type=click.Choice(get_args(Imputation)), help="Correct for what was never displayed.")
 @json_option
-def refit(as_json: bool) -> None:
+def refit(imputation: str | None, as_json: bool) -> None:
     """Fit a new model version from scratch."""
-    _run("refit", as_json)
+    _run("refit", as_json, **({"imputation": imputation} if imputation else {}))
 
 
 @click.command()

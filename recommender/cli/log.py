@@ -1,22 +1,13 @@
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import click
 
 from recommender.cli.files import attributes_taken, file_options
+from recommender.cli.options import time_option
 from recommender.cli.output import json_option, progress, report, table
 from recommender.service import Recommender
-
-
-def _time(_context: click.Context, _option: click.Parameter, value: str | None) -> datetime | None:
-    if value is None:
-        return None
-    try:
-        time = datetime.fromisoformat(value)
-        return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        raise click.BadParameter("write it as 2026-03-14 or 2026-03-14T09:30+01:00") from None
 
 
 @click.group()
@@ -48,10 +39,8 @@ def import_log(file: Path, as_json: bool, **options: Any) -> None:
 
 @log.command()
 @click.option("--user", "--user-id", "user_id", metavar="ID", help="This reader's events.")
-@click.option(
-    "--since", "--from", "since", metavar="TIME", callback=_time, help="Those shown at or after this (UTC by default)."
-)
-@click.option("--until", "--to", "until", metavar="TIME", callback=_time, help="Those shown before this.")
+@time_option("since", "Those shown at or after this (UTC by default).")
+@time_option("until", "Those shown before this.")
 @click.option("--reason", help="A note for whoever looks later.")
 def exclude(user_id: str | None, since: datetime | None, until: datetime | None, reason: str | None) -> None:
     """Unlearn a reader or a period, such as a bot or a broken click tracker. Nothing is deleted."""

@@ -5,7 +5,7 @@ import click
 from recommender.cli.output import cell, json_option, report, table
 from recommender.service import Recommender
 
-COLUMNS = ["version", "policy", "kind", "created_at", "active", "held", "impressions", "clicks", "seconds"]
+COLUMNS = ["version", "line", "kind", "created_at", "active", "held", "rejected", "impressions", "clicks", "seconds"]
 
 
 @click.group()

@@ -25,6 +25,10 @@ def table(rows: Sequence[Any], columns: Sequence[str], when_empty: str) -> str:
     return "\n".join(lines) if rows else when_empty
 
 
+def interval(estimate: Any, style: str) -> str | None:
+    return estimate and f"{estimate.value:{style}} ({estimate.low:{style}} to {estimate.high:{style}})"
+
+
 def cell(value: Any) -> str:
     match value:
         case None:

@@ -1,13 +1,13 @@
 """Events summed into cells. With indicator features these sums are all that a fit needs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 import scipy.sparse as sp
 
 from recommender.features.attributes import Attributes
-from recommender.features.space import FeatureSpace, age_step, position_step
+from recommender.features.space import AGE_STEPS, POSITION_STEPS, FeatureSpace, age_step, position_step
 from recommender.features.vocabulary import indicator_matrix, rows_of
 
 _STEP_BITS, _PROFILE_BITS = 5, 27
@@ -25,6 +25,22 @@ class Events:
     age_seconds: np.ndarray
     impressions: np.ndarray
     rewards: np.ndarray
+
+    def __getitem__(self, which: np.ndarray | slice) -> "Events":
+        return Events(*(getattr(self, one.name)[which] for one in fields(self)))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Events"]) -> "Events":
+        return cls(*(np.concatenate([getattr(part, one.name) for part in parts]) for one in fields(cls)))
+
+    def summed(self) -> "Events":
+        """The same evidence in one row for each cell, in order of profile."""
+        profiles, profile = np.unique(self.profile, return_inverse=True)
+        versions, version = np.unique(self.article_version, return_inverse=True)
+        cell, *sums = _summed(_cell(profile, version, self), self.impressions, self.rewards)
+        profile, version, position, age = _parts(cell)
+        steps = np.append(1, POSITION_STEPS)[position], np.append(0, AGE_STEPS).astype(np.int64)[age]
+        return Events(profiles[profile], versions[version], *steps, *sums)
 
 
 @dataclass(frozen=True)
@@ -61,8 +77,7 @@ class Tally:
         self._parts = [(np.zeros(0, np.int64), np.zeros(0), np.zeros(0))]
 
     def add(self, events: Events) -> None:
-        cell = self._articles(events.article_version) << _PROFILE_BITS | self._profiles(events.profile)
-        cell = (cell << _STEP_BITS | position_step(events.position)) << _STEP_BITS | age_step(events.age_seconds)
+        cell = _cell(self._articles(events), self._profiles(events), events)
         self._parts.append(_summed(cell, events.impressions, events.rewards))
         if sum(len(part[0]) for part in self._parts[1:]) > max(len(self._parts[0][0]), _CELLS_BEFORE_MERGING):
             self._merge()
@@ -76,16 +91,9 @@ class Tally:
         space.article_features.resize((len(rows), changed.shape[1]))
         rows[list(self._latest)] = len(rows) + np.arange(len(self._latest))
         space.article_features = sp.vstack([space.article_features, changed], format="csr")[rows]
-        return Counts(
-            space,
-            indicator_matrix(list(self._visitors), len(space.context.owners)),
-            article=(cell >> _PROFILE_BITS + 2 * _STEP_BITS).astype(np.int32),
-            profile=(cell >> 2 * _STEP_BITS & 2**_PROFILE_BITS - 1).astype(np.int32),
-            position_step=(cell >> _STEP_BITS & 2**_STEP_BITS - 1).astype(np.int8),
-            age_step=(cell & 2**_STEP_BITS - 1).astype(np.int8),
-            impressions=impressions,
-            rewards=rewards,
-        )
+        article, profile, position, age = _parts(cell)
+        profiles = indicator_matrix(list(self._visitors), len(space.context.owners))
+        return Counts(space, profiles, profile, article, position, age, impressions, rewards)
 
     def _merge(self) -> None:
         parts = [part for part in self._parts if len(part[0])] or self._parts[:1]
@@ -95,7 +103,7 @@ class Tally:
             parts.append(_summed(cell, impressions, rewards, merging=True))
         self._parts = parts
 
-    def _profiles(self, ids: np.ndarray) -> np.ndarray:
+    def _profiles(self, events: Events) -> np.ndarray:
         if len(self._profile_rows) > _REMEMBERED_PROFILES:
             self._profile_rows.clear()
 
@@ -107,9 +115,9 @@ class Tally:
             for features, profile in sorted(zip(encoded, new, strict=True)):
                 self._profile_rows[profile] = self._visitors.setdefault(features, len(self._visitors))
 
-        return _translate(ids, self._profile_rows, learn)
+        return _translate(events.profile, events.impressions, self._profile_rows, learn)
 
-    def _articles(self, versions: np.ndarray) -> np.ndarray:
+    def _articles(self, events: Events) -> np.ndarray:
         def learn(new: list[int], impressions: list[int]) -> None:
             described, numbers = self._read_articles(new), self._space.article_numbers
             self._space.article.extend(attributes := [one for _, one in described], impressions)
@@ -119,14 +127,32 @@ class Tally:
                 if number not in self._latest or self._latest[number][0] < version:
                     self._latest[number] = version, features
 
-        return _translate(versions, self._version_numbers, learn)
+        return _translate(events.article_version, events.impressions, self._version_numbers, learn)
 
 
-def _translate(ids: np.ndarray, known: dict[int, int], learn: Callable[[list[int], list[int]], None]) -> np.ndarray:
-    """Look each id up in `known`, after `learn` has added the new ones, given how often each occurs."""
-    distinct, inverse, occurrences = np.unique(ids, return_inverse=True, return_counts=True)
+def _cell(major: np.ndarray, minor: np.ndarray, events: Events) -> np.ndarray:
+    cell = major.astype(np.int64) << _PROFILE_BITS | minor
+    return (cell << _STEP_BITS | position_step(events.position)) << _STEP_BITS | age_step(events.age_seconds)
+
+
+def _parts(cell: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The inverse of `_cell`, with position and age as steps."""
+    return (
+        (cell >> _PROFILE_BITS + 2 * _STEP_BITS).astype(np.int32),
+        (cell >> 2 * _STEP_BITS & 2**_PROFILE_BITS - 1).astype(np.int32),
+        (cell >> _STEP_BITS & 2**_STEP_BITS - 1).astype(np.int8),
+        (cell & 2**_STEP_BITS - 1).astype(np.int8),
+    )
+
+
+def _translate(
+    ids: np.ndarray, impressions: np.ndarray, known: dict[int, int], learn: Callable[[list[int], list[int]], None]
+) -> np.ndarray:
+    """Look each id up in `known`, after `learn` has added the new ones, given their impressions."""
+    distinct, inverse = np.unique(ids, return_inverse=True)
     if new := [index for index, one in enumerate(distinct.tolist()) if one not in known]:
-        learn(distinct[new].tolist(), occurrences[new].tolist())
+        shown = np.maximum(np.ceil(np.bincount(inverse, impressions)[new] - 1e-6), 1).astype(int)
+        learn(distinct[new].tolist(), shown.tolist())
     return np.array([known[one] for one in distinct.tolist()], dtype=np.int64)[inverse]
 
 

@@ -18,20 +18,18 @@ from recommender.files.values import AttributeColumns, id_text
 REQUIRED = ("shown_at", "article_id", "clicked")
 # These name an event or give its outcome away, so they would be bad features. They are passed over.
 NOT_FEATURES = ("impression_id", "request_id", "clicked_at", "reward", "settled")
-OPTIONAL = ("user_id", "position", "propensity", *NOT_FEATURES)
+OPTIONAL = ("user_id", "position", "propensity", "is_uniform", *NOT_FEATURES)
 
 
 class LogFile:
     def __init__(self, table: Table, now: float) -> None:
         self._table, attributes = table, AttributeColumns(table, nested=["user", "attributes"])
-        clicked, position, propensity = (
-            f"TRY_CAST(replace({table.text(name)}, ',', '.') AS DOUBLE)"
-            for name in ("clicked", "position", "propensity")
-        )
+        position, propensity = (_number(table, name) for name in ("position", "propensity"))
         table.connection.execute(f"""
             CREATE TABLE events AS SELECT record, {times.seconds(table, ["shown_at"])[0]} AS shown_at,
                 {id_text(table, "article_id")} AS article_id, nullif({id_text(table, "user_id")}, 'NA') AS user_id,
-                coalesce({clicked}, TRY_CAST({table.text("clicked")} AS BOOLEAN)::INT) AS clicked,
+                {_flag(table, "clicked")} AS clicked,
+                CASE WHEN {table.text("is_uniform")} IS NULL THEN 0 ELSE {_flag(table, "is_uniform")} END AS is_uniform,
                 CASE WHEN {table.text("position")} IS NULL THEN 1 ELSE {position} END AS position,
                 CASE WHEN {table.text("propensity")} NOT NULL THEN coalesce({propensity}, -1) END AS propensity,
                 [{", ".join(attributes.sql)}]::VARCHAR[] AS attributes
@@ -48,7 +46,10 @@ class LogFile:
                     (name, f"length({name}) > {limits.ID_LENGTH} OR contains({name}, chr(0))", too_long)
                     for name in ("article_id", "user_id")
                 ),
-                ("clicked", "clicked IS NULL OR clicked NOT IN (0, 1)", "is not 0, 1, true, false, yes or no"),
+                *(
+                    (name, f"{name} IS NULL OR {name} NOT IN (0, 1)", "is not 0, 1, true, false, yes or no")
+                    for name in ("clicked", "is_uniform")
+                ),
                 (
                     "position",
                     f"position IS NULL OR position NOT BETWEEN 1 AND {limits.POSITION} OR position <> floor(position)",
@@ -74,7 +75,7 @@ class LogFile:
         return dict(self._table.connection.execute("SELECT article_id, first FROM shown ORDER BY number").fetchall())
 
     def impressions(self, versions: Sequence[int], born: Sequence[float], size: int) -> Iterator[list[Any]]:
-        """Rows of (id, shown_at, user_id, profile, article version, position, age, propensity, article_id, clicked).
+        """Rows of the columns of `log.add_imported`, and then article_id and clicked.
 
         They come in order of time. `versions` and `born` follow `first_shown`. An id is made from what the row says
         and from how many equal rows came before it, so a second import of a row gives the same one. A known
@@ -88,7 +89,7 @@ class LogFile:
             SELECT printf('%012x', ms)
                     || md5(to_json(({said}, {turn}))::VARCHAR)[:20] AS id,
                 shown_at, user_id, profile, version, position, least(greatest(shown_at - born, 0), {2**31 - 1})::INT,
-                propensity, article_id, clicked
+                propensity, is_uniform::INT, article_id, clicked
             FROM (
                 SELECT * REPLACE (position::INT AS position, clicked::INT AS clicked),
                     round(shown_at * 1e6)::BIGINT // 1000 AS ms
@@ -123,3 +124,11 @@ class LogFile:
         count = len(next(iter(columns.values())))
         connection = self._table.connection.register("arrays", {"number": np.arange(1, count + 1), **columns})
         connection.execute(f"CREATE TABLE {name} AS FROM arrays").unregister("arrays")
+
+
+def _number(table: Table, name: str) -> str:
+    return f"TRY_CAST(replace({table.text(name)}, ',', '.') AS DOUBLE)"
+
+
+def _flag(table: Table, name: str) -> str:
+    return f"coalesce({_number(table, name)}, TRY_CAST({table.text(name)} AS BOOLEAN)::INT)"

@@ -1,1 +1,75 @@
-"""From the log to a new model version."""
+"""From the log to new model versions, for the site's line and for those of a running experiment."""
+
+from collections.abc import Callable
+from typing import Any
+
+from recommender import lines
+from recommender.errors import NotFound
+from recommender.evaluation import gate
+from recommender.learning.learner import Learner
+from recommender.learning.results import Learnt, Tuned
+from recommender.lines import Line
+from recommender.models.base import Model
+from recommender.policies import make_policy
+from recommender.settings import Settings
+from recommender.store import batches, experiments, tallies, versions
+from recommender.store.database import Database
+from recommender.store.experiments import Experiment
+from recommender.store.versions import ModelVersion
+from recommender.workers import Workers, one_core
+
+USUAL_MINUTES = 7 * 24 * 60
+
+
+class Learning:
+    def __init__(self, database: Database, settings: Settings, workers: Workers, now: Callable[[], float]) -> None:
+        self._database, self._settings, self._workers, self._now = database, settings, workers, now
+        self.site = lines.of_site(settings)
+
+    def learn(self, refit: bool) -> Learnt:
+        """Returns what became of the site's line."""
+        return self._learn(self._lines(), refit)
+
+    def prepare(self, experiment: Experiment) -> None:
+        self._learn(lines.of_arms(experiment), refit=False)
+
+    def tune(self, seconds: float) -> Tuned:
+        every = self._lines()
+        each = seconds / max(sum(line.policy.knob() is not None for line in every), 1)
+        return [self._learner(line).tune(self._now(), each) for line in every][-1]
+
+    def settle(self) -> None:
+        """Seal the batches whose click window has closed, and add them to the tallies."""
+        tallies.update(self._database, batches.seal(self._database, self._now()))
+
+    def alarms(self) -> dict[str, str]:
+        """Why each of `refit_rejected` and `clicks_collapsed` is raised, if it is."""
+        every = self._lines()
+        with self._database.read() as session:
+            collapse = gate.collapse(tallies.timeline(session, USUAL_MINUTES))
+            rejections = (versions.rejection(session, line.name) for line in every)
+            found = {"refit_rejected": next(filter(None, rejections), None), "clicks_collapsed": collapse}
+        return {name: reason for name, reason in found.items() if reason}
+
+    def describe(self, version: int | None) -> tuple[ModelVersion, dict[str, Any]]:
+        line = self.site
+        with self._database.read() as session:
+            if version is None and not (version := versions.serving(session, line.name, line.policy.recipe_key())):
+                raise NotFound(f"{line.name} has no model version yet")
+            stored = versions.get(session, version)
+            model: Model = versions.load(session, stored.version, make_policy(stored.policy).model_type)
+            windows = versions.delays_of(session, stored.version).windows()
+        return stored, model.space.summary() | model.summary() | {"click_delay_95": windows}
+
+    def _learn(self, some: list[Line], refit: bool) -> Learnt:
+        self.settle()
+        alarm = self.alarms().get("clicks_collapsed")
+        with one_core():
+            return [self._learner(line).learn(self._now(), refit, alarm) for line in some][-1]
+
+    def _learner(self, line: Line) -> Learner:
+        return Learner(self._database, self._settings, self._workers, line)
+
+    def _lines(self) -> list[Line]:
+        with self._database.read() as session:
+            return [*lines.of_arms(experiments.running(session)), self.site]

@@ -1,175 +1,150 @@
-"""Refresh, refit and tuning: from the database, through the policy, to a stored version."""
+"""Refresh, refit and tuning of one line: from the database, through the policy, to a stored version."""
 
 import time
-from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from recommender.errors import BrokenModel, NotFound
+from recommender.errors import BrokenModel
 from recommender.features.delays import Delays
 from recommender.features.pool import Pool
+from recommender.learning.refit import Fitted, Refit
+from recommender.learning.results import Learnt, Tuned
+from recommender.lines import Line
 from recommender.models import codec
 from recommender.models.base import Model
-from recommender.policies import make_policy, training, tuning
-from recommender.policies.base import Policy
+from recommender.policies import training, tuning
 from recommender.policies.forgetting import Calendar, Forgetting
 from recommender.policies.tuning import Tuning
 from recommender.settings import Settings
-from recommender.store import evidence, exclusions, versions
+from recommender.store import batches, evidence, exclusions, versions
+from recommender.store.batches import Batches, Span
 from recommender.store.database import Database, Session
-from recommender.store.evidence import Span, StoredLog
-from recommender.store.versions import Lineage, ModelVersion, Payloads
+from recommender.store.evidence import StoredLog
+from recommender.store.versions import Lineage, Payloads, Verdict
+from recommender.workers import Threads, Workers
 
 
-@dataclass(frozen=True)
-class Learnt:
-    """`version` is None if there was nothing new. `impressions` and `clicks` are those that it read."""
+class Start(NamedTuple):
+    """Where a fit begins. Without a `parent` it is a refit."""
 
-    version: int | None
-    kind: str
-    impressions: int = 0
-    clicks: int = 0
-
-    def __str__(self) -> str:
-        if self.version is None:
-            return "nothing new has settled"
-        return f"{self.kind} on {self.impressions:,} impressions and {self.clicks:,} clicks made version {self.version}"
-
-
-@dataclass(frozen=True)
-class Tuned:
-    """`version` and `tuning` are None if nothing was tuned, and `reason` then says why."""
-
-    version: int | None
-    tuning: Tuning | None = None
-    reason: str | None = None
-
-    def __str__(self) -> str:
-        if self.tuning is None:
-            return f"nothing was tuned: {self.reason}"
-        option, value, replicas = self.tuning.option, self.tuning.value, self.tuning.replicas
-        return (
-            f"{option} = {value:g} earned most on {replicas:,} simulated sites, and is set from version {self.version}"
-        )
+    lineage: Lineage
+    parent: Model | None
+    batches: Batches
 
 
 class Learner:
-    def __init__(self, database: Database, settings: Settings, policy: Policy) -> None:
-        self._database, self._settings, self._policy = database, settings, policy
+    def __init__(self, database: Database, settings: Settings, workers: Workers, line: Line) -> None:
+        self._workers = workers
+        self._database, self._settings, self._line, self._policy = database, settings, line, line.policy
 
-    def learn(self, now: float, refit: bool) -> Learnt:
-        while (learnt := self._attempt(now, refit)) is None:
+    def learn(self, now: float, refit: bool, alarm: str | None = None) -> Learnt:
+        """`alarm` is noted on the version."""
+        while (learnt := self._attempt(now, refit, alarm)) is None:
             pass  # another job published first, so start from its version
         return learnt
 
     def tune(self, now: float, seconds: float) -> Tuned:
-        deadline, settings, knob = time.monotonic() + 0.9 * seconds, self._settings, self._policy.knob()
-        if knob is None:
-            return Tuned(None, reason=f"{settings.policy} has no option for how much it explores")
-        if settings.policy_options.get(knob.option) is not None:
+        deadline, settings, line = time.monotonic() + 0.9 * seconds, self._settings, self._line
+        if (knob := line.policy.knob()) is None:
+            return Tuned(None, reason=f"{line.policy_name} has no option for how much it explores")
+        if not tuning.free_knob(line.policy, line.options):
             return Tuned(None, reason=f"{knob.option} is fixed by policy_options")
         with self._database.read() as session:
-            if not (newest := versions.newest(session, settings.policy)):
-                return Tuned(None, reason=f"{settings.policy} has no model version yet")
-            model, span = versions.load(session, newest[0], self._policy.model_type), Span(0, newest[1].epoch)
+            if not (newest := versions.newest(session, line.name)):
+                return Tuned(None, reason=f"{line.name} has no model version yet")
+            model, span = versions.load(session, newest[0], line.policy.model_type), Span(0, newest[1].epoch)
             traffic = evidence.traffic(session, span, settings.click_window_seconds + settings.refresh_seconds)
-            rng = self._generator(span.until)
-            tuned = tuning.tune(
-                self._policy, model, StoredLog(self._database, span), traffic, rng, lambda: time.monotonic() > deadline
-            )
+            log = StoredLog(self._database, batches.sealed(session, span).without(line.rivals), Threads())
+        rng = self._generator(span.until)
+        tuned = tuning.tune(line.policy, model, log, traffic, rng, lambda: time.monotonic() > deadline)
         if isinstance(tuned, str):
             return Tuned(None, reason=tuned)
         with self._database.write() as session:
-            version = versions.publish_tuning(session, settings.policy, self._options, tuned, now)
-            versions.prune(session, settings.policy, settings.keep_versions, settings.keep_nightly_versions)
+            version = versions.publish_tuning(session, line.name, self._options, tuned, now)
+            versions.prune(session, line.name, settings.keep_versions, settings.keep_nightly_versions)
         return Tuned(version, tuned)
 
-    def describe(self, version: int | None) -> tuple[ModelVersion, dict[str, Any]]:
-        name = self._settings.policy
+    def _attempt(self, now: float, refit: bool, alarm: str | None) -> Learnt | None:
+        started, settings, line = time.perf_counter(), self._settings, self._line
         with self._database.read() as session:
-            if version is None and not (version := versions.serving(session, name, self._policy.recipe_key())):
-                raise NotFound(f"{name} has no model version yet")
-            stored = versions.get(session, version)
-            model: Model = versions.load(session, stored.version, make_policy(stored.policy).model_type)
-            windows = versions.delays_of(session, stored.version).windows()
-        return stored, model.space.summary() | model.summary() | {"click_delay_95": windows}
-
-    def _attempt(self, now: float, refit: bool) -> Learnt | None:
-        started, settings, policy = time.perf_counter(), self._settings, self._policy
-        with self._database.read() as session:
-            previous, before = versions.newest(session, settings.policy) or (None, None)
-        epoch = evidence.seal(self._database, now)
-
-        with self._database.read() as session:
-            days, latest = evidence.days(session)
-            known = (before.delays, before.forgetting) if before else (Delays(), Forgetting())
-            basis = Lineage(
-                settings.policy, "refit", policy.recipe_key(), epoch, exclusions.digest(session), latest, *known
-            )
-            parent, span = None, Span(0, epoch)
-            if before and before.exclusions != basis.exclusions:  # what looked like moving tastes may have been a bot
-                basis = basis._replace(forgetting=Forgetting())
-            elif previous and before and not refit and before.recipe == basis.recipe:
-                if before.epoch >= epoch and not (before.delays.shares and evidence.any_young(session)):
-                    return Learnt(None, "refresh")
-                if parent := self._parent(session, previous, before, epoch):
-                    basis, span = (
-                        before._replace(kind="refresh", parent=previous, epoch=epoch, latest=latest),
-                        Span(before.epoch, epoch),
-                    )
-            logged = basis.logged + evidence.size(session, span)
+            previous, before = versions.newest(session, line.name) or (0, None)
+            epoch, (days, latest) = batches.last_epoch(session), batches.days(session)
+            if not (start := self._start(session, previous, before, refit, epoch, latest)):
+                return Learnt(None, "refresh")
+            basis, parent = start.lineage, start.parent
             delays = basis.delays if settings.learn_click_delays else Delays()
             if settings.learn_click_delays and not parent:
                 delays = evidence.click_delays(session, now, delays)
 
-        log, calendar = (
-            StoredLog(self._database, span),
-            Calendar(days, latest, settings.half_life_days, basis.forgetting),
-        )
+        log = StoredLog(self._database, start.batches, self._workers if not parent else Threads())
+        calendar = Calendar(days, latest, settings.half_life_days, basis.forgetting)
         ageing = calendar.advance(before.latest if before else latest)
-        reading = training.read(log, (parent or policy.empty()).space, calendar, policy.memory())
-        young, settled_news = evidence.young(self._database, delays, now, epoch), any(map(len, reading.parts))
-        if not (refit or settled_news or young) and (parent or not previous):
-            return Learnt(None, "refresh")
-
-        seed = int(self._generator(epoch, previous or 0).integers(2**31))
+        young = list(evidence.young(self._database, delays, now, epoch, line.rivals))
+        seed = int(self._generator(epoch, previous).integers(2**31))
         try:
-            model = training.train(policy, parent, reading, ageing, seed)
-            served = training.with_young(policy, model, log, young, seed) if young else model
+            if settings.imputation and not parent and (refit or start.batches):
+                fitted = Refit(line, log, calendar, seed).debiased(settings.imputation)
+            elif refit:
+                fitted = Refit(line, log, calendar, seed).gated(basis, now)
+            else:
+                model, reading = training.train(self._policy, parent, log, calendar, ageing, seed)
+                if not (young or any(map(len, reading.parts))) and (parent or not previous):
+                    return Learnt(None, "refresh")
+                fitted = Fitted(model, reading.impressions, reading.clicks)
+            served = training.with_young(self._policy, fitted.model, log, young, seed) if young else fitted.model
         except (np.linalg.LinAlgError, FloatingPointError) as error:
             raise BrokenModel(f"the fit failed: {error}") from error
-        payloads = Payloads(self._checked(served), codec.dump(model) if young else None)
+
+        payloads = Payloads(self._checked(served), codec.dump(fitted.model) if young else None)
+        logged = basis.logged + start.batches.size
         lineage = basis._replace(
             delays=delays,
-            forgetting=calendar.forgetting.seeing(policy.trend(model)),
+            forgetting=calendar.forgetting.seeing(self._policy.trend(fitted.model)),
             logged=logged,
             logged_at_refit=basis.logged_at_refit if parent else logged,
-            impressions=basis.impressions + reading.impressions,
-            clicks=basis.clicks + reading.clicks,
+            impressions=basis.impressions + fitted.impressions,
+            clicks=basis.clicks + fitted.clicks,
         )
+        verdict, seconds = fitted.verdict or Verdict(False, alarm), time.perf_counter() - started
         with self._database.write() as session:
-            version = versions.publish(session, lineage, payloads, self._options, now, time.perf_counter() - started)
-            versions.prune(session, settings.policy, settings.keep_versions, settings.keep_nightly_versions)
-        return None if version is None else Learnt(version, lineage.kind, reading.impressions, reading.clicks)
+            version = versions.publish(session, lineage, payloads, self._options, now, seconds, verdict)
+            versions.prune(session, line.name, settings.keep_versions, settings.keep_nightly_versions)
+        return None if version is None else Learnt(version, lineage.kind, fitted.impressions, fitted.clicks, *verdict)
 
-    def _options(self, tuned: Tuning | None) -> str:
-        """Those in force, as JSON."""
-        return msgspec.json.encode(tuning.applied(self._policy, self._settings.policy_options, tuned)).decode()
+    def _start(
+        self, session: Session, previous: int, before: Lineage | None, refit: bool, epoch: int, latest: float
+    ) -> Start | None:
+        """None if there is nothing to do."""
+        line, known = self._line, (before.delays, before.forgetting) if before else (Delays(), Forgetting())
+        fresh = Lineage(line.name, "refit", line.policy.recipe_key(), epoch, exclusions.digest(session), latest, *known)
+        if before and before.exclusions != fresh.exclusions:  # what looked like moving tastes may have been a bot
+            fresh = fresh._replace(forgetting=Forgetting())
+        elif before and not refit and before.recipe == fresh.recipe:
+            new = batches.sealed(session, Span(before.epoch, epoch)).without(line.rivals)
+            if not new and not (before.delays.shares and batches.after(session, epoch)):
+                return None
+            if parent := self._parent(session, previous, before, new):
+                return Start(before._replace(kind="refresh", parent=previous, epoch=epoch, latest=latest), parent, new)
+        return Start(fresh, None, batches.sealed(session, Span(0, epoch)).without(line.rivals))
 
-    def _generator(self, *salt: int) -> np.random.Generator:
-        return np.random.default_rng(None if self._settings.seed is None else [self._settings.seed, *salt])
-
-    def _parent(self, session: Session, version: int, before: Lineage, epoch: int) -> Model | None:
+    def _parent(self, session: Session, version: int, before: Lineage, new: Batches) -> Model | None:
         """The model to build on, or None if a refit is better."""
-        if training.outgrown(before.logged, evidence.size(session, Span(before.epoch, epoch)), before.logged_at_refit):
+        if training.outgrown(before.logged, new.size, before.logged_at_refit):
             return None
         try:
             return versions.load(session, version, self._policy.model_type, settled=True)
         except BrokenModel:
             return None
+
+    def _options(self, tuned: Tuning | None) -> str:
+        """Those in force, as JSON."""
+        return msgspec.json.encode(tuning.applied(self._policy, self._line.options, tuned)).decode()
+
+    def _generator(self, *salt: int) -> np.random.Generator:
+        return np.random.default_rng(None if self._settings.seed is None else [self._settings.seed, *salt])
 
     def _checked(self, model: Model) -> bytes:
         """The model as bytes, once it has scored some articles."""

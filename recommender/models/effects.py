@@ -52,6 +52,12 @@ class Effects:
             totals[index] += self._positions[below] + self.table(FIRST_POSITION + below).item(columns[index])
         return totals
 
+    def below(self, count: int) -> np.ndarray:
+        """(positions, articles): what each of a slate's positions adds to the utility at the first."""
+        steps = [step - 1 for step in SLATE_STEPS[1:count]]
+        lower = [np.float32(self._positions[step]) + self.table(FIRST_POSITION + step) for step in steps]
+        return np.array([np.zeros(len(self.pool), np.float32), *lower], np.float32)
+
     @cached_property
     def twins(self) -> np.ndarray:
         """A label for each column, equal for articles that nothing in the evidence tells apart."""
@@ -69,7 +75,8 @@ def mean_effects(posterior: Posterior, articles: Encoded, context: int) -> np.nd
     """(articles,) for one context feature."""
     shared = design.row(posterior.shared, posterior.shared_mean, context, articles.features.shape[1])
     own = design.row(posterior.pairs, posterior.own_mean, context, len(posterior.space.article_numbers) + 1)
-    return articles.features @ shared + own[articles.numbers]  # number -1 reads the spare 0 at the end
+    effects = articles.features @ shared + own[articles.numbers]  # number -1 reads the spare 0 at the end
+    return (effects + posterior.factors.effects(articles, context)).astype(np.float32) if posterior.factors else effects
 
 
 def ladder(posterior: Posterior, first: int, end: int) -> np.ndarray:

@@ -42,6 +42,8 @@ class Fit:
         self.pairs, self._cells = design.cell_matrix(counts, variances, before.pairs)
         self.shared, self._links = design.link_matrix(counts.space, variances, self.pairs, before.shared)
         self.groups = design.groups(counts.space, self.shared, self.pairs)
+        self._factors = before.factors
+        self._fixed = before.factors.of_pairs(counts.space, *design.split(self.pairs)) if before.factors else 0.0
 
         old_shared, old_pairs = np.searchsorted(self.shared, before.shared), np.searchsorted(self.pairs, before.pairs)
         self._start, self._folded = np.zeros(len(self.groups)), np.zeros(len(self.groups))
@@ -149,6 +151,7 @@ class Fit:
             curvature,
             momentum[np.append(shared, pairs)].astype(np.float32),
             self._clicks,
+            self._factors,
         )
 
     def _blocks_for(self, clicks: float) -> float:
@@ -170,7 +173,9 @@ class Fit:
         if self._evaluated is None or self._evaluated[0] is not mean:
             self._evaluated = (
                 mean,
-                self._loss(self._cells @ self._effects(mean), self.counts.impressions, self.counts.rewards),
+                self._loss(
+                    self._cells @ (self._effects(mean) + self._fixed), self.counts.impressions, self.counts.rewards
+                ),
             )
         return self._evaluated[1]
 

@@ -29,11 +29,19 @@ PRIOR_CELLS = 120_000
 
 
 @dataclass
+class Debiased:
+    imputation: str
+    omega: float
+    held_out_losses: list[tuple[float, float]]  # of each omega
+
+
+@dataclass
 class Logistic:
     posterior: Posterior
     crosses: bool
     seed: int
     trend: Trend = field(default_factory=Trend)
+    debiased: Debiased | None = None
 
     @property
     def space(self) -> FeatureSpace:
@@ -67,12 +75,13 @@ class Logistic:
         fit = Fit(self.posterior, thinned(counts), variances, loss, ageing)
         trend = fit.trend()
         fit.converge()
-        return Logistic(fit.posterior(), self.crosses, seed, trend)
+        return Logistic(fit.posterior(), self.crosses, seed, trend, self.debiased)
 
     def summary(self) -> dict[str, Any]:
         return {
             "coefficients": self.posterior.size,
             "prior_deviations": priors.by_name(self.space, self.posterior.variances),
+            **(vars(self.debiased) if self.debiased else {}),
         }
 
     @cached_property
@@ -83,6 +92,13 @@ class Logistic:
 class LogisticScorer:
     def __init__(self, model: Logistic, pool: Pool) -> None:
         self.model, self.effects = model, Effects(model.posterior, pool)
+        self._below = np.zeros((0, len(pool)))
+
+    def rates_by_position(self, visitor: Visitor, count: int) -> np.ndarray:
+        """(positions, articles) click probabilities."""
+        if len(self._below) < count:
+            self._below = self.effects.below(count)
+        return _earnings(self.effects.utilities(visitor) + self._below[:count], np.ones(1))
 
     def click_rates(self, visitor: Visitor) -> np.ndarray:
         return expit(self.effects.utilities(visitor).astype(float) + OFFSET)

@@ -9,6 +9,7 @@ from recommender.features.space import FeatureSpace
 from recommender.models import design
 from recommender.models.blocks import Blocks
 from recommender.models.covariance import Covariance
+from recommender.models.factors import Factors
 
 _no_keys, _no_numbers = partial(np.zeros, 0, np.int64), partial(np.zeros, 0)
 
@@ -29,6 +30,7 @@ class Posterior:
     curvature: np.ndarray = field(default_factory=_no_numbers)  # a matrix of `blocks`
     momentum: np.ndarray = field(default_factory=_no_numbers)  # how the shared means, then the own, have lately moved
     clicks: float = 0.0  # in the evidence, faded
+    factors: Factors | None = None  # from a debiased refit; the coefficients then hold only what came after it
 
     @property
     def size(self) -> int:

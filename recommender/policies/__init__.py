@@ -12,6 +12,7 @@ from recommender.policies.exploit import Exploit
 from recommender.policies.interval import Interval
 from recommender.policies.linucb import LinUCB
 from recommender.policies.linucb_hybrid import HybridLinUCB
+from recommender.policies.newest import Newest
 from recommender.policies.point_estimate import PointEstimate
 from recommender.policies.sampled_belief import SampledBeliefPolicy
 from recommender.policies.sliding_ucb import SlidingUCB
@@ -36,6 +37,7 @@ POLICIES: dict[str, type[Policy]] = {
     "sliding_ucb": SlidingUCB,
     "beta_ucb": BetaUCB,
     "stumps": StumpsPolicy,
+    "newest": Newest,
 }
 
 

@@ -49,6 +49,7 @@ class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
 
     model_type: ClassVar[type]
     always_uniform: ClassVar[bool] = False
+    heeds_clicks: ClassVar[bool] = True
 
     def recipe(self) -> dict[str, Any]:
         """Names the model, and the options that shape it. Policies with equal recipes can use each other's versions."""

@@ -15,10 +15,14 @@ from recommender.features.attributes import Attributes
 from recommender.features.pool import Pool
 from recommender.features.space import FIRST_VISITOR, Visitor
 from recommender.models.base import Model
-from recommender.policies.base import Policy, Ranker
+from recommender.models.shortlist import SHORTLIST
+from recommender.policies.base import Policy
+from recommender.policies.caps import Caps, random_classes
+from recommender.policies.menus import Menu, Plan, positions
 
-PLAN_BYTES = 48 * 2**20  # for each menu
 WARM_FEATURES = 256
+
+_NONE = np.zeros(0, np.int64)
 
 
 class Slate(NamedTuple):
@@ -29,79 +33,16 @@ class Slate(NamedTuple):
     eligible_count: int
 
 
-class Plan:
-    """Every ranking's first positions for one visitor, as groups of tied columns."""
+class Lottery(NamedTuple):
+    """All the slates that one request could get."""
 
-    __slots__ = ("groups", "members", "size")
-
-    def __init__(self, scores: np.ndarray, columns: np.ndarray, twins: "Twins | None", count: int) -> None:
-        top = scores.argmax(axis=1)[:, None] if count == 1 else _top(scores, count)
-        self.size = 400 + 4 * top.size
-        if twins is None:
-            tied = np.flatnonzero(scores[0] >= scores[0, top[0, -1]])
-            twins = Twins(columns[tied], scores[0, tied])
-            top = np.searchsorted(tied, top)
-            self.size += 1000 + 16 * len(tied)
-        self.groups = twins.leaders[top]  # (rankings, positions); a group goes by its first column
-        self.members = twins.members
-
-
-class Twins:
-    """Groups columns by label. `members` lists only the groups of more than one."""
-
-    def __init__(self, columns: np.ndarray, labels: np.ndarray) -> None:
-        self.leaders, self.members = columns.astype(np.int32), {}
-        if len(columns) > 1:
-            _, first, group, sizes = np.unique(labels, return_index=True, return_inverse=True, return_counts=True)
-            self.leaders = self.leaders[first][group]
-            ends, in_groups = np.cumsum(sizes), columns[np.argsort(group, kind="stable")]
-            for end, size in zip(ends[sizes > 1].tolist(), sizes[sizes > 1].tolist(), strict=True):
-                self.members[in_groups.item(end - size)] = in_groups[end - size : end]
-
-
-class Menu:
-    """The columns that pass a filter, and the plans made for them so far."""
-
-    def __init__(self, eligible: np.ndarray, ranker: Ranker, within: np.ndarray | None = None) -> None:
-        """`within` indexes the ranker's columns, where it has more than the eligible ones."""
-        self.eligible, self.ranker, self._within = eligible, ranker, within
-        self.ranked = ranker.columns if within is None else ranker.columns[within]
-        self._twins = self._grouped(within)
-        self._plans: dict[tuple[Visitor, int], Plan] = {}
-        self.size = 0
-
-    def plan(self, visitor: Visitor, count: int) -> Plan:
-        if (plan := self._plans.get((visitor, count))) is None:
-            if self.size > PLAN_BYTES:
-                self._plans.clear()
-                self.size = 0
-            plan = self._plans[visitor, count] = self._make(visitor, count, self._within, self._twins)
-            self.size += plan.size
-        return plan
-
-    def plan_without(self, visitor: Visitor, count: int, excluded: np.ndarray) -> Plan | None:
-        """None if too few of the ranked columns are left."""
-        left = np.ones(len(self.ranked), bool)
-        left[_positions(self.ranked, excluded)] = False
-        if left.sum() < count:
-            return None
-        plan = self.plan(visitor, count)
-        groups = set(plan.groups.ravel().tolist())
-        tied = (plan.members[group] for group in groups & plan.members.keys())
-        if groups.isdisjoint(excluded.tolist()) and not any(len(_positions(one, excluded)) for one in tied):
-            return plan
-        within = np.flatnonzero(left) if self._within is None else self._within[left]
-        return self._make(visitor, count, within, self._grouped(within))
-
-    def _grouped(self, within: np.ndarray | None) -> Twins | None:
-        part = slice(None) if within is None else within
-        return None if self.ranker.twins is None else Twins(self.ranker.columns[part], self.ranker.twins[part])
-
-    def _make(self, visitor: Visitor, count: int, within: np.ndarray | None, twins: Twins | None) -> Plan:
-        scores, columns = self.ranker.scores(visitor), self.ranker.columns
-        if within is not None:
-            scores, columns = scores.take(within, axis=1), columns[within]
-        return Plan(scores, columns, twins, count)
+    menu: Menu
+    plan: Plan
+    excluded: np.ndarray  # of the menu's eligible columns
+    length: int
+    share: float  # of random slates
+    places: np.ndarray | None  # under caps: each class's mean places in a random slate
+    floors: np.ndarray | None  # and the chance of one of its articles at a position there
 
 
 class Chooser:
@@ -122,64 +63,112 @@ class Chooser:
         for feature in range(FIRST_VISITOR, min(len(self._vocabulary.owners), FIRST_VISITOR + WARM_FEATURES)):
             self.everything.ranker.scores((feature,))
 
-    def menu(self, eligible: np.ndarray) -> Menu:
-        """For sorted, distinct columns."""
+    def menu(self, eligible: np.ndarray, like: Menu | None = None) -> Menu:
+        """For sorted, distinct columns. Where they are nearly those of `like`, its shortlist serves for them too."""
         ranker = self.everything.ranker
         if len(ranker.columns) == len(self.everything.eligible):
             return Menu(eligible, ranker, eligible)
+        if like:
+            ranked, within = like.ranker.columns, positions(like.ranker.columns, eligible)
+            if len(within) >= 0.9 * len(ranked) and (len(ranked) >= SHORTLIST or len(within) == len(eligible)):
+                return Menu(eligible, like.ranker, within)
         return Menu(eligible, self._policy.ranker(self.scorer, eligible))
 
     def choose(
-        self, menu: Menu, visitor: Visitor, count: int, rng: np.random.Generator, exclude: Sequence[int] = ()
+        self,
+        menu: Menu,
+        visitor: Visitor,
+        count: int,
+        rng: np.random.Generator,
+        exclude: Sequence[int] = (),
+        caps: Caps | None = None,
     ) -> Slate:
-        excluded = menu.eligible[_positions(menu.eligible, np.unique(exclude))] if exclude else None
-        eligible_count = len(menu.eligible) - (0 if excluded is None else len(excluded))
-        if not (count := min(count, eligible_count)):
+        if not (lottery := self._lottery(menu, visitor, count, exclude, caps)):
             return Slate([], [], [], False, 0)
-        if excluded is None or not len(excluded):
-            plan = menu.plan(visitor, count)
-        else:
-            plan = menu.plan_without(visitor, count, excluded) or (
-                self.menu(np.setdiff1d(menu.eligible, excluded)).plan(visitor, count)
-            )
-
-        # The policy's own random slates may be commoner for some visitors, so they are not marked as uniform.
-        ranker, luck, share = menu.ranker, rng.random(), self._uniform_share
-        if ranker.epsilon:
-            share += (1 - share) * ranker.epsilon(visitor)
+        menu, plan, excluded, count, share, _, floors = lottery
+        weights, luck, eligible_count = menu.ranker.weights, rng.random(), len(menu.eligible) - len(excluded)
         if luck < share:
-            columns, groups = _uniform(plan, menu.eligible, count, set(exclude), rng)
+            columns, groups = _uniform(lottery, rng)
         else:
-            groups, columns = plan.groups[_ranking(len(plan.groups), ranker.weights, rng)].tolist(), []
-            for group in groups:
-                members = plan.members.get(group)
-                columns.append(group if members is None else _pick(members, set(columns), rng))
+            columns = groups = plan.groups[_ranking(len(plan.groups), weights, rng)].tolist()
+            if not plan.members.keys().isdisjoint(groups):
+                columns = []
+                for group in groups:
+                    members = plan.members.get(group)
+                    columns.append(group if members is None else _pick(members, set(columns), rng))
 
-        if ranker.weights is not None:
-            wins = (len(plan.groups) * ranker.weights @ (plan.groups == groups)).tolist()
+        if weights is not None:
+            wins = (len(plan.groups) * weights @ (plan.groups == groups)).tolist()
         elif count == 1:
             wins = [plan.groups.ravel().tolist().count(groups[0])]
         else:
-            wins = (plan.groups == groups).sum(axis=0).tolist()
-        weight, floor = (1 - share) / len(plan.groups), share / eligible_count
-        return Slate(
-            columns,
-            [
-                min(weight * won / len(plan.members.get(group, (group,))) + floor, 1.0)
-                for group, won in zip(groups, wins, strict=True)
-            ],
-            self.scorer.slate_rates(visitor, columns),
-            luck < self._uniform_share,
-            eligible_count,
+            wins = np.add.reduce(plan.groups == groups, dtype=np.int32).tolist()
+        weight, members_of = (1 - share) / len(plan.groups), plan.members
+        floor = (
+            (share * floors[caps.classes[columns]]).tolist()
+            if caps and floors is not None
+            else [share / eligible_count] * count
+        )
+        propensities = [
+            min(weight * (won / len(members_of[group]) if group in members_of else won) + least, 1.0)
+            for group, won, least in zip(groups, wins, floor, strict=True)
+        ]
+        # The policy's own random slates may be commoner for some visitors, so they are not marked as uniform.
+        is_uniform = luck < self._uniform_share
+        return Slate(columns, propensities, self.scorer.slate_rates(visitor, columns), is_uniform, eligible_count)
+
+    def propensities(
+        self, menu: Menu, visitor: Visitor, count: int, exclude: Sequence[int] = (), caps: Caps | None = None
+    ) -> np.ndarray:
+        """(positions that `choose` would fill, pool): what it would log for each article there."""
+        size = len(self.everything.eligible)
+        if not (lottery := self._lottery(menu, visitor, count, exclude, caps)):
+            return np.zeros((0, size))
+        menu, plan, excluded, count, share, _, floors = lottery
+        table, weights = np.zeros((count, size)), menu.ranker.weights
+        if share < 1:
+            chances = (1 - share) * (1 / len(plan.groups) if weights is None else weights[:, None])
+            np.add.at(table, (np.arange(count), plan.groups), chances)
+            for group in plan.members.keys() & set(plan.groups.ravel().tolist()) if plan.members else ():
+                table[:, plan.members[group]] = table[:, group, None] / len(plan.members[group])
+        eligible = slice(None) if len(menu.eligible) == size else menu.eligible
+        floor = (
+            floors[caps.classes[eligible]] if caps and floors is not None else 1 / (len(menu.eligible) - len(excluded))
+        )
+        table[:, eligible] += share * floor
+        table[:, excluded] = 0
+        return table
+
+    def _lottery(
+        self, menu: Menu, visitor: Visitor, count: int, exclude: Sequence[int], caps: Caps | None
+    ) -> Lottery | None:
+        excluded = menu.eligible[positions(menu.eligible, np.unique(exclude))] if exclude else _NONE
+        count, places, floors = min(count, len(menu.eligible) - len(excluded)), None, None
+        if caps and caps.slots.min() < count:
+            menu = menu.capped(caps)
+            sizes = menu.sizes - caps.sizes(excluded)
+            if count := min(count, caps.room(sizes)):
+                places = caps.places(sizes, count)
+                floors = places / count / np.maximum(sizes, 1)
+        if not count:
+            return None
+        plan = None
+        if menu.room >= count:
+            plan = menu.plan_without(visitor, count, excluded) if len(excluded) else menu.plan(visitor, count)
+        plan = plan or self._beyond_the_shortlist(menu, excluded).plan(visitor, count)
+        share, epsilon = self._uniform_share, menu.ranker.epsilon
+        return Lottery(
+            menu, plan, excluded, count, share + (1 - share) * epsilon(visitor) if epsilon else share, places, floors
         )
 
-
-def _top(scores: np.ndarray, count: int) -> np.ndarray:
-    """(rankings, count) indices, the best first. A few likely columns set a bar that rules out nearly all others."""
-    likely = np.argsort(scores.max(axis=0))[-3 * count :]
-    bar = np.sort(scores[:, likely], axis=1)[:, -count, None]
-    contenders = np.flatnonzero((scores >= bar).any(axis=0))
-    return contenders[np.argsort(-scores[:, contenders], axis=1)[:, :count]]
+    def _beyond_the_shortlist(self, menu: Menu, excluded: np.ndarray) -> Menu:
+        """For a request whose exclusions or caps leave too few of the ranked articles."""
+        left = np.setdiff1d(menu.eligible, excluded)
+        if not (caps := menu.caps):
+            return self.menu(left)
+        left = left[np.argsort(~np.isin(left, menu.ranked), kind="stable")]
+        kept = [left[caps.classes[left] == one][: slots if one else None] for one, slots in enumerate(caps.slots)]
+        return self.menu(np.sort(np.concatenate(kept))).capped(caps)
 
 
 def _ranking(count: int, weights: np.ndarray | None, rng: np.random.Generator) -> int:
@@ -188,13 +177,16 @@ def _ranking(count: int, weights: np.ndarray | None, rng: np.random.Generator) -
     return min(int(weights.cumsum().searchsorted(rng.random(), side="right")), count - 1)
 
 
-def _uniform(
-    plan: Plan, eligible: np.ndarray, count: int, taken: set[int], rng: np.random.Generator
-) -> tuple[list[int], list[int]]:
+def _uniform(lottery: Lottery, rng: np.random.Generator) -> tuple[list[int], list[int]]:
     """Random columns, and the group of each in the plan."""
-    columns = []
-    for _ in range(count):
-        columns.append(_pick(eligible, taken, rng))
+    plan, eligible, caps, taken = lottery.plan, lottery.menu.eligible, lottery.menu.caps, set(lottery.excluded.tolist())
+    sources, columns = [eligible] * lottery.length, []
+    if caps and lottery.places is not None:
+        sources = [
+            eligible[caps.classes[eligible] == one] for one in random_classes(lottery.places, lottery.length, rng)
+        ]
+    for source in sources:
+        columns.append(_pick(source, taken, rng))
         taken.add(columns[-1])
     tied = {group: plan.members[group] for group in set(plan.groups.ravel().tolist()) & plan.members.keys()}
     return columns, [next((group for group, members in tied.items() if _holds(members, one)), one) for one in columns]
@@ -208,10 +200,3 @@ def _pick(columns: np.ndarray, taken: Set[int], rng: np.random.Generator) -> int
 
 def _holds(columns: np.ndarray, column: int) -> bool:
     return columns.item(min(int(columns.searchsorted(column)), len(columns) - 1)) == column
-
-
-def _positions(columns: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Where those of the wanted columns that are among the sorted `columns` lie."""
-    index = columns.searchsorted(wanted)
-    inside = index < len(columns)
-    return index[inside][columns[index[inside]] == wanted[inside]]

@@ -1,6 +1,6 @@
-"""From a log to a policy's model. The jobs and the simulator both learn through here."""
+"""From a log to a policy's model. The jobs, the simulator and the evaluator all learn through here."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import NamedTuple, Protocol
@@ -21,20 +21,31 @@ SHORT_LOG = 200_000
 
 
 class Chunk(NamedTuple):
+    """Faded events, and how many impressions and clicks they were."""
+
     events: Events
-    times: np.ndarray  # of some batches, in days
-    batch: np.ndarray  # for each event, an index of `times`
+    impressions: int
+    clicks: int
+
+    @classmethod
+    def of(cls, events: Events, weight: np.ndarray | float) -> "Chunk":
+        faded = replace(events, impressions=events.impressions * weight, rewards=events.rewards * weight)
+        return cls(faded, int(events.impressions.sum()), int((events.rewards > 0).sum()))
 
 
-class Log(Protocol):
-    """The events to learn from."""
-
-    def events(self, first_day: int, chunk: int) -> Iterator[Chunk]:
-        """Chunks of about that many impressions, the latest first."""
+class Lookups(Protocol):
+    """What the numbers in events stand for."""
 
     def profiles(self, ids: list[int]) -> Sequence[Attributes]: ...
 
     def articles(self, versions: list[int]) -> Sequence[tuple[str, Attributes]]: ...
+
+
+class Log(Lookups, Protocol):
+    """The events to learn from."""
+
+    def events(self, calendar: Calendar | None, chunk: int) -> Iterator[Chunk]:
+        """Chunks of about that many impressions, the latest first. Without a calendar nothing fades."""
 
 
 @dataclass
@@ -64,12 +75,10 @@ def read(log: Log, space: FeatureSpace, calendar: Calendar, memory: int | None =
     """With a `memory`, only that many of the latest impressions, in parts that keep their order."""
     space, reading = space.copy(), Reading([])
     tally = Tally(space, log.profiles, log.articles)
-    size = min(CHUNK, memory // WINDOW_SLICES + 1) if memory else CHUNK
-    for events, times, batch in log.events(calendar.first_day, size):
-        reading.impressions += int(events.impressions.sum())
-        reading.clicks += int((events.rewards > 0).sum())
-        weight = 1.0 if memory else calendar.weight(times)[batch]
-        tally.add(replace(events, impressions=events.impressions * weight, rewards=events.rewards * weight))
+    chunks = log.events(None, min(CHUNK, memory // WINDOW_SLICES + 1)) if memory else log.events(calendar, CHUNK)
+    for events, impressions, clicks in chunks:
+        reading.impressions, reading.clicks = reading.impressions + impressions, reading.clicks + clicks
+        tally.add(events)
         if memory:
             reading.parts.insert(0, tally.counts())
             tally = Tally(space, log.profiles, log.articles)
@@ -79,18 +88,21 @@ def read(log: Log, space: FeatureSpace, calendar: Calendar, memory: int | None =
     return reading
 
 
-def train(policy: Policy, model: Model | None, reading: Reading, ageing: Ageing, seed: int) -> Model:
-    """A refresh of `model`, or a refit without one. `reading` was made with its space, or the empty model's."""
+def train(
+    policy: Policy, model: Model | None, log: Log, calendar: Calendar, ageing: Ageing, seed: int
+) -> tuple[Model, Reading]:
+    """A refresh of `model`, or a refit without one."""
+    reading = read(log, (model or policy.empty()).space, calendar, policy.memory())
     ageing = Ageing() if policy.memory() else ageing
     for counts in reading.parts:
         model = policy.refresh(model, counts, ageing, seed) if model else policy.refit(counts, seed)
     assert model
-    return model
+    return model, reading
 
 
-def with_young(policy: Policy, model: Model, log: Log, young: Sequence[Chunk], seed: int) -> Model:
+def with_young(policy: Policy, model: Model, lookups: Lookups, young: Iterable[Events], seed: int) -> Model:
     """The model to serve until the next refresh, which starts again from the settled one."""
-    tally = Tally(model.space.copy(), log.profiles, log.articles)
-    for chunk in young:
-        tally.add(chunk.events)
+    tally = Tally(model.space.copy(), lookups.profiles, lookups.articles)
+    for events in young:
+        tally.add(events)
     return policy.refresh(model, tally.counts(), Ageing(), seed)

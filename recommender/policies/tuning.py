@@ -18,7 +18,7 @@ from recommender.models.base import Model
 from recommender.models.effects import ladder
 from recommender.models.logistic import OFFSET, DrawnUtilities, Logistic, LogisticScorer
 from recommender.models.miniature import Miniature
-from recommender.policies.base import Policy, Rehearsal
+from recommender.policies.base import Knob, Policy, Rehearsal
 from recommender.policies.training import Log
 
 RECENT_IMPRESSIONS = 50_000
@@ -67,10 +67,13 @@ class _Site:
 
 def applied(policy: Policy, fixed: Mapping[str, Any], tuned: Tuning | None) -> Policy:
     """The policy with a tuned value, unless the operator has fixed that option."""
+    knob = free_knob(policy, fixed)
+    return policy.turned(tuned.value) if tuned and knob and knob.option == tuned.option else policy
+
+
+def free_knob(policy: Policy, fixed: Mapping[str, Any]) -> Knob | None:
     knob = policy.knob()
-    if tuned and knob and knob.option == tuned.option and fixed.get(knob.option) is None:
-        return policy.turned(tuned.value)
-    return policy
+    return knob if knob and fixed.get(knob.option) is None else None
 
 
 def tune(
@@ -83,7 +86,7 @@ def tune(
     rounds: int | None = None,
 ) -> Tuning | str:
     """The best value and the evidence for it, or the reason why there is none."""
-    knob, recent = policy.knob(), next(log.events(0, RECENT_IMPRESSIONS), None)
+    knob, recent = policy.knob(), next(log.events(None, RECENT_IMPRESSIONS), None)
     assert knob
     if recent is None or np.count_nonzero(recent.events.rewards) < FEWEST_CLICKS or not recent.events.impressions.any():
         return f"fewer than {FEWEST_CLICKS} recent clicks have settled"

@@ -11,6 +11,7 @@ class Uniform(LogisticPolicy, frozen=True, kw_only=True):
     """The logistic model is still learnt, for `predict` and for the policy that takes over."""
 
     always_uniform = True
+    heeds_clicks = False
 
     def ranker(self, scorer: LogisticScorer, columns: np.ndarray) -> Ranker:
         return Ranker(columns, lambda visitor: np.zeros((1, len(columns))), np.zeros(len(columns), np.int32))

@@ -13,7 +13,7 @@ from recommender.errors import Conflict, Expired, NotFound, RecommenderError, qu
 from recommender.features.attributes import Profile, column_values
 from recommender.records import Answer, Item
 from recommender.serving.orders import Order
-from recommender.serving.shelf import Shelf
+from recommender.serving.shelf import Shelf, Stall
 from recommender.serving.watcher import Watcher
 from recommender.settings import Settings
 from recommender.store import catalogue, log
@@ -39,8 +39,7 @@ class Entries:
     known_replies: dict[str, Reply] = field(default_factory=dict)
     versions: dict[int, Version] = field(default_factory=dict)
     expired: Sequence[str] = ()
-    click_windows: Mapping[str, float] = field(default_factory=dict)
-    impressions: defaultdict[str, list[Impression]] = field(default_factory=lambda: defaultdict(list))  # by placement
+    impressions: defaultdict[tuple[Stall, str], list[Impression]] = field(default_factory=lambda: defaultdict(list))
     replies: dict[str, Reply] = field(default_factory=dict)
     profiles: dict[int, Profile] = field(default_factory=dict)
     eligible_sets: dict[int, str] = field(default_factory=dict)
@@ -67,7 +66,7 @@ class Desk:
         try:
             if asked:
                 shelf = self._watcher.shelf(entries.now)
-                entries.click_windows, entries.expired = shelf.stock.click_windows, shelf.expired(now)
+                entries.expired = shelf.expired(now)
                 self._look_up([order for orders in asked.values() for order in orders], entries)
                 for index, orders in asked.items():
                     results[index] = _conflict(orders, entries) or [self._answer(one, shelf, entries) for one in orders]
@@ -105,24 +104,25 @@ class Desk:
             return _as_answer(request_id, entries.known_replies[key], entries.versions)
 
         unwanted = [*(request.exclude or ()), *entries.clicked.get(request.user_id, ()), *entries.expired]
-        excluded = shelf.columns_of(unwanted) if unwanted else []
-        menu, visitor = shelf.menu(order.candidates, order.where), shelf.chooser.visitor(order.profile.attributes)
-        slate = shelf.chooser.choose(menu, visitor, request.count, self._rng, excluded)
-        filtered = excluded or menu is not shelf.chooser.everything
+        excluded = shelf.pool.columns_of(unwanted) if unwanted else []
+        stall = shelf.stall(request.user_id)
+        menu, visitor = stall.menu(order.candidates, order.where), stall.chooser.visitor(order.profile.attributes)
+        slate = stall.chooser.choose(menu, visitor, request.count, self._rng, excluded)
+        filtered = excluded or menu is not stall.chooser.everything
         eligible_set, definition = (
             shelf.eligible_set(order.candidates, order.where, excluded) if filtered else shelf.unfiltered
         )
 
         placement = column_values(order.profile.attributes, ("placement",))[0] or ""
-        reply = Reply(order.digest if key else 0, shelf.stock.model_version, request.user_id, [])
+        reply = Reply(order.digest if key else 0, stall.served.model_version, request.user_id, [])
         for position, (column, propensity, click_rate) in enumerate(zip(*slate[:3], strict=True), 1):
             number, version = shelf.listings[column][:2]
             impression = Impression(
                 next(entries.ids), request_id, now, request.user_id, order.profile.id, number, position,
-                log.age(now, version.born), propensity, self._settings.policy, reply.model_version, click_rate,
+                log.age(now, version.born), propensity, stall.served.line.policy_name, reply.model_version, click_rate,
                 int(slate.is_uniform), slate.eligible_count, eligible_set, int(request.learn),
             )  # fmt: skip
-            entries.impressions[placement].append(impression)
+            entries.impressions[stall, placement].append(impression)
             entries.versions[number] = version
             reply.items.append((impression.id, number, propensity))
         if reply.items and order.profile.id not in self._stored:
@@ -137,10 +137,11 @@ class Desk:
         log.add_profiles(session, entries.profiles.values())
         log.add_eligible_sets(session, entries.eligible_sets)
         log.add_replies(session, entries.replies)
-        for placement, impressions in entries.impressions.items():
-            window = max(self._settings.click_window_seconds, entries.click_windows.get(placement, 0))
+        for (stall, placement), impressions in entries.impressions.items():
+            window = max(self._settings.click_window_seconds, stall.served.click_windows.get(placement, 0))
             size, now = sum(impression.learn for impression in impressions), entries.now
-            log.add_impressions(session, log.add_batch(session, (now, now), now + window, size, placement), impressions)
+            batch = log.add_batch(session, (now, now), now + window, size, placement, arm=stall.served.line.arm)
+            log.add_impressions(session, batch, impressions)
 
     def _click(self, session: Session, clicks: Mapping[int, Clicks], now: float) -> dict[int, RecommenderError | None]:
         found = log.find_impressions(session, list({name for work in clicks.values() for name in work.impression_ids}))

@@ -1,7 +1,7 @@
-"""One model version with the articles that are live at one moment. A request sees exactly one shelf."""
+"""The active model versions with the articles that are live at one moment. A request sees exactly one shelf."""
 
-from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Mapping
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
@@ -10,22 +10,24 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from recommender.features.attributes import Attributes, fingerprint, values_of
-from recommender.features.pool import Pool
+from recommender.features.attributes import Attributes, fingerprint
+from recommender.features.pool import Pool, Where
 from recommender.features.space import age_step
+from recommender.lines import Line
 from recommender.models.base import Model
 from recommender.policies.base import Policy
-from recommender.policies.chooser import Chooser, Menu
+from recommender.policies.chooser import Chooser
+from recommender.policies.menus import Menu
 from recommender.settings import Settings
 from recommender.store.catalogue import Version
+from recommender.store.experiments import Experiment
+from recommender.store.log import EligibleSet
 
 AGE_TICK_SECONDS = 300  # ages move in ticks, so that all workers agree on them and plans stay cached
 LARGE = 2000
 GRACE_SECONDS = 5
 MOST_MENUS = 64
 MOST_OWN_RANKERS = 8  # menus over a large pool each hold their own tables
-
-Where = Mapping[str, list[str]]
 
 
 class Listing(NamedTuple):
@@ -40,16 +42,53 @@ class Listing(NamedTuple):
         return cls(number, version, msgspec.json.decode(version.attributes), *version.life(max_age_days))
 
 
+class Served(NamedTuple):
+    """A line, with the model that it serves."""
+
+    line: Line
+    wanted: int  # the active version, which is not the one served if it is damaged
+    model_version: int
+    model: Model
+    policy: Policy  # as tuned for that version
+    click_windows: Mapping[str, float]  # by placement, as learnt
+
+    @classmethod
+    def empty(cls, line: Line) -> "Served":
+        return cls(line, 0, 0, line.policy.empty(), line.policy, {})
+
+
 @dataclass(frozen=True)
 class Stock:
     """What a worker has read from the database."""
 
     revision: int
     listings: Mapping[str, Listing]  # in order of id, so that the order of PUTs changes nothing
-    model_version: int
-    model: Model
-    policy: Policy  # as tuned for that version
-    click_windows: Mapping[str, float]  # by placement, as learnt
+    site: Served
+    experiment: Experiment | None = None
+    arms: Sequence[Served] = ()
+
+
+class Stall:
+    """One line's choices over a shelf's articles."""
+
+    def __init__(self, served: Served, pool: Pool, uniform_share: float) -> None:
+        self.served, self._pool = served, pool
+        # An arm that does not learn needs no random slates, and as a control it is purer without them.
+        share = uniform_share if served.policy.heeds_clicks or not served.line.arm else 0
+        self.chooser = Chooser(served.policy, served.model, pool, share)
+        self._menus: OrderedDict[bytes, Menu] = OrderedDict()
+
+    def menu(self, candidates: list[str] | None, where: Where) -> Menu:
+        if candidates is None and not where:
+            return self.chooser.everything
+        key = msgspec.msgpack.encode((candidates, where))
+        if key not in self._menus:
+            menu = self._menus[key] = self.chooser.menu(np.flatnonzero(self._pool.passing(candidates, where)))
+            shared = menu.ranker is self.chooser.everything.ranker
+            while len(self._menus) > (MOST_MENUS if shared else MOST_OWN_RANKERS):
+                self._menus.popitem(last=False)
+        self._menus.move_to_end(key)
+        return self._menus[key]
 
 
 class Shelf:
@@ -66,12 +105,20 @@ class Shelf:
         self._tick = now // AGE_TICK_SECONDS
 
         ids = [one.version.article_id for one in self.listings]
-        self.columns = {name: column for column, name in enumerate(ids)}
         values = np.array([one.version.value for one in self.listings])
         self.pool = Pool(ids, [one.attributes for one in self.listings], values, self._ages(self._tick))
-        self.chooser = Chooser(stock.policy, stock.model, self.pool, settings.uniform_share)
-        self._menus: OrderedDict[bytes, Menu] = OrderedDict()
+        self.pool.columns_of([""])  # makes its index, so that no request has to
+        self._uniform_share = settings.uniform_share
+        self.stalls = [Stall(one, self.pool, self._uniform_share) for one in stock.arms or [stock.site]]
         self.unfiltered = self.eligible_set(None, {}, [])
+
+    @cached_property
+    def site(self) -> Stall:
+        """The site's own line, which during an experiment only predicts."""
+        return Stall(self.stock.site, self.pool, self._uniform_share) if self.stock.arms else self.stalls[0]
+
+    def stall(self, user_id: str) -> Stall:
+        return self.stalls[self.stock.experiment.assign(user_id) if self.stock.experiment else 0]
 
     def holds_at(self, now: float) -> bool:
         if not self._since <= now < self._until:
@@ -91,52 +138,10 @@ class Shelf:
         tick_end = (self._tick + 1) * AGE_TICK_SECONDS
         return len(self.pool) > LARGE and self._since <= now < min(self._until, tick_end) + GRACE_SECONDS
 
-    def columns_of(self, article_ids: Iterable[str]) -> list[int]:
-        """Those that are not live have none."""
-        return sorted({column for name in article_ids if (column := self.columns.get(name)) is not None})
-
-    def menu(self, candidates: list[str] | None, where: Where) -> Menu:
-        if candidates is None and not where:
-            return self.chooser.everything
-        key = msgspec.msgpack.encode((candidates, where))
-        if key not in self._menus:
-            menu = self._menus[key] = self.chooser.menu(self._passing(candidates, where))
-            shared = menu.ranker is self.chooser.everything.ranker
-            while len(self._menus) > (MOST_MENUS if shared else MOST_OWN_RANKERS):
-                self._menus.popitem(last=False)
-        self._menus.move_to_end(key)
-        return self._menus[key]
-
     def eligible_set(self, candidates: list[str] | None, where: Where, excluded: list[int]) -> tuple[int, str]:
-        """An id and a definition from which, with the catalogue's history and the time, the set can be rebuilt."""
-        return fingerprint(
-            {
-                "revision": self.stock.revision,
-                "max_article_age_days": self._max_age_days,
-                "candidates": candidates,
-                "where": where,
-                "exclude": [self.pool.ids[column] for column in excluded],
-            }
-        )
-
-    def _passing(self, candidates: list[str] | None, where: Where) -> np.ndarray:
-        passing = np.full(len(self.pool), candidates is None)
-        passing[self.columns_of(candidates or ())] = True
-        for name, wanted in where.items():
-            matching = np.zeros(len(self.pool), bool)
-            for value in wanted:
-                matching[self._by_value.get((name, value), [])] = True
-            passing &= matching
-        return np.flatnonzero(passing)
-
-    @cached_property
-    def _by_value(self) -> Mapping[tuple[str, str], list[int]]:
-        columns = defaultdict(list)
-        for column, attributes in enumerate(self.pool.attributes):
-            for name, value in attributes.items():
-                for one in values_of(value):
-                    columns[name, str(one)].append(column)
-        return columns
+        """Its id, and its definition as JSON."""
+        exclude = [self.pool.ids[column] for column in excluded]
+        return fingerprint(EligibleSet(self.stock.revision, self._max_age_days, candidates, where, exclude))
 
     def _ages(self, tick: float) -> np.ndarray:
         return tick * AGE_TICK_SECONDS - self._born

@@ -3,17 +3,18 @@
 import threading
 from contextlib import suppress
 from dataclasses import replace
+from operator import is_
 
 import structlog
 
+from recommender import lines
 from recommender.clock import DAY
 from recommender.errors import BrokenModel, Unavailable
-from recommender.models.base import Model
+from recommender.lines import Line
 from recommender.policies import tuning
-from recommender.policies.base import Policy
-from recommender.serving.shelf import LARGE, Listing, Shelf, Stock
+from recommender.serving.shelf import LARGE, Listing, Served, Shelf, Stock
 from recommender.settings import Settings
-from recommender.store import catalogue, versions
+from recommender.store import catalogue, experiments, versions
 from recommender.store.database import Database, Session
 
 POLL_SECONDS = 0.25
@@ -22,11 +23,10 @@ log = structlog.get_logger()
 
 
 class Watcher:
-    def __init__(self, database: Database, settings: Settings, policy: Policy) -> None:
-        self._database, self._settings, self._policy = database, settings, policy
-        self._stock = Stock(0, {}, 0, policy.empty(), policy, {})
+    def __init__(self, database: Database, settings: Settings, line: Line) -> None:
+        self._database, self._settings = database, settings
+        self._stock = Stock(0, {}, Served.empty(line))
         self._shelf: Shelf | None = None
-        self._wanted_version = 0
         self._stale, self._now = True, 0.0
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._poll, name="recommender-watcher", daemon=True)
@@ -79,28 +79,22 @@ class Watcher:
         if not self._shelf or self._shelf.stock is not self._stock or not self._shelf.holds_at(now):
             shelf = Shelf(self._stock, self._settings, now)
             if self._shelf and len(shelf.pool) > LARGE and self._shelf.will_do(now):  # no request is waiting for it
-                shelf.chooser.warm()
+                for stall in shelf.stalls:
+                    stall.chooser.warm()
             self._shelf = shelf
         return self._shelf
 
     def _read(self) -> None:
-        stock, settings = self._stock, self._settings
+        stock = self._stock
         with self._database.read() as session:
             if (revision := catalogue.revision(session)) != stock.revision:
                 listings = self._listings(session, stock if revision > stock.revision else None)
                 stock = replace(stock, revision=revision, listings=listings)
-            wanted = versions.serving(session, settings.policy, self._policy.recipe_key())
-            if wanted != self._wanted_version:
-                version, model = self._usable(session, wanted)
-                tuned, delays = (
-                    versions.tuning_of(session, version, settings.policy),
-                    versions.delays_of(session, version),
-                )
-                policy = tuning.applied(self._policy, settings.policy_options, tuned)
-                stock = replace(
-                    stock, model_version=version, model=model, policy=policy, click_windows=delays.windows()
-                )
-        self._stock, self._wanted_version = stock, wanted
+            if (experiment := experiments.running(session)) != stock.experiment:
+                stock = replace(stock, experiment=experiment, arms=list(map(Served.empty, lines.of_arms(experiment))))
+            before = [stock.site, *stock.arms]
+            site, *arms = now = [_current(session, one) for one in before]
+        self._stock = stock if all(map(is_, before, now)) else replace(stock, site=site, arms=arms)
 
     def _listings(self, session: Session, known: Stock | None) -> dict[str, Listing]:
         listings = dict(known.listings) if known else {}
@@ -112,11 +106,18 @@ class Watcher:
         # A day's margin, in case the clock steps back.
         return {name: listings[name] for name in sorted(listings) if listings[name].live_until > self._now - DAY}
 
-    def _usable(self, session: Session, wanted: int) -> tuple[int, Model]:
-        """The wanted version or, if it is damaged, the last good one."""
-        for version in [wanted, *versions.before(session, wanted)] if wanted else []:
-            try:
-                return version, versions.load(session, version, self._policy.model_type)
-            except BrokenModel as error:
-                log.error("model version is unusable", model_version=version, reason=str(error))
-        return self._stock.model_version, self._stock.model
+
+def _current(session: Session, served: Served) -> Served:
+    """With the line's active version or, if that is damaged, the last good one."""
+    line = served.line
+    if (wanted := versions.serving(session, line.name, line.policy.recipe_key())) == served.wanted:
+        return served
+    for version in [wanted, *versions.before(session, wanted)] if wanted else []:
+        try:
+            model = versions.load(session, version, line.policy.model_type)
+        except BrokenModel as error:
+            log.error("model version is unusable", model_version=version, reason=str(error))
+            continue
+        policy = tuning.applied(line.policy, line.options, versions.tuning_of(session, version, line.name))
+        return Served(line, wanted, version, model, policy, versions.delays_of(session, version).windows())
+    return served._replace(wanted=wanted)

@@ -45,6 +45,15 @@ class Version(NamedTuple):
         return start, end if self.expires_at is None else self.expires_at
 
 
+class Listed(NamedTuple):
+    """A version, with the revisions from which and until which it was the current one."""
+
+    number: int
+    since: int
+    until: float
+    version: Version
+
+
 _COLUMNS = ", ".join(Version._fields)
 
 
@@ -133,6 +142,21 @@ def since(session: Session, known: int) -> list[tuple[int, Version]]:
     which = "revision > :known" if known else "status = 'listed'"
     rows = session.run(f"SELECT id, {_COLUMNS} FROM current_articles WHERE {which}", known=known).all()
     return [(row[0], Version(*row[1:])) for row in rows]
+
+
+def history(session: Session, first: int, last: int, start: float, end: float, max_age_days: float) -> list[Listed]:
+    """The versions that were listed at some revision from `first` to `last`, and live at some time in a period."""
+    sql = f"""SELECT * FROM (
+        SELECT a.id, c.revision, (
+            SELECT min(d.revision) FROM article_versions later JOIN catalogue_changes d ON d.id = later.change
+            WHERE later.article_id = a.article_id AND later.id > a.id
+        ) AS replaced, {_COLUMNS}
+        FROM article_versions a JOIN catalogue_changes c ON c.id = a.change
+        WHERE status = 'listed' AND c.revision <= :last AND coalesce(published_at, :end) <= :end
+            AND coalesce(expires_at, published_at + :life, :start) >= :start
+    ) versions WHERE replaced IS NULL OR replaced > :first ORDER BY article_id, id"""
+    rows = session.run(sql, first=first, last=last, start=float(start), end=float(end), life=max_age_days * DAY)
+    return [Listed(row[0], row[1], row[2] or math.inf, Version(*row[3:])) for row in rows]
 
 
 def by_number(session: Session, numbers: Sequence[int]) -> dict[int, Version]:

@@ -4,82 +4,22 @@ import re
 import sqlite3
 import tempfile
 import threading
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from functools import lru_cache
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import filelock
-import numpy as np
 import sqlalchemy as sa
 from sqlalchemy import exc
 
 from recommender.errors import Conflict, InvalidInput, Unavailable
+from recommender.store.session import Session, lock_key
 
-SCHEMA = "0002"  # the newest migration
+__all__ = ["SCHEMA", "Database", "Session"]
+
+SCHEMA = "0003"  # the newest migration
 LOCK_SECONDS = 10
-_IDS_PER_QUERY = 5000
-_PARAMETERS_PER_INSERT = 24_000
-
-
-class Session:
-    """Runs SQL with `:named` parameters. `IN :name` takes a list."""
-
-    def __init__(self, connection: sa.Connection) -> None:
-        self.connection = connection
-        self.postgresql = connection.dialect.name == "postgresql"
-
-    def run(self, sql: str, **parameters: Any) -> sa.CursorResult[*tuple[Any, ...]]:
-        return self.connection.execute(_statement(sql), parameters)
-
-    def scalar(self, sql: str, **parameters: Any) -> Any:
-        return self.run(sql, **parameters).scalar()
-
-    def for_ids(self, sql: str, ids: Sequence[Any], **parameters: Any) -> Iterator[Any]:
-        """The rows of a query with `IN :ids`, however many ids there are."""
-        for start in range(0, len(ids), _IDS_PER_QUERY):
-            yield from self.run(sql, ids=ids[start : start + _IDS_PER_QUERY], **parameters).all()
-
-    def columns(self, integers: Sequence[str], source: str, **parameters: Any) -> list[np.ndarray]:
-        """`SELECT integers source`. Each column comes as one value, which is several times quicker than rows."""
-        joined = "string_agg(int8send({}), '')" if self.postgresql else "group_concat({})"
-        row = self.run(f"SELECT {', '.join(map(joined.format, integers))} {source}", **parameters).one()
-        if self.postgresql:
-            return [np.frombuffer(one or b"", ">i8").astype(np.int64) for one in row]
-        return [np.fromstring(one or "", np.int64, sep=",") for one in row]
-
-    def create(self, table: str, **row: Any) -> int:
-        """Insert one row, and return its new id."""
-        values = ", ".join(f":{name}" for name in row)
-        sql = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({values})"
-        return self.scalar(f"{sql} RETURNING id", **row) if self.postgresql else self.run(sql, **row).lastrowid
-
-    def insert(self, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], if_new: bool = False) -> None:
-        """Insert many rows. With `if_new`, those whose key is taken are skipped."""
-        target = f"{table} ({', '.join(columns)})"
-        if rows and self.postgresql and not if_new:
-            with self.connection.connection.cursor() as cursor, cursor.copy(f"COPY {target} FROM STDIN") as copy:  # type: ignore[attr-defined]
-                for row in rows:
-                    copy.write_row(row)
-            return
-        # Many rows to a statement: the driver gives up the GIL for each one, and would queue to get it back.
-        marks, step = (
-            ",".join(["%s" if self.postgresql else "?"] * len(columns)),
-            _PARAMETERS_PER_INSERT // len(columns),
-        )
-        for start in range(0, len(rows), step):
-            part = rows[start : start + step]
-            sql = f"INSERT INTO {target} VALUES {','.join([f'({marks})'] * len(part))}"
-            flat = tuple(chain.from_iterable(part))
-            self.connection.exec_driver_sql(f"{sql} ON CONFLICT DO NOTHING" if if_new else sql, flat)
-
-    def lock(self, name: str, shared: bool = False) -> None:
-        """Held until the transaction ends. On SQLite a writer is alone anyway."""
-        if self.postgresql:
-            self.run(f"SELECT pg_advisory_xact_lock{'_shared' if shared else ''}(:key)", key=_lock_key(name))
 
 
 class Database:
@@ -175,7 +115,7 @@ class Database:
                 session.run("SET tcp_keepalives_idle = 20")  # so that the server notices a host that has vanished
                 session.run("SET tcp_keepalives_interval = 5")
                 if (
-                    session.scalar(f"SELECT pg_{'' if wait else 'try_'}advisory_lock(:key)", key=_lock_key(name))
+                    session.scalar(f"SELECT pg_{'' if wait else 'try_'}advisory_lock(:key)", key=lock_key(name))
                     is False
                 ):
                     raise busy
@@ -242,12 +182,3 @@ def _unavailable(error: Exception) -> Unavailable:
     # Only the first line: later ones can quote a row, and with it a user id.
     cause = str(getattr(error, "orig", error)).partition("\n")[0]
     return Unavailable(f"the database cannot be used: {cause}")
-
-
-def _lock_key(name: str) -> int:
-    return 0x7265636F << 32 | zlib.crc32(name.encode())
-
-
-@lru_cache(maxsize=512)
-def _statement(sql: str) -> sa.TextClause:
-    return sa.text(sql).bindparams(*(sa.bindparam(name, expanding=True) for name in re.findall(r"IN :(\w+)", sql)))

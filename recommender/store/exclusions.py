@@ -38,3 +38,13 @@ def every(session: Session) -> list[Exclusion]:
 def digest(session: Session) -> int:
     """Changes whenever one is added or removed."""
     return fingerprint(session.run("SELECT id FROM exclusions ORDER BY id").scalars().all())[0]
+
+
+def condition(session: Session) -> str:
+    """SQL, beginning with AND, that the impression `i` is not excluded."""
+    if not session.scalar("SELECT count(*) FROM exclusions"):
+        return ""
+    within = "(x.since IS NULL OR i.shown_at >= x.since) AND (x.until IS NULL OR i.shown_at < x.until)"
+    return f"""
+        AND NOT EXISTS (SELECT 1 FROM exclusions x WHERE x.user_id = i.user_id AND {within})
+        AND NOT EXISTS (SELECT 1 FROM exclusions x WHERE x.user_id IS NULL AND {within})"""

@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 import msgspec
 
-from recommender.clock import DAY
+from recommender.clock import DAY, MINUTE
 from recommender.features.attributes import VISITOR_COLUMNS, Profile, column_values
 from recommender.store.database import Session
 
 IMPORTED = "imported"  # the policy of an impression that came from a file
-_LATE_PERIOD_SECONDS = 300
 
 
 class Impression(NamedTuple):
@@ -60,10 +59,25 @@ class Shown(NamedTuple):
 
     batch: int
     epoch: int | None
+    arm: int | None
     user_id: str | None
     article_id: str
     shown_at: float
     clicked: bool
+
+
+class EligibleSet(msgspec.Struct):
+    """With the catalogue's history and the time, it tells which articles a request could get."""
+
+    revision: int
+    max_article_age_days: float
+    candidates: list[str] | None
+    where: Mapping[str, list[str]]
+    exclude: list[str]
+
+    def menu_key(self) -> bytes:
+        """Equal for sets that differ only in what they exclude."""
+        return msgspec.msgpack.encode(msgspec.structs.replace(self, exclude=[]))
 
 
 def new_ids(now: float) -> Iterator[str]:
@@ -90,6 +104,11 @@ def add_eligible_sets(session: Session, definitions: Mapping[int, str]) -> None:
     session.insert("eligible_sets", ("id", "definition"), sorted(definitions.items()), if_new=True)
 
 
+def eligible_sets(session: Session, ids: Sequence[int]) -> dict[int, EligibleSet]:
+    rows = session.for_ids("SELECT id, definition FROM eligible_sets WHERE id IN :ids", ids)
+    return {row[0]: msgspec.json.decode(row[1], type=EligibleSet) for row in rows}
+
+
 def add_batch(
     session: Session,
     shown: tuple[float, float],
@@ -97,10 +116,11 @@ def add_batch(
     size: int,
     placement: str = "",
     staged: bool = False,
+    arm: int | None = None,
 ) -> int:
     """`shown` is the first and last time, within one UTC day. `size` counts the impressions to learn from."""
     times = {"first_shown": shown[0], "last_shown": shown[1], "day": int(shown[0] // DAY), "settles_at": settles_at}
-    return session.create("batches", **times, size=size, placement=placement, staged=int(staged))
+    return session.create("batches", **times, size=size, placement=placement, staged=int(staged), arm=arm)
 
 
 def add_impressions(session: Session, batch: int, impressions: Sequence[Impression]) -> None:
@@ -108,11 +128,21 @@ def add_impressions(session: Session, batch: int, impressions: Sequence[Impressi
 
 
 def add_imported(session: Session, batch: int, rows: Sequence[tuple[object, ...]]) -> None:
-    """Rows begin with the eight `columns`."""
-    columns = ("id", "shown_at", "user_id", "profile", "article_version", "position", "age_seconds", "propensity")
-    fixed = {"batch": batch, "policy": IMPORTED, "is_uniform": 0, "learn": 1}
+    """Rows begin with the nine `columns`."""
+    columns = (
+        "id",
+        "shown_at",
+        "user_id",
+        "profile",
+        "article_version",
+        "position",
+        "age_seconds",
+        "propensity",
+        "is_uniform",
+    )
+    fixed = {"batch": batch, "policy": IMPORTED, "learn": 1}
     same = tuple(fixed.values())
-    session.insert("impressions", (*columns, *fixed), [row[:8] + same for row in rows])
+    session.insert("impressions", (*columns, *fixed), [row[:9] + same for row in rows])
 
 
 def add_outcomes(session: Session, outcomes: Iterable[Outcome]) -> None:
@@ -153,7 +183,7 @@ def find_impressions(session: Session, ids: Sequence[str]) -> dict[str, Shown]:
     """Those that we issued. No job seals a batch until the transaction ends, so `epoch` stays true."""
     session.lock("epoch", shared=True)
     sql = """
-        SELECT i.id, i.batch, b.epoch, i.user_id, a.article_id, i.shown_at, o.impression IS NOT NULL
+        SELECT i.id, i.batch, b.epoch, b.arm, i.user_id, a.article_id, i.shown_at, o.impression IS NOT NULL
         FROM impressions i JOIN batches b ON b.id = i.batch JOIN article_versions a ON a.id = i.article_version
         LEFT JOIN outcomes o ON o.impression = i.id
         WHERE i.id IN :ids AND i.policy <> :imported"""
@@ -162,12 +192,12 @@ def find_impressions(session: Session, ids: Sequence[str]) -> dict[str, Shown]:
 
 def add_clicks(session: Session, clicks: Mapping[str, Shown], now: float) -> None:
     """A click joins its impression's batch, to be learnt from with it. If that is sealed, it gets a new one."""
-    late: dict[float, int] = {}  # by when the impression was shown, so that the two fade alike
+    late: dict[tuple[float, int | None], int] = {}  # by when the impression was shown, so that the two fade alike
     outcomes = []
-    for name, (batch, epoch, user_id, article_id, shown_at, _) in clicks.items():
+    for name, (batch, epoch, arm, user_id, article_id, shown_at, _) in clicks.items():
         if epoch is not None:
-            if (period := shown_at // _LATE_PERIOD_SECONDS) not in late:
-                late[period] = add_batch(session, (shown_at, shown_at), now, size=0)
+            if (period := (shown_at // MINUTE, arm)) not in late:
+                late[period] = add_batch(session, (shown_at, shown_at), now, size=0, arm=arm)
             batch = late[period]
         outcomes.append(Outcome(name, batch, 1.0, now, user_id, article_id, shown_at))
     add_outcomes(session, outcomes)

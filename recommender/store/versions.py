@@ -1,6 +1,6 @@
-"""Model versions: immutable rows, and for each policy the one that is active."""
+"""Model versions: immutable rows, and for each line the one that is active."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from recommender.store.database import Session
 class Lineage(NamedTuple):
     """What a version was fitted on, which tells the next refresh where to start."""
 
-    policy: str
+    policy: str  # the line's name
     kind: str  # refit, refresh or tune
     recipe: str
     epoch: int
@@ -39,6 +39,13 @@ class Payloads(NamedTuple):
     settled_payload: bytes | None
 
 
+class Verdict(NamedTuple):
+    rejected: bool = False
+    reason: str | None = None
+
+
+_ACCEPTED = "id NOT IN (SELECT version FROM verdicts WHERE rejected = 1)"
+
 Options = Callable[[Tuning | None], str]  # the policy's options as JSON, given what has been tuned
 
 
@@ -57,10 +64,15 @@ class ModelVersion:
     size_bytes: int
     policy_options: dict[str, Any]
     tuning: Tuning | None
+    line: str  # the policy's name, or EXPERIMENT/ARM
+    rejected: bool
+    reason: str | None
 
 
 def newest(session: Session, policy: str) -> tuple[int, Lineage] | None:
-    sql = f"SELECT id, {', '.join(Lineage._fields)} FROM models WHERE policy = :policy ORDER BY id DESC LIMIT 1"
+    """The version that the next refresh builds on."""
+    sql = f"""SELECT id, {", ".join(Lineage._fields)} FROM models
+        WHERE policy = :policy AND {_ACCEPTED} ORDER BY id DESC LIMIT 1"""
     row = session.run(sql, policy=policy).first()
     if row is None:
         return None
@@ -72,18 +84,32 @@ def newest(session: Session, policy: str) -> tuple[int, Lineage] | None:
     return row.id, stored._replace(delays=delays, forgetting=forgetting)
 
 
+def ancestry(session: Session, policy: str) -> Sequence[Any]:
+    """The accepted versions of a line, the latest first."""
+    sql = f"""SELECT id, kind, recipe, exclusions, epoch, latest, impressions, clicks, created_at FROM models
+        WHERE policy = :policy AND {_ACCEPTED} ORDER BY id DESC"""
+    return session.run(sql, policy=policy).all()
+
+
+def rejection(session: Session, policy: str) -> str | None:
+    """Why the line's last refit was not activated, if it was not."""
+    sql = """SELECT reason FROM verdicts WHERE rejected = 1
+        AND version = (SELECT max(id) FROM models WHERE policy = :policy AND kind = 'refit')"""
+    return session.scalar(sql, policy=policy)
+
+
 def serving(session: Session, policy: str, recipe: str) -> int:
-    """The policy's active version; failing that, another policy's with the same recipe; failing that, 0."""
+    """The policy's active version; failing that, a policy's with the same recipe; failing that, 0."""
     sql = """SELECT m.id FROM active_models a JOIN models m ON m.id = a.version
-        WHERE m.policy = :policy OR m.recipe = :recipe ORDER BY m.policy = :policy DESC, m.id DESC LIMIT 1"""
+        WHERE m.policy = :policy OR (m.recipe = :recipe AND m.policy NOT IN (SELECT line FROM arms))
+        ORDER BY m.policy = :policy DESC, m.id DESC LIMIT 1"""
     return session.scalar(sql, policy=policy, recipe=recipe) or 0
 
 
 def before(session: Session, version: int) -> list[int]:
     """Earlier versions of the same policy, the latest first."""
-    sql = (
-        "SELECT id FROM models WHERE id < :id AND policy = (SELECT policy FROM models WHERE id = :id) ORDER BY id DESC"
-    )
+    sql = f"""SELECT id FROM models
+        WHERE id < :id AND policy = (SELECT policy FROM models WHERE id = :id) AND {_ACCEPTED} ORDER BY id DESC"""
     return list(session.run(sql, id=version).scalars())
 
 
@@ -112,14 +138,25 @@ def tuning_of(session: Session, version: int, policy: str) -> Tuning | None:
 
 
 def publish(
-    session: Session, lineage: Lineage, payloads: Payloads, options: Options, now: float, seconds: float
+    session: Session,
+    lineage: Lineage,
+    payloads: Payloads,
+    options: Options,
+    now: float,
+    seconds: float,
+    verdict: Verdict,
 ) -> int | None:
     """Store a version, with the last one's tuning. None if its parent is no longer the newest."""
     session.lock("models")
     latest, _ = newest(session, lineage.policy) or (0, None)
     if lineage.parent not in (None, latest):
         return None
-    return _store(session, lineage, payloads, tuning_of(session, latest, lineage.policy), options, now, seconds)
+    version = _store(session, lineage, payloads, tuning_of(session, latest, lineage.policy), options, now, seconds)
+    if verdict.reason:
+        session.insert(
+            "verdicts", ("version", "rejected", "reason"), [(version, int(verdict.rejected), verdict.reason)]
+        )
+    return version if verdict.rejected else _follow(session, lineage.policy, version)
 
 
 def publish_tuning(session: Session, policy: str, options: Options, tuned: Tuning, now: float) -> int:
@@ -128,7 +165,8 @@ def publish_tuning(session: Session, policy: str, options: Options, tuned: Tunin
     latest = newest(session, policy)
     assert latest
     payloads = Payloads(*session.run("SELECT payload, settled_payload FROM models WHERE id = :id", id=latest[0]).one())
-    return _store(session, latest[1]._replace(kind="tune", parent=latest[0]), payloads, tuned, options, now, 0)
+    lineage = latest[1]._replace(kind="tune", parent=latest[0])
+    return _follow(session, policy, _store(session, lineage, payloads, tuned, options, now, 0))
 
 
 def _store(
@@ -140,7 +178,6 @@ def _store(
     now: float,
     seconds: float,
 ) -> int:
-    """It becomes active unless a rollback holds."""
     facts = lineage._asdict() | payloads._asdict() | {"policy_options": options(tuned), "format": codec.FORMAT}
     facts |= {"created_at": now, "seconds": seconds, "size_bytes": sum(len(one or b"") for one in payloads)}
     facts |= {name: msgspec.json.encode(facts[name]).decode() for name in ("delays", "forgetting")}
@@ -150,10 +187,14 @@ def _store(
             "tuned_value": tuned.value,
             "tuning": msgspec.json.encode(tuned).decode(),
         }
-    version = session.create("models", **facts)
+    return session.create("models", **facts)
+
+
+def _follow(session: Session, policy: str, version: int) -> int:
+    """Make a new version the active one, unless a rollback holds."""
     sql = """INSERT INTO active_models (policy, version, held) VALUES (:policy, :version, 0)
         ON CONFLICT (policy) DO UPDATE SET version = :version WHERE active_models.held = 0"""
-    session.run(sql, policy=lineage.policy, version=version)
+    session.run(sql, policy=policy, version=version)
     return version
 
 
@@ -172,12 +213,13 @@ def prune(session: Session, policy: str, latest: int, nightly: int) -> None:
             by_day.setdefault(row.created_at // DAY, row.id)
     if old := [row.id for row in rows[latest:] if row.id not in list(by_day.values())[:nightly]]:
         session.run("DELETE FROM models WHERE id IN :old AND id NOT IN (SELECT version FROM active_models)", old=old)
+        session.run("DELETE FROM verdicts WHERE version NOT IN (SELECT id FROM models)")
 
 
 def activate(session: Session, version: int, held: bool) -> ModelVersion:
     session.lock("models")
     sql = "UPDATE active_models SET version = :version, held = :held WHERE policy = :policy"
-    session.run(sql, version=version, held=int(held), policy=get(session, version).policy)
+    session.run(sql, version=version, held=int(held), policy=get(session, version).line)
     return get(session, version)
 
 
@@ -191,9 +233,10 @@ def resume(session: Session, policy: str) -> ModelVersion:
 def every(session: Session) -> list[ModelVersion]:
     """The latest first."""
     rows = session.run("""
-        SELECT m.id, m.policy, kind, parent, created_at, a.held, impressions, clicks, seconds, size_bytes,
-            policy_options, tuning
-        FROM models m LEFT JOIN active_models a ON a.version = m.id ORDER BY m.id DESC""")
+        SELECT m.id, coalesce(r.policy, m.policy) AS policy, kind, parent, created_at, a.held, impressions, clicks,
+            seconds, size_bytes, policy_options, tuning, m.policy AS line, v.rejected, v.reason
+        FROM models m LEFT JOIN active_models a ON a.version = m.id LEFT JOIN verdicts v ON v.version = m.id
+        LEFT JOIN arms r ON r.line = m.policy ORDER BY m.id DESC""")
     return [
         ModelVersion(
             row.id,
@@ -209,6 +252,9 @@ def every(session: Session) -> list[ModelVersion]:
             row.size_bytes,
             msgspec.json.decode(row.policy_options),
             _tuning(row.tuning),
+            row.line,
+            bool(row.rejected),
+            row.reason,
         )
         for row in rows
     ]

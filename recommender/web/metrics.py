@@ -27,6 +27,10 @@ SECONDS = Histogram(
     ["method", "route"],
     buckets=(0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5),
 )
+ALARMS = {
+    "refit_rejected": "Was the last refit clearly worse, and not activated?",
+    "clicks_collapsed": "Have the latest settled impressions had far fewer clicks than usual?",
+}
 
 
 class State(Collector):
@@ -51,6 +55,9 @@ class State(Collector):
                     "recommender_model_timestamp_seconds", "When it was fitted", one.created_at.timestamp()
                 )
                 yield GaugeMetricFamily("recommender_model_held", "Does a rollback hold it?", one.held)
+        alarms = self._service.alarms()
+        for name, meaning in ALARMS.items():
+            yield GaugeMetricFamily(f"recommender_{name}", meaning, name in alarms)
         jobs = GaugeMetricFamily(
             "recommender_job_timestamp_seconds", "When a job last ended", labels=["job_name", "status"]
         )

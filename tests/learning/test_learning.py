@@ -36,7 +36,7 @@ def service(open_service):
     return service
 
 
-@pytest.mark.parametrize("policy", POLICIES)
+@pytest.mark.parametrize("policy", [name for name in POLICIES if name != "newest"])
 def test_each_policy_learns_and_survives_a_restart(service, open_service, clock, policy):
     service = open_service(policy=policy, policy_options=by_segment(policy, "gender"), uniform_share=0.5)
     for seed in range(3):

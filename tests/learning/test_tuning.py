@@ -1,10 +1,12 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from scipy.special import expit
 
 from recommender.features.counts import Events
 from recommender.policies import POLICIES, make_policy, tuning
-from recommender.simulation.agent import MemoryLog
+from recommender.policies.student import MemoryLog
 from tests.helpers import articles, as_json, sqlite_only, traffic
 
 
@@ -41,7 +43,7 @@ def test_the_tuned_value_is_stored_served_and_inherited(open_service, clock, sql
     assert len(as_json(row.tuning)["evidence"]) == 20
 
     def served(**options):
-        return open_service(policy="interval", policy_options=options)._watcher.shelf(0).stock.policy.rho
+        return open_service(policy="interval", policy_options=options)._watcher.shelf(0).stock.site.policy.rho
 
     assert (served(), served(rho=0.123)) == (rho, 0.123)
 
@@ -61,7 +63,8 @@ def test_a_busier_site_explores_more():
     rng, policy = np.random.default_rng(0), make_policy("interval")
     shown, rates, ones = np.arange(20_000) % 40, expit(rng.normal(-3, 0.8, 40)), np.ones(20_000)
     events = Events(0 * shown, shown, ones, 40_000 * ones, ones, 1.0 * (rng.random(20_000) < rates[shown]))
-    log = MemoryLog([(events, 0)], [{}], {number: (f"a{number}", {}) for number in range(40)})
+    lookups = SimpleNamespace(profiles=lambda ids: [{} for _ in ids], articles=lambda ids: [(f"a{n}", {}) for n in ids])
+    log = MemoryLog([(events, 0)], lookups)
     quiet, busy = (
         tuning.tune(policy, policy.empty(), log, tuning.Traffic(rate, 600, 40), rng, rounds=2).value
         for rate in (0.01, 10)

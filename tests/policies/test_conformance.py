@@ -117,7 +117,7 @@ def test_it_beats_random(policy):
         model = fitted(policy, rows, model=model)
         clicks += sum(row[3] for row in rows)
     lift = clicks / (12 * 600 * 0.075)
-    assert lift == pytest.approx(1, abs=0.15) if policy.always_uniform else lift > 1.8
+    assert lift == pytest.approx(1, abs=0.15) if not policy.heeds_clicks else lift > 1.8
 
 
 def test_a_refresh_agrees_with_a_refit(policy):
@@ -139,7 +139,7 @@ def test_a_refresh_agrees_with_a_refit(policy):
 def test_value_weights_the_ranking(policy):
     rows = [({"gender": "f"}, name, 10_000, clicks) for name, clicks in zip("abc", (1000, 500, 3000), strict=True)]
     served = slates(chooser_for(policy, rows, {name: {} for name in "abc"}, 0, values=[1, 3, 0]), 50, count=3)
-    assert policy.always_uniform or usual(served) == (1, 0, 2)
+    assert not policy.heeds_clicks or usual(served) == (1, 0, 2)
 
 
 def test_a_large_pool_still_finds_a_small_segments_favourite(policy):
@@ -147,7 +147,7 @@ def test_a_large_pool_still_finds_a_small_segments_favourite(policy):
     rows = [({"gender": "big"}, f"a{n}", 3000, 30 + n % 1499 // 10) for n in range(3000)]
     rows += [({"gender": "small"}, f"a{n}", 300, 200 if n == 7 else 3) for n in range(3000)]
     chooser = chooser_for(policy, rows, catalogue, share=0)
-    pools_articles = policy.always_uniform or policy.recipe()["model"] == "stumps"  # whose buckets hold several each
+    pools_articles = not policy.heeds_clicks or policy.recipe()["model"] == "stumps"  # whose buckets hold several each
     assert pools_articles or usual(slates(chooser, 50, user={"gender": "small"})) == (7,)
     ranked = chooser.everything.ranked[:2500].tolist()
     [slate] = slates(chooser, 1, count=500, exclude=ranked)

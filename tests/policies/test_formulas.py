@@ -16,7 +16,8 @@ from recommender.models.logistic import OFFSET, DrawnUtilities
 from recommender.models.trees import leaf_rates
 from recommender.models.weights import percentile
 from recommender.policies import make_policy
-from recommender.policies.chooser import Chooser, Plan, Twins
+from recommender.policies.chooser import Chooser
+from recommender.policies.menus import Plan, Twins
 from tests.helpers import counts_of, pool_of
 
 ARMS = {"a": {"category": "x"}, "b": {"category": "x"}, "c": {"category": "y"}}

@@ -1,0 +1,89 @@
+"""Rebuilds, from the catalogue's history, what could have been shown at each logged impression."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from recommender.evaluation.scoring import Rows
+from recommender.features.pool import Pool
+from recommender.features.space import Visitor
+from recommender.policies.chooser import Chooser
+from recommender.policies.menus import Menu
+from recommender.store import catalogue, log
+from recommender.store.catalogue import Version
+from recommender.store.database import Session
+from recommender.store.log import EligibleSet
+
+
+@dataclass(frozen=True)
+class Imported:
+    """The articles of imported impressions, which are all eligible except outside their own stated times."""
+
+    versions: list[Version]
+    index: Mapping[int, int]  # from each logged version's number
+
+    @classmethod
+    def of(cls, session: Session, numbers: list[int]) -> "Imported":
+        names = {number: one.article_id for number, one in catalogue.by_number(session, numbers).items()}
+        current = catalogue.current(session, sorted(set(names.values())))
+        order = {name: index for index, name in enumerate(sorted(current))}
+        return cls([current[name][1] for name in order], {number: order[name] for number, name in names.items()})
+
+
+class LoggedOffers:
+    """One pool holds all that was eligible for any of the rows, aged as it was half-way through them."""
+
+    def __init__(self, session: Session, rows: Rows, imported: Imported) -> None:
+        self._rows, own = rows, rows.eligible_set != 0
+        ids, which = np.unique(rows.eligible_set, return_inverse=True)
+        self._sets = log.eligible_sets(session, ids[ids != 0].tolist())
+        ages = {one.max_article_age_days for one in self._sets.values()}
+        revisions, times = [one.revision for one in self._sets.values()], (rows.shown_at.min(), rows.shown_at.max())
+        listed = catalogue.history(session, min(revisions), max(revisions), *times, max(ages)) if revisions else []
+        outside = [] if own.all() else imported.versions
+        versions = [*outside, *(one.version for one in listed)]
+        self.pool = Pool(
+            [one.article_id for one in versions],
+            [msgspec.json.decode(one.attributes) for one in versions],
+            np.array([one.value for one in versions]),
+            sum(times) / 2 - np.array([one.born for one in versions]),
+        )
+        self._outside = len(outside)
+        self._revisions = np.array([(np.inf, np.inf)] * len(outside) + [one[1:3] for one in listed]).reshape(-1, 2).T
+        self._lives = {age: np.array([one.life(age) for one in versions]).reshape(-1, 2).T for age in (*ages, np.inf)}
+
+        columns = {one.number: column for column, one in enumerate(listed, len(outside))}
+        self.column = np.zeros(len(rows), np.int64)
+        for some, known in ((own, columns), (~own, imported.index)):
+            numbers, index = np.unique(rows.article_version[some], return_inverse=True)
+            self.column[some] = np.array([known.get(one, -1) for one in numbers.tolist()], int)[index]
+
+        filters: dict[bytes, int] = {}
+        keys = (self._sets[one].menu_key() if one else b"" for one in ids.tolist())
+        filtered = np.array([filters.setdefault(key, len(filters)) for key in keys])[which]
+        edges = np.unique(np.concatenate([one.ravel() for one in self._lives.values()]))
+        stretch = np.searchsorted(edges, rows.shown_at, side="right")
+        self.menu = np.unique(stretch * len(filters) + filtered, return_inverse=True)[1]
+        # A file does not say that it is random, but equal propensities of one in all its articles do.
+        flat = rows.propensity[~own] * len(outside)
+        self.is_uniform = (rows.is_uniform == 1) | ~own & bool(
+            len(flat) and 0.9 < flat.min() <= flat.max() < min(1.001, flat.min() * 1.001)
+        )
+
+    def eligible(self, row: int) -> np.ndarray:
+        found, now = self._set(row), self._rows.shown_at[row]
+        start, end = self._lives[found.max_article_age_days if found else np.inf]
+        live = (start <= now) & (now < end)
+        if found is None:
+            return np.flatnonzero(live[: self._outside])
+        current = (self._revisions[0] <= found.revision) & (found.revision < self._revisions[1])
+        return np.flatnonzero(live & current & self.pool.passing(found.candidates, found.where))
+
+    def propensities(self, chooser: Chooser, menu: Menu, visitor: Visitor, count: int, row: int) -> np.ndarray:
+        found = self._set(row)
+        return chooser.propensities(menu, visitor, count, self.pool.columns_of(found.exclude) if found else ())
+
+    def _set(self, row: int) -> EligibleSet | None:
+        return self._sets.get(self._rows.eligible_set.item(row))

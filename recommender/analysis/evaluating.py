@@ -1,0 +1,190 @@
+"""Off-policy evaluation over the stored log: score a period, learn from it, and go on to the next."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, fields, replace
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+
+from recommender.analysis.breakdown import Breakdown
+from recommender.analysis.eligibility import Imported, LoggedOffers
+from recommender.clock import DAY
+from recommender.evaluation.estimators import Estimates, Sums
+from recommender.evaluation.scoring import Models, Rows, Scoring
+from recommender.features.counts import Events
+from recommender.models.logistic import Logistic
+from recommender.policies import make_policy, training
+from recommender.policies.base import Policy
+from recommender.policies.student import Student
+from recommender.settings import Settings
+from recommender.store import batches, rows
+from recommender.store.batches import Batches
+from recommender.store.database import Database
+from recommender.store.evidence import Lookups
+from recommender.workers import Threads, Workers
+
+PIECE = 1_000_000  # impressions in memory at once
+WARM_PIECES = 4  # of those before the evaluated time, which are only learnt from
+PERIOD_WORK = 8_000_000  # by default, periods times impressions
+FEWEST_PERIODS, MOST_PERIODS = 4, 32
+SITUATIONS = 100_000  # in all, and at least one for each 200 impressions
+
+
+@dataclass(frozen=True)
+class Evaluation(Estimates):
+    """Values are clicks, or rewards, for each impression."""
+
+    policy: str
+    policy_options: Mapping[str, Any]
+    periods: int
+    without_propensity: int
+    sampled: bool
+    by: str | None
+    segments: dict[str, Estimates]
+
+
+class Outcome(NamedTuple):
+    sums: dict[str | None, Sums]
+    events: Events
+    kept: Events | None  # by replay
+    last: float
+    impressions: int
+    without_propensity: int
+    sampled: bool
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that a worker needs, apart from a piece of the log."""
+
+    database: Database
+    policy: Policy
+    uniform_share: float
+    since: float
+    until: float
+    imported: Imported
+    situations: float  # for each impression
+    breakdown: Breakdown | None = None
+    models: Models | None = None
+    learns: bool = True
+
+    def read(self, piece: Batches) -> Rows:
+        """In an order that does not depend on where they are stored."""
+        found = Rows(**rows.impressions(self.database, piece, [one.name for one in fields(Rows)]))
+        slot = found.position + 7 * found.article_version + found.profile + 64 * (found.reward > 0)
+        order = np.argsort(
+            np.round(found.shown_at * 1000).astype(np.int64) << 20 | (found.reader & 2**13 - 1) << 7 | slot & 127
+        )
+        return found[order[found.shown_at[order] < self.until]]
+
+    def __call__(self, piece: Batches | Rows) -> Outcome | None:
+        found = self.read(piece) if isinstance(piece, Batches) else piece
+        if not len(found):
+            return None
+        wanted, sums, kept, sampled = found.shown_at >= self.since, dict[str | None, Sums](), None, False
+        judged = found[wanted & (found.propensity > 0)]
+        if len(judged) and self.models:
+            with self.database.read() as session:
+                offers = LoggedOffers(session, judged, self.imported)
+            profiles = Lookups(self.database).profiles(np.unique(judged.profile).tolist())
+            segments = self.breakdown.segments(judged, profiles, offers.pool) if self.breakdown else None
+            budget, rng = int(self.situations * len(judged)) + 1, np.random.default_rng(len(judged))
+            scoring = Scoring(self.policy, self.uniform_share, judged, offers, profiles, segments, budget, rng)
+            sums, kept, sampled = scoring.run(self.models)
+        events = found[slice(None if self.learns else 0)].events().summed()
+        return Outcome(sums, events, kept, found.shown_at[-1], len(found), int(wanted.sum()) - len(judged), sampled)
+
+
+def evaluate(
+    database: Database,
+    settings: Settings,
+    workers: Workers,
+    name: str,
+    options: Mapping[str, Any],
+    times: tuple[float, float, float],
+    by: str | None,
+    periods: int | None,
+    progress: Callable[[int, int], None],
+) -> Evaluation:
+    """`times` are since, until and now."""
+    (since, until, now), policy, lookups = times, make_policy(name, options), Lookups(database)
+    with database.read() as session:
+        settled = batches.settled(session, now, until)
+    inside = settled.minutes >= since // 60
+    pieces, size = settled[inside].pieces(PIECE)[::-1], settled[inside].size
+    periods = periods or int(np.clip(PERIOD_WORK // max(size, 1), FEWEST_PERIODS, MOST_PERIODS))
+    share = settings.uniform_share if policy.heeds_clicks else 0
+    numbers = [np.zeros(0, int), *workers.map(partial(rows.imported_versions, database, since, until), pieces)]
+    with database.read() as session:
+        imported = Imported.of(session, np.unique(np.concatenate(numbers)).tolist())
+    task = Task(database, policy, share, since, until, imported, max(SITUATIONS / max(size, 1), 0.005))
+    if by and pieces:
+        task = replace(task, breakdown=_breakdown(by, lookups, pieces[-1]))
+
+    def student(policy: Policy) -> Student:
+        return Student(policy, lookups, keeps=training.SHORT_LOG, half_life=settings.half_life_days)
+
+    judge, replayed = student(make_policy("point_estimate")), student(policy)
+    target = judge if policy.recipe() == judge.policy.recipe() else student(policy)
+    warm = settled[~inside].pieces(PIECE)[:WARM_PIECES][::-1] if pieces else []
+    sums: dict[str | None, Sums] = {None: Sums.empty()}
+    done = count = unusable = 0
+    sampled, schedule = False, _periods(task, warm, pieces, periods)
+    for period, last in schedule:
+        models = Models(target.model, cast(Logistic, judge.model), replayed.model)
+        outcomes = [one for one in workers.map(replace(task, models=models, learns=not last), period) if one]
+        for one in outcomes:
+            sums |= {label: sums.get(label, Sums.empty()) + part for label, part in one.sums.items()}
+            unusable, sampled, done = unusable + one.without_propensity, sampled or one.sampled, done + one.impressions
+        if task.breakdown:
+            task.breakdown.check(len(sums) - 1)
+        count += any(one.sums for one in outcomes)
+        progress(min(done, total := size + sum(one.size for one in warm)), total)
+        if outcomes and not last:
+            time, kept = outcomes[-1].last / DAY, [one.kept for one in outcomes if one.kept and len(one.kept.profile)]
+            for learner in dict.fromkeys((judge, target)):
+                learner.learn(Events.joined([one.events for one in outcomes]), time, seed=count)
+            if kept and policy.heeds_clicks:
+                replayed.learn(Events.joined(kept), time, seed=count)
+
+    overall = sums.pop(None).estimates()
+    if unusable and not overall.impressions:
+        reason = f"none of the {unusable:,} settled impressions has a logged propensity"
+        overall = replace(overall, reasons=dict.fromkeys(overall.reasons, reason))
+    segments = {str(label): one.estimates() for label, one in sums.items()}
+    segments = dict(sorted(segments.items(), key=lambda item: (-item[1].impressions, item[0])))
+    by = task.breakdown.name if task.breakdown else by
+    return Evaluation(
+        **vars(overall), policy=name, policy_options=options, periods=count, without_propensity=unusable,
+        sampled=sampled, by=by, segments=segments,
+    )  # fmt: skip
+
+
+def _breakdown(by: str, lookups: Lookups, piece: Batches) -> Breakdown:
+    found = rows.impressions(lookups.database, piece, ("profile", "article_version"))
+    profiles, versions = (np.unique(one)[:20_000].tolist() for one in found.values())
+    return Breakdown.of(by, lookups.profiles(profiles), [attributes for _, attributes in lookups.articles(versions)])
+
+
+def _periods(task: Task, warm: list[Batches], pieces: list[Batches], count: int) -> Iterator[tuple[list[Any], bool]]:
+    """The parts of each period, and is it the last? Without history the first few are short, to start the models."""
+    if warm:
+        yield warm, False
+    split = pieces if count > len(pieces) else pieces[: not warm]
+    for index, found in enumerate(Threads(1).map(task.read, split)):
+        cuts = np.linspace(0, len(found), max(round(count / len(pieces)), 1) + 1)
+        early = cuts[1] / 4.0 ** np.arange(1, 8) if not (warm or index) else cuts[:0]
+        # A request's slots have one time and one reader, and stay together.
+        starts = np.append(
+            np.flatnonzero(np.diff(found.shown_at, prepend=-1) + np.abs(np.diff(found.reader & 2**13 - 1, prepend=0))),
+            len(found),
+        )
+        edges = np.unique(starts[np.searchsorted(starts, np.append(cuts, early[early >= 20]))]).tolist()
+        for start, end in pairwise(edges):
+            yield [found[start:end]], end == len(found) and index == len(pieces) - 1
+    rest = pieces[len(split) :]
+    step = -(-len(rest) // count) or 1
+    for start in range(0, len(rest), step):
+        yield rest[start : start + step], start + step >= len(rest)

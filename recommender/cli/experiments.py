@@ -1,0 +1,121 @@
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import click
+
+from recommender.analysis import LEARN_FROM
+from recommender.analysis.experimenting import ExperimentReport
+from recommender.cli.output import cell, interval, json_option, report, table
+from recommender.cli.plots import drawing, plot_option, plot_path
+from recommender.comparing import parse_policy
+from recommender.service import Recommender
+
+
+@click.group()
+def experiments() -> None:
+    """Split readers between policies, and see which earns more."""
+
+
+def _arm(text: str) -> dict[str, Any]:
+    parts = re.fullmatch(r"(?:([^:=]+)=)?(.*?)(?:@(\d+(?:\.\d+)?))?", text, re.DOTALL)
+    assert parts
+    policy, options = parse_policy(parts[2])
+    return {"name": parts[1], "policy": policy, "options": options, "weight": float(parts[3] or 1)}
+
+
+@experiments.command()
+@click.argument("name")
+@click.option(
+    "--arm",
+    "arms",
+    multiple=True,
+    required=True,
+    metavar="[NAME=]POLICY[:OPTION=VALUE,...][@WEIGHT]",
+    help="Repeat it for each.",
+)
+@click.option(
+    "--control", type=float, default=0.0, metavar="SHARE", help="Of readers, who get the newest articles first."
+)
+@click.option(
+    "--learn-from",
+    type=click.Choice(LEARN_FROM),
+    default="own",
+    show_default=True,
+    help="Whose traffic an arm learns from.",
+)
+def start(name: str, arms: Sequence[str], control: float, learn_from: str) -> None:
+    """Fit a model for each arm, and then start. The first arm, or the control, is the baseline."""
+    with Recommender() as service:
+        started = service.experiments.start(name, list(map(_arm, arms)), control, learn_from)
+    click.echo(f"Started {started.name}: {', '.join(f'{arm.name} {arm.share:.1%}' for arm in started.arms)}.")
+
+
+@experiments.command()
+def stop() -> None:
+    """Stop the running experiment. All readers get the site's policy again."""
+    with Recommender() as service:
+        click.echo(f"Stopped {service.experiments.stop().name}.")
+
+
+@experiments.command("list")
+@json_option
+def list_experiments(as_json: bool) -> None:
+    """List experiments, the latest first."""
+    with Recommender() as service:
+        found = service.experiments.every()
+    rows = [SimpleNamespace(**vars(one) | {"arms": ", ".join(arm.name for arm in one.arms)}) for one in found]
+    report(found, as_json, table(rows, ["name", "started_at", "stopped_at", "arms"], "No experiments yet."))
+
+
+@experiments.command("report")
+@click.argument("name", required=False)
+@plot_option("experiment.png")
+@json_option
+def report_experiment(name: str | None, plot: Path | None, as_json: bool) -> None:
+    """Compare the arms of an experiment, by default the latest. Look as often as you like."""
+    plot = plot_path(plot, "experiment.png", as_json)
+    with Recommender() as service:
+        found = service.experiments.report(name)
+    rows = [
+        SimpleNamespace(
+            arm=arm.name,
+            share=f"{arm.share:.1%}",
+            readers=f"{arm.readers:,}",
+            clicks_per_reader=arm.clicks_per_reader,
+            difference=interval(arm.difference, "+.4f"),
+            lift=interval(arm.lift, "+.1%"),
+            verdict=arm.verdict,
+        )
+        for arm in found.arms
+    ]
+    text = f"{found.name}, from {cell(found.started_at)} to {cell(found.stopped_at or found.as_of)}.\n"
+    text += "Settled impressions only. The 95% intervals hold at every look.\n\n" + table(rows, list(vars(rows[0])), "")
+    if found.sample_ratio_mismatch:
+        text += (
+            f"\n\nSample-ratio mismatch (p = {found.sample_ratio_p:.1g}): the readers are not split as planned."
+            " Look for an arm whose requests fail, or whose slates are not shown."
+        )
+    if plot and any(arm.difference for arm in found.arms):
+        _draw(found, plot)
+        text += f"\n\nPlot: {plot}"
+    report(found, as_json, text)
+
+
+def _draw(found: ExperimentReport, path: Path) -> None:
+    with drawing(path) as figure:
+        axes = figure.add_subplot(
+            title=found.name, ylabel=f"Clicks for each reader, less those of {found.arms[0].name}"
+        )
+        for index, arm in enumerate(found.arms[1:]):
+            looks = [(day, one) for day, look in enumerate(found.history) if (one := look.differences[arm.name])]
+            errors = [one.high - one.value for _, one in looks]
+            days, values = [day + 0.08 * index for day, _ in looks], [one.value for _, one in looks]
+            axes.errorbar(days, values, errors, fmt="o-", capsize=3, label=arm.name)
+        labelled = list(enumerate(found.history))[:: 1 + len(found.history) // 8]
+        axes.set_xticks([day for day, _ in labelled], [f"{look.day:%d %b}" for _, look in labelled])
+        axes.axhline(0, color="grey")
+        axes.grid(alpha=0.3)
+        figure.legend(loc="outside right center", frameon=False)

@@ -1,0 +1,73 @@
+"""Is a new fit clearly worse than the model that it would replace? Have clicks collapsed?"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from recommender.features.counts import Events
+from recommender.features.pool import Pool
+from recommender.features.space import position_step
+from recommender.models.base import Model
+from recommender.policies.base import Policy
+from recommender.policies.training import Lookups
+
+FEWEST_CLICKS = 20
+ERRORS = 3.0  # standard errors that make a difference clear
+MARGIN = 0.01  # nats for each click that make it matter
+COLLAPSE = 0.3  # of the usual click rate
+COLLAPSE_CLICKS = 60  # a collapse is judged on the latest impressions that would usually have had so many
+
+
+def worse(policy: Policy, new: Model, old: Model, events: Events, lookups: Lookups) -> str | None:
+    """Why `new` is clearly worse on events that neither has seen, or None.
+
+    Each model's rates are first scaled to the clicks at each position, as a common factor changes no ranking.
+    """
+    events = events.summed()
+    clicks = np.maximum(events.rewards, 0)
+    if clicks.sum() < FEWEST_CLICKS:
+        return None
+    (ours, ours_rate), (theirs, theirs_rate) = (_fit(policy, model, events, clicks, lookups) for model in (new, old))
+    gaps = np.log(theirs_rate / ours_rate)
+    loss, expected = float(clicks @ gaps), (ours + theirs) / 2
+    error = np.sqrt(max(clicks @ gaps**2 - loss**2 / clicks.sum(), 0.25 * expected @ gaps**2))
+    if loss <= max(ERRORS * error, MARGIN * clicks.sum()):
+        return None
+    return (
+        f"it predicted {clicks.sum():,.0f} later clicks worse, by {loss / clicks.sum():.3f} nats each"
+        f" ({loss / error:.1f} standard errors)"
+    )
+
+
+def collapse(timeline: Sequence[tuple[int, int, int]]) -> str | None:
+    """From (period, impressions, clicks), the latest first."""
+    if len(timeline) < 2:
+        return None
+    _, shown, clicks = np.cumsum(timeline, axis=0).T
+    earlier = clicks[-1] - clicks
+    usual = earlier / np.maximum(shown[-1] - shown, 1)
+    enough = np.flatnonzero((shown * usual >= COLLAPSE_CLICKS) & (earlier >= COLLAPSE_CLICKS))
+    if not len(enough) or clicks[end := enough[0]] >= COLLAPSE * shown[end] * usual[end]:
+        return None
+    return (
+        f"clicks have collapsed: the latest {shown[end]:,} settled impressions had {clicks[end]:,},"
+        f" where {shown[end] * usual[end]:,.0f} are usual"
+    )
+
+
+def _fit(
+    policy: Policy, model: Model, events: Events, clicks: np.ndarray, lookups: Lookups
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's expected clicks, and its rate. The cells are in order of profile."""
+    shown, column = np.unique(
+        np.column_stack([events.article_version, events.age_seconds]), axis=0, return_inverse=True
+    )
+    ids, attributes = map(list, zip(*lookups.articles(shown[:, 0].astype(np.int64).tolist()), strict=True))
+    scorer, rates = policy.scorer(model, Pool(ids, attributes, np.ones(len(ids)), shown[:, 1])), np.zeros(len(column))
+    profiles, starts = np.unique(events.profile, return_index=True)
+    for profile, (start, end) in zip(lookups.profiles(profiles.tolist()), pairwise([*starts, len(rates)]), strict=True):
+        rates[start:end] = scorer.click_rates(model.space.context.encode(profile))[column[start:end]]
+    rates, steps = np.maximum(rates, max(0.01 * rates.mean(), 1e-9)), position_step(events.position)
+    rates *= ((np.bincount(steps, clicks) + 1e-9) / (np.bincount(steps, rates * events.impressions) + 1e-9))[steps]
+    return rates * events.impressions, rates

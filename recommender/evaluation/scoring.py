@@ -1,0 +1,197 @@
+"""What a policy, with models that know only earlier events, would have done on some logged impressions."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+from itertools import pairwise
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from recommender import limits
+from recommender.evaluation.estimators import CLUSTERS, DIRECT, ROBUST, SHOWN, Sums
+from recommender.features.attributes import Attributes
+from recommender.features.counts import Events
+from recommender.features.pool import Pool
+from recommender.features.space import Visitor
+from recommender.features.vocabulary import rows_of
+from recommender.models.base import Model
+from recommender.models.logistic import Logistic, LogisticScorer
+from recommender.policies.base import Policy
+from recommender.policies.chooser import Chooser
+from recommender.policies.menus import Menu
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Impressions, each with its reward."""
+
+    shown_at: np.ndarray
+    reader: np.ndarray
+    profile: np.ndarray
+    article_version: np.ndarray
+    position: np.ndarray
+    age_seconds: np.ndarray
+    propensity: np.ndarray  # 0 if it was not logged
+    eligible_set: np.ndarray  # 0 if it was imported
+    is_uniform: np.ndarray
+    reward: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+    def __getitem__(self, which: np.ndarray | slice) -> "Rows":
+        return Rows(*(getattr(self, one.name)[which] for one in fields(self)))
+
+    def events(self, copies: np.ndarray | float = 1.0) -> Events:
+        shown = np.ones(len(self)) * copies
+        return Events(self.profile, self.article_version, self.position, self.age_seconds, shown, shown * self.reward)
+
+
+class Offers(Protocol):
+    """What could have been shown at each of some rows. The arrays have an entry for each row."""
+
+    pool: Pool
+    column: np.ndarray  # of the logged article; -1 if it was never eligible
+    menu: np.ndarray  # equal where `eligible` is
+    is_uniform: np.ndarray
+
+    def eligible(self, row: int) -> np.ndarray: ...
+
+    def propensities(self, chooser: Chooser, menu: Menu, visitor: Visitor, count: int, row: int) -> np.ndarray:
+        """The chooser's, under that request's exclusions."""
+
+
+class Models(NamedTuple):
+    target: Model
+    judge: Logistic  # the click model of the direct and doubly robust estimates
+    replayed: Model  # has learnt from the events that replay kept
+
+
+class Segments(NamedTuple):
+    names: Sequence[str]
+    labels: np.ndarray  # an index of `names` for each row or, with `of_articles`, for each column of the pool
+    of_articles: bool = False
+
+
+@dataclass(frozen=True)
+class Scoring:
+    policy: Policy
+    uniform_share: float
+    rows: Rows  # all with a propensity
+    offers: Offers
+    profiles: Sequence[Attributes]  # the distinct ones, in order of id
+    segments: Segments | None
+    budget: int  # situations; with more, a sample of them is scored
+    rng: np.random.Generator
+
+    def run(self, models: Models) -> tuple[dict[str | None, Sums], Events, bool]:
+        """The sums of each segment and, under None, of all; the events that replay keeps; and was it a sample?"""
+        rows, pool, segments = self.rows, self.offers.pool, self.segments
+        judge, of_articles = LogisticScorer(models.judge, pool), segments and segments.of_articles
+        chosen = self._situations(np.arange(len(rows)), models.target, models.judge)
+        target, predicted, direct = np.zeros((3, len(chosen.rows)))
+        mass, value = np.zeros((2, len(pool)))
+        for part, visitor, table, place, column, inside in self._tables(chosen, models.target):
+            rates = judge.rates_by_position(visitor, len(table))
+            target[part], predicted[part] = table[place, column] * inside, rates[place, column]
+            direct[part] = np.einsum("pa,pa->p", table, rates)[place] * (rows.position[chosen.rows[part]] == place + 1)
+            if of_articles:
+                slots = np.bincount(place, chosen.copies[part], len(table))
+                mass, value = mass + slots @ table, value + slots @ (table * rates)
+
+        scored, weights = rows[chosen.rows], target / rows.propensity[chosen.rows]
+        parts = (chosen.cluster, scored.reward, weights, predicted, direct * (not of_articles), chosen.copies)
+        sums: dict[str | None, Sums] = {None: Sums.of(*parts[:4], direct, chosen.copies)}
+        spread = sums[None].clusters[SHOWN] / chosen.copies.sum()
+        for index, name, some in self._split(chosen.rows):
+            one = sums[name] = Sums.of(*(part[some] for part in parts))
+            if segments and of_articles:  # the policy's own impressions of these articles, and not the log's
+                one.totals[DIRECT], one.clusters[SHOWN] = (
+                    value[segments.labels == index].sum(),
+                    spread * mass[segments.labels == index].sum(),
+                )
+                one.clusters[ROBUST] += spread * one.totals[DIRECT]
+        return sums, self._replay(models.replayed, sums), bool(chosen.copies.max() > 1)
+
+    def _replay(self, model: Model, sums: dict[str | None, Sums]) -> Events:
+        chosen = self._situations(np.flatnonzero(self.offers.is_uniform), model, model)
+        chance = np.zeros(len(chosen.rows))
+        for part, _, table, place, column, inside in self._tables(chosen, model):
+            chance[part] = table[place, column] * inside
+        picked = self.rng.random(len(chance)) < chance
+        kept, copies = self.rows[chosen.rows[picked]], chosen.copies[picked]
+        # Where fewer articles were eligible an event is likelier to be kept, and must count for less.
+        parts = (chosen.cluster[picked], kept.reward, copies / kept.propensity)
+        sums[None] += Sums.of_replay(*parts)
+        for _, name, some in self._split(chosen.rows[picked]):
+            sums[name] = sums.get(name, Sums.empty()) + Sums.of_replay(*(part[some] for part in parts))
+        return kept.events(copies)
+
+    def _split(self, rows: np.ndarray) -> Iterator[tuple[int, str, np.ndarray]]:
+        if segments := self.segments:
+            labels = np.append(segments.labels, -1)[self.offers.column[rows] if segments.of_articles else rows]
+            order = np.argsort(labels, kind="stable")
+            edges = np.searchsorted(labels[order], np.arange(len(segments.names) + 1))
+            for index, (start, end) in enumerate(pairwise(edges)):
+                yield index, segments.names[index], order[start:end]
+
+    def _situations(self, index: np.ndarray, model: Model, judge: Model) -> "_Situations":
+        """Requests that look the same to both models share one table. Those with clicks are the last to be left out."""
+        rows, numbers = self.rows, dict[tuple[Visitor, Visitor], int]()
+        encoded = [
+            rows_of(one.space.context.encode_many(self.profiles if len(index) else [])[0]) for one in (model, judge)
+        ]
+        visitor = np.array(
+            [numbers.setdefault((one[1:], other[1:]), len(numbers)) for one, other in zip(*encoded, strict=True)], int
+        )
+        visitor = visitor[np.unique(rows.profile, return_inverse=True)[1][index]] if len(index) else visitor
+        sets, which = np.unique(rows.eligible_set[index], return_inverse=True)
+        key = (self.offers.menu[index] * len(numbers) + visitor) * len(sets) + which
+        order = np.argsort(key)
+        situation = np.cumsum(np.diff(key[order], prepend=-1) > 0) - 1
+        chance, clicked = np.ones(len(order)), rows.reward[index[order]] != 0
+        if len(order) and situation[-1] >= self.budget:
+            chance = _chances(np.bincount(situation, clicked + max(clicked.mean(), 1e-4)), self.budget)
+            taken = (self.rng.random(len(chance)) < chance)[situation]
+            order, situation = order[taken], situation[taken]
+            chance = chance[situation]
+        # Rows that were sampled together stand or fall together, whoever's they are.
+        cluster = np.where(chance < 1, situation, rows.reader[index[order]]) % CLUSTERS
+        starts = np.flatnonzero(np.diff(situation, prepend=-1))
+        visitors = list(numbers)
+        return _Situations(index[order], 1 / chance, cluster, starts, [visitors[one] for one in visitor[order[starts]]])
+
+    def _tables(
+        self, chosen: "_Situations", model: Model
+    ) -> Iterator[tuple[slice, Visitor, np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
+        """For each situation: its rows, its visitor to the judge, its propensities, and where the rows lie in those."""
+        if not len(chosen.rows):
+            return
+        offers, menu, label = self.offers, None, -1
+        chooser = Chooser(self.policy, model, offers.pool, self.uniform_share)
+        places, columns = self.rows.position[chosen.rows] - 1, offers.column[chosen.rows]
+        counts = np.minimum(np.maximum.reduceat(places, chosen.starts) + 1, limits.COUNT).tolist()
+        bounds = pairwise([*chosen.starts.tolist(), len(places)])
+        for (start, end), (ours, judged), count in zip(bounds, chosen.visitors, counts, strict=True):
+            row = chosen.rows.item(start)
+            if menu is None or label != offers.menu[row]:
+                menu, label = chooser.menu(offers.eligible(row), like=menu), offers.menu[row]
+            if len(table := offers.propensities(chooser, menu, ours, count, row)):
+                place, column = places[start:end], columns[start:end]
+                inside = (place < len(table)) & (column >= 0)
+                yield slice(start, end), judged, table, np.minimum(place, len(table) - 1), column, inside
+
+
+class _Situations(NamedTuple):
+    rows: np.ndarray  # in order of situation
+    copies: np.ndarray
+    cluster: np.ndarray
+    starts: np.ndarray
+    visitors: list[tuple[Visitor, Visitor]]
+
+
+def _chances(importance: np.ndarray, budget: int) -> np.ndarray:
+    """In proportion to importance, at most 1, and adding up to the budget."""
+    falling = np.sort(importance)[::-1]
+    scales = (budget - np.arange(budget)) / np.cumsum(falling[::-1])[::-1][:budget]
+    return np.minimum(importance * scales[np.argmax(scales * falling[:budget] <= 1)], 1)

@@ -1,0 +1,40 @@
+"""What the learning jobs return."""
+
+from dataclasses import dataclass
+
+from recommender.policies.tuning import Tuning
+
+
+@dataclass(frozen=True)
+class Learnt:
+    """`version` is None if there was nothing new. `impressions` and `clicks` are those that it read."""
+
+    version: int | None
+    kind: str
+    impressions: int = 0
+    clicks: int = 0
+    rejected: bool = False  # by the gate: it is stored, and not served
+    reason: str | None = None
+
+    def __str__(self) -> str:
+        if self.version is None:
+            return "nothing new has settled"
+        made = f"{self.kind} on {self.impressions:,} impressions and {self.clicks:,} clicks made version {self.version}"
+        return made + ", which is not activated" * self.rejected + (f": {self.reason}" if self.reason else "")
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """`version` and `tuning` are None if nothing was tuned, and `reason` then says why."""
+
+    version: int | None
+    tuning: Tuning | None = None
+    reason: str | None = None
+
+    def __str__(self) -> str:
+        if self.tuning is None:
+            return f"nothing was tuned: {self.reason}"
+        option, value, replicas = self.tuning.option, self.tuning.value, self.tuning.replicas
+        return (
+            f"{option} = {value:g} earned most on {replicas:,} simulated sites, and is set from version {self.version}"
+        )

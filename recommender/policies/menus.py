@@ -1,0 +1,123 @@
+"""The articles that pass a filter, and each ranking's winners among them."""
+
+import numpy as np
+
+from recommender.features.space import Visitor
+from recommender.policies.base import Ranker
+from recommender.policies.caps import Caps
+
+PLAN_BYTES = 48 * 2**20  # for each menu
+MOST_CAPPED = 8
+
+
+class Plan:
+    """Every ranking's first positions for one visitor, as groups of tied columns."""
+
+    __slots__ = ("groups", "members", "size")
+
+    def __init__(self, scores: np.ndarray, columns: np.ndarray, twins: "Twins | None", count: int) -> None:
+        top = scores.argmax(axis=1)[:, None] if count == 1 else _top(scores, count)
+        self.size = 400 + 4 * top.size
+        if twins is None:
+            tied = np.flatnonzero(scores[0] >= scores[0, top[0, -1]])
+            twins = Twins(columns[tied], scores[0, tied])
+            top = np.searchsorted(tied, top)
+            self.size += 1000 + 16 * len(tied)
+        self.groups = twins.leaders[top]  # (rankings, positions); a group goes by its first column
+        self.members = twins.members
+
+
+class Twins:
+    """Groups columns by label. `members` lists only the groups of more than one."""
+
+    def __init__(self, columns: np.ndarray, labels: np.ndarray) -> None:
+        self.leaders, self.members = columns.astype(np.int32), {}
+        if len(columns) > 1:
+            _, first, group, sizes = np.unique(labels, return_index=True, return_inverse=True, return_counts=True)
+            self.leaders = self.leaders[first][group]
+            ends, in_groups = np.cumsum(sizes), columns[np.argsort(group, kind="stable")]
+            for end, size in zip(ends[sizes > 1].tolist(), sizes[sizes > 1].tolist(), strict=True):
+                self.members[in_groups.item(end - size)] = in_groups[end - size : end]
+
+
+class Menu:
+    """The columns that pass a filter, and the plans made for them so far."""
+
+    def __init__(
+        self, eligible: np.ndarray, ranker: Ranker, within: np.ndarray | None = None, caps: Caps | None = None
+    ) -> None:
+        """`within` indexes the ranker's columns, where it has more than the eligible ones."""
+        self.eligible, self.ranker, self._within, self.caps = eligible, ranker, within, caps
+        self.ranked = ranker.columns if within is None else ranker.columns[within]
+        self._twins = self._grouped(within)
+        self._plans: dict[tuple[Visitor, int], Plan] = {}
+        self.size = 0
+        self._capped: dict[Caps, Menu] = {}
+        self.sizes = caps.sizes(eligible) if caps else None  # of the classes
+        self.room = self._room(self.ranked)
+
+    def capped(self, caps: Caps) -> "Menu":
+        if caps not in self._capped:
+            if len(self._capped) >= MOST_CAPPED:
+                self._capped.clear()
+            self._capped[caps] = Menu(self.eligible, self.ranker, self._within, caps)
+        return self._capped[caps]
+
+    def plan(self, visitor: Visitor, count: int) -> Plan:
+        if (plan := self._plans.get((visitor, count))) is None:
+            if self.size > PLAN_BYTES:
+                self._plans.clear()
+                self.size = 0
+            plan = self._plans[visitor, count] = self._make(visitor, count, self._within, self._twins)
+            self.size += plan.size
+        return plan
+
+    def plan_without(self, visitor: Visitor, count: int, excluded: np.ndarray) -> Plan | None:
+        """None if too few of the ranked columns are left."""
+        left = np.ones(len(self.ranked), bool)
+        left[positions(self.ranked, excluded)] = False
+        if self._room(self.ranked[left]) < count:
+            return None
+        plan = self.plan(visitor, count)
+        groups = set(plan.groups.ravel().tolist())
+        tied = (plan.members[group] for group in groups & plan.members.keys())
+        if groups.isdisjoint(excluded.tolist()) and not any(len(positions(one, excluded)) for one in tied):
+            return plan
+        within = np.flatnonzero(left) if self._within is None else self._within[left]
+        return self._make(visitor, count, within, self._grouped(within))
+
+    def _room(self, columns: np.ndarray) -> int:
+        return self.caps.room(self.caps.sizes(columns)) if self.caps else len(columns)
+
+    def _grouped(self, within: np.ndarray | None) -> Twins | None:
+        part = slice(None) if within is None else within
+        return None if self.ranker.twins is None else self._alike(self.ranker.columns[part], self.ranker.twins[part])
+
+    def _alike(self, columns: np.ndarray, labels: np.ndarray) -> Twins:
+        """Under caps, articles of two classes are never interchangeable."""
+        return Twins(columns, labels + 1j * self.caps.classes[columns] if self.caps else labels)
+
+    def _make(self, visitor: Visitor, count: int, within: np.ndarray | None, twins: Twins | None) -> Plan:
+        scores, columns = self.ranker.scores(visitor), self.ranker.columns
+        if within is not None:
+            scores, columns = scores.take(within, axis=1), columns[within]
+        if self.caps:
+            plan = Plan(self.caps.masked(scores, columns), columns, twins or self._alike(columns, scores[0]), count)
+            plan.size += 0 if twins else 1000 + 16 * len(columns)
+            return plan
+        return Plan(scores, columns, twins, count)
+
+
+def _top(scores: np.ndarray, count: int) -> np.ndarray:
+    """(rankings, count) indices, the best first. A few likely columns set a bar that rules out nearly all others."""
+    likely = np.argsort(scores.max(axis=0))[-3 * count :]
+    bar = np.sort(scores[:, likely], axis=1)[:, -count, None]
+    contenders = np.flatnonzero((scores >= bar).any(axis=0))
+    return contenders[np.argsort(-scores[:, contenders], axis=1)[:, :count]]
+
+
+def positions(columns: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Where those of the wanted columns that are among the sorted `columns` lie."""
+    index = columns.searchsorted(wanted)
+    inside = index < len(columns)
+    return index[inside][columns[index[inside]] == wanted[inside]]

@@ -1,0 +1,103 @@
+"""Running SQL, with the differences between SQLite and PostgreSQL."""
+
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import chain
+from typing import Any
+
+import msgspec
+import numpy as np
+import sqlalchemy as sa
+
+_IDS_PER_QUERY = 5000
+_PARAMETERS_PER_INSERT = 24_000
+
+
+class Session:
+    """Runs SQL with `:named` parameters. `IN :name` takes a list."""
+
+    def __init__(self, connection: sa.Connection) -> None:
+        self.connection = connection
+        self.postgresql = connection.dialect.name == "postgresql"
+
+    def run(self, sql: str, **parameters: Any) -> sa.CursorResult[*tuple[Any, ...]]:
+        return self.connection.execute(_statement(sql), parameters)
+
+    def scalar(self, sql: str, **parameters: Any) -> Any:
+        return self.run(sql, **parameters).scalar()
+
+    def for_ids(self, sql: str, ids: Sequence[Any], **parameters: Any) -> Iterator[Any]:
+        """The rows of a query with `IN :ids`, however many ids there are."""
+        for start in range(0, len(ids), _IDS_PER_QUERY):
+            yield from self.run(sql, ids=ids[start : start + _IDS_PER_QUERY], **parameters).all()
+
+    def among(self, column: str, ids: np.ndarray) -> tuple[str, dict[str, Any]]:
+        """A condition, and its parameters, that an indexed column is one of any number of distinct integers."""
+        low, high = int(ids.min(initial=2**62)), int(ids.max(initial=-1))
+        between, bounds = f"{column} BETWEEN :low AND :high", {"low": low, "high": high}
+        if len(ids) >= high - low + 1:
+            return between, bounds
+        listed = msgspec.json.encode(np.sort(ids).tolist()).decode()
+        if self.postgresql:
+            return f"{between} AND {column} = ANY(CAST(:among AS bigint[]))", bounds | {"among": f"{{{listed[1:-1]}}}"}
+        return f"{column} IN (SELECT value FROM json_each(:among))", {"among": listed}
+
+    def columns(self, integers: Sequence[str], source: str, text: str | None = None, **parameters: Any) -> list[Any]:
+        """`SELECT integers, text source`, as arrays and a list. Each comes as one value, which is quicker than rows."""
+        joined = "string_agg(int8send({}), '')" if self.postgresql else "group_concat({})"
+        listed = f", CAST(json_agg({text}) AS text)" if self.postgresql else f", json_group_array({text})"
+        sql = f"SELECT {', '.join(map(joined.format, integers))}{listed if text else ''} {source}"
+        row = self.run(sql, **parameters).one()
+        arrays = [
+            np.frombuffer(one or b"", ">i8").astype(np.int64)
+            if self.postgresql
+            else np.fromstring(one or "", np.int64, sep=",")
+            for one in row[: len(integers)]
+        ]
+        return [*arrays, msgspec.json.decode(row[-1] or "[]")] if text else arrays
+
+    def create(self, table: str, **row: Any) -> int:
+        """Insert one row, and return its new id."""
+        values = ", ".join(f":{name}" for name in row)
+        sql = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({values})"
+        return self.scalar(f"{sql} RETURNING id", **row) if self.postgresql else self.run(sql, **row).lastrowid
+
+    def insert(self, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], if_new: bool = False) -> None:
+        """Insert many rows. With `if_new`, those whose key is taken are skipped."""
+        target = f"{table} ({', '.join(columns)})"
+        if rows and self.postgresql and not if_new:
+            with self.connection.connection.cursor() as cursor, cursor.copy(f"COPY {target} FROM STDIN") as copy:  # type: ignore[attr-defined]
+                for row in rows:
+                    copy.write_row(row)
+        else:
+            self._insert(target, len(columns), rows, "ON CONFLICT DO NOTHING" if if_new else "")
+
+    def add_up(self, table: str, key: Sequence[str], sums: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+        """Insert rows with distinct keys or, where the key is taken, add to that row's sums."""
+        added = ", ".join(f"{name} = {table}.{name} + excluded.{name}" for name in sums)
+        ending = f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {added}"
+        self._insert(f"{table} ({', '.join([*key, *sums])})", len(key) + len(sums), rows, ending)
+
+    def _insert(self, target: str, width: int, rows: Sequence[Sequence[Any]], ending: str) -> None:
+        # Many rows to a statement: the driver gives up the GIL for each one, and would queue to get it back.
+        marks, step = f"({','.join(['%s' if self.postgresql else '?'] * width)})", _PARAMETERS_PER_INSERT // width
+        for start in range(0, len(rows), step):
+            part = rows[start : start + step]
+            sql = f"INSERT INTO {target} VALUES {','.join([marks] * len(part))} {ending}"
+            self.connection.exec_driver_sql(sql, tuple(chain.from_iterable(part)))
+
+    def lock(self, name: str, shared: bool = False) -> None:
+        """Held until the transaction ends. On SQLite a writer is alone anyway."""
+        if self.postgresql:
+            self.run(f"SELECT pg_advisory_xact_lock{'_shared' if shared else ''}(:key)", key=lock_key(name))
+
+
+def lock_key(name: str) -> int:
+    return 0x7265636F << 32 | zlib.crc32(name.encode())
+
+
+@lru_cache(maxsize=512)
+def _statement(sql: str) -> sa.TextClause:
+    return sa.text(sql).bindparams(*(sa.bindparam(name, expanding=True) for name in re.findall(r"IN :(\w+)", sql)))

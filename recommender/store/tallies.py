@@ -1,0 +1,111 @@
+"""Running totals of impressions and clicks, so that no report has to read the log. They name nobody.
+
+| Report   | Period | Labels                                                      |
+|----------|--------|-------------------------------------------------------------|
+| daily    | day    | placement, category, source; of every impression            |
+| timeline | minute | uniform, policy or other (imported, pinned)                 |
+| segment  | day    | a visitor attribute's name, its value, the article's category |
+| article  | day    | the article's id                                            |
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from recommender.clock import DAY
+from recommender.errors import Conflict
+from recommender.features.attributes import VISITOR_COLUMNS
+from recommender.policies.training import CHUNK
+from recommender.store import batches, counters, rows
+from recommender.store.batches import Batches, Span
+from recommender.store.database import Database, Session
+from recommender.workers import Threads
+
+Key = tuple[str, int, str, str, str]  # report, period, labels
+Sums = dict[Key, list[int]]  # impressions, clicks
+Labelled = tuple[np.ndarray, np.ndarray]  # distinct labels, and each event's index among them
+
+KINDS = np.array(["other", "policy", "uniform"], object)
+LABEL_LENGTH = 200  # three fit in one PostgreSQL index entry
+
+_COLUMNS = ("batch", "profile", "article_version", "learn", "is_uniform", "chosen")
+
+
+def update(database: Database, epoch: int) -> None:
+    """Add the batches up to an epoch, unless another process is at it."""
+    with suppress(Conflict), database.exclusive("tally", wait=False):
+        with database.read() as session:
+            done = counters.get(session, counters.TALLIED)
+            new = batches.sealed(session, Span(done, epoch))
+        if epoch > done:
+            sums = [(*key, *counts) for key, counts in sorted(count(database, new).items())]
+            with database.write() as session:
+                if counters.get(session, counters.TALLIED) == done:  # the lock goes with its connection
+                    key = ("report", "period", "first", "second", "third")
+                    session.add_up("tallies", key, ("impressions", "clicks"), sums)
+                    counters.add(session, counters.TALLIED, epoch - done)
+
+
+def count(database: Database, some: Batches) -> Sums:
+    sums: Sums = defaultdict(lambda: [0, 0])
+    for found in Threads().map(partial(_count, database), some.pieces(CHUNK)):
+        for key, impressions, clicks in found:
+            counts = sums[key]
+            counts[0], counts[1] = counts[0] + impressions, counts[1] + clicks
+    return sums
+
+
+def timeline(session: Session, minutes: int) -> list[tuple[int, int, int]]:
+    """(minute, impressions, clicks) over that many minutes up to the last, the latest first."""
+    mine = "FROM tallies WHERE report = 'timeline'"
+    sql = f"""SELECT period, sum(impressions), sum(clicks) {mine} AND period > (SELECT max(period) {mine}) - :minutes
+        GROUP BY period ORDER BY period DESC"""
+    return [(row[0], int(row[1]), int(row[2])) for row in session.run(sql, minutes=minutes)]
+
+
+def _count(database: Database, piece: Batches) -> list[tuple[Key, int, int]]:
+    shown = rows.impressions(database, piece, _COLUMNS, every=True)
+    rewarded = rows.outcomes(database, piece, (*_COLUMNS, "reward"), every=True)
+    events = {name: np.append(shown[name], rewarded[name][rewarded["reward"] > 0]) for name in _COLUMNS}
+    is_click, learnt = np.arange(len(events["batch"])) >= len(shown["batch"]), events["learn"] == 1
+    with database.read() as session:
+        visitor = _labels(session, "profiles", VISITOR_COLUMNS, events["profile"])
+        article = _labels(session, "article_versions", ("article_id", "category", "source"), events["article_version"])
+
+    def report(name: str, periods: np.ndarray, wanted: Any, *labels: Labelled) -> Iterator[tuple[Key, int, int]]:
+        distinct, index = np.unique(periods, return_inverse=True)
+        parts = [(distinct, index[events["batch"]]), *labels]
+        shape = [max(len(names), 1) for names, _ in parts]
+        cells, cell = np.unique(np.ravel_multi_index([one for _, one in parts], shape)[wanted], return_inverse=True)
+        clicks = np.bincount(cell[is_click[wanted]], minlength=len(cells))
+        found = [names[one].tolist() for (names, _), one in zip(parts, np.unravel_index(cells, shape), strict=True)]
+        keys: Any = zip([name] * len(cells), *found, *[[""] * len(cells)] * (3 - len(labels)), strict=True)
+        return zip(keys, (np.bincount(cell) - clicks).tolist(), clicks.tolist(), strict=True)
+
+    days, zeros = piece.seconds // DAY, np.zeros(len(learnt), int)
+    found = [
+        *report("daily", days, slice(None), visitor["placement"], article["category"], article["source"]),
+        *report("timeline", piece.minutes, learnt, (KINDS, events["chosen"] * (1 + events["is_uniform"]))),
+        *report("article", days, learnt, article["article_id"]),
+    ]
+    for name in VISITOR_COLUMNS:
+        found += report("segment", days, learnt, (np.array([name]), zeros), visitor[name], article["category"])
+    return found
+
+
+def _labels(session: Session, table: str, names: Sequence[str], ids: np.ndarray) -> dict[str, Labelled]:
+    distinct, index = np.unique(ids, return_inverse=True)
+    sql = f"SELECT id, {', '.join(names)} FROM {table} WHERE id IN :ids"
+    stored = {row[0]: tuple(row) for row in session.for_ids(sql, distinct.tolist())}
+    labelled = {}
+    for column, name in enumerate(names, 1):
+        numbers: dict[str, int] = {}
+        longest = None if name == "article_id" else LABEL_LENGTH
+        texts = ((stored[one][column] or "")[:longest] if one in stored else "" for one in distinct.tolist())
+        codes = np.array([numbers.setdefault(text, len(numbers)) for text in texts], int)
+        labelled[name] = np.array(list(numbers), object), codes[index]
+    return labelled
