@@ -1,6 +1,168 @@
+from contextlib import ExitStack
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
 import click
+import msgspec
+
+from recommender.cli.files import EXISTING_FILE, reading_options
+from recommender.cli.output import cell, json_option, progress, report, table
+from recommender.cli.plots import drawing, plot_option, plot_path
+from recommender.files.options import FileOptions
+from recommender.files.uplift import TrialRows, open_new, read_trial
+from recommender.files.writing import check_target
+from recommender.uplift import METHODS, Report, analyse
+from recommender.uplift.analysis import LEVEL
+from recommender.uplift.report import Estimate
+from recommender.uplift.trial import Trial
+
+VERDICTS = {
+    "none": "No effect was found, on average or for any segment.",
+    "uniform": "There is an effect on average, but no evidence that it differs between segments.",
+    "varies": "The effect differs between segments.",
+}
 
 
 @click.command()
-def uplift() -> None:
-    raise NotImplementedError
+@click.argument("train", type=EXISTING_FILE)
+@click.option("--treatment", required=True, metavar="COLUMN", help="The column that names each row's arm.")
+@click.option("--control", required=True, metavar="VALUE", help="Its value in the rows that were not treated.")
+@click.option("--treated", metavar="VALUE", help="Its value in those that were, if it has more than two.")
+@click.option("--outcome", required=True, metavar="COLUMN", help="The column of outcomes: 0 or 1, or amounts.")
+@click.option("--method", type=click.Choice(METHODS), default="auto", show_default=True, help="auto blends the others.")
+@click.option("--score", type=EXISTING_FILE, metavar="NEW", help="A file of rows to score.")
+@click.option(
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="A .csv, .csv.gz or .parquet for NEW's rows with an uplift column.",
+)
+@click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="Of the splits and the fits.")
+@reading_options
+@plot_option("uplift.png")
+@json_option
+def uplift(
+    train: Path,
+    treatment: str,
+    control: str,
+    treated: str | None,
+    outcome: str,
+    method: str,
+    score: Path | None,
+    output: Path | None,
+    seed: int,
+    plot: Path | None,
+    as_json: bool,
+    **reading: Any,
+) -> None:
+    """Find for whom a treatment works, from a CSV, JSON Lines or Parquet file of a randomised trial.
+
+    Every other column describes the rows, so --ignore those that were measured after the treatment.
+    """
+    if (score is None) != (output is None):
+        raise click.UsageError("--score and --output go together")
+    plot, options = plot_path(plot, "uplift.png", as_json), FileOptions(**reading)
+    inputs = [path for path in (train, score) if path]
+    if output:
+        check_target(output, inputs)
+    trial = read_trial(train, options, treatment, control, treated, outcome)
+
+    with ExitStack() as stack:
+        # The trial and NEW are checked before the fit, which is the slow part.
+        features = Trial.of(trial.columns, trial.treated, trial.outcomes).encoding.features
+        new = stack.enter_context(open_new(score, options, features)) if score else None
+        with progress("Fitting", "Fitting", "models"):
+            found, model = analyse(trial.columns, trial.treated, trial.outcomes, method, seed)
+        scored = new.write(model.score(new.columns), output, inputs) if new and output else None
+
+    notes = [*trial.notes, *(new.notes if new else []), *_cautions(found, scored is not None)]
+    lines = [_summary(found, trial), "", *(f"Note: {note}" for note in notes)]
+    if plot:
+        draw_curves(found, trial, plot)
+        lines.append(f"Qini and uplift curves: {plot}")
+    if output:
+        lines.append(f"Wrote {scored:,} rows with their uplift to {output}")
+    report(msgspec.structs.asdict(found) | {"notes": notes, "scored_rows": scored}, as_json, "\n".join(lines))
+
+
+def _summary(found: Report, trial: TrialRows) -> str:
+    def effect(estimate: Estimate) -> str:
+        return _shown(estimate, "+.2%" if found.binary else "")
+
+    arms = [
+        SimpleNamespace(
+            arm=role, value=name, rows=f"{arm.rows:,}", mean=f"{arm.mean:.2%}" if found.binary else arm.mean
+        )
+        for role, name, arm in zip(("treated", "control"), trial.arms, (found.treated, found.control), strict=True)
+    ]
+    held_out = found.held_out
+    tops = [next(point for point in held_out.points if point.share >= share) for share in (0.1, 0.2, 0.4, 0.6, 0.8, 1)]
+    curve = [
+        SimpleNamespace(top=f"{point.share:.0%}", qini=_shown(point.qini), uplift=_shown(point.uplift))
+        for point in dict.fromkeys(tops)
+    ]
+    segments = [
+        SimpleNamespace(finding=one.finding, share=f"{one.share:.0%}", effect=effect(one.effect), segment=one.rule)
+        for one in found.segments
+    ]
+    blend = ", ".join(f"{name} {weight:.2f}" for name, weight in found.weights.items() if weight >= 0.005)
+    coefficient = held_out.qini_coefficient
+    lines = [
+        VERDICTS[found.verdict],
+        "",
+        table(arms, ["arm", "value", "rows", "mean"], ""),
+        "",
+        f"Average effect on {cell(trial.outcome)}: {effect(found.average_effect)}. "
+        f"Intervals are 95%{', and effects are percentage points' * found.binary}.",
+        f"Evidence (it takes p < {LEVEL}): of an average effect, p = {found.p_average:.2g}; "
+        f"that it varies, p = {found.p_varies:.2g}.",
+        f"Method: {found.method}{f' ({blend})' if blend else ''}. Features: {_listed(found.features)}.",
+        "",
+        f"Extra {cell(trial.outcome)} from treating the top of {held_out.rows:,} held-out rows:",
+        table(curve, ["top", "qini", "uplift"], ""),
+        f"Qini area above a random order: {_shown(held_out.qini_area)}. "
+        f"Qini coefficient: {_shown(coefficient, '.3f') if coefficient else 'none (no clear total effect)'}.",
+    ]
+    if segments:
+        lines += ["", "Segments, measured on the held-out rows, with intervals that hold together:"]
+        lines.append(table(segments, ["finding", "share", "effect", "segment"], ""))
+    return "\n".join(lines)
+
+
+def _cautions(found: Report, scored: bool) -> list[str]:
+    notes = [f"{cell(name)} {why}, and was left out." for name, why in found.left_out.items()]
+    if found.unbalanced:
+        notes.append(
+            f"The arms differ in {_listed(found.unbalanced)}. Use --ignore for what was measured after the treatment. "
+            "If the arms were not drawn at random, these figures are not effects."
+        )
+    if scored and found.verdict != "varies":
+        notes.append("The order of the scores has not been shown to be better than a random one.")
+    return notes
+
+
+def _shown(estimate: Estimate, style: str = "") -> str:
+    value, low, high = (f"{one:{style}}" if style else cell(one) for one in msgspec.structs.astuple(estimate))
+    return f"{value} ({low} to {high})"
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(map(cell, names[:20])) + (f" and {len(names) - 20} more" if len(names) > 20 else "")
+
+
+def draw_curves(found: Report, trial: TrialRows, path: Path) -> None:
+    points = found.held_out.points
+    shares = [0, *(100 * point.share for point in points)]
+    curves = {"Qini": [point.qini for point in points], "Uplift": [point.uplift for point in points]}
+    with drawing(path) as figure:
+        figure.suptitle(f"{cell(trial.arms[0])} against {cell(trial.arms[1])}\n{VERDICTS[found.verdict]}")
+        for axes, (name, curve) in zip(figure.subplots(1, 2), curves.items(), strict=True):
+            values, lows, highs = zip((0, 0, 0), *map(msgspec.structs.astuple, curve), strict=True)
+            axes.plot(shares, values, label="By predicted uplift")
+            axes.fill_between(shares, lows, highs, alpha=0.2, label="95% interval")
+            axes.plot([0, 100], [0, values[-1]], "--", color="grey", label="In random order")
+            whose = "among the treated" if name == "Qini" else "if all were treated"
+            axes.set(title=f"{name} curve", xlabel="Top % of held-out rows", xlim=(0, 100))
+            axes.set_ylabel(f"Extra {cell(trial.outcome)} {whose}")
+            axes.grid(alpha=0.3)
+        figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)

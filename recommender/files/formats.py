@@ -29,6 +29,7 @@ class Column(NamedTuple):
     name: str
     text: str
     json: str | None = None
+    original: str | None = None  # the cells as they are in the file; of a CSV file, only if it was loaded `verbatim`
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,12 @@ class Source:
 
 
 def load(
-    connection: Connection, path: Path, scratch: Path, encoding: str, missing: Callable[[Sequence[str]], list[str]]
+    connection: Connection,
+    path: Path,
+    scratch: Path,
+    encoding: str,
+    missing: Callable[[Sequence[str]], list[str]],
+    verbatim: bool = False,
 ) -> Source:
     """`missing` lists the required columns that a header lacks, which is how it is told from a title."""
     name = path.name.lower()
@@ -64,7 +70,9 @@ def load(
         raise InvalidInput(f"there is no text encoding {quoted(encoding)}") from None
     except (OSError, EOFError, zlib.error) as error:
         raise InvalidInput(f"cannot be read: {getattr(error, 'strerror', None) or error}") from None
-    return _json_lines(connection, copy) if kind in (".jsonl", ".ndjson", ".json") else _csv(connection, copy, missing)
+    if kind in (".jsonl", ".ndjson", ".json"):
+        return _json_lines(connection, copy)
+    return _csv(connection, copy, missing, verbatim)
 
 
 def literal(text: object) -> str:
@@ -78,7 +86,7 @@ def _trimmed(sql: str) -> str:
     return f"CASE WHEN {plain} THEN {sql} ELSE nullif(trim({sql}, ' \t\n\xa0'), '') END"
 
 
-def _csv(connection: Connection, path: Path, missing: Callable[[Sequence[str]], list[str]]) -> Source:
+def _csv(connection: Connection, path: Path, missing: Callable[[Sequence[str]], list[str]], verbatim: bool) -> Source:
     skipped, separator, header = _header(path, missing)
     width = len(header)
 
@@ -109,10 +117,12 @@ def _csv(connection: Connection, path: Path, missing: Callable[[Sequence[str]], 
 
     named = max(index for index, name in enumerate(header, 1) if name.strip())
     cells = [f"c{index}" for index in range(width + 8)]  # the spare ones take trailing separators
+    originals = "".join(f", nullif(file.{cell}, '') AS original_{cell}" for cell in cells[:width] if verbatim)
     try:
         connection.execute(f"""
             CREATE TABLE source AS
             SELECT {", ".join(f"{_trimmed(cell)} AS {cell}" for cell in cells)}, file.c{named - 1} IS NULL AS short
+                {originals}
             FROM read_csv({literal(path)}, auto_detect = false, header = false, skip = {skipped}, parallel = false,
                 columns = {dict.fromkeys(cells, "VARCHAR")}, delim = {literal(separator)}, quote = '"', escape = '"',
                 new_line = '\\n', null_padding = true, nullstr = chr(0), max_line_size = {LONGEST_LINE}) AS file""")
@@ -128,7 +138,10 @@ def _csv(connection: Connection, path: Path, missing: Callable[[Sequence[str]], 
         f"c{index} IS NOT DISTINCT FROM {_trimmed(literal(name))}" for index, name in enumerate(header)
     )
     return Source(
-        [Column(name, cell) for name, cell in zip(header, cells, strict=False)],
+        [
+            Column(name, cell, original=f"original_{cell}" if verbatim else None)
+            for name, cell in zip(header, cells, strict=False)
+        ],
         f"{filled} AND NOT ({is_header})",
         lambda record: f"line {next(islice(records(), record, None), ('?',))[0]}",
         separator == ";",
@@ -190,7 +203,8 @@ def _json_lines(connection: Connection, path: Path) -> Source:
     sql = f"""CREATE TABLE source AS SELECT line NOT NULL AS filled, {cells}
         FROM (SELECT line, json_extract(line, ?) AS cells FROM lines)"""
     connection.execute(sql, [pointers]).execute("DROP TABLE lines")
-    columns = [Column(name, _trimmed(f"(c{index} ->> '$')"), f"c{index}") for index, name in enumerate(names)]
+    texts = [f"(c{index} ->> '$')" for index in range(len(names))]
+    columns = [Column(name, _trimmed(texts[index]), f"c{index}", texts[index]) for index, name in enumerate(names)]
     return Source(columns, "filled", locate)
 
 
@@ -205,7 +219,7 @@ def _parquet(connection: Connection, path: Path) -> Source:
     except duckdb.Error:
         raise InvalidInput("is not a whole Parquet file") from None
     columns = [
-        Column(name, _trimmed(f"c{index}::VARCHAR"), f"nullif(to_json(c{index})::VARCHAR, 'NaN')")
+        Column(name, _trimmed(f"c{index}::VARCHAR"), f"nullif(to_json(c{index})::VARCHAR, 'NaN')", f"c{index}")
         for index, name in enumerate(names)
         if not re.fullmatch(r"__index_level_\d+__", name)  # how pandas saves an index that has no name
     ]

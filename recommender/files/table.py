@@ -23,7 +23,11 @@ _VERBATIM = ("id", "article_id", "title")
 
 
 class Table:
-    """The view `cells` holds the records that are not blank, numbered by `record`."""
+    """The view `cells` holds the records that are not blank, numbered by `record`.
+
+    `verbatim` keeps each cell as it was written as well. `shared` says that the options are for several files, so a
+    column that they rename need not be in this one.
+    """
 
     def __init__(
         self,
@@ -33,6 +37,8 @@ class Table:
         options: FileOptions,
         required: Sequence[str],
         optional: Sequence[str],
+        verbatim: bool = False,
+        shared: bool = False,
     ) -> None:
         self.connection, self.options, self.scratch = connection, options, scratch
         renamed = {attribute_name(ours): theirs for ours, theirs in options.columns.items()}
@@ -40,12 +46,19 @@ class Table:
 
         def missing(header: Sequence[str]) -> list[str]:
             present = set(map(_loose, header))
+            if shared:
+                present |= {_loose(theirs) for ours, theirs in renamed.items() if _loose(ours) in present}
             return [name for name in needed if _loose(name) not in present]
 
-        source = formats.load(connection, path, scratch, options.encoding, missing)
+        source = formats.load(connection, path, scratch, options.encoding, missing, verbatim)
+        if shared:
+            header = {_loose(column.name) for column in source.columns}
+            renamed = {ours: theirs for ours, theirs in renamed.items() if _loose(theirs) in header}
+            needed = [renamed.get(name, name) for name in required]
         needed += [name for name in renamed.values() if name not in needed]
         formats.require([column.name for column in source.columns], missing)
         self._locate, self.semicolons = source.locate, source.semicolons
+        self.header = source.columns  # all of them, under the file's names
         connection.execute(f"CREATE VIEW cells AS SELECT rowid AS record, * FROM source WHERE {source.filled}")
 
         known = {_loose(name): name for name in (*required, *optional, *NAMES, "age")}
@@ -113,7 +126,15 @@ class Table:
 
 
 @contextmanager
-def open_table(path: Path, options: FileOptions, required: Sequence[str], optional: Sequence[str]) -> Iterator[Table]:
+def open_table(
+    path: Path,
+    options: FileOptions,
+    required: Sequence[str],
+    optional: Sequence[str],
+    *,
+    verbatim: bool = False,
+    shared: bool = False,
+) -> Iterator[Table]:
     """DuckDB works in a temporary folder, so that memory stays bounded. Errors are prefixed with the file's name."""
     config: dict[str, Any] = {"memory_limit": "1GB", "threads": 2, "autoinstall_known_extensions": False}
     with (
@@ -126,7 +147,7 @@ def open_table(path: Path, options: FileOptions, required: Sequence[str], option
         except duckdb.Error:
             raise InvalidInput(f"{quoted(options.timezone)} is not a name such as Europe/Paris", "timezone") from None
         try:
-            yield Table(connection, path, Path(scratch), options, required, optional)
+            yield Table(connection, path, Path(scratch), options, required, optional, verbatim, shared)
         except InvalidInput as error:
             raise InvalidInput(str(error), str(path)) from None
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:

@@ -29,15 +29,29 @@ def reader(table: Table, name: str) -> tuple[str, Reader]:
     text = table.text(name)
     if name in NAMES:  # a column of whole numbers with gaps is often saved as 17.0
         return rf"regexp_replace({text}, '^(\d+)[.,]0$', '\1')", str
+    if not (decimal := decimal_mark(table, name)):
+        return text, str
+    not_of_the_number = re.compile(rf"[^\d{decimal}eE+-]")
 
-    def fits(decimal: str) -> str:
-        pattern = _SPELLINGS[decimal].replace(r"\xa0\u202f'", "\xa0\u202f''")
-        return f"bool_and(regexp_full_match(cell, '{pattern}'))"
+    def number(cell: str) -> float | None:
+        return None if re.fullmatch(NO_NUMBER, cell) else float(not_of_the_number.sub("", cell).replace(",", "."))
 
+    return text, number
+
+
+def spelt_as_number(cell: str, decimal: str) -> str:
+    """SQL: is this cell a number with that decimal mark?"""
+    pattern = _SPELLINGS[decimal].replace(r"\xa0\u202f'", "\xa0\u202f''")
+    return f"regexp_full_match({cell}, '{pattern}')"
+
+
+def decimal_mark(table: Table, name: str, view: str = "cells") -> str | None:
+    """That of a column of text whose cells are all numbers or marks such as n/a. Otherwise None."""
     marks = ".," if table.semicolons else ","
     point, comma, unclear = table.one(f"""
-        SELECT {fits(".")}, {fits(",")}, min((record, cell)) FILTER (regexp_matches(cell, '[{marks}]'))
-        FROM (SELECT {text} AS cell, min(record) AS record FROM cells GROUP BY cell)
+        SELECT bool_and({spelt_as_number("cell", ".")}), bool_and({spelt_as_number("cell", ",")}),
+            min((record, cell)) FILTER (regexp_matches(cell, '[{marks}]'))
+        FROM (SELECT {table.text(name)} AS cell, min(record) AS record FROM {view} GROUP BY cell)
         WHERE NOT regexp_full_match(cell, '{NO_NUMBER}')""")
     if point and comma and unclear and not table.options.decimal:
         reason = (
@@ -45,14 +59,8 @@ def reader(table: Table, name: str) -> tuple[str, Reader]:
         )
         raise table.fault(unclear[0], name, reason)
     if not point and not comma:
-        return text, str
-    decimal = "," if comma and (not point or table.options.decimal == ",") else "."
-    not_of_the_number = re.compile(rf"[^\d{decimal}eE+-]")
-
-    def number(cell: str) -> float | None:
-        return None if re.fullmatch(NO_NUMBER, cell) else float(not_of_the_number.sub("", cell).replace(",", "."))
-
-    return text, number
+        return None
+    return "," if comma and (not point or table.options.decimal == ",") else "."
 
 
 def parse_json(cell: str) -> Any:

@@ -1,0 +1,195 @@
+"""The files of `recommender uplift`: a trial to learn from, and rows to score."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recommender.errors import InvalidInput, quoted
+from recommender.features.attributes import attribute_name
+from recommender.files import writing
+from recommender.files.formats import literal
+from recommender.files.options import FileOptions
+from recommender.files.table import Table, open_table
+from recommender.files.values import NO_NUMBER, decimal_mark, spelt_as_number
+from recommender.uplift.columns import OTHER, Category, Feature, Flags, Floats, label
+
+SCORE = "uplift"
+_WORDS = {"true": 1, "false": 0, "yes": 1, "no": 0}
+
+
+@dataclass(frozen=True)
+class TrialRows:
+    columns: dict[str, NDArray[Any]]
+    treated: Flags
+    outcomes: Floats
+    arms: tuple[str, str]  # the names of the treated one and the control
+    outcome: str
+    notes: list[str]  # what the user might not expect of how it was read
+
+
+def read_trial(
+    path: Path, options: FileOptions, treatment: str, control: str, treated: str | None, outcome: str
+) -> TrialRows:
+    """Every column but the treatment, the outcome and the ignored ones describes the rows."""
+    treatment, outcome = attribute_name(treatment), attribute_name(outcome)
+    if treatment == outcome:
+        raise InvalidInput("--treatment and --outcome name the same column")
+    with open_table(path, options, [treatment, outcome], [], shared=True) as table:
+        arms, spellings = _arms(table, treatment, control, treated)
+        cell = f"coalesce({table.text(treatment)}, '')"
+        is_treated, is_control = (f"{cell} IN ({', '.join(map(literal, arm))})" for arm in spellings)
+        table.connection.execute(f"CREATE VIEW trial AS FROM cells WHERE {is_treated} OR {is_control}")
+        amount = _numbers(table, outcome, "trial", "is not a number, true, false, yes or no", gaps=False)
+
+        notes = _unused_options(table)
+        if others := table.one(f"SELECT count(*) FROM cells WHERE NOT ({is_treated} OR {is_control})")[0]:
+            notes.append(f"{others:,} rows are in neither arm, and were left out.")
+        columns: dict[str, NDArray[Any]] = {}
+        for name in table.attributes:
+            if number := _number_sql(table, name, "trial"):
+                columns[name] = _fetch(table, number, "trial")
+            else:
+                columns[name] = _fetch_text(table, name, "trial")
+                notes += _nearly_numbers(table, name)
+        flags = _fetch(table, is_treated, "trial") == 1
+        return TrialRows(columns, flags, _fetch(table, amount, "trial"), arms, outcome, notes)
+
+
+class NewRows:
+    """Its columns are read as those of the trial were, whatever they look like here."""
+
+    def __init__(self, table: Table, features: Sequence[Feature]) -> None:
+        if any(column.name.strip().casefold() == SCORE for column in table.header):
+            raise InvalidInput(f"already has a column {SCORE!r}; rename or remove it")
+        self._table = table
+        self.columns: dict[str, NDArray[Any]] = {}
+        self.notes: list[str] = []
+        for feature in features:
+            name = feature.name
+            if isinstance(feature, Category):
+                self.columns[name] = _fetch_text(table, name, "cells")
+                unknown = feature.codes(self.columns[name]) == OTHER
+            else:
+                number = _numbers(table, name, "cells", "is not a number, as this column is in the trial", gaps=True)
+                self.columns[name] = _fetch(table, number, "cells")
+                unknown = np.isnan(self.columns[name]) & (not feature.gaps)
+            if unknown.sum() > len(unknown) / 2:
+                self.notes.append(f"Most of the scored rows have a {quoted(name)} that the trial seldom or never had.")
+
+    def write(self, scores: Floats, path: Path, inputs: Sequence[Path]) -> int:
+        table = self._table
+        records = _fetch(table, "record", "cells").astype(np.int64)
+        table.connection.register("scores", {"record": records, "score": scores})
+        cells = ", ".join(f"{column.original} AS cell{index}" for index, column in enumerate(table.header))
+        query = f"SELECT {cells}, score::FLOAT FROM cells JOIN scores USING (record) ORDER BY record"
+        return writing.write(table.connection, query, path, [*(column.name for column in table.header), SCORE], inputs)
+
+
+@contextmanager
+def open_new(path: Path, options: FileOptions, features: Sequence[Feature]) -> Iterator[NewRows]:
+    with open_table(path, options, [feature.name for feature in features], [], verbatim=True, shared=True) as table:
+        yield NewRows(table, features)
+
+
+def _arms(table: Table, name: str, control: str, treated: str | None) -> tuple[tuple[str, str], list[list[str]]]:
+    """The names of the treated arm and the control, and the ways in which the file spells each."""
+    spellings: dict[str, list[str]] = {}
+    sql = f"SELECT coalesce({table.text(name)}, '') AS cell FROM cells GROUP BY cell ORDER BY count(*) DESC, cell"
+    for (cell,) in table.connection.execute(sql).fetchall():
+        spellings.setdefault(label(cell), []).append(cell)
+    if not spellings:
+        raise InvalidInput("has no rows")
+    values = ", ".join(quoted(cells[0]) for cells in list(spellings.values())[:8]) + ", ..." * (len(spellings) > 8)
+    for arm, value in (("control", control), ("treated", treated)):
+        if value is not None and label(value) not in spellings:
+            raise InvalidInput(f"the {arm} arm is empty: {quoted(name)} is never {quoted(value)}, only {values}")
+    others = [key for key in spellings if key != label(control)]
+    if treated is None:
+        if "" in others:
+            table.refuse("cells", [(name, f"{table.text(name)} IS NULL", "")])
+        if not others:
+            raise InvalidInput(f"the treated arm is empty: {quoted(name)} is {values} in every row")
+        if len(others) > 1:
+            raise InvalidInput(
+                f"{quoted(name)} has {len(spellings):,} values ({values}); "
+                "name the one to compare with the control with --treated"
+            )
+    elif label(treated) == label(control):
+        raise InvalidInput("--treated and --control name the same value")
+    first, second = spellings[others[0] if treated is None else label(treated)], spellings[label(control)]
+    return (first[0], second[0]), [first, second]
+
+
+def _number_sql(table: Table, name: str, view: str, words: Sequence[str] = ("true", "false")) -> str | None:
+    """SQL for a column whose cells are all numbers, among the words, or missing. Otherwise None.
+
+    It leaves the view `spelt`, of the records whose cell has to be parsed.
+    """
+    cell, typed = table.text(name), table.columns[name].json
+    number = f"CASE lower({cell}) {' '.join(f'WHEN {word!r} THEN {_WORDS[word]}' for word in words)} END"
+    # Numbers that a format stores as such have one spelling, whatever --decimal says.
+    stored = f"CASE WHEN {typed} NOT LIKE '\"%' THEN TRY_CAST({cell} AS DOUBLE) END" if typed else "NULL"
+    plain = f"coalesce({number}, {stored})"
+    table.connection.execute(f"""
+        CREATE OR REPLACE VIEW spelt AS FROM {view}
+        WHERE {plain} IS NULL AND NOT regexp_full_match({cell}, '{NO_NUMBER}|(?i)[-+]?inf(inity)?')""")
+    if not table.one("SELECT EXISTS (FROM spelt)")[0]:
+        return plain
+    if not (decimal := decimal_mark(table, name, "spelt")):
+        return None
+    digits = rf"replace(regexp_replace({cell}, '[^\d{decimal}eE+-]', '', 'g'), ',', '.')"
+    return f"coalesce({plain}, CASE WHEN {spelt_as_number(cell, decimal)} THEN TRY_CAST({digits} AS DOUBLE) END)"
+
+
+def _numbers(table: Table, name: str, view: str, reason: str, gaps: bool) -> str:
+    """SQL for a column that must be numeric."""
+    if not (number := _number_sql(table, name, view, list(_WORDS))):
+        table.refuse("spelt", [(name, _not_a_number(table, name), reason)])
+        raise InvalidInput(f"the column {quoted(name)} is not numeric")
+    if not gaps:
+        table.refuse(view, [(name, f"NOT coalesce(isfinite({number}), false)", reason)])
+    return number
+
+
+def _not_a_number(table: Table, name: str) -> str:
+    """SQL for the cells of the view `spelt` that do not fit the decimal mark that most do."""
+    fits = [spelt_as_number(table.text(name), decimal) for decimal in ".,"]
+    point, comma = table.one(f"SELECT {', '.join(f'count(*) FILTER ({one})' for one in fits)} FROM spelt")
+    return f"NOT {fits[comma > point]}"
+
+
+def _nearly_numbers(table: Table, name: str) -> list[str]:
+    """One stray cell turns amounts into categories. It may also be a column of codes, so this is not an error."""
+    cell = table.text(name)
+    strays, first = table.one(f"SELECT count(*), min((record, {cell})) FROM spelt WHERE {_not_a_number(table, name)}")
+    if not strays or strays > table.one(f"SELECT count({cell}) FROM trial")[0] / 2:
+        return []
+    return [f"{table.fault(first[0], name, quoted(first[1]))} is not a number, so the whole column was read as text."]
+
+
+def _unused_options(table: Table) -> list[str]:
+    """A mistyped --ignore would let a column that gives the outcome away into the model."""
+    names = [column.name.strip().casefold() for column in table.header]
+    globs = [
+        glob for glob in table.options.ignore if not any(fnmatchcase(one, glob.strip().casefold()) for one in names)
+    ]
+    return [f"--ignore {quoted(glob)} matches no column of the trial." for glob in globs]
+
+
+def _fetch(table: Table, sql: str, view: str) -> Floats:
+    query = f"SELECT coalesce(({sql})::DOUBLE, 'NaN') AS cell FROM {view} ORDER BY record"
+    return np.asarray(table.connection.execute(query).fetchnumpy()["cell"])
+
+
+def _fetch_text(table: Table, name: str, view: str) -> NDArray[np.object_]:
+    """Equal cells share one string, which keeps a long column small."""
+    query = f"SELECT coalesce({table.text(name)}, '') AS cell FROM {view} ORDER BY record"
+    cells = table.connection.execute(query).fetchnumpy()["cell"]
+    shared: dict[str, str] = {}
+    return np.array([shared.setdefault(cell, cell) for cell in cells], object)

@@ -1,0 +1,77 @@
+"""Writes the rows of a DuckDB query to a CSV or Parquet file, whole or not at all."""
+
+import os
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import duckdb
+
+from recommender.errors import InvalidInput
+from recommender.files.formats import Connection, literal
+
+_FORMATS = {
+    ".csv": "FORMAT csv, HEADER false, COMPRESSION none",
+    ".csv.gz": "FORMAT csv, HEADER false, COMPRESSION gzip",
+    ".parquet": "FORMAT parquet",
+}
+_FORMULA = r"^(\s*[-+=@]|[\t\r])"
+# Signed numbers in any country's spelling, and a lone dash, can run nothing.
+_HARMLESS = r"(?i)\s*[-+]([$€£]?[.,]?\d[\d.,' \x{a0}\x{202f}]*(e[-+]?\d+)?[%$€£]?|inf|infinity)?\s*"
+
+
+def check_target(path: Path, inputs: Sequence[Path] = ()) -> None:
+    """Call it before long work, so that a bad path does not waste that."""
+    _format(path)
+    if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+        raise InvalidInput(f"{path} is not a file in a folder that can be written to")
+    if path.exists() and any(path.samefile(one) for one in inputs):
+        raise InvalidInput(f"{path} is one of the files being read; write to another")
+
+
+def write(
+    connection: Connection, query: str, path: Path, names: Sequence[str] | None = None, inputs: Sequence[Path] = ()
+) -> int:
+    """Returns the number of rows. The suffix decides the format. `inputs` are the files that must not be replaced.
+
+    `names` replace the query's own. In CSV they may be empty or repeat, which those of a query cannot.
+    """
+    check_target(path, inputs)
+    names = connection.sql(query).columns if names is None else names
+    columns = [f"#{number}" for number in range(1, len(names) + 1)]
+    as_csv = "csv" in _format(path)
+    if as_csv:
+        header = ", ".join(_inert(literal(name)) if name else "NULL" for name in names)
+        cells = ", ".join(_inert(f"{column}::VARCHAR") for column in columns)
+        query = f"SELECT {header} UNION ALL SELECT {cells} FROM ({query})"
+    else:
+        cells = ", ".join(
+            f"{column} AS {_identifier(name or column)}" for column, name in zip(columns, names, strict=True)
+        )
+        query = f"SELECT {cells} FROM ({query})"
+    # Beside the target, as a rename is atomic only within one file system.
+    with tempfile.TemporaryDirectory(prefix=".writing-", dir=path.parent) as folder:
+        draft = Path(folder).absolute() / "draft"
+        try:
+            [(rows,)] = connection.execute(f"COPY ({query}) TO {literal(draft)} ({_format(path)})").fetchall()
+        except duckdb.IOException as error:
+            raise OSError(f"{path} cannot be written: {str(error).splitlines()[0]}") from None
+        draft.replace(path)
+    return rows - as_csv
+
+
+def _format(path: Path) -> str:
+    for suffix, options in _FORMATS.items():
+        if path.name.lower().endswith(suffix):
+            return options
+    raise InvalidInput(f"{path} must end in one of {', '.join(_FORMATS)}")
+
+
+def _inert(text: str) -> str:
+    """SQL that puts an apostrophe before text that a spreadsheet would take for a formula."""
+    risky = f"regexp_matches({text}, {literal(_FORMULA)}) AND NOT regexp_full_match({text}, {literal(_HARMLESS)})"
+    return f"CASE WHEN {risky} THEN '''' || {text} ELSE {text} END"
+
+
+def _identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'

@@ -1,0 +1,106 @@
+"""The uplift tree: each split most raises the squared Euclidean distance between the two arms' outcomes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from recommender.uplift.columns import MISSING, Feature, Flags, Floats, Quantity, Rows
+from recommender.uplift.trial import Scorer, Trial
+
+DEPTH = 6
+
+
+class Split(NamedTuple):
+    gain: float
+    feature: int
+    left: Flags  # for each of the feature's codes
+
+
+@dataclass(frozen=True)
+class Leaf:
+    uplift: float
+    allowed: dict[int, Flags] = field(default_factory=dict)  # feature -> which of its codes are in the leaf
+
+    def holds(self, rows: Rows) -> Flags:
+        inside = np.ones(len(rows.codes), bool)
+        for feature, allowed in self.allowed.items():
+            inside &= allowed[rows.codes[:, feature]]
+        return inside
+
+
+@dataclass(frozen=True)
+class Tree:
+    leaves: list[Leaf]
+
+    def place(self, rows: Rows) -> NDArray[np.intp]:
+        places = np.zeros(len(rows.codes), np.intp)
+        for number, leaf in enumerate(self.leaves):
+            places[leaf.holds(rows)] = number
+        return places
+
+    def __call__(self, rows: Rows) -> Floats:
+        return np.array([leaf.uplift for leaf in self.leaves])[self.place(rows)]
+
+
+def tree(trial: Trial, _rng: np.random.Generator) -> Scorer:
+    return pruned_tree(trial)
+
+
+def pruned_tree(trial: Trial) -> Tree:
+    """A split must gain more than the best of so many candidates would by chance."""
+    candidates = sum(feature.size - 2 for feature in trial.encoding.features)
+    price = 2 * np.log(candidates + 2) * trial.deviations().var()
+    smallest_arm = min(trial.treated.sum(), (~trial.treated).sum())
+    return grow(trial, trial.surprises, DEPTH, max(25, smallest_arm // 100), price)
+
+
+def grow(trial: Trial, outcomes: Floats, depth: int, fewest: int, price: float) -> Tree:
+    """A leaf has at least `fewest` rows of each arm. A branch stays if it gains over `price` for each split in it."""
+
+    def branch(members: NDArray[np.intp], allowed: dict[int, Flags], levels: int) -> tuple[float, list[Leaf]]:
+        treated, values, codes = trial.treated[members], outcomes[members], trial.rows.codes[members]
+        stump = 0.0, [Leaf(values[treated].mean() - values[~treated].mean(), allowed)]
+        splits = _splits(trial.encoding.features, codes, treated, values, fewest) if levels else ()
+        if not (best := max(splits, key=lambda split: split.gain, default=None)):
+            return stump
+        profit = best.gain - price
+        leaves: list[Leaf] = []
+        for side in (best.left, ~best.left):
+            narrower = allowed | {best.feature: side & allowed.get(best.feature, True)}
+            more, below = branch(members[side[codes[:, best.feature]]], narrower, levels - 1)
+            profit, leaves = profit + more, leaves + below
+        return (profit, leaves) if profit > 0 else stump
+
+    return Tree(branch(np.arange(len(trial)), {}, depth)[1])
+
+
+def _splits(
+    features: list[Feature], codes: NDArray[np.uint8], treated: Flags, values: Floats, fewest: int
+) -> Iterator[Split]:
+    """The best of each feature, in each order of its codes."""
+    for index, feature in enumerate(features):
+        cells = codes[:, index] + feature.size * treated
+        counts, sums = (np.bincount(cells, weights, 2 * feature.size).reshape(2, -1) for weights in (None, values))
+        for order in _orders(feature, counts, sums):
+            left, left_sums = counts[:, order].cumsum(1), sums[:, order].cumsum(1)
+            right, right_sums = left[:, -1:] - left, left_sums[:, -1:] - left_sums
+            if len(cuts := np.flatnonzero(np.minimum(left, right).min(0) >= fewest)):
+                left, right = left[:, cuts], right[:, cuts]
+                control, treatment = left_sums[:, cuts] / left - right_sums[:, cuts] / right
+                # The children's mean squared uplift less their parent's, times the rows.
+                gains = left.sum(0) * (right.sum(0) / len(values)) * (treatment - control) ** 2
+                yield Split(gains.max(), index, np.isin(np.arange(feature.size), order[: cuts[gains.argmax()] + 1]))
+
+
+def _orders(feature: Feature, counts: NDArray[np.intp], sums: NDArray[Any]) -> list[NDArray[np.intp]]:
+    """Numbers keep their order, with the missing ones at either end. Categories are put in order of uplift."""
+    if isinstance(feature, Quantity):
+        order = np.arange(feature.size)
+        return [order, np.roll(order, -1)] if counts[:, MISSING].any() else [order]
+    # Each level starts from the arms' means, so a rare or unseen one lands in the middle.
+    means = sums.sum(1, keepdims=True) / counts.sum(1, keepdims=True)
+    control, treatment = (sums + 20 * means) / (counts + 20)
+    return [np.argsort(treatment - control, kind="stable")]
