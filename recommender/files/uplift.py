@@ -48,8 +48,9 @@ def read_trial(
         amount = _numbers(table, outcome, "trial", "is not a number, true, false, yes or no", gaps=False)
 
         notes = _unused_options(table)
-        if others := table.one(f"SELECT count(*) FROM cells WHERE NOT ({is_treated} OR {is_control})")[0]:
-            notes.append(f"{others:,} rows are in neither arm, and were left out.")
+        others = f"SELECT {cell}, count(*) FROM cells WHERE NOT ({is_treated} OR {is_control}) GROUP BY 1"
+        for value, count in table.connection.execute(f"{others} ORDER BY 2 DESC, 1 LIMIT 8").fetchall():
+            notes.append(f"Rows left out, as {quoted(value)} is neither arm: {count:,}.")
         columns: dict[str, NDArray[Any]] = {}
         for name in table.attributes:
             if number := _number_sql(table, name, "trial"):
@@ -79,8 +80,8 @@ class NewRows:
                 number = _numbers(table, name, "cells", "is not a number, as this column is in the trial", gaps=True)
                 self.columns[name] = _fetch(table, number, "cells")
                 unknown = np.isnan(self.columns[name]) & (not feature.gaps)
-            if unknown.sum() > len(unknown) / 2:
-                self.notes.append(f"Most of the scored rows have a {quoted(name)} that the trial seldom or never had.")
+            if count := unknown.sum():
+                self.notes.append(f"Scored rows whose {quoted(name)} the trial seldom or never had: {count:,}.")
 
     def write(self, scores: Floats, path: Path, inputs: Sequence[Path]) -> int:
         table = self._table

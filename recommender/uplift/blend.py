@@ -19,31 +19,36 @@ MEMBERS: dict[str, Callable[[Trial, np.random.Generator], Scorer]] = {
     "linear": linear,
     "forest": forest,
 }
-FOLDS = 3
-WEIGHT_SPREAD = 0.25  # how far from equal the weights are expected to be
+FOLDS = 4
+WEIGHT_SPREAD = 0.15  # how far from equal the weights are expected to be
 
 
 @dataclass(frozen=True)
 class Blend:
     weights: dict[str, float]
-    members: dict[str, Scorer]
+    fits: list[dict[str, Scorer]]  # one of each method for each fold
     offset: float
 
     def __call__(self, rows: Rows) -> Floats:
-        start = np.full(len(rows.codes), self.offset)
-        return sum((self.weights[name] * member(rows) for name, member in self.members.items()), start)
+        parts = (weight * fit[name](rows) for fit in self.fits for name, weight in self.weights.items() if weight)
+        return self.offset + sum(parts, np.zeros(len(rows.codes))) / len(self.fits)
 
 
 def blend(trial: Trial, rng: np.random.Generator) -> Blend:
-    """The weights need not add up to 1. Where no method foretells anything, all get about the average effect."""
+    """The weights need not add up to 1. Where no method foretells anything, all rows get about the average effect.
+
+    The folds' own fits are kept. Between them they have seen every row, and their mean is steadier than one more fit.
+    """
     folds, foretold = trial.folds(FOLDS, rng), np.empty((len(trial), len(MEMBERS)))
+    fits, level = [], np.zeros(len(MEMBERS))
     for fold in range(FOLDS):
         seen, unseen = trial[folds != fold], trial.rows[folds == fold]
-        scores = np.column_stack([method(seen, rng)(unseen) for method in MEMBERS.values()])
+        fits.append({name: method(seen, rng) for name, method in MEMBERS.items()})
+        scores = np.column_stack([scorer(unseen) for scorer in fits[-1].values()])
         foretold[folds == fold] = scores - scores.mean(0)
-    weights = dict(zip(MEMBERS, stack(foretold, trial.deviations()).tolist(), strict=True))
-    members = {name: method(trial, rng) for name, method in MEMBERS.items() if weights[name] > 0}
-    return Blend(weights, members, trial.average - Blend(weights, members, 0.0)(trial.rows).mean())
+        level += scores.mean(0) / FOLDS
+    weights = stack(foretold, trial.deviations())
+    return Blend(dict(zip(MEMBERS, weights.tolist(), strict=True)), fits, trial.average - float(level @ weights))
 
 
 def stack(foretold: Floats, deviations: Floats) -> Floats:

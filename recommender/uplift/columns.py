@@ -1,6 +1,7 @@
 """A user's columns as the models see them: small codes for the tree, and a scaled matrix for the rest."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -24,8 +25,9 @@ MISSING, OTHER = 0, 1  # codes; a number's bins follow MISSING, and a category's
 
 
 def label(value: object) -> str:
-    """One spelling for a category, whatever its case and padding, and whether or not it passed through floats."""
-    text = "" if value is None or str(value) in ("nan", "<NA>", "NaT") else str(value).strip().casefold()
+    """One spelling for a category, whatever its case, spacing and Unicode form, and if it passed through floats."""
+    text = "" if value is None or str(value) in ("nan", "<NA>", "NaT") else str(value)
+    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
 
 

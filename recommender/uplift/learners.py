@@ -41,7 +41,7 @@ def forest(trial: Trial, rng: np.random.Generator) -> Scorer:
     sample = min(len(trial) // 2 + 1, 30_000)
     model = RandomForestRegressor(
         50,
-        min_samples_leaf=int(sample**0.5) // 2 + 5,
+        min_samples_leaf=int(sample**0.5) + 1,
         max_features=0.4,
         max_samples=sample,
         random_state=draw_seed(rng),

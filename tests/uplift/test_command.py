@@ -33,7 +33,7 @@ def load(name):
 @pytest.fixture
 def rows():
     columns, treated, outcomes, _ = trial(900, lambda columns: 2 * by_plan(columns))
-    arms = [("Mail", " MAIL ")[index % 2] if flag else "No Mail" for index, flag in enumerate(treated)]
+    arms = [("Mail", " MAIL ", "\uff2dail")[index % 3] if flag else "No Mail" for index, flag in enumerate(treated)]
     cells = zip(columns["age"], columns["plan"], arms, outcomes.round(2), strict=True)
     save("train.csv", rows := [["Age", "plan", "arm", "spend"], *map(list, cells)])
     return rows
@@ -61,6 +61,7 @@ def test_new_rows_come_back_unchanged_with_their_uplift(run):
     assert written[0][-1] == "uplift"
     assert [float(row[-1]) for row in written[1:3]] == pytest.approx([2, -2], abs=0.4)
     assert "The effect differs" in text
+    assert "whose 'plan' the trial seldom or never had: 1." in text
     assert "'note' matches no column" in text
     assert {path.name for path in Path().iterdir()} == {"train.csv", "new.csv", "out.csv", "uplift.png"}
 
