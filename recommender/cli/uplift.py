@@ -1,7 +1,7 @@
 from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
@@ -10,12 +10,13 @@ from recommender.cli.files import EXISTING_FILE, reading_options
 from recommender.cli.output import cell, json_option, progress, report, table
 from recommender.cli.plots import drawing, plot_option, plot_path
 from recommender.files.options import FileOptions
-from recommender.files.uplift import TrialRows, open_new, read_trial
-from recommender.files.writing import check_target
 from recommender.uplift import METHODS, Report, analyse
 from recommender.uplift.analysis import LEVEL
 from recommender.uplift.report import Estimate
 from recommender.uplift.trial import Trial
+
+if TYPE_CHECKING:
+    from recommender.files.uplift import TrialRows
 
 VERDICTS = {
     "none": "No effect was found, on average or for any segment.",
@@ -59,6 +60,9 @@ def uplift(
 
     Every other column describes the rows, so --ignore those that were measured after the treatment.
     """
+    from recommender.files.uplift import open_new, read_trial  # DuckDB is slow to import
+    from recommender.files.writing import check_target
+
     if (score is None) != (output is None):
         raise click.UsageError("--score and --output go together")
     plot, options = plot_path(plot, "uplift.png", as_json), FileOptions(**reading)
@@ -85,7 +89,7 @@ def uplift(
     report(msgspec.structs.asdict(found) | {"notes": notes, "scored_rows": scored}, as_json, "\n".join(lines))
 
 
-def _summary(found: Report, trial: TrialRows) -> str:
+def _summary(found: Report, trial: "TrialRows") -> str:
     def effect(estimate: Estimate) -> str:
         return _shown(estimate, "+.2%" if found.binary else "")
 
@@ -150,7 +154,7 @@ def _listed(names: list[str]) -> str:
     return ", ".join(map(cell, names[:20])) + (f" and {len(names) - 20} more" if len(names) > 20 else "")
 
 
-def draw_curves(found: Report, trial: TrialRows, path: Path) -> None:
+def draw_curves(found: Report, trial: "TrialRows", path: Path) -> None:
     points = found.held_out.points
     shares = [0, *(100 * point.share for point in points)]
     curves = {"Qini": [point.qini for point in points], "Uplift": [point.uplift for point in points]}
