@@ -1,0 +1,62 @@
+"""The default: the methods, weighted by how well each foretells the effect on rows that it has not seen."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from recommender.uplift.columns import Floats, Rows
+from recommender.uplift.kdsm import kdsm
+from recommender.uplift.learners import forest, linear, single_model, two_model
+from recommender.uplift.tree import tree
+from recommender.uplift.trial import Scorer, Trial
+
+MEMBERS: dict[str, Callable[[Trial, np.random.Generator], Scorer]] = {
+    "two_model": two_model,
+    "single_model": single_model,
+    "tree": tree,
+    "kdsm": kdsm,
+    "linear": linear,
+    "forest": forest,
+}
+FOLDS = 4
+WEIGHT_SPREAD = 0.15  # how far from equal the weights are expected to be
+
+
+@dataclass(frozen=True)
+class Blend:
+    weights: dict[str, float]
+    fits: list[dict[str, Scorer]]  # one of each method for each fold
+    offset: float
+
+    def __call__(self, rows: Rows) -> Floats:
+        parts = (weight * fit[name](rows) for fit in self.fits for name, weight in self.weights.items() if weight)
+        return self.offset + sum(parts, np.zeros(len(rows.codes))) / len(self.fits)
+
+
+def blend(trial: Trial, rng: np.random.Generator) -> Blend:
+    """The weights need not add up to 1. Where no method foretells anything, all rows get about the average effect.
+
+    The folds' own fits are kept. Between them they have seen every row, and their mean is steadier than one more fit.
+    """
+    folds, foretold = trial.folds(FOLDS, rng), np.empty((len(trial), len(MEMBERS)))
+    fits, level = [], np.zeros(len(MEMBERS))
+    for fold in range(FOLDS):
+        seen, unseen = trial[folds != fold], trial.rows[folds == fold]
+        fits.append({name: method(seen, rng) for name, method in MEMBERS.items()})
+        scores = np.column_stack([scorer(unseen) for scorer in fits[-1].values()])
+        foretold[folds == fold] = scores - scores.mean(0)
+        level += scores.mean(0) / FOLDS
+    weights = stack(foretold, trial.deviations())
+    return Blend(dict(zip(MEMBERS, weights.tolist(), strict=True)), fits, trial.average - float(level @ weights))
+
+
+def stack(foretold: Floats, deviations: Floats) -> Floats:
+    """Least squares of (rows,) on (rows, members) with no negative weight, drawn towards equal weights.
+
+    Without that pull, noise would pick one of several members that are equally good, and their mean is better.
+    """
+    from scipy.optimize import nnls
+
+    count, pull = foretold.shape[1], deviations.std() / WEIGHT_SPREAD
+    return nnls(np.vstack([foretold, pull * np.eye(count)]), np.append(deviations, np.full(count, pull / count)))[0]
