@@ -1,1 +1,5 @@
 """What to bid for a click."""
+
+from recommender.bidding.bidder import Bidder
+
+__all__ = ["Bidder"]

@@ -1,12 +1,12 @@
 """Bayes weights over a few candidate truths (Powell's sampled belief). They are kept as logs, so they stay finite."""
 
 import numpy as np
-from scipy.special import logsumexp
 
 
 def reweighted(log_weights: np.ndarray, log_likelihoods: np.ndarray) -> np.ndarray:
     joint = log_weights + log_likelihoods
-    return joint - logsumexp(joint)
+    joint -= joint.max()  # first, or a huge likelihood would round the normaliser away
+    return joint - np.log(np.exp(joint).sum())
 
 
 def effective_count(weights: np.ndarray) -> float:

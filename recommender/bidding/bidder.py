@@ -1,0 +1,117 @@
+"""Bidding in one process, with no database."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from recommender.bidding import policies
+from recommender.bidding.curves import Curves
+from recommender.bidding.knowledge import SHARED, Knowledge
+from recommender.bidding.strategy import Strategy, checked, money
+from recommender.errors import InvalidInput, quoted
+from recommender.records import check_id
+
+_REPLAN_GROWTH = 1.08  # of the outcomes that a bid rests on
+_REPLAN_REVENUE = 0.02  # a relative change
+
+
+class _Plan(NamedTuple):
+    aimed: float
+    revenue: float
+    lessons: int
+    total: int
+    weights: np.ndarray | None
+
+
+class Bidder:
+    """Learns what to bid for a click. `docs/bidding.md` explains the arguments. Not for sharing among threads.
+
+    >>> bidder = Bidder(curves=[(-5.0, 1.0)], revenue=10.0, policy="exploit")
+    >>> round(bidder.bid(), 3)
+    6.074
+    >>> bidder.observe(6.074, clicked=True, revenue=9.5)
+    """
+
+    def __init__(
+        self,
+        curves: Sequence[Sequence[float]] | np.ndarray | None = None,
+        revenue: float = 10.0,
+        min_bid: float = 0.0,
+        max_bid: float = 10.0,
+        policy: str = "knowledge_gradient",
+        seed: int | None = None,
+        *,
+        locations: str = "separate",
+        rho: float | None = None,
+        auctions: int | None = None,
+        horizon: int | None = None,
+        smoothing: float = 0.05,
+    ) -> None:
+        sent = {"curves": curves, "revenue": revenue, "min_bid": min_bid, "max_bid": max_bid, "policy": policy}
+        sent |= {"locations": locations, "rho": rho, "auctions": auctions, "horizon": horizon, "smoothing": smoothing}
+        self.strategy = checked(sent, Strategy)
+        if seed is not None and not (isinstance(seed, int | np.integer) and seed >= 0):
+            raise InvalidInput("must be a whole number, 0 or more", "seed")
+        draws, self._noise = np.random.default_rng(seed).spawn(2)
+        self._knowledge = Knowledge(self.strategy, draws)
+        self._plans: dict[str, _Plan] = {}
+
+    @property
+    def weights(self) -> list[float]:
+        """The probability of each of `curves`."""
+        return self._knowledge.shared().weights.tolist()
+
+    @property
+    def curves(self) -> list[tuple[float, float]]:
+        """The present candidates for the shared curve, as (c, b)."""
+        shared = self._knowledge.shared()
+        return list(zip(shared.intercepts.tolist(), shared.slopes.tolist(), strict=True))
+
+    @property
+    def revenue(self) -> float:
+        """What a click is now thought to earn."""
+        return self._knowledge.memory.revenue
+
+    def belief(self, location: str | int | None = None) -> Curves:
+        return self._knowledge.belief(_name(location))
+
+    def bid(self, location: str | int | None = None) -> float:
+        name, memory = _name(location), self._knowledge.memory
+        if name not in memory.counts:
+            name = SHARED
+        exact = name == SHARED and self.strategy.curves is not None
+        weights = self._knowledge.shared().weights if exact else None
+        lessons = memory.total if name == SHARED else memory.lessons[name]
+        plan = self._plans.get(name)
+        if plan is None or self._outdated(plan, lessons, weights):
+            plan = self._plans[name] = _Plan(self._knowledge.aim(name), memory.revenue, lessons, memory.total, weights)
+        return policies.place(self.strategy, plan.aimed, self._noise)
+
+    def observe(
+        self, bid: float, clicked: bool, revenue: float | None = None, location: str | int | None = None
+    ) -> None:
+        """The bid may be any that was made, by this bidder or not. `revenue` counts only with a click."""
+        if not (isinstance(clicked, int | float | np.bool_ | np.number) and clicked in (0, 1)):
+            raise InvalidInput(f"{quoted(clicked)} is neither true nor false", "clicked")
+        earned = None if revenue is None else money(revenue, "revenue")
+        self._knowledge.add(_name(location), money(bid, "bid"), 1, int(clicked))
+        if clicked and earned is not None:
+            self._knowledge.earn(earned)
+
+    def _outdated(self, plan: _Plan, lessons: int, weights: np.ndarray | None) -> bool:
+        """Planning costs as much as hundreds of bids, and one outcome among many hardly moves its result."""
+        memory, horizon = self._knowledge.memory, self.strategy.horizon
+        if lessons > _REPLAN_GROWTH * plan.lessons or memory.total > 2 * plan.total:
+            return True
+        if horizon is not None and plan.total < horizon <= memory.total:
+            return True
+        if weights is not None and plan.weights is not None:  # given curves are followed outcome by outcome
+            return memory.revenue != plan.revenue or bool(np.abs(weights - plan.weights).max() > 1e-9)
+        return abs(memory.revenue - plan.revenue) > _REPLAN_REVENUE * plan.revenue
+
+
+def _name(location: object) -> str:
+    if location is None:
+        return SHARED
+    return check_id(str(location) if isinstance(location, int | np.integer) else location, "location")

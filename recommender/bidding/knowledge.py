@@ -1,0 +1,159 @@
+"""What a bidder has seen, and the beliefs that follow. `Bidder`, the simulator and the service all learn here."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from recommender.bidding import policies, posterior
+from recommender.bidding.curves import Curves, log_likelihood
+from recommender.bidding.posterior import Cells, Prior
+from recommender.bidding.strategy import MOST_LOCATIONS, Strategy
+from recommender.models.weights import effective_count, reweighted
+
+SHARED = ""  # the location of an auction that has none
+LEAST_HORIZON = 2000  # without a horizon, as many auctions are expected as were seen, and at least these
+_BID_STEPS = 256  # across the strategy's reach: counts are kept at that resolution, so their size is bounded
+_REDRAW_BELOW = 0.6  # of the candidates, as an effective count
+_REFIT_GROWTH = 1.25
+_DISSENT = 0.2  # the prior chance that a location's curve is unrelated to the shared one, among given curves
+_MOST_UNWEIGHED = 1024
+
+Counts = dict[float, tuple[int, int]]  # by bid: trials and clicks
+
+
+@dataclass
+class Memory:
+    """All that need be stored."""
+
+    revenue: float
+    shared: Curves | None = None
+    counts: dict[str, Counts] = field(default_factory=dict)  # by location
+    lessons: dict[str, int] = field(default_factory=dict)  # by location: outcomes, and corrections of them
+    total: int = 0
+    total_at_fit: int = 0
+    fits: int = 0
+    spread: float = posterior.FIRST_SPREAD
+    pivot: float = 0.0  # the mean bid, which is where the shared curve is best known
+    direct: Curves | None = None  # given curves, weighed by the outcomes that no shift comes between
+
+
+class Knowledge:
+    """Outcomes are only counted as they come. The arithmetic waits until a belief is asked for."""
+
+    def __init__(self, strategy: Strategy, rng: np.random.Generator, memory: Memory | None = None) -> None:
+        self.strategy, self._rng = strategy, rng
+        self.memory = memory or Memory(strategy.revenue)
+        self._step = strategy.reach / _BID_STEPS
+        self._pools = strategy.curves is not None and strategy.locations == "separate"
+        self._unweighed: Counts = {}
+        if memory is None:
+            self.shared()  # given curves are then weighed by exact bids from the first outcome on
+
+    def add(self, location: str, bid: float, trials: int, clicks: int) -> None:
+        """A click without a trial corrects a miss."""
+        memory = self.memory
+        if location not in memory.counts and len(memory.counts) - (SHARED in memory.counts) >= MOST_LOCATIONS:
+            location = SHARED
+        _count(memory.counts.setdefault(location, {}), round(bid / self._step) * self._step, trials, clicks)
+        memory.lessons[location] = memory.lessons.get(location, 0) + (trials or clicks)
+        memory.total += trials or clicks
+        if memory.shared and (location == SHARED or self._pools):
+            _count(self._unweighed, bid, trials, clicks)
+            if len(self._unweighed) >= _MOST_UNWEIGHED:
+                self._weigh()
+
+    def earn(self, revenue: float) -> None:
+        self.memory.revenue += self.strategy.smoothing * (revenue - self.memory.revenue)
+
+    def start_over(self) -> None:
+        """Make the beliefs anew from the counts, as is needed when the strategy has changed."""
+        self.memory.shared = self.memory.direct = None
+        self._unweighed = {}
+
+    def shared(self) -> Curves:
+        """The belief for an auction without a location, and for a location that has had no outcome."""
+        self._weigh()
+        memory = self.memory
+        if memory.shared is None or self._stale(memory.shared):
+            memory.shared = self._fit()
+        return memory.shared
+
+    def belief(self, location: str) -> Curves:
+        shared, memory = self.shared(), self.memory
+        if location == SHARED or location not in memory.counts:
+            return shared
+        cells = _cells([memory.counts[location]], [False])
+        if self.strategy.locations == "shift":
+            return posterior.shifted(shared, cells, memory.spread, self._rng)
+        if self.strategy.curves is None:
+            return posterior.draw(Prior.around(shared, memory.pivot, memory.spread), cells, 0.0, self._rng)[0]
+        own = log_likelihood(shared.logits(cells.bids), cells.trials, cells.clicks)
+        others = np.exp(reweighted(shared.log_weights, -own))
+        prior = np.log((1 - _DISSENT) * others + _DISSENT / len(others))
+        return Curves(shared.intercepts, shared.slopes, reweighted(prior, own))
+
+    def aim(self, location: str) -> float:
+        """The policy's bid there. A location looks ahead to its share of the auctions that are left."""
+        memory, horizon = self.memory, self.strategy.horizon
+        left = max(LEAST_HORIZON, memory.total) if horizon is None else max(horizon - memory.total, 0)
+        share = (memory.lessons.get(location, 0) + 1) / (memory.total + 1)
+        return policies.aim(self.strategy, self.belief(location), memory.revenue, left * share)
+
+    def _weigh(self) -> None:
+        if self._unweighed and (shared := self.memory.shared):
+            counts = np.array([(bid, *pair) for bid, pair in self._unweighed.items()]).T
+            log_likelihoods = log_likelihood(shared.logits(counts[0]), counts[1], counts[2])
+            self.memory.shared = shared.weighed(log_likelihoods)
+            if self.memory.direct:
+                self.memory.direct = self.memory.direct.weighed(log_likelihoods)
+            self._unweighed = {}
+
+    def _stale(self, shared: Curves) -> bool:
+        memory = self.memory
+        grown = memory.total > _REFIT_GROWTH * memory.total_at_fit
+        if self.strategy.curves is None:
+            return grown or effective_count(shared.weights) < _REDRAW_BELOW * len(shared.slopes)
+        return grown and not self._pools and memory.total > memory.lessons.get(SHARED, 0)
+
+    def _fit(self) -> Curves:
+        memory, counts = self.memory, self.memory.counts
+        memory.total_at_fit, memory.fits = memory.total, memory.fits + 1
+        if self.strategy.curves is not None:
+            return self._fit_given(Curves.equally_likely(*np.array(self.strategy.curves, float).T))
+        # Under either form the shifts are fitted too. Good locations get low bids, so pooling would flatten the curve.
+        cells = _cells(counts.values(), [name != SHARED for name in counts]) if counts else None
+        if cells is not None:
+            memory.pivot = float(cells.bids @ cells.trials / max(cells.trials.sum(), 1))
+        shared, memory.spread = posterior.draw(Prior.of_range(self.strategy), cells, memory.spread, self._rng)
+        return shared
+
+    def _fit_given(self, given: Curves) -> Curves:
+        memory = self.memory
+        direct = [one for name, one in memory.counts.items() if name == SHARED or self._pools]
+        located = [one for name, one in memory.counts.items() if name != SHARED and not self._pools]
+        if memory.direct is None and direct:
+            given = given.after(*_cells(direct, [False] * len(direct))[:3])
+        given = memory.direct or given
+        if not located:
+            return given
+        memory.direct, cells = given, _cells(located, [True] * len(located))
+        fit = posterior.integrate(given.slopes, given.intercepts, 0 * given.slopes, cells, memory.spread)
+        shared = given.weighed(fit.log_evidence)
+        memory.spread = posterior.learnt_spread(fit, shared.weights)
+        return shared
+
+
+def _count(counts: Counts, bid: float, trials: int, clicks: int) -> None:
+    tried, clicked = counts.get(bid, (0, 0))
+    counts[bid] = tried + trials, clicked + clicks
+
+
+def _cells(locations: Iterable[Counts], shifted: list[bool]) -> Cells:
+    rows: list[tuple[float, int, int]] = []
+    starts = []
+    for counts in locations:
+        starts.append(len(rows))
+        rows += [(bid, *pair) for bid, pair in counts.items()]
+    bids, trials, clicks = np.array(rows, float).T.copy()
+    return Cells(bids, trials, clicks, np.array(starts), np.array(shifted, float))

@@ -1,0 +1,88 @@
+"""Simulated auctions whose true click curves are known."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import tanh
+from typing import Annotated, Any
+
+import numpy as np
+from msgspec import Meta, Struct
+
+from recommender.bidding.bidder import Bidder
+from recommender.bidding.curves import Curves
+from recommender.bidding.strategy import Money, Strategy, checked
+from recommender.errors import InvalidInput
+
+RHO_SHARES = (0.0, 0.01, 0.02, 0.04, 0.08, 0.16)  # of the reach: the values that tuning tries
+CURVE_POINTS = 100
+
+Steepness = Annotated[float, Meta(gt=0, le=1e4)]
+
+
+class Market(Struct, frozen=True, forbid_unknown_fields=True):
+    """Each of `truths` curves is met by a new bidder. Steepness is the rise in log odds across the bid range."""
+
+    auctions: Annotated[int, Meta(ge=1, le=10**7)] = 2000
+    truths: Annotated[int, Meta(ge=1, le=10**4)] = 10
+    revenue: Money = 10.0
+    min_bid: Money = 0.0
+    max_bid: Money = 10.0
+    midpoint: Annotated[float, Meta(ge=-1e9, le=1e9)] | None = None  # None: anywhere in the range
+    least_steepness: Steepness = 4.0
+    most_steepness: Steepness = 40.0
+    batch: Annotated[int, Meta(ge=1)] = 1  # bids that are made before their outcomes are told
+
+    def check(self) -> None:
+        self.strategy({})
+        if self.revenue <= self.min_bid:
+            raise InvalidInput("must be above min_bid, or nothing can be earned", "revenue")
+        if self.most_steepness < self.least_steepness:
+            raise InvalidInput("must not be below least_steepness", "most_steepness")
+
+    def strategy(self, options: Mapping[str, Any]) -> Strategy:
+        return checked({"revenue": self.revenue, "min_bid": self.min_bid, "max_bid": self.max_bid, **options}, Strategy)
+
+    def truth(self, rng: np.random.Generator) -> Curves:
+        steepness = np.exp(rng.uniform(np.log(self.least_steepness), np.log(self.most_steepness), 1))
+        midpoint = rng.uniform(self.min_bid, self.max_bid) if self.midpoint is None else self.midpoint
+        slope = steepness / (self.max_bid - self.min_bid)
+        return Curves.equally_likely(-slope * midpoint, slope)
+
+    def checkpoints(self) -> np.ndarray:
+        return np.unique(np.ceil(np.linspace(0, self.auctions, CURVE_POINTS + 1)[1:]).astype(int))
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Profits are expected ones, given the bids: they have the same mean as those drawn, and less noise."""
+
+    profit: float
+    oracle_profit: float
+    regret: np.ndarray  # at the market's checkpoints
+    truth: Curves
+    belief: Curves
+
+
+def play(market: Market, strategy: Strategy, seed: int, number: int) -> Trial:
+    """With one seed and number, every strategy meets the same true curve and the same luck."""
+    rng = np.random.default_rng([seed, number])
+    truth, luck = market.truth(rng), rng.random(market.auctions).tolist()
+    intercept, slope = float(truth.intercepts[0]), float(truth.slopes[0])
+    options = {name: getattr(strategy, name) for name in Strategy.__struct_fields__}
+    bidder, bids = Bidder(**options, seed=int(rng.integers(2**32))), []
+    for start in range(0, market.auctions, market.batch):
+        made = [(bidder.bid(), chance) for chance in luck[start : start + market.batch]]
+        for bid, chance in made:
+            clicked = 2 * chance < 1 + tanh((intercept + slope * bid) / 2)  # the sigmoid, without its overflow
+            bidder.observe(bid, clicked, market.revenue)
+            bids.append(bid)
+    profits = truth.profits(np.array(bids), market.revenue)
+    best = float(truth.profits(truth.peaks(market.revenue, market.min_bid, market.max_bid), market.revenue)[0])
+    regret = (best - profits).cumsum()[market.checkpoints() - 1]
+    return Trial(float(profits.sum()), best * market.auctions, regret, truth, bidder.belief())
+
+
+def share_of_oracle(trials: list[Trial]) -> float:
+    """1 where there was nothing to earn."""
+    possible = sum(one.oracle_profit for one in trials)
+    return sum(one.profit for one in trials) / possible if possible > 0 else 1.0

@@ -1,0 +1,148 @@
+"""Draws candidate curves from the posterior. This is our addition to the chapter, whose candidates are fixed.
+
+Bids crowd together, so the posterior is a thin ridge that no one normal fits. Given the slope, though, the intercept
+and each location's shift are close to normal. So the slope goes on a grid, and the rest is integrated by Laplace's
+method.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, ndtri
+
+from recommender.bidding.curves import Curves, log_likelihood
+from recommender.bidding.strategy import Strategy
+from recommender.models.weights import reweighted
+
+CANDIDATES = 96
+FIRST_SPREAD = 1.5  # of the locations' shifts, on the log odds, until there are enough locations to tell
+SLOPE_SPREAD = 0.4  # of the logs of separate locations' slopes
+_GRID = np.linspace(0, 1, 21)
+_FINE = np.linspace(0, 1, 201)
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+class Cells(NamedTuple):
+    """Counts for each location and bid. A location's cells are together, from its entry in `starts`."""
+
+    bids: np.ndarray
+    trials: np.ndarray
+    clicks: np.ndarray
+    starts: np.ndarray
+    shifted: np.ndarray  # for each location: 1, or 0 if it follows the curve itself
+
+
+class Prior(NamedTuple):
+    """The log slope has Student's t. The log odds at the bid `pivot` are normal, and vaguer for a steeper curve."""
+
+    log_slope: float
+    log_slope_scale: float
+    pivot: float
+    level: float
+    level_variance: float
+    midpoint_variance: float
+
+    @classmethod
+    def of_range(cls, strategy: Strategy) -> "Prior":
+        """A curve that most likely rises within the range. The tails allow for one that is flat, or a step."""
+        reach = strategy.reach
+        return cls(np.log(10 / reach), 0.9, strategy.min_bid + reach / 2, 0.0, 2.0**2, (0.3 * reach) ** 2)
+
+    @classmethod
+    def around(cls, shared: Curves, pivot: float, spread: float) -> "Prior":
+        """For a location that has a curve of its own."""
+        both, weights = np.array([np.log(shared.slopes), shared.intercepts + shared.slopes * pivot]), shared.weights
+        means = both @ weights
+        variances = (both - means[:, None]) ** 2 @ weights + [SLOPE_SPREAD**2, spread**2]
+        return cls(means[0], variances[0] ** 0.5, pivot, means[1], variances[1], 0.0)
+
+
+class Intercepts(NamedTuple):
+    """For each slope: the log probability of the counts, and the posterior of the intercept."""
+
+    log_evidence: np.ndarray
+    means: np.ndarray
+    variances: np.ndarray
+    shift_squares: np.ndarray  # summed over the locations
+    shifts_known: np.ndarray  # how many of the shifts the counts determine, in effect
+
+
+def integrate(slopes: np.ndarray, means: np.ndarray, variances: np.ndarray, cells: Cells, spread: float) -> Intercepts:
+    """Each slope has a normal prior for its intercept, whose variance may be 0."""
+    bids, trials, clicks, starts, shifted = cells
+    location = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(bids)))
+    tried, clicked, bid_sums = np.add.reduceat([trials, clicks, trials * bids], starts, axis=1)
+    rises, loose = slopes[:, None] * bids, shifted * spread**2
+    # Newton's method on each location's intercept, from the curve through its mean bid and click rate.
+    typical = np.where(tried > 0, bid_sums / np.maximum(tried, 1), bids[starts])
+    own = np.log((clicked + 0.5) / (np.maximum(tried - clicked, 0) + 0.5)) - slopes[:, None] * typical
+    limit, last = np.full(own.shape, 2.0), np.zeros(own.shape)
+    for _ in range(20):
+        rates = expit(own[:, location] + rises)
+        expected = trials * rates
+        curvature = np.add.reduceat(expected * (1 - rates), starts, axis=1)
+        slack = 1 + curvature * loose
+        pull = (clicked - np.add.reduceat(expected, starts, axis=1) + curvature * (own - means[:, None])) / slack
+        precision = (curvature / slack).sum(axis=1)
+        force = pull.sum(axis=1) / (1 + variances * precision)
+        forces = pull - curvature / slack * (variances * force)[:, None]
+        target = (means + variances * force)[:, None] + loose * forces
+        step = target - own
+        if np.abs(step).max() < 0.05:
+            break
+        # A full step overshoots where the rates are saturated. The limit grows until the direction turns.
+        limit *= np.where(step * last < 0, 0.4, np.where(np.abs(last) > limit, 2.0, 1.0))
+        own, last = own + np.clip(step, -limit, limit), step
+    penalty = variances * force**2 + (loose * forces**2 + np.log(slack)).sum(axis=1) + np.log1p(variances * precision)
+    return Intercepts(
+        log_likelihood(target[:, location] + rises, trials, clicks) - penalty / 2,
+        means + variances * force,
+        variances / (1 + variances * precision),
+        ((loose * forces) ** 2).sum(axis=1),
+        (1 - 1 / slack).sum(axis=1),
+    )
+
+
+def learnt_spread(fit: Intercepts, weights: np.ndarray) -> float:
+    """One step of empirical Bayes, in which the first guess counts for three locations."""
+    return float(np.sqrt((weights @ fit.shift_squares + 3 * FIRST_SPREAD**2) / (weights @ fit.shifts_known + 3)))
+
+
+def draw(prior: Prior, cells: Cells | None, spread: float, rng: np.random.Generator) -> tuple[Curves, float]:
+    """Equally likely candidates, and a better estimate of the spread."""
+    low, high = prior.log_slope - 7 * prior.log_slope_scale, prior.log_slope + 7 * prior.log_slope_scale
+    for _ in range(12):  # zoom in, until the grid resolves the posterior
+        grid = low + (high - low) * _GRID
+        slopes = np.exp(grid)
+        means, variances = prior.level - slopes * prior.pivot, prior.level_variance + prior.midpoint_variance * slopes**2
+        density = -3 * np.log1p(((grid - prior.log_slope) / prior.log_slope_scale) ** 2 / 5)
+        if cells is None:
+            break
+        fit = integrate(slopes, means, variances, cells, spread)
+        density, means, variances = reweighted(density, fit.log_evidence), fit.means, fit.variances
+        held = np.flatnonzero(density > density.max() - 8)
+        if held[-1] - held[0] >= 7:
+            spread = learnt_spread(fit, np.exp(density)) if cells.shifted.any() else spread
+            break
+        low, high = grid[max(held[0] - 1, 0)], grid[min(held[-1] + 1, len(grid) - 1)]
+
+    fine = grid[0] + (grid[-1] - grid[0]) * _FINE
+    mass = np.exp(np.interp(fine, grid, density))
+    drawn = np.exp(np.interp((np.arange(CANDIDATES) + 0.5) / CANDIDATES, (mass.cumsum() - mass / 2) / mass.sum(), fine))
+    deviations = np.interp(drawn, slopes, np.sqrt(variances)) * _normal_scores(CANDIDATES, rng)
+    return Curves.equally_likely(np.interp(drawn, slopes, means) + deviations, drawn), spread
+
+
+def shifted(shared: Curves, cells: Cells, spread: float, rng: np.random.Generator) -> Curves:
+    """The shared candidates, each moved by shifts that are drawn given one location's counts."""
+    shared = shared.plausible()
+    fit = integrate(shared.slopes, shared.intercepts, np.full(len(shared.slopes), spread**2), cells, 0.0)
+    copies = max(1, CANDIDATES // len(shared.slopes))
+    each = np.repeat(np.arange(len(shared.slopes)), copies)
+    intercepts = fit.means[each] + np.sqrt(fit.variances[each]) * _normal_scores(len(each), rng)
+    return Curves(intercepts, shared.slopes[each], shared.log_weights[each] - np.log(copies))
+
+
+def _normal_scores(count: int, rng: np.random.Generator) -> np.ndarray:
+    """Any run of them is spread evenly, so that few candidates stand for the posterior well."""
+    return ndtri(np.clip((rng.random() + _GOLDEN * np.arange(count)) % 1, 1e-3, 1 - 1e-3))
