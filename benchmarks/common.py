@@ -95,13 +95,11 @@ def server(command, variables, cores="0"):
             process.terminate()
 
 
-def rate(port, key="", count=1, seconds=6):
+def rate(port, key="", count=1, seconds=6, path="/v1/recommendations", script="readers.lua"):
     """Requests a second from 32 connections on the second core, after a warm-up."""
     for duration in (2, seconds):
-        command = ["taskset", "-c", "1", "wrk", "-t1", "-c32", f"-d{duration}s", "-s", HERE / "readers.lua"]
-        report = subprocess.check_output(
-            [*command, f"http://127.0.0.1:{port}/v1/recommendations", "--", key, str(count)], text=True
-        )
+        command = ["taskset", "-c", "1", "wrk", "-t1", "-c32", f"-d{duration}s", "-s", HERE / script]
+        report = subprocess.check_output([*command, f"http://127.0.0.1:{port}{path}", "--", key, str(count)], text=True)
     if re.search("Non-2xx|Socket errors", report):
         raise SystemExit(report)
     return float(re.search(r"Requests/sec:\s*(\S+)", report)[1])

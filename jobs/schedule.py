@@ -32,7 +32,11 @@ class Job:
 
 
 def jobs(settings: Settings) -> list[Job]:
-    return [Job(("refresh",), settings.refresh_seconds), Job(("refit", "tune"), DAY, settings.refit_hour * 3600)]
+    return [
+        Job(("refresh",), settings.refresh_seconds),
+        Job(("refit", "tune"), DAY, settings.refit_hour * 3600),
+        Job(("bidding",), settings.refresh_seconds),  # apart, so that a long or failed refresh does not hold it up
+    ]
 
 
 def run_if_due(service: Recommender, job: Job) -> None:

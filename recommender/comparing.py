@@ -1,4 +1,4 @@
-"""Plays policies on a simulated site over several seeds, in parallel, and sums up how they did."""
+"""Plays policies on a simulated site or market over several seeds, in parallel, and sums up how they did."""
 
 import multiprocessing
 import signal
@@ -6,17 +6,23 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor, wait
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import msgspec
 import numpy as np
 from scipy.special import stdtrit
 from threadpoolctl import threadpool_limits
 
+from recommender.bidding.market import RHO_SHARES, Example, Market, Trial, share_of_oracle
+from recommender.bidding.market import play as play_market
+from recommender.bidding.strategy import Strategy
 from recommender.errors import InvalidInput, quoted
 from recommender.policies import make_policy
 from recommender.simulation.agent import Agent
 from recommender.simulation.site import Site, Tick
+
+K = TypeVar("K")
+T = TypeVar("T")
 
 CURVE_POINTS = 100
 
@@ -57,6 +63,9 @@ class Interval:
         half = float(stdtrit(count - 1, 0.975) * np.std(values, ddof=1) / np.sqrt(count))
         return cls(mean, mean - half, mean + half)
 
+    def shown(self, style: str) -> str:
+        return f"{self.value:{style}}" + ("" if self.high is None else f" +/- {self.high - self.value:{style}}")
+
 
 @dataclass(frozen=True)
 class Result:
@@ -69,6 +78,30 @@ class Result:
     slowest_choosing_ms: float  # processor time, for all the requests of one tick
     slowest_learning_ms: float
     tuned_by_seed: list[float | None]
+
+
+@dataclass(frozen=True)
+class BiddingResult:
+    """Profits and regret are means for one true curve."""
+
+    policy: str
+    profit: float
+    oracle_profit: float
+    share: Interval
+    share_by_seed: list[float]
+    regret_curve: list[float]
+    rho: float | None
+    share_by_rho: dict[float, float]  # in tuning
+    example: Example
+
+    @classmethod
+    def of(
+        cls, policy: str, market: Market, strategy: Strategy, trials: list[Trial], tuning: dict[float, float]
+    ) -> "BiddingResult":
+        shares = [share_of_oracle(trials[n : n + market.truths]) for n in range(0, len(trials), market.truths)]
+        profit, oracle = np.mean([(one.profit, one.oracle_profit) for one in trials], axis=0).tolist()
+        regret = np.mean([one.regret for one in trials], axis=0).tolist()
+        return cls(policy, profit, oracle, Interval.of(shares), shares, regret, strategy.rho, tuning, trials[0].example)
 
 
 def parse_options(pairs: Sequence[str], field: str) -> dict[str, Any]:
@@ -118,9 +151,7 @@ def run(site: Site, make_player: Callable[[np.random.Generator], Player], seed: 
         slowest = max(slowest[0], 1000 * (chosen - started)), max(slowest[1], 1000 * (time.thread_time() - chosen))
         losses.append(np.sort(tick.rates, axis=1)[:, ::-1][:, : len(exposures)] @ exposures - rates.sum(axis=1))
         clicks, random_clicks = clicks + rates.sum(), random_clicks + tick.rates.mean(axis=1).sum() * exposures.sum()
-        if _served is not None:
-            with _served.get_lock():
-                _served.value += len(rates)
+        _advance(len(rates))
     regret = np.concatenate(losses).cumsum()[curve_requests(site) - 1]
     tuned = agent.tuned if isinstance(agent, Agent) else None
     return Run(site.requests * len(exposures), float(clicks), float(random_clicks), regret, slowest, tuned)
@@ -138,18 +169,70 @@ def compare(
     parsed = {text: parse_policy(text) for text in policies}
     for name, options in parsed.values():
         make_policy(name, options)
-    context = multiprocessing.get_context("spawn")
-    served, total = context.Value("q", 0), len(parsed) * len(seeds) * site.requests
-    with ProcessPoolExecutor(workers, context, _start_worker, (served,)) as pool:
-        futures = {text: [pool.submit(play, site, *one, seed, tunes) for seed in seeds] for text, one in parsed.items()}
+    with _Workers(workers, len(parsed) * len(seeds) * site.requests, progress) as pool:
+        runs = pool.run(play, {text: [(site, *one, seed, tunes) for seed in seeds] for text, one in parsed.items()})
+    return [summed_up(text, some) for text, some in runs.items()]
+
+
+def compare_bidders(
+    market: Market,
+    policies: Sequence[str],
+    seeds: Sequence[int],
+    workers: int | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> list[BiddingResult]:
+    """Excitation without a rho is tuned first, on true curves that it is not then judged on."""
+    market.check()
+    parsed = {text: parse_policy(text) for text in policies}
+    strategies = {text: market.strategy({**options, "policy": name}) for text, (name, options) in parsed.items()}
+    trying = {
+        (text, share * one.reach): msgspec.structs.replace(one, rho=share * one.reach)
+        for text, one in strategies.items()
+        for share in (RHO_SHARES if one.policy == "excitation" and one.rho is None else ())
+    }
+    total = (len(trying) + len(strategies)) * len(seeds) * market.truths * market.auctions
+
+    def runs(these: Mapping[K, Strategy], first: int) -> dict[K, list[tuple[Any, ...]]]:
+        numbers = range(first, first + market.truths)
+        return {key: [(market, one, seed, n) for seed in seeds for n in numbers] for key, one in these.items()}
+
+    tuning: dict[str, dict[float, float]] = {text: {} for text in strategies}
+    with _Workers(workers, total, progress) as pool:
+        for (text, rho), trials in pool.run(_bid, runs(trying, market.truths)).items():
+            tuning[text][rho] = share_of_oracle(trials)
+            strategies[text] = trying[text, max(tuning[text], key=tuning[text].__getitem__)]
+        played = pool.run(_bid, runs(strategies, 0))
+    return [BiddingResult.of(text, market, strategies[text], played[text], tuning[text]) for text in strategies]
+
+
+def _bid(market: Market, strategy: Strategy, seed: int, number: int) -> Trial:
+    trial = play_market(market, strategy, seed, number)
+    _advance(market.auctions)
+    return trial
+
+
+class _Workers(ProcessPoolExecutor):
+    def __init__(self, workers: int | None, total: int, progress: Callable[[int, int], None]) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._served, self._total, self._progress = context.Value("q", 0), total, progress
+        super().__init__(workers, context, _start_worker, (self._served,))
+
+    def run(self, work: Callable[..., T], arguments: Mapping[K, list[tuple[Any, ...]]]) -> dict[K, list[T]]:
+        futures = {key: [self.submit(work, *one) for one in some] for key, some in arguments.items()}
         try:
             while wait([future for some in futures.values() for future in some], timeout=0.2).not_done:
-                progress(served.value, total)
+                self._progress(self._served.value, self._total)
         except BaseException:
             for process in multiprocessing.active_children():
                 process.terminate()
             raise
-    return [summed_up(text, [future.result() for future in some]) for text, some in futures.items()]
+        return {key: [future.result() for future in some] for key, some in futures.items()}
+
+
+def _advance(requests: int) -> None:
+    if _served is not None:
+        with _served.get_lock():
+            _served.value += requests
 
 
 def _start_worker(served: Any) -> None:

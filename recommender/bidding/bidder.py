@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recommender.bidding import policies
 from recommender.bidding.curves import Curves
 from recommender.bidding.knowledge import SHARED, Knowledge
+from recommender.bidding.policies import Plan
 from recommender.bidding.strategy import Strategy, checked, money
 from recommender.errors import InvalidInput, quoted
 from recommender.records import check_id
@@ -16,8 +16,10 @@ _REPLAN_GROWTH = 1.08  # of the outcomes that a bid rests on
 _REPLAN_REVENUE = 0.02  # a relative change
 
 
-class _Plan(NamedTuple):
-    aimed: float
+class _Planned(NamedTuple):
+    """A plan, and what it rests on."""
+
+    plan: Plan
     revenue: float
     lessons: int
     total: int
@@ -55,7 +57,7 @@ class Bidder:
             raise InvalidInput("must be a whole number, 0 or more", "seed")
         draws, self._noise = np.random.default_rng(seed).spawn(2)
         self._knowledge = Knowledge(self.strategy, draws)
-        self._plans: dict[str, _Plan] = {}
+        self._plans: dict[str, _Planned] = {}
 
     @property
     def weights(self) -> list[float]:
@@ -83,10 +85,9 @@ class Bidder:
         exact = name == SHARED and self.strategy.curves is not None
         weights = self._knowledge.shared().weights if exact else None
         lessons = memory.total if name == SHARED else memory.lessons[name]
-        plan = self._plans.get(name)
-        if plan is None or self._outdated(plan, lessons, weights):
-            plan = self._plans[name] = _Plan(self._knowledge.aim(name), memory.revenue, lessons, memory.total, weights)
-        return policies.place(self.strategy, plan.aimed, self._noise)
+        if name not in self._plans or self._outdated(self._plans[name], lessons, weights):
+            self._plans[name] = _Planned(self._knowledge.plan(name), memory.revenue, lessons, memory.total, weights)
+        return self._plans[name].plan.next_bid(self.strategy, self._noise)
 
     def observe(
         self, bid: float, clicked: bool, revenue: float | None = None, location: str | int | None = None
@@ -99,7 +100,7 @@ class Bidder:
         if clicked and earned is not None:
             self._knowledge.earn(earned)
 
-    def _outdated(self, plan: _Plan, lessons: int, weights: np.ndarray | None) -> bool:
+    def _outdated(self, plan: _Planned, lessons: int, weights: np.ndarray | None) -> bool:
         """Planning costs as much as hundreds of bids, and one outcome among many hardly moves its result."""
         memory, horizon = self._knowledge.memory, self.strategy.horizon
         if lessons > _REPLAN_GROWTH * plan.lessons or memory.total > 2 * plan.total:

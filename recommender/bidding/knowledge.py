@@ -32,7 +32,6 @@ class Memory:
     lessons: dict[str, int] = field(default_factory=dict)  # by location: outcomes, and corrections of them
     total: int = 0
     total_at_fit: int = 0
-    fits: int = 0
     spread: float = posterior.FIRST_SPREAD
     pivot: float = 0.0  # the mean bid, which is where the shared curve is best known
     direct: Curves | None = None  # given curves, weighed by the outcomes that no shift comes between
@@ -93,12 +92,13 @@ class Knowledge:
         prior = np.log((1 - _DISSENT) * others + _DISSENT / len(others))
         return Curves(shared.intercepts, shared.slopes, reweighted(prior, own))
 
-    def aim(self, location: str) -> float:
-        """The policy's bid there. A location looks ahead to its share of the auctions that are left."""
+    def plan(self, location: str) -> policies.Plan:
+        """A location looks ahead to its share of the auctions that are left."""
         memory, horizon = self.memory, self.strategy.horizon
         left = max(LEAST_HORIZON, memory.total) if horizon is None else max(horizon - memory.total, 0)
-        share = (memory.lessons.get(location, 0) + 1) / (memory.total + 1)
-        return policies.aim(self.strategy, self.belief(location), memory.revenue, left * share)
+        seen = memory.lessons.get(location, 0)
+        left_here = left * (seen + 1) / (memory.total + 1)
+        return policies.plan(self.strategy, self.belief(location), memory.revenue, seen, left_here)
 
     def _weigh(self) -> None:
         if self._unweighed and (shared := self.memory.shared):
@@ -118,7 +118,7 @@ class Knowledge:
 
     def _fit(self) -> Curves:
         memory, counts = self.memory, self.memory.counts
-        memory.total_at_fit, memory.fits = memory.total, memory.fits + 1
+        memory.total_at_fit = memory.total
         if self.strategy.curves is not None:
             return self._fit_given(Curves.equally_likely(*np.array(self.strategy.curves, float).T))
         # Under either form the shifts are fitted too. Good locations get low bids, so pooling would flatten the curve.

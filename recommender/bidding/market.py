@@ -23,7 +23,7 @@ class Market(Struct, frozen=True, forbid_unknown_fields=True):
     """Each of `truths` curves is met by a new bidder. Steepness is the rise in log odds across the bid range."""
 
     auctions: Annotated[int, Meta(ge=1, le=10**7)] = 2000
-    truths: Annotated[int, Meta(ge=1, le=10**4)] = 10
+    truths: Annotated[int, Meta(ge=1, le=10**4)] = 5
     revenue: Money = 10.0
     min_bid: Money = 0.0
     max_bid: Money = 10.0
@@ -53,14 +53,23 @@ class Market(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 @dataclass(frozen=True)
+class Example:
+    """One true curve, and what a bidder came to believe about it."""
+
+    truth: tuple[float, float]
+    oracle_bid: float
+    curves: list[tuple[float, float]]
+    weights: list[float]
+
+
+@dataclass(frozen=True)
 class Trial:
     """Profits are expected ones, given the bids: they have the same mean as those drawn, and less noise."""
 
     profit: float
     oracle_profit: float
     regret: np.ndarray  # at the market's checkpoints
-    truth: Curves
-    belief: Curves
+    example: Example
 
 
 def play(market: Market, strategy: Strategy, seed: int, number: int) -> Trial:
@@ -77,9 +86,11 @@ def play(market: Market, strategy: Strategy, seed: int, number: int) -> Trial:
             bidder.observe(bid, clicked, market.revenue)
             bids.append(bid)
     profits = truth.profits(np.array(bids), market.revenue)
-    best = float(truth.profits(truth.peaks(market.revenue, market.min_bid, market.max_bid), market.revenue)[0])
+    oracle_bid = truth.peaks(market.revenue, market.min_bid, market.max_bid)
+    best = float(truth.profits(oracle_bid, market.revenue)[0])
+    example = Example((intercept, slope), float(oracle_bid[0]), bidder.curves, bidder.weights)
     regret = (best - profits).cumsum()[market.checkpoints() - 1]
-    return Trial(float(profits.sum()), best * market.auctions, regret, truth, bidder.belief())
+    return Trial(float(profits.sum()), best * market.auctions, regret, example)
 
 
 def share_of_oracle(trials: list[Trial]) -> float:

@@ -1,5 +1,7 @@
 """From a belief to a bid."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from recommender.bidding.curves import Curves
@@ -7,15 +9,41 @@ from recommender.bidding.strategy import Strategy
 
 DEFAULT_RHO = 0.02  # of the strategy's reach
 LOOK_AHEAD_AUCTIONS = 10  # one outcome seldom changes a decision, so valuing only one would explore too little
+_TRIAL_SHARE = 0.2  # of the outcomes so far
+_FOR_EVER = 2**62
 _COARSE, _FINE = np.linspace(0, 1, 17), np.linspace(0, 1, 101)
 
 
-def aim(strategy: Strategy, belief: Curves, revenue: float, auctions_left: float) -> float:
-    """The policy's bid, before any noise."""
-    belief, low, high = belief.plausible(), strategy.min_bid, strategy.max_bid
-    best = belief.best_bid(revenue, low, high)
+@dataclass
+class Plan:
+    """What to bid until more is learnt: `trial` for so many auctions, and then `best`."""
+
+    best: float
+    trial: float
+    trials_left: int
+
+    def next_bid(self, strategy: Strategy, rng: np.random.Generator) -> float:
+        self.trials_left -= 1
+        bid = self.trial if self.trials_left >= 0 else self.best
+        if strategy.policy == "excitation":
+            bid += rng.normal(0, DEFAULT_RHO * strategy.reach if strategy.rho is None else strategy.rho)
+        return strategy.within_range(bid)
+
+
+def plan(strategy: Strategy, belief: Curves, revenue: float, seen: int, auctions_left: float) -> Plan:
+    belief = belief.plausible()
+    best = belief.best_bid(revenue, strategy.min_bid, strategy.max_bid)
     if strategy.policy in ("exploit", "excitation"):
-        return best
+        return Plan(best, best, 0)
+    trial = _informative(strategy, belief, revenue, best, auctions_left)
+    if strategy.policy == "value_of_information":
+        return Plan(best, trial, _FOR_EVER)
+    # The trial was priced for a few auctions. When outcomes come in batches, thousands could be spent on it.
+    return Plan(best, trial, max(strategy.auctions or LOOK_AHEAD_AUCTIONS, int(_TRIAL_SHARE * seen)))
+
+
+def _informative(strategy: Strategy, belief: Curves, revenue: float, best: float, auctions_left: float) -> float:
+    low, high = strategy.min_bid, strategy.max_bid
     # Whatever is learnt, the best bid will lie among the candidates' own: the grid narrows as they come to agree.
     peaks = belief.peaks(revenue, low, high)
     first, width = peaks.min(), np.ptp(peaks)
@@ -32,10 +60,3 @@ def aim(strategy: Strategy, belief: Curves, revenue: float, auctions_left: float
     auctions, profits = strategy.auctions or LOOK_AHEAD_AUCTIONS, belief.profits(bids, revenue)
     gains = belief.value_of_information(bids, revenue, choices, auctions) - profits[0]
     return float(bids[(auctions * profits + auctions_left * gains).argmax()])
-
-
-def place(strategy: Strategy, aimed: float, rng: np.random.Generator) -> float:
-    """The bid to make."""
-    if strategy.policy == "excitation":
-        aimed += rng.normal(0, DEFAULT_RHO * strategy.reach if strategy.rho is None else strategy.rho)
-    return strategy.within_range(aimed)

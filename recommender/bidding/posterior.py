@@ -114,7 +114,10 @@ def draw(prior: Prior, cells: Cells | None, spread: float, rng: np.random.Genera
     for _ in range(12):  # zoom in, until the grid resolves the posterior
         grid = low + (high - low) * _GRID
         slopes = np.exp(grid)
-        means, variances = prior.level - slopes * prior.pivot, prior.level_variance + prior.midpoint_variance * slopes**2
+        means, variances = (
+            prior.level - slopes * prior.pivot,
+            prior.level_variance + prior.midpoint_variance * slopes**2,
+        )
         density = -3 * np.log1p(((grid - prior.log_slope) / prior.log_slope_scale) ** 2 / 5)
         if cells is None:
             break

@@ -66,6 +66,6 @@ def money(sent: object, field: str) -> float:
     if isinstance(sent, float) and 0 <= sent <= MOST_MONEY:  # the usual case, and many times quicker
         return float(sent)
     try:
-        return convert(sent, Money)  # type: ignore[arg-type]
+        return convert(sent, Money)
     except InvalidInput:
         raise InvalidInput(f"{quoted(sent)} is not a number from 0 to {MOST_MONEY:,.0f}", field) from None

@@ -7,13 +7,14 @@ import click
 from recommender import comparing
 from recommender.cli.output import json_option, progress, report, table
 from recommender.cli.plots import drawing, plot_option, plot_path
-from recommender.comparing import Interval, Result
+from recommender.cli.simulate_bidding import simulate_bidding
+from recommender.comparing import Result
 from recommender.policies import POLICIES
 from recommender.simulation import SCENARIOS, make_site
 
 
 @click.command()
-@click.option("--scenario", type=click.Choice(list(SCENARIOS)), default="news", show_default=True)
+@click.option("--scenario", type=click.Choice([*SCENARIOS, "bidding"]), default="news", show_default=True)
 @click.option(
     "--policy",
     "policies",
@@ -28,7 +29,7 @@ from recommender.simulation import SCENARIOS, make_site
 @click.option("--seed", type=click.IntRange(0), default=1, show_default=True, help="The first.")
 @click.option("--tune", is_flag=True, help="Tune each policy every simulated night.")
 @click.option("--workers", type=click.IntRange(1, 256), help="Processes; by default one for each core.")
-@plot_option("regret.png")
+@plot_option("regret.png (bidding.png for that scenario)")
 @json_option
 def simulate(
     scenario: str,
@@ -42,7 +43,12 @@ def simulate(
     as_json: bool,
 ) -> None:
     """Compare policies on a simulated site whose true click rates are known. No database is used."""
-    site = make_site(scenario, comparing.parse_options(options, "--set"))
+    settings = comparing.parse_options(options, "--set")
+    if scenario == "bidding":
+        plot = plot_path(plot, "bidding.png", as_json)
+        simulate_bidding(settings, policies, range(seed, seed + seeds), workers, plot, as_json)
+        return
+    site = make_site(scenario, settings)
     names = [name for one in policies or site.policies for name in (POLICIES if one == "all" else [one])]
     plot = plot_path(plot, "regret.png", as_json)
 
@@ -61,17 +67,8 @@ def simulate(
 
 
 def _row(result: Result) -> SimpleNamespace:
-    def shown(interval: Interval, style: str) -> str:
-        return f"{interval.value:{style}}" + (
-            "" if interval.high is None else f" +/- {interval.high - interval.value:{style}}"
-        )
-
     tuned = " ".join(f"{value:g}" for value in result.tuned_by_seed if value is not None) or None
-    figures = {
-        "ctr": shown(result.ctr, ".3%"),
-        "lift": shown(result.lift, ".2f"),
-        "regret": shown(result.regret, ",.0f"),
-    }
+    figures = {"ctr": result.ctr.shown(".3%"), "lift": result.lift.shown(".2f"), "regret": result.regret.shown(",.0f")}
     return SimpleNamespace(policy=result.policy, tuned=tuned, **figures)
 
 

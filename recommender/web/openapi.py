@@ -18,8 +18,8 @@ ERRORS = {
     400: "The input is malformed, impossible or past a limit",
     401: "The key is missing, wrong or revoked",
     403: "The key's role is too low",
-    404: "There is no such article or impression",
-    409: "The request id was used before, with another body",
+    404: "There is no such article, impression, campaign or bid",
+    409: "The request id was used before with another body, or a daily budget has no room",
     410: "The impression is older than the attribution horizon",
     413: "The body is too large",
     503: "The database is not available; send the call again",
@@ -28,6 +28,9 @@ EXAMPLES = {
     "Request": {"user_id": "u1", "user": {"gender": "female", "age": 34}, "count": 3},
     "Requests": {"requests": [{"user_id": "u1", "user": {"placement": "newsletter"}, "count": 5}]},
     "Articles": {"articles": [{"id": "a1", "title": "Cup final", "attributes": {"category": "sports"}}]},
+    "CampaignOptions": {"revenue": 2.5, "min_bid": 0.05, "max_bid": 2, "daily_budget": 500},
+    "BidRequest": {"location": "leeds"},
+    "Outcome": {"clicked": True, "revenue": 2.8},
 }
 
 
@@ -89,5 +92,6 @@ def _messages(contract: Contract, schemas: dict[type, Any]) -> dict[str, Any]:
         else {"204": {"description": "Done"}}
     )
     responses |= {str(status): {"description": ERRORS[status], **content(Problem)} for status in sorted(errors)}
-    body = {"requestBody": {"required": True, **content(contract.body)}} if contract.body else {}
+    required = contract.body and any(field.required for field in msgspec.structs.fields(contract.body))
+    body = {"requestBody": {"required": required, **content(contract.body)}} if contract.body else {}
     return {**body, "responses": responses}

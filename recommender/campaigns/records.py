@@ -1,0 +1,66 @@
+"""What callers of `Campaigns` send and receive."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from recommender.bidding.strategy import Money, Strategy
+from recommender.clock import DAY
+from recommender.records import Id
+
+
+class CampaignOptions(Strategy, frozen=True, forbid_unknown_fields=True):
+    """How a campaign bids. Without `window_seconds` it waits as long as the setting `click_window_seconds`."""
+
+    daily_budget: Money | None = None
+    window_seconds: Annotated[float, Meta(ge=0, le=30 * DAY)] | None = None
+    hold_unreported: bool = False
+
+
+class BidRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    """An auction to bid in. A repeated `request_id` gets the first answer again."""
+
+    location: Id | None = None
+    request_id: Id | None = None
+
+
+class Bid(Struct, frozen=True):
+    """A bid that is already in the log, with its amount reserved."""
+
+    bid_id: str
+    bid: float
+
+
+class Outcome(Struct, frozen=True, forbid_unknown_fields=True):
+    """How a bid ended. `revenue` is what the click earned."""
+
+    clicked: bool
+    revenue: Money | None = None
+
+
+class ClickCurve(Struct, frozen=True):
+    """The believed click rate at each of `bids`, and a 90% band around it."""
+
+    bids: list[float]
+    rates: list[float]
+    low: list[float]
+    high: list[float]
+
+
+class Campaign(Struct, frozen=True):
+    """A campaign's options, its totals, and what it believes about an auction without a location."""
+
+    id: str
+    options: CampaignOptions
+    bids: int
+    clicks: int
+    spend: float
+    revenue: float
+    profit: float
+    spent_today: float
+    reserved_today: float
+    best_bid: float
+    revenue_per_click: float
+    outcomes_learnt: int
+    locations: int
+    curve: ClickCurve
