@@ -14,6 +14,7 @@ from recommender.records import check_id
 
 _REPLAN_GROWTH = 1.08  # of the outcomes that a bid rests on
 _REPLAN_REVENUE = 0.02  # a relative change
+_REPLAN_PAUSE = 25  # outcomes, or noisy revenue would call for a new plan at every click
 
 
 class _Planned(NamedTuple):
@@ -109,7 +110,8 @@ class Bidder:
             return True
         if weights is not None and plan.weights is not None:  # given curves are followed outcome by outcome
             return memory.revenue != plan.revenue or bool(np.abs(weights - plan.weights).max() > 1e-9)
-        return abs(memory.revenue - plan.revenue) > _REPLAN_REVENUE * plan.revenue
+        moved = abs(memory.revenue - plan.revenue) > _REPLAN_REVENUE * plan.revenue
+        return moved and memory.total >= plan.total + _REPLAN_PAUSE
 
 
 def _name(location: object) -> str:

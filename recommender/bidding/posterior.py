@@ -19,6 +19,7 @@ FIRST_SPREAD = 1.5  # of the locations' shifts, on the log odds, until there are
 SLOPE_SPREAD = 0.4  # of the logs of separate locations' slopes
 _GRID = np.linspace(0, 1, 21)
 _FINE = np.linspace(0, 1, 201)
+_CLIFF = 1.0  # how much more log likelihood a draw may lose than a normal posterior would have it
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -55,6 +56,10 @@ class Prior(NamedTuple):
         means = both @ weights
         variances = (both - means[:, None]) ** 2 @ weights + [SLOPE_SPREAD**2, spread**2]
         return cls(means[0], variances[0] ** 0.5, pivot, means[1], variances[1], 0.0)
+
+    def intercepts(self, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Their means and variances."""
+        return self.level - slopes * self.pivot, self.level_variance + self.midpoint_variance * slopes**2
 
 
 class Intercepts(NamedTuple):
@@ -114,10 +119,7 @@ def draw(prior: Prior, cells: Cells | None, spread: float, rng: np.random.Genera
     for _ in range(12):  # zoom in, until the grid resolves the posterior
         grid = low + (high - low) * _GRID
         slopes = np.exp(grid)
-        means, variances = (
-            prior.level - slopes * prior.pivot,
-            prior.level_variance + prior.midpoint_variance * slopes**2,
-        )
+        means, variances = prior.intercepts(slopes)
         density = -3 * np.log1p(((grid - prior.log_slope) / prior.log_slope_scale) ** 2 / 5)
         if cells is None:
             break
@@ -132,8 +134,9 @@ def draw(prior: Prior, cells: Cells | None, spread: float, rng: np.random.Genera
     fine = grid[0] + (grid[-1] - grid[0]) * _FINE
     mass = np.exp(np.interp(fine, grid, density))
     drawn = np.exp(np.interp((np.arange(CANDIDATES) + 0.5) / CANDIDATES, (mass.cumsum() - mass / 2) / mass.sum(), fine))
-    deviations = np.interp(drawn, slopes, np.sqrt(variances)) * _normal_scores(CANDIDATES, rng)
-    return Curves.equally_likely(np.interp(drawn, slopes, means) + deviations, drawn), spread
+    modes = Curves.equally_likely(np.interp(drawn, slopes, means), drawn)
+    direct = None if cells is None or cells.shifted.any() else cells
+    return _scattered(modes, np.interp(drawn, slopes, np.sqrt(variances)), direct, rng), spread
 
 
 def shifted(shared: Curves, cells: Cells, spread: float, rng: np.random.Generator) -> Curves:
@@ -142,8 +145,26 @@ def shifted(shared: Curves, cells: Cells, spread: float, rng: np.random.Generato
     fit = integrate(shared.slopes, shared.intercepts, np.full(len(shared.slopes), spread**2), cells, 0.0)
     copies = max(1, CANDIDATES // len(shared.slopes))
     each = np.repeat(np.arange(len(shared.slopes)), copies)
-    intercepts = fit.means[each] + np.sqrt(fit.variances[each]) * _normal_scores(len(each), rng)
-    return Curves(intercepts, shared.slopes[each], shared.log_weights[each] - np.log(copies))
+    modes = Curves(fit.means[each], shared.slopes[each], shared.log_weights[each] - np.log(copies))
+    return _scattered(modes, np.sqrt(fit.variances[each]), cells, rng)
+
+
+def _scattered(modes: Curves, deviations: np.ndarray, cells: Cells | None, rng: np.random.Generator) -> Curves:
+    """With normal noise on the intercepts.
+
+    Nothing but misses, or nothing but clicks, makes a posterior that ends in a cliff. A draw beyond it is pulled back.
+    """
+    scores = _normal_scores(len(deviations), rng)
+    moves = deviations * scores
+    if cells is not None:
+        logits, far = modes.logits(cells.bids), np.arange(len(moves))
+        least = log_likelihood(logits, cells.trials, cells.clicks) - scores**2 / 2 - _CLIFF * (1 + np.abs(scores))
+        for _ in range(30):
+            far = far[log_likelihood(logits[far] + moves[far, None], cells.trials, cells.clicks) < least[far]]
+            if not len(far):
+                break
+            moves[far] *= 0.7
+    return Curves(modes.intercepts + moves, modes.slopes, modes.log_weights)
 
 
 def _normal_scores(count: int, rng: np.random.Generator) -> np.ndarray:

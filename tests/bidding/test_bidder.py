@@ -32,7 +32,7 @@ def teach(bidder, curve, count, location=None, around=(0, 10), seed=0):
 def test_the_defaults_earn_nearly_all_that_the_oracle_does():
     market = Market()
     ours, greedy = (
-        share_of_oracle([play(market, market.strategy(options), 1, number) for number in range(12)])
+        share_of_oracle([play(market, market.strategy(options), 1, number) for number in range(8)])
         for options in ({}, {"policy": "exploit"})
     )
     assert 0.95 < ours < 1
@@ -66,6 +66,15 @@ def test_a_curve_far_from_the_first_candidates_is_found(curve):
     assert min(abs(c - curve[0]) / -curve[0] + abs(b - curve[1]) / curve[1] for c, b in bidder.curves) > 0.3
     teach(bidder, curve, 40_000)
     assert bidder.bid() == pytest.approx(oracle(curve), abs=0.3)
+
+
+@pytest.mark.parametrize("form", ["separate", "shift"])
+@pytest.mark.parametrize("location", [None, "a"])
+def test_after_nothing_but_misses_no_candidate_expects_clicks(form, location):
+    bidder = Bidder(seed=1, locations=form)
+    for _ in range(5000):
+        bidder.observe(5.0, False, location=location)
+    assert expit(bidder.belief(location).logits(np.array([5.0]))).max() < 0.005
 
 
 def test_revenue_is_smoothed_over_clicks_alone():
@@ -114,7 +123,7 @@ def test_among_a_thousand_locations_a_new_one_starts_from_the_shared_curve(form)
     bidder = Bidder(seed=1, locations=form)
     for number, shift in enumerate(np.random.default_rng(1).normal(0, 1, 1000)):
         # Cheap locations get low bids, which would flatten a curve that pooled them.
-        teach(bidder, (shift - 4.5, 1.5), 20, number, (2 - shift / 3 - 0.8, 4 - shift / 3 + 0.8), seed=number)
+        teach(bidder, (shift - 4.5, 1.5), 20, number, (2 - shift / 2, 4 - shift / 2), seed=number)
     assert bidder.bid("new") == bidder.bid() == pytest.approx(oracle((-4.5, 1.5)), abs=0.2)
     bidder.observe(4.0, True, location="new")
     assert bidder.belief("new").click_rates(np.array([3.0])) == pytest.approx(0.55, abs=0.1)

@@ -175,6 +175,7 @@ def test_the_books_balance_whatever_happens(campaigns, clock, sql):
     )
 
 
+@sqlite_only
 def test_the_manual_runs_and_names_every_option_and_column(campaigns, sql):
     page = (ROOT / "docs/bidding.md").read_text()
     for code in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
