@@ -49,6 +49,7 @@ class Desk:
         """A `Bid`, None or an error for each piece of work."""
         try:
             with self._database.write() as session:
+                bids.use_indexes(session)
                 return self._results(session, group)
         except BaseException:
             self._loaded.clear()  # the database that comes back may be a restored one

@@ -45,6 +45,7 @@ def _lapse(database: Database, campaign: str, now: float) -> None:
     lapsed = LAPSED_AT_ONCE
     while lapsed == LAPSED_AT_ONCE:
         with database.write() as session:
+            bids.use_indexes(session)
             campaigns.lock(session, [campaign])
             ledger = Ledger(session, campaign, beliefs.options_of(campaigns.for_bidding(session, campaign)[0]), now)
             lapsed = ledger.lapse()

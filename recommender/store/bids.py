@@ -40,6 +40,12 @@ class Lesson(NamedTuple):
 _SELECT = f"SELECT {', '.join(Row._fields)} FROM bids"
 
 
+def use_indexes(session: Session) -> None:
+    """For this transaction. PostgreSQL keeps the plans that it made while the log was empty, which scan it whole."""
+    if session.postgresql:
+        session.run("SET LOCAL enable_seqscan = off")
+
+
 def add(session: Session, rows: Sequence[Row]) -> None:
     session.insert("bids", Row._fields, rows)
 
