@@ -65,7 +65,8 @@ class Archive:
         visitor = ", ".join(f"{list(values)}[{name}] AS {name}" for name, values in news.VISITORS.items())
         path = self.folder / "log.csv"
         duckdb.connect().register("events", columns).execute(f"""
-            COPY (SELECT make_timestamp(("at" * 1e6)::BIGINT) AS shown_at, 'a' || article AS article_id, clicked, propensity,
+            COPY (SELECT make_timestamp(("at" * 1e6)::BIGINT) AS shown_at, 'a' || article AS article_id,
+                clicked, propensity,
                 'u' || reader AS user_id, {visitor} FROM events) TO '{path}'""")
         return path
 
@@ -75,7 +76,7 @@ class Archive:
             service.import_articles(self.articles)
             service.import_log(self.log(impressions))
             service.refit()
-            return service.create_key("serve")
+            return service.keys.create("serve")
 
 
 @contextmanager

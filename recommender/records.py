@@ -58,6 +58,7 @@ class Request(Struct, frozen=True, forbid_unknown_fields=True):
     where: SentAttributes | None = None
     request_id: Id | None = None
     learn: bool = True
+    defer: bool = False
 
 
 class Item(Struct, frozen=True):

@@ -11,36 +11,36 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 
 from recommender import limits
+from recommender.access import Keys
 from recommender.analysis import Experiments, evaluating
 from recommender.analysis.evaluating import Evaluation
+from recommender.archiving import Archive
 from recommender.campaigns import Campaigns
 from recommender.clock import Clock, period, seconds
-from recommender.errors import InvalidInput, Unavailable
+from recommender.errors import InvalidInput
+from recommender.exporting import Exports
 from recommender.features.attributes import check_text
 from recommender.files.options import FileOptions
+from recommender.group_commit import GroupCommit
 from recommender.learning import Learning, jobs
 from recommender.learning.results import Learnt, Tuned
+from recommender.overview import Overview, SignIns
 from recommender.policies import make_policy
 from recommender.records import LATEST, Answer, Article, Request, check_id, convert, parse_article
 from recommender.serving.desk import Clicks, Desk
-from recommender.serving.group_commit import GroupCommit
 from recommender.serving.orders import Order, profile_of
 from recommender.serving.watcher import Watcher
 from recommender.settings import load_settings
-from recommender.store import catalogue, exclusions, keys, runs, versions
+from recommender.store import catalogue, exclusions, runs, versions
 from recommender.store.database import Database
 from recommender.store.exclusions import Exclusion
-from recommender.store.keys import Key
 from recommender.store.versions import ModelVersion
-from recommender.workers import Threads, one_core
+from recommender.workers import one_core, workers_for
 
 if TYPE_CHECKING:
     from recommender.importing import ArticlesImported, LogImported, Progress
 
 T = TypeVar("T")
-
-ROLES = keys.ROLES
-KEY_CACHE_SECONDS = 0.5
 
 
 class Recommender:
@@ -53,10 +53,10 @@ class Recommender:
         self.settings = load_settings(**settings, **({} if database_url is None else {"database_url": database_url}))
         self._now: Callable[[], float] = (lambda: seconds(clock(), "clock")) if clock else time.time
         make_policy(self.settings.policy, self.settings.policy_options)  # fails before a database is made
-        self._roles: dict[str, tuple[str, float]] = {}
         self._resources = ExitStack()
         self._database = Database(self.settings.database_url)
-        self._workers = Threads()
+        self.keys = Keys(self._database, self._now)
+        self._workers = workers_for(self.settings.scheduler_address)
         self._learning = Learning(self._database, self.settings, self._workers, self._now)
         self._watcher = Watcher(self._database, self.settings, self._learning.site)
         self.experiments = Experiments(
@@ -65,7 +65,11 @@ class Recommender:
         desk = Desk(self._database, self._watcher, self.settings, self._now, np.random.default_rng(self.settings.seed))
         self._writer = GroupCommit(desk.commit)
         self.campaigns = Campaigns(self._database, self.settings, self._now)
-        for part in (self._database, self._watcher, self._writer, self.campaigns):
+        self.archive = Archive(self._database, self.settings, self._now, self._learning.settle)
+        self.exports = Exports(self._database, self.settings, self._now)
+        self.overview = Overview(self._database, self.settings, self._now, self._watcher.shelf)
+        self.sign_ins = SignIns(self._database, self.keys, self._now)
+        for part in (self._database, self._workers, self._watcher, self._writer, self.campaigns):
             self._resources.callback(part.close)
 
     def close(self) -> None:
@@ -236,6 +240,10 @@ class Recommender:
         with self._database.write() as session:
             exclusions.remove(session, exclusion)
 
+    def erase_user(self, user_id: str) -> None:
+        """Remove a person from the database and the archive. Counts that name nobody stay."""
+        self.archive.erase(check_id(user_id, "user_id"))
+
     def _learn(self, refit: bool) -> Learnt:
         learnt = self._learning.learn(refit)
         self._watcher.changed()
@@ -296,51 +304,9 @@ class Recommender:
         imported = importing.import_log(
             self._database, Path(path), convert(options, FileOptions), self._now, progress or _silent
         )
+        self._learning.settle()
         self._watcher.changed()
         return imported
-
-    # Keys
-
-    def create_key(self, role: str, name: str | None = None) -> str:
-        """The key is not stored, and cannot be shown again."""
-        check_text(name or "", limits.ID_LENGTH, "name")
-        with self._database.write() as session:
-            return keys.create(session, role, name, self._now())
-
-    def list_keys(self) -> list[Key]:
-        with self._database.read() as session:
-            return keys.every(session)
-
-    def revoke_key(self, key: str | int) -> None:
-        """By its id, or by the key itself."""
-        with self._database.write() as session:
-            keys.revoke(session, check_id(str(key), "key"), self._now())
-        self._roles.clear()
-
-    def remembered_role(self, key: str) -> str | None:
-        """The key's role if it was looked up a moment ago. It never touches the database."""
-        role, until = self._roles.get(key, (None, 0.0))
-        return role if time.monotonic() < until else None
-
-    def key_role(self, key: str) -> str | None:
-        """None for a key that is wrong or revoked."""
-        if role := self.remembered_role(key):
-            return role
-        until = time.monotonic() + KEY_CACHE_SECONDS
-        if (known := self._roles.get(key)) and until - known[1] < 1.5 * KEY_CACHE_SECONDS:
-            self._roles[key] = known[0], until  # a busy key: other calls go on while this one looks it up
-        try:
-            with self._database.read() as session:
-                role = keys.role(session, key)
-        except Unavailable:
-            if not known:
-                raise
-            return known[0]  # so that metrics can report the outage; every other call needs the database anyway
-        if role:
-            self._roles[key] = role, until
-        else:
-            self._roles.pop(key, None)
-        return role
 
 
 def _each(items: Iterable[Any], field: str, most: int, check: Callable[[Any], T]) -> list[T]:

@@ -5,7 +5,7 @@ import os
 import tomllib
 from typing import Any
 
-from pydantic import Field, ValidationError
+from pydantic import Field, SecretStr, ValidationError
 from pydantic_settings import (
     BaseSettings,
     PydanticBaseSettingsSource,
@@ -49,6 +49,14 @@ class Settings(BaseSettings):
     keep_versions: int = Field(20, ge=1)
     keep_nightly_versions: int = Field(7, ge=0)
 
+    token_secret: SecretStr | None = Field(None, min_length=32)
+    cors_origins: list[str] = []
+    reader_calls_per_minute: int = Field(120, ge=1)
+    apprentice_mode: bool = False
+
+    archive_url: str | None = Field(None, repr=False)
+    scheduler_address: str | None = None
+
     access_log: bool = False
 
     @classmethod
@@ -83,8 +91,9 @@ def load_settings(**arguments: Any) -> Settings:
         if fault["type"] == "extra_forbidden":
             raise _unknown(name) from None
         raise InvalidInput(fault["msg"][:1].lower() + fault["msg"][1:], f"setting {name}") from None
-    except SettingsError:
-        raise InvalidInput("must be a JSON object", "RECOMMENDER_POLICY_OPTIONS") from None
+    except SettingsError as error:
+        name = next(name for name in Settings.model_fields if f'"{name}"' in str(error))
+        raise InvalidInput("must be JSON", f"RECOMMENDER_{name.upper()}") from None
     except (tomllib.TOMLDecodeError, UnicodeError, OSError) as error:
         raise InvalidInput(str(error), os.path.abspath("recommender.toml")) from None
 

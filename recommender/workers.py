@@ -23,6 +23,8 @@ class Workers(Protocol):
     def map(self, work: Callable[[A], T], pieces: Iterable[A]) -> Iterator[T]:
         """The results in order, with only a few held at a time."""
 
+    def close(self) -> None: ...
+
 
 @dataclass(frozen=True)
 class Threads:
@@ -34,6 +36,13 @@ class Threads:
     def map(self, work: Callable[[A], T], pieces: Iterable[A]) -> Iterator[T]:
         with ThreadPoolExecutor(self.count) as threads:
             yield from _in_order(threads, self.count + 1, work, iter(pieces))
+
+    def close(self) -> None:
+        pass
+
+
+def workers_for(scheduler_address: str | None) -> Workers:
+    return Threads()
 
 
 def _in_order(executor: Executor, most: int, work: Callable[[A], T], pieces: Iterator[A]) -> Iterator[T]:

@@ -13,9 +13,9 @@ from recommender.campaigns.ledger import MILLION
 from recommender.campaigns.records import Bid, BidRequest, Campaign, CampaignOptions, Outcome
 from recommender.clock import DAY
 from recommender.errors import InvalidInput
+from recommender.group_commit import GroupCommit
 from recommender.models import codec
 from recommender.records import check_id, convert
-from recommender.serving.group_commit import GroupCommit
 from recommender.settings import Settings
 from recommender.store import campaigns
 from recommender.store.database import Database

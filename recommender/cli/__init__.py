@@ -5,10 +5,13 @@ import sys
 import click
 
 from recommender.cli import (
+    archive,
     articles,
+    backups,
     demo,
     evaluate,
     experiments,
+    export,
     keys,
     learning,
     log,
@@ -42,6 +45,11 @@ for command in (
     experiments.experiments,
 ):
     recommender.add_command(command)
+for module in (archive, backups):
+    for command in module.COMMANDS:
+        recommender.add_command(command)
+for command in export.COMMANDS:
+    log.log.add_command(command)
 
 
 def main() -> None:

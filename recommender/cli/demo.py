@@ -61,7 +61,7 @@ def demo(port: int | None, seconds: float | None) -> None:
                 {"id": f"a{number}", "title": f"{one['category']}: story {number}".capitalize(), "attributes": one}
                 for number, one in enumerate(newsroom.attributes)
             )
-            client = Client(port, service.create_key("admin", "demo"))
+            client = Client(port, service.keys.create("admin", "demo"))
         try:
             with _server(database, client, port) as server:
                 click.echo(f"Serving {ARTICLES} simulated articles at {client.url}. Ctrl-C stops and removes it all.")

@@ -1,7 +1,8 @@
 import click
 
+from recommender.access import ROLES
 from recommender.cli.output import json_option, report, table
-from recommender.service import ROLES, Recommender
+from recommender.service import Recommender
 
 
 @click.group()
@@ -15,7 +16,7 @@ def keys() -> None:
 def create(role: str, name: str | None) -> None:
     """Print a new key. Only its hash is stored, so it cannot be shown again."""
     with Recommender() as service:
-        click.echo(service.create_key(role, name))
+        click.echo(service.keys.create(role, name))
 
 
 @keys.command("list")
@@ -23,7 +24,7 @@ def create(role: str, name: str | None) -> None:
 def list_keys(as_json: bool) -> None:
     """List keys, by id and first characters."""
     with Recommender() as service:
-        found = service.list_keys()
+        found = service.keys.every()
     report(found, as_json, table(found, ["id", "prefix", "role", "name", "created_at", "revoked_at"], "No keys yet."))
 
 
@@ -32,5 +33,5 @@ def list_keys(as_json: bool) -> None:
 def revoke(key: str) -> None:
     """Revoke a key, given its id or the key itself. Servers refuse it within a second."""
     with Recommender() as service:
-        service.revoke_key(key)
+        service.keys.revoke(key)
     click.echo("Revoked.")

@@ -18,7 +18,7 @@ from recommender.store.session import Session, lock_key
 
 __all__ = ["SCHEMA", "Database", "Session"]
 
-SCHEMA = "0003"  # the newest migration
+SCHEMA = "0006"  # the newest migration
 LOCK_SECONDS = 10
 
 

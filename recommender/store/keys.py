@@ -21,6 +21,11 @@ class Key:
     created_at: datetime
     revoked_at: datetime | None
 
+    @property
+    def label(self) -> str:
+        """For audit trails."""
+        return f"{self.name} ({self.prefix})" if self.name else self.prefix
+
 
 def create(session: Session, role: str, name: str | None, now: float) -> str:
     if role not in ROLES:
@@ -30,14 +35,16 @@ def create(session: Session, role: str, name: str | None, now: float) -> str:
     return key
 
 
-def role(session: Session, key: str) -> str | None:
-    return session.scalar(
-        "SELECT role FROM api_keys WHERE digest = :digest AND revoked_at IS NULL", digest=_digest(key)
-    )
+def find(session: Session, key: str) -> Key | None:
+    return next(iter(_select(session, "WHERE digest = :digest AND revoked_at IS NULL", digest=_digest(key))), None)
 
 
 def every(session: Session) -> list[Key]:
-    rows = session.run("SELECT id, prefix, role, name, created_at, revoked_at FROM api_keys ORDER BY id")
+    return _select(session, "ORDER BY id")
+
+
+def _select(session: Session, ending: str, **parameters: str) -> list[Key]:
+    rows = session.run(f"SELECT id, prefix, role, name, created_at, revoked_at FROM api_keys {ending}", **parameters)
     return [Key(row.id, row.prefix, row.role, row.name, moment(row.created_at), moment(row.revoked_at)) for row in rows]
 
 

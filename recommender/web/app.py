@@ -3,14 +3,26 @@
 from flask import Flask
 
 from recommender.service import Recommender
-from recommender.web import articles, bidding, clicks, metrics, openapi, problems, recommendations, status
+from recommender.web import (
+    articles,
+    bidding,
+    clicks,
+    dashboard,
+    metrics,
+    openapi,
+    problems,
+    readers,
+    recommendations,
+    status,
+    users,
+)
 
 
 def create_app(service: Recommender) -> Flask:
     app = Flask(__name__, static_folder=None)
     app.url_map.merge_slashes = False  # an article id may be a URL
     app.extensions["recommender"] = service
-    for module in (recommendations, clicks, articles, bidding, status, metrics, openapi):
+    for module in (recommendations, clicks, articles, bidding, readers, users, dashboard, status, metrics, openapi):
         app.register_blueprint(module.blueprint)
     openapi.add_docs_page(app)
     app.register_error_handler(Exception, problems.as_problem)

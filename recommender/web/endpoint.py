@@ -10,8 +10,9 @@ from flask import Response, current_app, request
 from werkzeug.exceptions import Forbidden, RequestEntityTooLarge, Unauthorized
 
 from recommender import limits
+from recommender.access import ROLES
 from recommender.records import decode
-from recommender.service import ROLES, Recommender
+from recommender.service import Recommender
 
 View = Callable[..., Any]
 
@@ -35,7 +36,7 @@ def endpoint(
         def call(**arguments: str) -> Response:
             service: Recommender = current_app.extensions["recommender"]
             if allowed:
-                authorise(service.key_role(bearer(request.headers.get("Authorization", ""))), allowed)
+                authorise(service.keys.role(bearer(request.headers.get("Authorization", ""))), allowed)
             result = view(service, decode(_read(), body), **arguments) if body else view(service, **arguments)
             if isinstance(result, Response):
                 return result

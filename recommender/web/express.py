@@ -13,9 +13,10 @@ from typing import Any
 import msgspec
 from a2wsgi import WSGIMiddleware
 
+from recommender.access import ROLES
 from recommender.campaigns.records import Outcome
 from recommender.records import Request, decode
-from recommender.service import ROLES, Recommender
+from recommender.service import Recommender
 from recommender.web import endpoint, metrics, problems
 from recommender.web.app import create_app
 from recommender.web.bidding import bid_request
@@ -57,7 +58,9 @@ class Express:
         started, service = time.perf_counter(), self._service
         try:
             key = endpoint.bearer(dict(scope["headers"]).get(b"authorization", b"").decode("latin-1"))
-            endpoint.authorise(service.remembered_role(key) or await asyncio.to_thread(service.key_role, key), ROLES)
+            endpoint.authorise(
+                service.keys.remembered_role(key) or await asyncio.to_thread(service.keys.role, key), ROLES
+            )
             body = await call(await _read(receive), *ids)
             status, headers = (200, _JSON) if body else (204, [])
         except Exception as error:

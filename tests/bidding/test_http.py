@@ -12,7 +12,7 @@ GOOD = '"revenue": 10, "max_bid": 10'
 @pytest.fixture
 def client(service):
     client = create_app(service).test_client()
-    client.environ_base["HTTP_AUTHORIZATION"] = f"Bearer {service.create_key('admin')}"
+    client.environ_base["HTTP_AUTHORIZATION"] = f"Bearer {service.keys.create('admin')}"
     return client
 
 
@@ -67,7 +67,7 @@ def test_two_workers_keep_to_the_budget_and_learn(url, service, sql):
         assert (answer[0], answer[1]["field"]) == (409, "daily_budget")
         return sum(won)
 
-    with Server(url, service.create_key("serve"), *options) as server, ThreadPoolExecutor(12) as pool:
+    with Server(url, service.keys.create("serve"), *options) as server, ThreadPoolExecutor(12) as pool:
         spent = sum(pool.map(buy, range(12)))
         assert server.call("PUT", CAMPAIGN, {"revenue": 1, "max_bid": 1})[0] == 403
         assert service.campaigns.learn().outcomes == sql.count("bid_log")

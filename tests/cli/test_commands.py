@@ -50,7 +50,7 @@ def test_keys(run, url):
     [key] = run("keys create --role serve --name site").splitlines()
     assert key not in run("keys list")
     with Recommender(url) as service:
-        assert service.key_role(key) == "serve"
+        assert service.keys.role(key) == "serve"
     run("keys revoke 1")
     assert [(one["name"], bool(one["revoked_at"])) for one in run("keys list --json")] == [("site", True)]
 

@@ -24,7 +24,7 @@ def metric(service, name):
     page = (
         create_app(service)
         .test_client()
-        .get("/metrics", headers={"Authorization": f"Bearer {service.create_key('serve')}"})
+        .get("/metrics", headers={"Authorization": f"Bearer {service.keys.create('serve')}"})
     )
     return float(page.text.partition(f"\nrecommender_{name} ")[2].split()[0])
 

@@ -9,7 +9,7 @@ import pytest
 from recommender import BrokenModel, NotFound
 from recommender.models.logistic import Logistic
 from recommender.policies import POLICIES, training
-from recommender.store import evidence, log
+from recommender.store import batches, log
 from recommender.store.database import Database
 from tests.helpers import articles, by_segment, eventually, postgresql_only, sqlite_only, traffic
 
@@ -78,7 +78,7 @@ def test_pending_impressions_count_neither_way(service, clock):
 
 def test_every_event_is_learnt_from_once(service, clock, monkeypatch, sql):
     monkeypatch.setattr(training, "CHUNK", 15)
-    monkeypatch.setattr(evidence, "_BATCHES_PER_PAGE", 3)
+    monkeypatch.setattr(batches, "_PER_PAGE", 3)
     monkeypatch.setattr(training, "GROWTH", 1e9)
     rng, shown = np.random.default_rng(0), []
     for turn in range(60):

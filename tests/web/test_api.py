@@ -17,7 +17,7 @@ RECOMMEND = "/v1/recommendations"
 def client(service):
     service.put_articles(articles(3))
     client = create_app(service).test_client()
-    client.environ_base["HTTP_AUTHORIZATION"] = f"Bearer {service.create_key('admin')}"
+    client.environ_base["HTTP_AUTHORIZATION"] = f"Bearer {service.keys.create('admin')}"
     return client
 
 
@@ -71,10 +71,10 @@ def test_statuses(client, clock):
 
 
 def test_every_route_needs_a_key_unless_it_is_public(client, service, open_service, sql):
-    serve, revoked = service.create_key("serve"), service.create_key("admin")
-    assert service.key_role(revoked) == "admin"
-    open_service().revoke_key(revoked)
-    eventually(lambda: not service.key_role(revoked))
+    serve, revoked = service.keys.create("serve"), service.keys.create("admin")
+    assert service.keys.role(revoked) == "admin"
+    open_service().keys.revoke(revoked)
+    eventually(lambda: not service.keys.role(revoked))
     assert serve not in str(sql("SELECT * FROM api_keys"))
 
     statuses = {}

@@ -22,7 +22,7 @@ RECOMMEND = "/v1/recommendations"
 @pytest.fixture
 def key(service):
     service.put_articles(articles(20))
-    return service.create_key("serve")
+    return service.keys.create("serve")
 
 
 @contextmanager
@@ -145,7 +145,7 @@ def test_the_docs_page_renders_in_a_browser(url, key, tmp_path):
 
 @sqlite_only
 def test_the_server_answers_as_the_flask_app_does(url, service, key):
-    client, admin = create_app(service).test_client(), service.create_key("admin")
+    client, admin = create_app(service).test_client(), service.keys.create("admin")
     retry = {"user_id": "u", "request_id": "r"}
     calls = [
         ("POST", RECOMMEND, retry),

@@ -1,0 +1,8 @@
+"""Sign-ins to the dashboard."""
+
+revision = "0005"
+down_revision = "0004"
+
+
+def upgrade() -> None:
+    pass
