@@ -1,11 +1,13 @@
 """Connections, transactions and locks, with the differences between SQLite and PostgreSQL."""
 
+import os
 import re
 import sqlite3
 import tempfile
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -23,9 +25,12 @@ LOCK_SECONDS = 10
 
 
 class Database:
-    """Opening creates or migrates the schema. Any failure of the database itself is raised as `Unavailable`."""
+    """Opening creates or migrates the schema. Any failure of the database itself is raised as `Unavailable`.
 
-    def __init__(self, url: str) -> None:
+    It pickles as its URL, password included, so that a task for another process can carry it.
+    """
+
+    def __init__(self, url: str, migrate: bool = True) -> None:
         self._resources = ExitStack()
         address = _parse(url)
         self._path: Path | None = None
@@ -51,6 +56,7 @@ class Database:
             options = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
             options = {name: value for name, value in options.items() if name not in address.query}
             self._failures += (psycopg.OperationalError, psycopg.InterfaceError)
+        self.url = address.set(drivername=address.get_backend_name()).render_as_string(hide_password=False)
         self.engine = sa.create_engine(
             address, isolation_level="AUTOCOMMIT", hide_parameters=True, pool_timeout=5, connect_args=options
         )
@@ -58,10 +64,14 @@ class Database:
         if self._path:
             sa.event.listen(self.engine, "connect", _configure_sqlite)
         try:
-            self._migrate()
+            if migrate:
+                self._migrate()
         except BaseException:
             self.close()
             raise
+
+    def __reduce__(self) -> tuple[Callable[[str], "Database"], tuple[str]]:
+        return _reopen, (self.url,)
 
     def close(self) -> None:
         self._resources.close()
@@ -160,6 +170,15 @@ class Database:
             raise Conflict("the database was written by a newer release, or by another program") from None
         except exc.ProgrammingError as error:
             raise _unavailable(error) from None
+
+
+def _reopen(url: str) -> Database:
+    return _opened(url, os.getpid())  # a forked child must not share its parent's connections
+
+
+@cache
+def _opened(url: str, _process: int) -> Database:
+    return Database(url, migrate=False)
 
 
 def _parse(url: str) -> sa.URL:

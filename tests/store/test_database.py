@@ -1,3 +1,4 @@
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -89,3 +90,16 @@ def test_a_file_that_is_no_database_is_left_alone():
     with pytest.raises(Unavailable, match="not a database"):
         Recommender("sqlite:///notes.db")
     assert Path("notes.db").read_text() == "my notes " * 100
+
+
+@sqlite_only
+def test_a_pickled_database_opens_once_and_from_any_folder(url, monkeypatch):
+    database = Database("sqlite:///test.db")
+    assert database.url == url
+    monkeypatch.chdir("/")
+    copy, again = (pickle.loads(pickle.dumps(database)) for _ in range(2))
+    with copy.read() as session:
+        assert session.scalar("SELECT version_num FROM alembic_version") == SCHEMA
+    assert copy is again
+    copy.close()
+    database.close()
