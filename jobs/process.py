@@ -23,6 +23,7 @@ def run() -> None:
     """Until SIGTERM or SIGINT. A fit that cannot finish in time is dropped, and the next scheduler takes it over."""
     processes.prepare()
     os.nice(10)  # requests on the same host come first
+    os.environ.setdefault("PGCONNECT_TIMEOUT", "15")  # nobody waits for a job, so it sits out a short silence
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
@@ -31,7 +32,8 @@ def run() -> None:
     with Recommender() as service:
         scheduler = schedule.start(service)
         log.info("jobs started", policy=service.settings.policy, refresh_seconds=service.settings.refresh_seconds)
-        stop.wait()
+        while not stop.wait(1):
+            schedule.follow_clock(scheduler)
         deadline = threading.Timer(FINISH_SECONDS, os._exit, [0])
         deadline.daemon = True
         deadline.start()

@@ -57,6 +57,13 @@ def keeping_up(service: Recommender) -> bool:
     return any(run[:2] == ("refresh", "succeeded") and run[2] > since for run in service.last_job_runs())
 
 
+def follow_clock(scheduler: BackgroundScheduler) -> None:
+    """After the clock has stepped back, the scheduler would sleep until it had made up the difference."""
+    for job in scheduler.get_jobs():
+        if isinstance(job.trigger, IntervalTrigger) and job.next_run_time > datetime.now(UTC) + 2 * job.trigger.interval:
+            job.reschedule(job.trigger)
+
+
 def start(service: Recommender) -> BackgroundScheduler:
     """The caller shuts the scheduler down."""
     logging.getLogger("apscheduler.scheduler").setLevel(logging.ERROR)  # it warns of each tick during a long refit

@@ -1,1 +1,74 @@
-"""Backup and restore."""
+"""Backup and restore, and the analysts' role. `database_url` defaults to the setting."""
+
+import os
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+from recommender.errors import Conflict, InvalidInput
+from recommender.settings import load_settings
+from recommender.store import analysts, dumps
+from recommender.store.database import Database
+
+
+def backup(path: str | os.PathLike[str], database_url: str | None = None, replace: bool = False) -> int:
+    """Copy a live database, as it is and without upgrading it, to a file for its owner alone. Returns the size.
+
+    The file appears only once it has been read back and is on disk.
+    """
+    target = Path(path).absolute()
+    taken = Conflict(f"{target} exists; choose another name, or ask to replace it")
+    with closing(_open(database_url)) as database:
+        if not target.parent.is_dir() or (target.exists() and not target.is_file()):
+            raise InvalidInput(f"{target} is not a file in a folder that exists")
+        if _belongs_to(target, database):
+            raise InvalidInput(f"{target} is one of the database's own files")
+        if os.path.lexists(target) and not replace:
+            raise taken
+        # Beside the target, as a rename is atomic only within one file system.
+        with tempfile.TemporaryDirectory(prefix=".backup-", dir=target.parent) as folder:
+            draft = Path(folder) / "draft"
+            draft.touch(0o600)
+            dumps.dump(database, draft)
+            dumps.verify(database, draft)
+            _sync(draft)
+            try:
+                target.touch(0o600, exist_ok=replace)
+            except FileExistsError:
+                raise taken from None
+            draft.replace(target)
+    _sync(target.parent)
+    return target.stat().st_size
+
+
+def restore(path: str | os.PathLike[str], database_url: str | None = None) -> None:
+    """Fill an empty database from a backup, whole or not at all. An older one is upgraded when it is next opened."""
+    source = Path(path).absolute()
+    if not source.is_file():
+        raise InvalidInput(f"{source} is not a file")
+    with closing(_open(database_url)) as database:
+        dumps.load(database, source)
+
+
+def admit_analyst(role: str, database_url: str | None = None) -> str | None:
+    """Let a PostgreSQL role read the views and nothing else. If it had to be made, returns its password."""
+    with closing(_open(database_url, migrate=True)) as database, database.write() as session:
+        return analysts.admit(session, role)
+
+
+def _open(url: str | None, migrate: bool = False) -> Database:
+    return Database(url or load_settings().database_url, migrate)
+
+
+def _belongs_to(path: Path, database: Database) -> bool:
+    return bool(database.path) and any(
+        path.resolve() == Path(f"{database.path}{ending}") for ending in ("", "-wal", "-shm", "-journal", "-lock")
+    )
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -2,13 +2,49 @@
 
 import logging
 import sys
+import time
 import traceback
+from collections import Counter
+from contextlib import suppress
 from typing import Any
 
 import structlog
 from structlog.typing import EventDict
 
 from recommender.errors import BrokenModel, Unavailable
+
+REPEATS = 10  # lines a second for one kind of failure
+
+
+class _Thinning:
+    """An outage or overload fails thousands of calls a second. The next line written counts those left out."""
+
+    def __init__(self) -> None:
+        self._second, self._written, self._left_out = 0, Counter[str](), Counter[str]()
+
+    def __call__(self, _logger: Any, method: str, event: EventDict) -> EventDict:
+        if method not in ("error", "exception") and event.get("status") != 503:
+            return event
+        if (second := int(time.monotonic())) != self._second:
+            self._second, self._written = second, Counter()
+        name = event["event"]
+        if self._written[name] >= REPEATS:
+            self._left_out[name] += 1
+            raise structlog.DropEvent
+        self._written[name] += 1
+        if left_out := self._left_out.pop(name, 0):
+            event["left_out"] = left_out
+        return event
+
+
+class _Writer(structlog.WriteLogger):
+    """A log on a full disk, or a closed pipe, must not fail the call that is being logged."""
+
+    def msg(self, message: str) -> None:
+        with suppress(OSError):
+            super().msg(message)
+
+    debug = info = warning = error = exception = critical = msg
 
 
 def _describe_error(_logger: Any, _method: str, event: EventDict) -> EventDict:
@@ -37,8 +73,8 @@ def formatter() -> logging.Formatter:
 
 def configure() -> None:
     structlog.configure(
-        [*_STEPS, structlog.processors.JSONRenderer()],
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        [_Thinning(), *_STEPS, structlog.processors.JSONRenderer()],
+        logger_factory=lambda *_: _Writer(sys.stderr),
         cache_logger_on_first_use=True,
     )
     handler = logging.StreamHandler(sys.stderr)

@@ -1,7 +1,7 @@
 """Runs a job once, however many processes and hosts want to, and records how it went."""
 
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Protocol
 
 from recommender.errors import Conflict, RecommenderError, Unavailable
@@ -30,11 +30,19 @@ def run(
     work: Work,
 ) -> Done | None:
     """Without a period the run was asked for by hand or by cron: it waits for its turn, and always happens."""
-    with suppress(Conflict), database.exclusive(f"{job} of {policy}", wait=period is None):
-        with database.read() as session:
-            waits = period is not None and job in FOLLOWS and not runs.succeeded(session, FOLLOWS[job], policy, period)
-            if waits or (period is not None and not runs.due(session, job, policy, period, now())):
-                return None
+    with ExitStack() as held:
+        try:
+            held.enter_context(database.exclusive(f"{job} of {policy}", wait=period is None))
+        except Conflict:
+            return None
+        if period is not None:
+            with database.read() as session:
+                if job in FOLLOWS and not runs.succeeded(session, FOLLOWS[job], policy, period):
+                    return None
+                if not runs.due(session, job, policy, period, now()):
+                    if not runs.comes_again(session, job, policy, period, now()):
+                        return None
+                    period = None  # its first run keeps its row
         with database.write() as session:
             run_id = runs.start(session, job, policy, period, now())
         try:
@@ -48,4 +56,3 @@ def run(
         with database.write() as session:
             runs.finish(session, run_id, "succeeded", learnt.version, str(learnt), now())
         return learnt
-    return None

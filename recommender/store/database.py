@@ -1,27 +1,32 @@
 """Connections, transactions and locks, with the differences between SQLite and PostgreSQL."""
 
 import os
-import re
-import sqlite3
 import tempfile
-import threading
+import time
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import filelock
 import sqlalchemy as sa
 from sqlalchemy import exc
 
 from recommender.errors import Conflict, InvalidInput, Unavailable
+from recommender.store import analysts, sqlite
 from recommender.store.session import Session, lock_key
 
-__all__ = ["SCHEMA", "Database", "Session"]
+if TYPE_CHECKING:
+    from recommender.store.postgresql import Link
+
+__all__ = ["SCHEMA", "Database", "Session", "check_schema", "schema_of"]
 
 SCHEMA = "0006"  # the newest migration
-LOCK_SECONDS = 10
+LOCK_SECONDS = 10.0
+HURRIED_SECONDS = 1.0  # the wait for a lock just after a write has failed, so that callers do not pile up behind it
+ABANDONED_SECONDS = 30  # after which PostgreSQL frees the locks of a host that went quiet within a transaction
+MIGRATION_SECONDS = 60.0  # for which an upgrade tries to get its locks
 
 
 class Database:
@@ -33,36 +38,42 @@ class Database:
     def __init__(self, url: str, migrate: bool = True) -> None:
         self._resources = ExitStack()
         address = _parse(url)
-        self._path: Path | None = None
+        self.path: Path | None = None  # of a SQLite file
+        self._file: sqlite.File | None = None
+        self._link: Link | None = None
+        self._write_failed_at: float | None = None
         self._failures: tuple[type[Exception], ...] = (exc.OperationalError, exc.InterfaceError, exc.TimeoutError)
         options: dict[str, Any]
         if address.get_backend_name() == "sqlite":
             if address.database in (None, "", ":memory:"):  # threads must see one database, so it is a file after all
                 address = address.set(database=f"{self._resources.enter_context(tempfile.TemporaryDirectory())}/db")
-            self._path = Path(str(address.database)).resolve()
-            if not self._path.parent.is_dir():
-                raise InvalidInput(f"the folder {self._path.parent} does not exist", "setting database_url")
-            address = address.set(database=str(self._path))
-            # SQLite before 3.51.3 can corrupt a file that two connections commit to and checkpoint at once.
-            self._commit_lock, self._turn = (
-                filelock.FileLock(f"{self._path}-lock", thread_local=False),
-                threading.Lock(),
-            )
+            self.path = Path(str(address.database)).resolve()
+            if not self.path.parent.is_dir():
+                raise InvalidInput(f"the folder {self.path.parent} does not exist", "setting database_url")
+            address, self._file = address.set(database=str(self.path)), sqlite.File(self.path)
             options = {"timeout": LOCK_SECONDS / 2, "cached_statements": 128}
-            self._failures += (sqlite3.OperationalError, filelock.Timeout)
+            self._failures += sqlite.FAILURES
         else:
-            import psycopg
+            from recommender.store import postgresql  # its driver is slow to import
 
-            options = {"connect_timeout": 3, "tcp_user_timeout": 10_000, "keepalives_idle": 10}
-            options = {name: value for name, value in options.items() if name not in address.query}
-            self._failures += (psycopg.OperationalError, psycopg.InterfaceError)
+            self._link = postgresql.Link(address)
+            self._resources.callback(self._link.close)
+            options = self._link.options
+            self._failures += postgresql.FAILURES
         self.url = address.set(drivername=address.get_backend_name()).render_as_string(hide_password=False)
         self.engine = sa.create_engine(
-            address, isolation_level="AUTOCOMMIT", hide_parameters=True, pool_timeout=5, connect_args=options
+            address,
+            isolation_level="AUTOCOMMIT",
+            hide_parameters=True,
+            max_overflow=25,  # more than a server has threads for slow calls, which so cannot starve its writer
+            pool_timeout=5,
+            connect_args=options,
         )
         self._resources.callback(self.engine.dispose)
-        if self._path:
-            sa.event.listen(self.engine, "connect", _configure_sqlite)
+        if self._link:
+            sa.event.listen(self.engine, "do_connect", self._link.connect)
+        else:
+            sa.event.listen(self.engine, "connect", sqlite.configure)
         try:
             if migrate:
                 self._migrate()
@@ -80,6 +91,8 @@ class Database:
     def read(self) -> Iterator[Session]:
         """Each statement sees the latest commit, and nothing stays open to hold up a checkpoint or a vacuum."""
         try:
+            if self._link:
+                self._link.check()
             with self.engine.connect() as connection:
                 yield Session(connection)
         except self._failures as error:
@@ -92,25 +105,44 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[Session]:
         """A transaction that is on disk when the block ends."""
-        with self.read() as session, self._writing():
-            driver = session.connection.connection.cursor()
-            try:
-                driver.execute("BEGIN" if session.postgresql else "BEGIN IMMEDIATE")
-                yield session
-                driver.execute("COMMIT")
-            except BaseException:
+        failed_at = self._write_failed_at
+        wait = HURRIED_SECONDS if failed_at and time.monotonic() < failed_at + LOCK_SECONDS else LOCK_SECONDS
+        begin = (
+            "BEGIN IMMEDIATE"
+            if self._file
+            else f"BEGIN; SET LOCAL lock_timeout = {int(wait * 1000)};"
+            f"SET LOCAL idle_in_transaction_session_timeout = {int(ABANDONED_SECONDS * 1000)}"
+        )
+        try:
+            with self.read() as session, self._file.turn(session, wait) if self._file else nullcontext():
+                driver = session.connection.connection.cursor()
                 try:
-                    driver.execute("ROLLBACK")
-                except Exception:
-                    session.connection.invalidate()
-                raise
+                    driver.execute(begin)
+                    yield session
+                    driver.execute("COMMIT")
+                except BaseException:
+                    try:
+                        driver.execute("ROLLBACK")
+                    except Exception:
+                        session.connection.invalidate()
+                    raise
+        except Unavailable:
+            self._write_failed_at = time.monotonic()
+            raise
+        self._write_failed_at = None
+
+    def check_writable(self) -> None:
+        """If the last write failed, try one: a database that is full, locked or read-only still answers reads."""
+        if self._write_failed_at:
+            with self.write() as session:
+                session.add_up("counters", ["name"], ["value"], [("recoveries", 1)])
 
     @contextmanager
     def exclusive(self, name: str, wait: bool = True) -> Iterator[None]:
         """A lock across all processes and hosts, which ends with its holder. Raises `Conflict` unless it may wait."""
         busy = Conflict(f"another {name} is running")
-        if self._path:
-            lock = filelock.FileLock(f"{self._path}-{re.sub('[^a-z0-9]+', '-', name)}-lock")
+        if self._file:
+            lock = self._file.lock(name)
             try:
                 lock.acquire(blocking=wait)
             except filelock.Timeout:
@@ -135,41 +167,62 @@ class Database:
                     session.run("SELECT pg_advisory_unlock_all()")
                 session.connection.invalidate()
 
-    def _writing(self) -> AbstractContextManager[Any]:
-        stack = ExitStack()
-        if self._path:
-            if not self._turn.acquire(timeout=LOCK_SECONDS):
-                raise filelock.Timeout(self._commit_lock.lock_file)
-            with stack:
-                stack.callback(self._turn.release)
-                self._commit_lock.acquire(LOCK_SECONDS, poll_interval=0.0005)
-                stack.callback(self._commit_lock.release)
-                return stack.pop_all()
-        return stack
-
     def _migrate(self) -> None:
         with self.read() as session:
-            if self._path and session.scalar("PRAGMA journal_mode") != "wal":
-                with self._writing():
+            check_schema(found := schema_of(session))
+            if self._file and session.scalar("PRAGMA journal_mode") != "wal":
+                with self._file.turn(session, LOCK_SECONDS):
                     session.run("PRAGMA journal_mode = WAL")
-            if sa.inspect(session.connection).has_table("alembic_version") and (
-                session.scalar("SELECT version_num FROM alembic_version") == SCHEMA
-            ):
-                return
+        deadline = time.monotonic() + MIGRATION_SECONDS
+        while found != SCHEMA and not self._upgrade():
+            if time.monotonic() > deadline:
+                raise Unavailable("a long query or a backup holds up the database's upgrade; try again when it has ended")
+            time.sleep(1)
+
+    def _upgrade(self) -> bool:
+        """False if a table was in use. Waiting for it would make all that serves queue behind the upgrade."""
         from alembic import command, config, util  # slow to import, and seldom needed
 
         settings = config.Config()
         settings.set_main_option("script_location", "recommender.migrations:")
-        try:
-            with self.write() as session:
+        with self.write() as session:
+            try:
                 session.connection.begin()  # or Alembic would commit for itself
-                session.lock("migration")
+                if session.postgresql:
+                    session.run("SET LOCAL lock_timeout = 0")
+                    session.lock("migration")
+                    session.run("SET LOCAL lock_timeout = 100")
                 settings.attributes["connection"] = session.connection
-                command.upgrade(settings, "head")
-        except util.CommandError:
-            raise Conflict("the database was written by a newer release, or by another program") from None
-        except exc.ProgrammingError as error:
-            raise _unavailable(error) from None
+                with analysts.kept(session):
+                    command.upgrade(settings, "head")
+            except util.CommandError:
+                raise _newer() from None
+            except exc.ProgrammingError as error:
+                raise _unavailable(error) from None
+            except exc.OperationalError as error:
+                if getattr(error.orig, "sqlstate", None) != "55P03":  # lock_not_available; the commit then rolls back
+                    raise
+                return False
+        return True
+
+
+def schema_of(session: Session) -> str | None:
+    """The last migration that it has had, if any."""
+    if not sa.inspect(session.connection).has_table("alembic_version"):
+        return None
+    try:
+        return session.scalar("SELECT version_num FROM alembic_version")
+    except exc.ProgrammingError as error:  # not allowed, as for an analyst
+        raise _unavailable(error) from None
+
+
+def check_schema(schema: str | None) -> None:
+    if schema is not None and not (schema.isdigit() and len(schema) == len(SCHEMA) and schema <= SCHEMA):
+        raise _newer()
+
+
+def _newer() -> Conflict:
+    return Conflict("the database was written by a newer release, or by another program")
 
 
 def _reopen(url: str) -> Database:
@@ -189,12 +242,6 @@ def _parse(url: str) -> sa.URL:
         if address.get_backend_name() == "sqlite" and not address.host:
             return address.set(drivername="sqlite")
     raise InvalidInput("must be sqlite:///FILE or postgresql://USER:PASSWORD@HOST/NAME", "setting database_url")
-
-
-def _configure_sqlite(connection: sqlite3.Connection, _: object) -> None:
-    connection.execute("PRAGMA synchronous = FULL")
-    connection.execute("PRAGMA cache_size = -16000")
-    connection.execute("PRAGMA journal_size_limit = 67108864")
 
 
 def _unavailable(error: Exception) -> Unavailable:

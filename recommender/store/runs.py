@@ -17,6 +17,15 @@ def due(session: Session, job: str, policy: str, period: float, now: float) -> b
     return run.status != "succeeded" and (at_once or abs(now - run.started_at) >= RETRY_SECONDS)
 
 
+def comes_again(session: Session, job: str, policy: str, period: float, now: float) -> bool:
+    """Has the clock stepped back to this period, and the job not run since? Hosts one period apart do not count."""
+    mine = "FROM runs WHERE job = :job AND policy = :policy"
+    sql = f"SELECT 1 {mine} AND period > :period LIMIT 2"
+    if len(session.run(sql, job=job, policy=policy, period=period).all()) < 2:
+        return False
+    return not period <= session.scalar(f"SELECT started_at {mine} ORDER BY id DESC LIMIT 1", job=job, policy=policy) <= now
+
+
 def succeeded(session: Session, job: str, policy: str, period: float) -> bool:
     sql = "SELECT status FROM runs WHERE job = :job AND policy = :policy AND period = :period"
     return bool(session.scalar(sql, job=job, policy=policy, period=period) == "succeeded")
@@ -47,7 +56,7 @@ def finish(session: Session, run: int, status: str, version: int | None, detail:
 
 
 def last_finished(session: Session, policy: str) -> list[tuple[str, str, float]]:
-    """When each job last ended in each status."""
-    sql = """SELECT job, status, max(finished_at) FROM runs
-        WHERE policy = :policy AND finished_at IS NOT NULL GROUP BY job, status"""
+    """When each job last ended in each status: by the order of runs, which a wrong clock does not upset."""
+    sql = """SELECT job, status, finished_at FROM runs WHERE id IN (
+        SELECT max(id) FROM runs WHERE policy = :policy AND finished_at IS NOT NULL GROUP BY job, status)"""
     return [(row[0], row[1], row[2]) for row in session.run(sql, policy=policy)]

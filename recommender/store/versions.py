@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -48,6 +48,10 @@ _ACCEPTED = "id NOT IN (SELECT version FROM verdicts WHERE rejected = 1)"
 
 Options = Callable[[Tuning | None], str]  # the policy's options as JSON, given what has been tuned
 
+T = TypeVar("T")
+
+_DOCUMENTS = {"delays": Delays, "forgetting": Forgetting, "tuning": Tuning, "policy_options": dict}
+
 
 @dataclass(frozen=True)
 class ModelVersion:
@@ -77,10 +81,7 @@ def newest(session: Session, policy: str) -> tuple[int, Lineage] | None:
     if row is None:
         return None
     stored = Lineage(*row[1:])
-    delays, forgetting = (
-        msgspec.json.decode(row.delays, type=Delays),
-        msgspec.json.decode(row.forgetting, type=Forgetting),
-    )
+    delays, forgetting = _decoded(row.delays, Delays) or Delays(), _decoded(row.forgetting, Forgetting) or Forgetting()
     return row.id, stored._replace(delays=delays, forgetting=forgetting)
 
 
@@ -116,25 +117,29 @@ def before(session: Session, version: int) -> list[int]:
 def load(session: Session, version: int, kind: type, settled: bool = False) -> Any:
     """The model that is served, or the one to build on."""
     payload = "coalesce(settled_payload, payload)" if settled else "payload"
-    row = session.run(f"SELECT format, {payload} AS payload FROM models WHERE id = :id", id=version).first()
+    sql = f"SELECT format, {', '.join(_DOCUMENTS)}, {payload} AS payload FROM models WHERE id = :id"
+    row = session.run(sql, id=version).first()
     if row is None:
         raise BrokenModel(f"model version {version} has been pruned")
     if row.format != codec.FORMAT:
         raise BrokenModel(f"model version {version} has format {row.format}, which this release cannot read")
-    return codec.load(row.payload, kind)
+    for name, form in _DOCUMENTS.items():
+        if (text := getattr(row, name)) is not None and _decoded(text, form) is None:
+            raise BrokenModel(f"the column {name} of model version {version} is damaged")
+    try:
+        return codec.load(row.payload, kind)
+    except (msgspec.DecodeError, TypeError, ValueError):
+        raise BrokenModel(f"model version {version} does not hold a model of its policy") from None
 
 
 def delays_of(session: Session, version: int) -> Delays:
-    return msgspec.json.decode(
-        session.scalar("SELECT delays FROM models WHERE id = :id", id=version) or "{}", type=Delays
-    )
+    return _decoded(session.scalar("SELECT delays FROM models WHERE id = :id", id=version), Delays) or Delays()
 
 
 def tuning_of(session: Session, version: int, policy: str) -> Tuning | None:
     """What was tuned for one policy says nothing about another."""
-    return _tuning(
-        session.scalar("SELECT tuning FROM models WHERE id = :id AND policy = :policy", id=version, policy=policy)
-    )
+    sql = "SELECT tuning FROM models WHERE id = :id AND policy = :policy"
+    return _decoded(session.scalar(sql, id=version, policy=policy), Tuning)
 
 
 def publish(
@@ -198,8 +203,12 @@ def _follow(session: Session, policy: str, version: int) -> int:
     return version
 
 
-def _tuning(stored: str | None) -> Tuning | None:
-    return msgspec.json.decode(stored, type=Tuning) if stored else None
+def _decoded(stored: str | None, kind: type[T]) -> T | None:
+    """None if it is missing or damaged. `load` refuses such a version; listing it or replacing it must still work."""
+    try:
+        return msgspec.json.decode(stored, type=kind) if stored else None
+    except (msgspec.DecodeError, UnicodeError):
+        return None
 
 
 def prune(session: Session, policy: str, latest: int, nightly: int) -> None:
@@ -250,8 +259,8 @@ def every(session: Session) -> list[ModelVersion]:
             row.clicks,
             row.seconds,
             row.size_bytes,
-            msgspec.json.decode(row.policy_options),
-            _tuning(row.tuning),
+            _decoded(row.policy_options, dict) or {},
+            _decoded(row.tuning, Tuning),
             row.line,
             bool(row.rejected),
             row.reason,

@@ -1,9 +1,8 @@
 """Runs the app on granian."""
 
-import atexit
-import gc
 import multiprocessing
 import os
+import resource
 import socket
 import sys
 import tempfile
@@ -16,12 +15,11 @@ from granian.constants import Interfaces, Loops
 from granian.log import LogLevels
 
 from recommender import processes
-from recommender.errors import InvalidInput, Unavailable
-from recommender.service import Recommender
-from recommender.settings import load_settings
+from recommender.errors import InvalidInput
 
 SWITCH_SECONDS = 0.0002  # the longest that building the next shelf keeps the GIL from a request
 DRAIN_SECONDS = 10
+CONNECTIONS = 65_536  # for each worker, if the system allows so many open files
 
 log = structlog.get_logger()
 
@@ -45,6 +43,10 @@ def serve(address: str, port: int, workers: int) -> None:
         # GIL taken. That is worth a third more requests.
         if len(os.sched_getaffinity(0)) <= workers:
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    allowed, ceiling = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # the usual 1,024 would run out before any call could be told to come back
+        wanted = CONNECTIONS if ceiling == resource.RLIM_INFINITY else min(CONNECTIONS, ceiling)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(allowed, wanted), ceiling))
     with tempfile.TemporaryDirectory(prefix="recommender-metrics-") as metrics:
         os.environ["PROMETHEUS_MULTIPROC_DIR"] = metrics  # before any worker imports the client
         server = Granian(
@@ -54,7 +56,8 @@ def serve(address: str, port: int, workers: int) -> None:
             interface=Interfaces.ASGINL,
             loop=Loops.uvloop,
             workers=workers,
-            backpressure=1024,
+            backlog=4096,
+            backpressure=CONNECTIONS,  # its own refusal is an empty 503, so `admission` must come first
             websockets=False,
             respawn_failed_workers=True,
             workers_kill_timeout=DRAIN_SECONDS,
@@ -66,16 +69,9 @@ def serve(address: str, port: int, workers: int) -> None:
 
 
 def _load_app() -> Any:
-    from recommender.web.express import Express
+    from recommender.web.worker import Worker
 
     processes.prepare()
-    # Workers that shared a seed would make the same choices at the same moments.
-    seed = load_settings().seed
-    service = Recommender(seed=None if seed is None else seed + os.getpid())
-    with suppress(Unavailable):
-        service.ready()
-    atexit.register(service.close)
-    app = Express(service)
+    app = Worker()
     sys.setswitchinterval(SWITCH_SECONDS)
-    gc.freeze()  # the libraries' objects would otherwise be walked in every full collection
     return app

@@ -1,0 +1,104 @@
+"""What a worker takes on. The rest gets a 503 at once, so that overload costs neither memory nor an endless wait."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+from flask import Response
+from werkzeug.exceptions import RequestTimeout, ServiceUnavailable
+
+from recommender import limits
+from recommender.web import metrics, problems
+
+CALLS = 1024
+SMALL_BYTES = 64 * 2**10  # of its body, which a call may always bring
+SHARED_BYTES = 2 * limits.BODY_BYTES  # for the rest of all bodies
+BODY_SECONDS = 30.0  # that a call may keep us waiting for its body
+TURN_SECONDS = 5.0  # that a call may wait for a thread
+
+Message = dict[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+App = Callable[[Message, Receive, Send], Awaitable[None]]
+
+
+def _busy() -> ServiceUnavailable:
+    return ServiceUnavailable("the server has too much in hand; send the call again", retry_after=1)
+
+
+def reply(response: Response) -> App:
+    """An application that always gives this answer."""
+    headers = [(name.lower().encode(), value.encode()) for name, value in response.headers]
+    start = {"type": "http.response.start", "status": response.status_code, "headers": headers}
+    body = {"type": "http.response.body", "body": response.get_data()}
+
+    async def answer(_scope: Message, _receive: Receive, send: Send) -> None:
+        await send(start)
+        await send(body)
+
+    return answer
+
+
+def refusal(error: ServiceUnavailable) -> App:
+    answer = reply(problems.as_problem(error))
+
+    async def refuse(scope: Message, receive: Receive, send: Send) -> None:
+        metrics.record("other", "refused", 503, 0, False)
+        await answer(scope, receive, send)
+
+    return refuse
+
+
+class Admission:
+    """Bounds the calls that are within an application, and the bytes that they have read."""
+
+    def __init__(self, app: App, calls: int = CALLS) -> None:
+        self._app, self._refuse = app, refusal(_busy())
+        self._places, self._room = calls, SHARED_BYTES
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        if not self._places:
+            return await self._refuse(scope, receive, send)
+        size, taken, patience = 0, 0, BODY_SECONDS
+
+        # Bytes count as they are read, and not as they are announced, so a call without a key takes no room.
+        async def counted() -> Message:
+            nonlocal size, taken, patience
+            started = time.monotonic()
+            try:
+                async with asyncio.timeout(patience):
+                    message = await receive()
+            except TimeoutError:
+                raise RequestTimeout(f"the body did not arrive within {BODY_SECONDS:g} seconds") from None
+            patience -= time.monotonic() - started
+            size += len(message.get("body", b""))
+            if (more := size - SMALL_BYTES - taken) > 0:
+                if more > self._room:
+                    raise _busy()
+                self._room, taken = self._room - more, taken + more
+            return message
+
+        self._places -= 1
+        try:
+            return await self._app(scope, counted, send)
+        finally:
+            self._places, self._room = self._places + 1, self._room + taken
+
+
+class Turns:
+    """For a WSGI adapter with that many threads, whose own queue has no time limit."""
+
+    def __init__(self, app: Any, threads: int) -> None:
+        self._app, self._refuse, self._threads = app, refusal(_busy()), asyncio.Semaphore(threads)
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        try:
+            async with asyncio.timeout(TURN_SECONDS):
+                await self._threads.acquire()
+        except TimeoutError:
+            return await self._refuse(scope, receive, send)
+        try:
+            return await self._app(scope, receive, send)
+        finally:
+            self._threads.release()
