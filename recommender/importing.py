@@ -1,9 +1,9 @@
 """Moves a checked file into the store, in transactions short enough for serving to go on between them."""
 
 import hashlib
-from collections.abc import Callable, Container
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from recommender.files.table import open_table
 from recommender.store import catalogue, log, staging
 from recommender.store.catalogue import Version
 from recommender.store.database import Database
-from recommender.store.staging import Stage
+from recommender.store.staging import Known, Stage
 
 ARTICLES_PER_COMMIT = 1000
 IMPRESSIONS_PER_COMMIT = 4000
@@ -39,6 +39,7 @@ class LogImported:
     unknown_articles: int
     attributes: list[str]  # the columns that were taken as such
     repeated: bool = False  # this very file had been imported
+    archived_clicks: int = 0  # new clicks that were left out, as their impressions are in the archive
 
 
 def import_articles(
@@ -74,7 +75,8 @@ def import_log(
         file = log_files.LogFile(table, now())
         with (table.scratch / "copy").open("rb") as copy:
             digest = hashlib.file_digest(copy, "sha256").hexdigest()
-        done = added = clicks = 0
+        done = added = clicks = too_late = 0
+        logged = staging.KnownImpressions(database)
         with staging.staged(database, now, digest) as stage:
             with database.read() as session:
                 if staging.was_imported(session, digest):  # other options would make other ids of the same rows
@@ -85,15 +87,17 @@ def import_log(
                     log.add_profiles(session, profiles)
             numbers, births = [number for number, _ in versions], [version.born for _, version in versions]
             for rows in file.impressions(numbers, births, IMPRESSIONS_PER_COMMIT):
-                with database.read() as session:
-                    known = staging.known_impressions(session, rows[0][0], rows[-1][0])
-                if news := [row for row in rows if known.get(row[0], -1) < row[-1]] if known else rows:
+                news = rows
+                if known := logged.between(rows[0][:2], rows[-1][:2]):
+                    changed = [row for row in rows if row[0] not in known or known[row[0]].clicked < row[-1]]
+                    news = [row for row in changed if row[0] not in known or known[row[0]].batch_time is not None]
+                    too_late += len(changed) - len(news)
+                if news:
                     added += _write(stage, news, known)
                 done, clicks = done + len(rows), clicks + sum(row[-1] for row in news)
                 progress(done, file.rows)
-    return LogImported(
-        file.rows, added, clicks, sum(version.status == catalogue.UNLISTED for _, version in versions), table.attributes
-    )
+    unknown = sum(version.status == catalogue.UNLISTED for _, version in versions)
+    return LogImported(file.rows, added, clicks, unknown, table.attributes, archived_clicks=too_late)
 
 
 def _versions(stage: Stage, first_shown: dict[str, float]) -> list[tuple[int, Version]]:
@@ -114,14 +118,19 @@ def _versions(stage: Stage, first_shown: dict[str, float]) -> list[tuple[int, Ve
     return versions
 
 
-def _write(stage: Stage, rows: list[Any], known: Container[str]) -> int:
-    """Of a known row only the click is new. Returns how many impressions were added."""
-    days, added = [list(part) for _, part in groupby(rows, key=lambda row: row[1] // DAY)], 0
+def _write(stage: Stage, rows: list[Any], known: Mapping[str, Known]) -> int:
+    """Of a known row only the click is new, and it takes the time of its impression's batch, to fade with it.
+
+    Returns how many impressions were added.
+    """
+    parts, added = defaultdict[tuple[float, float | None], list[Any]](list), 0
+    for row in rows:
+        parts[row[1] // DAY, known[row[0]].batch_time if row[0] in known else None].append(row)
     with stage.write() as session:
-        for part in days:
-            new = [row for row in part if row[0] not in known] if known else part
+        for (_, time), part in parts.items():
+            new, shown = (part, (part[0][1], part[-1][1])) if time is None else ([], (time, time))
             # The outcome is known, so the batch is settled from the start.
-            batch = log.add_batch(session, (part[0][1], part[-1][1]), settles_at=0, size=len(new), staged=True)
+            batch = log.add_batch(session, shown, settles_at=0, size=len(new), staged=True)
             log.add_imported(session, batch, new)
             clicked = (row for row in part if row[-1])
             log.add_outcomes(

@@ -11,6 +11,8 @@ from typing import Protocol, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from recommender.cluster import Cluster
+
 A = TypeVar("A")
 T = TypeVar("T")
 
@@ -42,7 +44,7 @@ class Threads:
 
 
 def workers_for(scheduler_address: str | None) -> Workers:
-    return Threads()
+    return Cluster(scheduler_address) if scheduler_address else Threads()
 
 
 def _in_order(executor: Executor, most: int, work: Callable[[A], T], pieces: Iterator[A]) -> Iterator[T]:

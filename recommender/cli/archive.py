@@ -1,3 +1,52 @@
+from datetime import datetime
+
 import click
 
-COMMANDS: list[click.Command] = []
+from recommender.cli.options import time_option
+from recommender.cli.output import json_option, progress, report
+from recommender.service import Recommender
+
+
+@click.command()
+@click.argument("url", required=False)
+@time_option("until", "Only days that end by this, if it is earlier than the attribution horizon.")
+@click.option("--verify", is_flag=True, help="Move nothing, and check every file of the archive.")
+@click.option("--relocate", is_flag=True, help="Move nothing, and use the copy of the archive that is at URL.")
+@json_option
+def archive(url: str | None, until: datetime | None, verify: bool, relocate: bool, as_json: bool) -> None:
+    """Move days past the attribution horizon from the database to Parquet files.
+
+    URL is a folder or an fsspec URL, by default the setting archive_url. Rows are deleted only once their file has been
+    read back. If it is interrupted, run it again.
+    """
+    if verify + relocate + (until is not None) > 1 or (verify and url):
+        raise click.UsageError("--verify takes nothing else, and --relocate only a URL")
+    with Recommender() as service:
+        if "memory://" in (url or service.settings.archive_url or "") and not verify:
+            raise click.UsageError("an archive in memory would be lost when this command ends")
+        if verify or relocate:
+            files = service.archive.verify() if verify else service.archive.relocate(url)
+            text = f"Checked {len(files):,} files with {sum(one.impressions for one in files):,} impressions."
+            if others := len(service.archive.files()) - len(files):
+                text += f" Not found whole there, and left as they were: {others:,}."
+            report([{"url": one.url, "impressions": one.impressions} for one in files], as_json, text)
+            return
+        with progress("Settling", "Archiving", "days") as advance:
+            done = service.archive.move(url, until, advance)
+    lines = [f"{day} stays for now, as {reason}." for day, reason in done.waiting.items()]
+    if done.files:
+        lines.insert(0, f"Moved {done.impressions:,} impressions to {done.files:,} files in {done.folder}.")
+    report(done, as_json, "\n".join(lines) or "The database has no day that is old enough.")
+
+
+@click.command()
+@click.argument("user_ids", metavar="USER_ID...", nargs=-1, required=True)
+@json_option
+def erase(user_ids: tuple[str, ...], as_json: bool) -> None:
+    """Remove people from the database and the archive, for good. Counts that name nobody stay."""
+    with Recommender() as service:
+        done = service.archive.erase(*user_ids)
+    report(done, as_json, f"Erased from {done.impressions:,} impressions, and {done.files:,} files of the archive.")
+
+
+COMMANDS: list[click.Command] = [archive, erase]

@@ -56,8 +56,10 @@ class Learner:
             if not (newest := versions.newest(session, line.name)):
                 return Tuned(None, reason=f"{line.name} has no model version yet")
             model, span = versions.load(session, newest[0], line.policy.model_type), Span(0, newest[1].epoch)
-            traffic = evidence.traffic(session, span, settings.click_window_seconds + settings.refresh_seconds)
-            log = StoredLog(self._database, batches.sealed(session, span).without(line.rivals), Threads())
+            sealed = batches.sealed(session, span)
+        lag = settings.click_window_seconds + settings.refresh_seconds
+        traffic = evidence.traffic(self._database, span, sealed, lag)
+        log = StoredLog(self._database, sealed.without(line.rivals), Threads())
         rng = self._generator(span.until)
         tuned = tuning.tune(line.policy, model, log, traffic, rng, lambda: time.monotonic() > deadline)
         if isinstance(tuned, str):
@@ -79,7 +81,7 @@ class Learner:
             if settings.learn_click_delays and not parent:
                 delays = evidence.click_delays(session, now, delays)
 
-        log = StoredLog(self._database, start.batches, self._workers if not parent else Threads())
+        log = StoredLog(self._database, start.batches, self._workers if refit else Threads())  # no refresh needs Dask
         calendar = Calendar(days, latest, settings.half_life_days, basis.forgetting)
         ageing = calendar.advance(before.latest if before else latest)
         young = list(evidence.young(self._database, delays, now, epoch, line.rivals))
@@ -132,7 +134,8 @@ class Learner:
 
     def _parent(self, session: Session, version: int, before: Lineage, new: Batches) -> Model | None:
         """The model to build on, or None if a refit is better."""
-        if training.outgrown(before.logged, new.size, before.logged_at_refit):
+        # An archived batch has merged several, of which that model may know some.
+        if new.files.any() or training.outgrown(before.logged, new.size, before.logged_at_refit):
             return None
         try:
             return versions.load(session, version, self._policy.model_type, settled=True)

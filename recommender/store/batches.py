@@ -8,6 +8,7 @@ import numpy as np
 
 from recommender.clock import DAY, MINUTE
 from recommender.policies.training import runs
+from recommender.store import archive_index
 from recommender.store.database import Database, Session
 
 _PER_PAGE = 500_000
@@ -32,6 +33,7 @@ class Batches:
     seconds: np.ndarray  # of the last impression
     epochs: np.ndarray  # 0 until it is sealed
     arms: np.ndarray  # 0 outside an experiment
+    files: np.ndarray  # of the archive; 0 in the database
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -94,12 +96,15 @@ def sealed(session: Session, span: Span) -> Batches:
 
 def after(session: Session, epoch: int) -> Batches:
     """Those sealed later, and those not sealed yet."""
-    return _find(session, "(epoch > :epoch OR epoch IS NULL AND staged = 0)", epoch=epoch)
+    return _find(session, "(epoch > :epoch AND file IS NULL OR epoch IS NULL AND staged = 0)", epoch=epoch)
 
 
 def settled(session: Session, now: float, until: float) -> Batches:
-    """Those with impressions from before `until` whose click window has closed."""
-    return _find(session, f"{_SETTLED} AND first_shown < :until", now=now, until=until)
+    """Those whose click window has closed, up to the last minute that has impressions from before `until`."""
+    sql = f"SELECT max(last_shown) FROM batches WHERE {_SETTLED} AND first_shown < :until"
+    if (last := session.scalar(sql, now=now, until=until)) is None:
+        last = -MINUTE
+    return _find(session, f"{_SETTLED} AND last_shown < :end", now=now, end=(last // MINUTE + 1) * MINUTE)
 
 
 def of_arms(session: Session, now: float, arms: Sequence[int]) -> Batches:
@@ -107,9 +112,34 @@ def of_arms(session: Session, now: float, arms: Sequence[int]) -> Batches:
     return _find(session, f"{_SETTLED} AND arm IN :arms", now=now, arms=arms)
 
 
+def of_day(session: Session, day: int, epoch: int) -> Batches:
+    """Those in the database that were sealed by an epoch."""
+    return _find(session, "day = :day AND epoch <= :epoch AND file IS NULL", day=day, epoch=epoch)
+
+
+def still_there(session: Session, ids: np.ndarray) -> np.ndarray:
+    """For each, has it not been moved to the archive?"""
+    which, parameters = session.among("id", ids)
+    if session.scalar(f"SELECT count(*) FROM batches WHERE {which}", **parameters) == len(ids):
+        return np.ones(len(ids), bool)
+    return np.isin(ids, session.columns(["id"], f"FROM batches WHERE {which}", **parameters)[0])
+
+
+def truncated(session: Session, number: str) -> str:
+    """SQL for its whole part. A cast alone rounds on PostgreSQL."""
+    return f"CAST({'trunc' * session.postgresql}({number}) AS bigint)"
+
+
 def _find(session: Session, which: str, **parameters: Any) -> Batches:
-    whole = "floor(last_shown)" if session.postgresql else "last_shown"  # one rounds, and the other cuts
-    columns = ("id", "size", f"CAST({whole} AS bigint)", "coalesce(epoch, 0)", "coalesce(arm, 0)")
+    while True:  # a list that took several statements is only whole if nothing moved to the archive meanwhile
+        latest, found = archive_index.latest(session), _list(session, which, **parameters)
+        if archive_index.latest(session) == latest:
+            return found
+
+
+def _list(session: Session, which: str, **parameters: Any) -> Batches:
+    optional = (f"coalesce({name}, 0)" for name in ("epoch", "arm", "file"))
+    columns = ("id", "size", truncated(session, "last_shown"), *optional)
     count, first, last = session.run(
         f"SELECT count(*), min(id + 0), max(id + 0) FROM batches WHERE {which}", **parameters
     ).one()

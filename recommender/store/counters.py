@@ -3,6 +3,7 @@
 from recommender.store.database import Session
 
 TALLIED = "tallied"  # the last epoch that is in the tallies
+ERASURES = "erasures"  # rises whenever a profile or an eligible set is deleted
 
 
 def get(session: Session, name: str) -> int:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -14,23 +15,29 @@ from recommender.features.delays import Delays
 from recommender.policies.forgetting import Calendar
 from recommender.policies.training import CHUNK, Chunk
 from recommender.policies.tuning import Traffic
-from recommender.store import batches, catalogue, exclusions, rows
+from recommender.store import archive_index, batches, catalogue, exclusions, rows
 from recommender.store.batches import IN_SPAN, Batches, Span
 from recommender.store.database import Database, Session
 from recommender.workers import Workers
 
 _TIMED_CLICKS = 100_000
+_RECENT = 20_000  # impressions that tell how many articles are on offer
 _COLUMNS = ("profile", "article_version", "position", "age_seconds")
 
 
 def click_delays(session: Session, now: float, known: Delays) -> Delays:
     """Learnt from the clicks on the latest impressions. Imported clicks have no time, and say nothing here."""
-    sql = """
+    latest = "SELECT * FROM outcomes WHERE batch NOT IN (SELECT batch FROM moved_batches) ORDER BY batch DESC LIMIT :most"
+    sql = f"""
         SELECT coalesce(p.placement, ''), o.clicked_at - o.shown_at, o.shown_at
-        FROM (SELECT * FROM outcomes ORDER BY batch DESC LIMIT :most) o
-        CROSS JOIN impressions i LEFT JOIN profiles p ON p.id = i.profile
+        FROM ({latest}) o CROSS JOIN impressions i LEFT JOIN profiles p ON p.id = i.profile
         WHERE i.id = o.impression AND o.clicked_at IS NOT NULL AND i.learn = 1"""
-    found = session.run(sql + exclusions.condition(session), most=_TIMED_CLICKS).all()
+    found: list[Any] = list(session.run(sql + exclusions.condition(session), most=_TIMED_CLICKS))
+    if files := archive_index.files(session):
+        from recommender.store import archived
+
+        lacking = _TIMED_CLICKS - session.scalar(f"SELECT count(*) FROM ({latest}) o", most=_TIMED_CLICKS)
+        found += archived.timed_clicks(files, lacking, exclusions.rules(session))
     if not found:
         return known
     placements, delays, shown_at = map(np.array, zip(*found, strict=True))
@@ -59,24 +66,23 @@ def young(database: Database, delays: Delays, now: float, epoch: int, rivals: Se
             yield replace(events, impressions=events.impressions * share[share > 0][batch])
 
 
-def traffic(session: Session, span: Span, least_lag: float) -> Traffic:
-    """Over the last 24 hours that the log has."""
+def traffic(database: Database, span: Span, sealed: Batches, least_lag: float) -> Traffic:
+    """Over the last 24 hours that the log has. `sealed` are the span's batches."""
     settled = f"FROM batches WHERE {IN_SPAN} AND size > 0"
-    sql = f"""SELECT sum(size), count(*), min(first_shown), max(last_shown), max(id)
+    sql = f"""SELECT sum(size), count(*), min(first_shown), max(last_shown)
         {settled} AND last_shown > (SELECT max(last_shown) {settled}) - {DAY}"""
-    impressions, count, first, last, latest = session.run(sql, **span._asdict()).one()
-    if not count:
-        return Traffic(0, least_lag, 0)
-    sql = """SELECT avg(eligible_count), count(DISTINCT article_version)
-        FROM (SELECT eligible_count, article_version FROM impressions
-            WHERE batch <= :latest ORDER BY batch DESC LIMIT 20000) i"""
-    eligible, seen = session.run(sql, latest=latest).one()
-    epochs = session.scalar(
-        f"SELECT count(DISTINCT epoch) {settled} AND last_shown >= :first", first=first, **span._asdict()
-    )
+    with database.read() as session:
+        impressions, count, first, last = session.run(sql, **span._asdict()).one()
+        if not count:
+            return Traffic(0, least_lag, 0)
+        sql = f"SELECT count(DISTINCT epoch) {settled} AND last_shown >= :first"
+        epochs = session.scalar(sql, first=first, **span._asdict())
+    recent = rows.impressions(database, sealed.pieces(_RECENT)[0], ("eligible_count", "article_version"), every=True)
+    counts = recent["eligible_count"][recent["eligible_count"] > 0]
+    eligible = counts.mean() if len(counts) else len(np.unique(recent["article_version"]))
     # Live traffic shows how often the jobs really run; an imported log comes in one epoch, and does not.
     lag = max(least_lag, (last - first) / (epochs - 1) if epochs > 2 else 0)
-    return Traffic(float(impressions) / (last - first + lag), lag, float(eligible or seen))
+    return Traffic(float(impressions) / (last - first + lag), lag, float(eligible))
 
 
 @dataclass(frozen=True)

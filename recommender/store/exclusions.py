@@ -1,12 +1,19 @@
 """Readers and periods that are taken out of learning. Their events stay in the log."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import NamedTuple
+
+import numpy as np
 
 from recommender.clock import moment
 from recommender.errors import NotFound
 from recommender.features.attributes import fingerprint
 from recommender.store.database import Session
+
+_WITHIN = "(x.since IS NULL OR i.shown_at >= x.since) AND (x.until IS NULL OR i.shown_at < x.until)"
+OF_READER = f"EXISTS (SELECT 1 FROM exclusions x WHERE x.user_id = i.user_id AND {_WITHIN})"
 
 
 @dataclass(frozen=True)
@@ -16,6 +23,18 @@ class Exclusion:
     since: datetime | None
     until: datetime | None
     reason: str | None
+
+
+class Rule(NamedTuple):
+    """An exclusion, for impressions that are not in the database."""
+
+    user_id: str | None
+    since: float | None
+    until: float | None
+
+    def within(self, times: np.ndarray) -> np.ndarray:
+        since, until = -np.inf if self.since is None else self.since, np.inf if self.until is None else self.until
+        return (times >= since) & (times < until)
 
 
 def add(
@@ -35,6 +54,16 @@ def every(session: Session) -> list[Exclusion]:
     return [Exclusion(row.id, row.user_id, moment(row.since), moment(row.until), row.reason) for row in rows]
 
 
+def rules(session: Session) -> list[Rule]:
+    return [Rule(*row) for row in session.run("SELECT user_id, since, until FROM exclusions")]
+
+
+def forget_readers(session: Session, user_ids: Sequence[str]) -> None:
+    """Their rules stay, naming nobody and covering no time, so that `digest` still calls for a refit that is due."""
+    sql = "UPDATE exclusions SET user_id = NULL, since = 0, until = 0, reason = :reason WHERE user_id IN :ids"
+    session.run(sql, ids=user_ids, reason="a reader who was erased")
+
+
 def digest(session: Session) -> int:
     """Changes whenever one is added or removed."""
     return fingerprint(session.run("SELECT id FROM exclusions ORDER BY id").scalars().all())[0]
@@ -44,7 +73,4 @@ def condition(session: Session) -> str:
     """SQL, beginning with AND, that the impression `i` is not excluded."""
     if not session.scalar("SELECT count(*) FROM exclusions"):
         return ""
-    within = "(x.since IS NULL OR i.shown_at >= x.since) AND (x.until IS NULL OR i.shown_at < x.until)"
-    return f"""
-        AND NOT EXISTS (SELECT 1 FROM exclusions x WHERE x.user_id = i.user_id AND {within})
-        AND NOT EXISTS (SELECT 1 FROM exclusions x WHERE x.user_id IS NULL AND {within})"""
+    return f" AND NOT {OF_READER} AND NOT EXISTS (SELECT 1 FROM exclusions x WHERE x.user_id IS NULL AND {_WITHIN})"

@@ -1,14 +1,14 @@
 """Imports write in many short transactions, out of sight, and appear in one."""
 
-import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import NamedTuple
 
 from recommender.errors import Unavailable
-from recommender.store import catalogue
+from recommender.store import archive_index, catalogue, steps
 from recommender.store.database import Database, Session
 
-_PAUSE_SECONDS = 0.002  # lets a server that is polling for SQLite's lock have its turn
+LOCK = "import"  # archiving and erasure take it too, as each counts on the others leaving old rows alone
 _ROWS_PER_DELETE = 5000
 
 
@@ -16,11 +16,38 @@ class Stage:
     def __init__(self, database: Database, change: int) -> None:
         self._database, self.change = database, change
 
-    @contextmanager
-    def write(self) -> Iterator[Session]:
-        time.sleep(_PAUSE_SECONDS)
-        with self._database.write() as session:
-            yield session
+    def write(self) -> AbstractContextManager[Session]:
+        return steps.write(self._database)
+
+
+class Known(NamedTuple):
+    """An impression that is in the log."""
+
+    clicked: bool
+    batch_time: float | None  # its batch's `last_shown`; None in the archive
+
+
+class KnownImpressions:
+    """Finds those that are in the log already, for chunks that come in order of time."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._files: dict[int, Callable[[str, str], dict[str, bool]]] = {}
+
+    def between(self, first: tuple[str, float], last: tuple[str, float]) -> dict[str, Known]:
+        """From one id and time to another. Ids begin with their time, so that is one short range of the index."""
+        sql = """SELECT i.id, EXISTS (SELECT 1 FROM outcomes WHERE impression = i.id), b.last_shown
+            FROM impressions i CROSS JOIN batches b WHERE i.id BETWEEN :first AND :last AND b.id = i.batch"""
+        with self._database.read() as session:
+            known = {row[0]: Known(bool(row[1]), row[2]) for row in session.run(sql, first=first[0], last=last[0])}
+            files = archive_index.around(session, first[1], last[1])
+        if files:
+            from recommender.store import archived
+
+            self._files = {one.id: self._files.get(one.id) or archived.imported_ids(one) for one in files}
+            for find in self._files.values():
+                known |= {name: Known(clicked, None) for name, clicked in find(first[0], last[0]).items()}
+        return known
 
 
 @contextmanager
@@ -29,8 +56,8 @@ def staged(database: Database, now: Callable[[], float], digest: str | None = No
 
     `digest` is recorded for `was_imported`.
     """
-    with database.exclusive("import"):
-        _discard(database)
+    with database.exclusive(LOCK):
+        discard(database)
         try:
             with database.write() as session:
                 stage = Stage(database, catalogue.begin_change(session, now()))
@@ -44,7 +71,7 @@ def staged(database: Database, now: Callable[[], float], digest: str | None = No
                 session.insert("imported_files", ["digest"], [[digest]] if digest else [], if_new=True)
         except BaseException:
             with suppress(Unavailable):
-                _discard(database)
+                discard(database)
             raise
         with database.read() as session:
             if session.postgresql:  # without fresh statistics the first refit is planned for empty tables
@@ -60,14 +87,7 @@ def version_numbers(session: Session, change: int, article_ids: Sequence[str]) -
     return dict(session.for_ids(sql, article_ids, change=change))
 
 
-def known_impressions(session: Session, first: str, last: str) -> dict[str, bool]:
-    """Was each clicked? Ids begin with their time, so those of one chunk are one short range of the index."""
-    sql = """SELECT id, EXISTS (SELECT 1 FROM outcomes WHERE impression = id)
-        FROM impressions WHERE id BETWEEN :first AND :last"""
-    return {row[0]: bool(row[1]) for row in session.run(sql, first=first, last=last)}
-
-
-def _discard(database: Database) -> None:
+def discard(database: Database) -> None:
     stage = Stage(database, 0)
     with database.read() as session:
         batches = session.run("SELECT id FROM batches WHERE epoch IS NULL AND staged = 1").scalars().all()
