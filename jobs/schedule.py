@@ -60,7 +60,10 @@ def keeping_up(service: Recommender) -> bool:
 def follow_clock(scheduler: BackgroundScheduler) -> None:
     """After the clock has stepped back, the scheduler would sleep until it had made up the difference."""
     for job in scheduler.get_jobs():
-        if isinstance(job.trigger, IntervalTrigger) and job.next_run_time > datetime.now(UTC) + 2 * job.trigger.interval:
+        if (
+            isinstance(job.trigger, IntervalTrigger)
+            and job.next_run_time > datetime.now(UTC) + 2 * job.trigger.interval
+        ):
             job.reschedule(job.trigger)
 
 

@@ -176,7 +176,9 @@ class Database:
         deadline = time.monotonic() + MIGRATION_SECONDS
         while found != SCHEMA and not self._upgrade():
             if time.monotonic() > deadline:
-                raise Unavailable("a long query or a backup holds up the database's upgrade; try again when it has ended")
+                raise Unavailable(
+                    "a long query or a backup holds up the database's upgrade; try again when it has ended"
+                )
             time.sleep(1)
 
     def _upgrade(self) -> bool:

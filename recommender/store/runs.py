@@ -23,7 +23,11 @@ def comes_again(session: Session, job: str, policy: str, period: float, now: flo
     sql = f"SELECT 1 {mine} AND period > :period LIMIT 2"
     if len(session.run(sql, job=job, policy=policy, period=period).all()) < 2:
         return False
-    return not period <= session.scalar(f"SELECT started_at {mine} ORDER BY id DESC LIMIT 1", job=job, policy=policy) <= now
+    return (
+        not period
+        <= session.scalar(f"SELECT started_at {mine} ORDER BY id DESC LIMIT 1", job=job, policy=policy)
+        <= now
+    )
 
 
 def succeeded(session: Session, job: str, policy: str, period: float) -> bool:

@@ -47,7 +47,9 @@ class Worker:
         path = scope["path"]
         if path == "/healthz" and scope["method"] == "GET":
             return await self._alive(scope, receive, send)
-        return await (self._checks if path in ("/healthz", "/readyz", "/metrics") else self._calls)(scope, receive, send)
+        return await (self._checks if path in ("/healthz", "/readyz", "/metrics") else self._calls)(
+            scope, receive, send
+        )
 
     def _open(self) -> None:
         seed = load_settings().seed  # workers that shared one would make the same choices at the same moments
