@@ -151,6 +151,7 @@ class Recommender:
 
     def ready(self) -> int:
         """The model version that this process serves. Raises `Unavailable` if the database does not answer."""
+        self._database.check_writable()
         with self._database.read() as session:
             catalogue.revision(session)
         return self._watcher.shelf(self._now()).stock.site.model_version

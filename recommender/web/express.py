@@ -8,7 +8,6 @@ import asyncio
 import re
 import time
 from collections.abc import Awaitable, Callable
-from typing import Any
 
 import msgspec
 from a2wsgi import WSGIMiddleware
@@ -18,15 +17,13 @@ from recommender.campaigns.records import Outcome
 from recommender.records import Request, decode
 from recommender.service import Recommender
 from recommender.web import endpoint, metrics, problems
+from recommender.web.admission import Message, Receive, Send, Turns
 from recommender.web.app import create_app
 from recommender.web.bidding import bid_request
 from recommender.web.clicks import Click
 
 FLASK_THREADS = 16
 
-Message = dict[str, Any]
-Receive = Callable[[], Awaitable[Message]]
-Send = Callable[[Message], Awaitable[None]]
 Call = Callable[..., Awaitable[bytes]]  # of the body, and the ids in the path
 
 _JSON = [(b"content-type", b"application/json")]
@@ -37,7 +34,7 @@ class Express:
 
     def __init__(self, service: Recommender) -> None:
         self._service = service
-        self._flask: Any = WSGIMiddleware(create_app(service), workers=FLASK_THREADS)  # type: ignore[arg-type]
+        self._flask = Turns(WSGIMiddleware(create_app(service), workers=FLASK_THREADS), FLASK_THREADS)  # type: ignore[arg-type]
         calls: dict[str, Call] = {
             "/v1/recommendations": self._recommend,
             "/v1/clicks": self._click,
