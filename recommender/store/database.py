@@ -189,7 +189,8 @@ class Database:
         settings.set_main_option("script_location", "recommender.migrations:")
         with self.write() as session:
             try:
-                session.connection.begin()  # or Alembic would commit for itself
+                if not session.connection.in_transaction():
+                    session.connection.begin()  # or Alembic would commit for itself
                 if session.postgresql:
                     session.run("SET LOCAL lock_timeout = 0")
                     session.lock("migration")
