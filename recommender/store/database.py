@@ -27,6 +27,7 @@ LOCK_SECONDS = 10.0
 HURRIED_SECONDS = 1.0  # the wait for a lock just after a write has failed, so that callers do not pile up behind it
 ABANDONED_SECONDS = 30  # after which PostgreSQL frees the locks of a host that went quiet within a transaction
 MIGRATION_SECONDS = 60.0  # for which an upgrade tries to get its locks
+SCRUB_TRIES = 10
 
 
 class Database:
@@ -130,6 +131,15 @@ class Database:
             self._write_failed_at = time.monotonic()
             raise
         self._write_failed_at = None
+
+    def scrub(self) -> None:
+        """Empty SQLite's write-ahead log, which holds pages as they were. A long reader can prevent that."""
+        for _ in range(SCRUB_TRIES if self._file else 0):
+            assert self._file
+            with self.read() as session, self._file.turn(session, LOCK_SECONDS):
+                if sqlite.empty_log(session):
+                    return
+            time.sleep(0.2)
 
     def check_writable(self) -> None:
         """If the last write failed, try one: a database that is full, locked or read-only still answers reads."""

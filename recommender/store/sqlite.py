@@ -52,8 +52,15 @@ class File:
 
 def configure(connection: sqlite3.Connection, _: object) -> None:
     connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA secure_delete = ON")  # or an erased person would stay in the file's free space
     connection.execute("PRAGMA cache_size = -16000")
     connection.execute(f"PRAGMA journal_size_limit = {WAL_BYTES}")
+
+
+def empty_log(session: Session) -> bool:
+    """For the one writer, who keeps others waiting only briefly. False if a reader was in the way."""
+    _set(session, "busy_timeout", 50)
+    return not session.scalar("PRAGMA wal_checkpoint(TRUNCATE)")
 
 
 def _set(session: Session, pragma: str, value: int) -> None:
