@@ -32,6 +32,8 @@ def import_log(file: Path, as_json: bool, **options: Any) -> None:
         text += " This file has been imported before."
     elif done.rows > done.impressions:
         text += f" Already in the log: {done.rows - done.impressions:,}."
+    if done.archived_clicks:
+        text += f" New clicks that were left out, as their impressions are archived: {done.archived_clicks:,}."
     if done.unknown_articles:
         text += f" Articles that are not in the catalogue, and will not be shown: {done.unknown_articles:,}."
     report(done, as_json, text)
