@@ -44,17 +44,17 @@ class Erasure:
         return Erased(len(impressions) + sum(in_files.values()), len(rewritten))
 
     def _find_in_database(self) -> list[str]:
-        found = {}
+        found = set()
         for impression, *keys in self._scan.of_readers(self._user_ids):
-            found[impression] = None
+            found.add(impression)
             for holders, key in zip(self._holders.values(), keys, strict=True):
                 if isinstance(key, int):
                     holders[key].append(impression)
-        return list(found)
+        return sorted(found)
 
     def _find_in_files(self, files: Sequence[ArchiveFile]) -> dict[ArchiveFile, int]:
         """With how many impressions each has of theirs."""
-        found = {}
+        found: dict[ArchiveFile, int] = {}
         for file in files:
             count, keys = redaction.of_readers(file, self._user_ids, list(erasing.SHARED))
             found |= {file: count} if count else {}

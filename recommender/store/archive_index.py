@@ -31,7 +31,8 @@ def files(session: Session, since: float | None = None, until: float | None = No
 
 def around(session: Session, first: float, last: float) -> list[ArchiveFile]:
     """Those with impressions from about one time to another, both included."""
-    sql = f"""{_FILES} WHERE day BETWEEN :first_day AND :last_day AND first_shown < :last + 1 AND last_shown > :first - 1"""
+    sql = f"""{_FILES} WHERE day BETWEEN :first_day AND :last_day
+        AND first_shown < :last + 1 AND last_shown > :first - 1"""
     days = {"first_day": int((first - 1) // DAY), "last_day": int((last + 1) // DAY)}
     return [ArchiveFile(*row) for row in session.run(sql, first=first, last=last, **days)]
 

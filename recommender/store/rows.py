@@ -1,6 +1,7 @@
 """The impressions of some batches as arrays, the same whether they are in the database or in the archive."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -57,7 +58,7 @@ def imported_versions(database: Database, since: float, until: float, batches: B
 
 
 def _read(database: Database, batches: Batches, names: Sequence[str], of_outcomes: bool, every: bool) -> Columns:
-    found, archived = _from_database(database, batches, lambda *where: _select(*where, names, of_outcomes, every))
+    found, archived = _from_database(database, batches, partial(_select, names, of_outcomes, every))
     parts = _from_archive(database, archived, names, of_outcomes, every)
     columns = {}
     for name in names:
@@ -94,7 +95,7 @@ def _from_archive(
     return [archived.columns(place, names, of_outcomes, rules) for place in places]
 
 
-def _select(session: Session, batches: Batches, names: Sequence[str], of_outcomes: bool, every: bool) -> Columns:
+def _select(names: Sequence[str], of_outcomes: bool, every: bool, session: Session, batches: Batches) -> Columns:
     batch, numbers = "o.batch" if of_outcomes else "i.batch", [name for name in names if name != "reader"]
     which, parameters = session.among(batch, batches.ids)
     which += " AND i.deferred = 0" + ("" if every else f" AND i.learn = 1 {exclusions.condition(session)}")
