@@ -30,6 +30,8 @@ SentAttributes = Annotated[
     ),
 ]
 
+Reward = Annotated[float, Meta(ge=-1, le=1)]
+
 EARLIEST, LATEST = datetime(1000, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
 _LEFT_ALONE = (bytes, bytearray, memoryview, Decimal)  # or they would pass as text
 
@@ -48,7 +50,7 @@ class Article(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Request(Struct, frozen=True, forbid_unknown_fields=True):
-    """A reader asking for `count` articles."""
+    """A reader asking for `count` articles: of the catalogue, or of the request's own `articles`."""
 
     user_id: Id
     user: SentAttributes | None = None
@@ -59,6 +61,7 @@ class Request(Struct, frozen=True, forbid_unknown_fields=True):
     request_id: Id | None = None
     learn: bool = True
     defer: bool = False
+    articles: Annotated[list[Article], Meta(max_length=limits.OFFERED)] | None = None
 
 
 class Item(Struct, frozen=True):
@@ -79,6 +82,38 @@ class Answer(Struct, frozen=True):
     request_id: str
     model_version: int
     items: list[Item]
+
+
+class Pin(Struct, frozen=True):
+    article_id: Id
+    position: Annotated[int, Meta(ge=1, le=limits.COUNT)]
+    until: Time
+
+
+class CategoryCap(Struct, frozen=True, forbid_unknown_fields=True):
+    slots: Annotated[int, Meta(ge=0, le=limits.COUNT)]
+
+
+class FrequencyCap(Struct, frozen=True, forbid_unknown_fields=True):
+    """An article that a reader has ignored so many `times` within `hours` is not shown to them."""
+
+    times: Annotated[int, Meta(ge=1, le=1000)]
+    hours: Annotated[float, Meta(gt=0, le=720)] = 24
+
+    def since(self, now: float) -> float:
+        return now - 3600 * self.hours
+
+
+class Rules(Struct, frozen=True):
+    """What editors have asked for."""
+
+    pins: list[Pin] = []
+    blocks: list[str] = []
+    category_caps: dict[str, int] = {}
+    frequency_cap: FrequencyCap | None = None
+
+    def at(self, now: float) -> "Rules":
+        return msgspec.structs.replace(self, pins=[one for one in self.pins if now < one.until.timestamp()])
 
 
 def convert(sent: object, kind: type[T]) -> T:

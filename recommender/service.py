@@ -17,6 +17,7 @@ from recommender.analysis.evaluating import Evaluation
 from recommender.archiving import Archive
 from recommender.campaigns import Campaigns
 from recommender.clock import Clock, period, seconds
+from recommender.editorial import Editorial
 from recommender.errors import InvalidInput
 from recommender.exporting import Exports
 from recommender.features.attributes import check_text
@@ -25,13 +26,15 @@ from recommender.group_commit import GroupCommit
 from recommender.learning import Learning, jobs
 from recommender.learning.results import Learnt, Tuned
 from recommender.overview import Overview, SignIns
+from recommender.personalizer import Personalizer
 from recommender.policies import make_policy
-from recommender.records import LATEST, Answer, Article, Request, check_id, convert, parse_article
-from recommender.serving.desk import Clicks, Desk
+from recommender.records import LATEST, Answer, Article, Request, Reward, check_id, convert, parse_article
+from recommender.serving.desk import Desk
+from recommender.serving.feedback import Feedback
 from recommender.serving.orders import Order, profile_of
 from recommender.serving.watcher import Watcher
 from recommender.settings import load_settings
-from recommender.store import catalogue, exclusions, runs, versions
+from recommender.store import catalogue, exclusions, log, runs, versions
 from recommender.store.database import Database
 from recommender.store.exclusions import Exclusion
 from recommender.store.versions import ModelVersion
@@ -64,6 +67,8 @@ class Recommender:
         )
         desk = Desk(self._database, self._watcher, self.settings, self._now, np.random.default_rng(self.settings.seed))
         self._writer = GroupCommit(desk.commit)
+        self.editorial = Editorial(self._database, self._now, self._watcher.changed)
+        self.personalizer = Personalizer(self._database, self._writer, self.settings.apprentice_mode)
         self.campaigns = Campaigns(self._database, self.settings, self._now)
         self.archive = Archive(self._database, self.settings, self._now, self._learning.settle)
         self.exports = Exports(self._database, self.settings, self._now)
@@ -118,9 +123,6 @@ class Recommender:
         """`answer`, without blocking an event loop."""
         return (await self._writer.submit_async([Order.of(request)]))[0]
 
-    async def click_async(self, impression_id: str) -> None:
-        await self._writer.submit_async(Clicks([check_id(impression_id, "impression_id")]))
-
     def recommend_many(self, requests: Iterable[Request | Mapping[str, Any]]) -> list[Answer]:
         """An answer for each request, logged in one transaction. If one is bad, none is logged."""
 
@@ -129,13 +131,36 @@ class Recommender:
             raise InvalidInput(f"ask for more than {limits.IMPRESSIONS_PER_BATCH:,} articles in all", "requests")
         return self._writer.submit(orders) if orders else []
 
-    def click(self, *impression_ids: str | Iterable[str]) -> None:
-        """Record clicks; a repeated one counts once. If an id is unknown or too old, none is recorded."""
-        lists: list[Any] = [
-            one if isinstance(one, Iterable) and not isinstance(one, str) else [one] for one in impression_ids
-        ]
-        if checked := [check_id(one, "impression_id") for ids in lists for one in ids]:
-            self._writer.submit(Clicks(checked))
+    def click(self, *impression_ids: str | Iterable[str], user_id: str | None = None) -> None:
+        """Record clicks; a repeated one counts once. If an id is unknown, too old or not `user_id`'s, none is."""
+        self._tell(Feedback.clicks(_impression_ids(impression_ids), user_id))
+
+    async def click_async(self, impression_id: str, user_id: str | None = None) -> None:
+        await self._writer.submit_async(Feedback.clicks(_impression_ids([impression_id]), user_id))
+
+    def activate(self, *impression_ids: str | Iterable[str], user_id: str | None = None) -> None:
+        """Deferred impressions have been seen, and count from now on. If an id is unknown or too old, none does."""
+        self._tell(Feedback(_impression_ids(impression_ids), {}, user_id))
+
+    async def activate_async(self, impression_ids: Iterable[str], user_id: str | None = None) -> None:
+        await self._writer.submit_async(Feedback(_impression_ids([impression_ids]), {}, user_id))
+
+    def reward(self, impression_id: str, value: float) -> None:
+        """An outcome up to 1, which is a click. An impression keeps its first, and a deferred one stays deferred."""
+        try:
+            checked: float = convert(value, Reward)
+        except InvalidInput as error:
+            raise error.within("value") from None
+        self._tell(Feedback((), {check_id(impression_id, "impression_id"): checked}))
+
+    def url_of(self, impression_id: str) -> str | None:
+        """The stored URL of an impression's article."""
+        with self._database.read() as session:
+            return log.url_of(session, check_id(impression_id, "impression_id"))
+
+    def _tell(self, feedback: Feedback) -> None:
+        if feedback.seen or feedback.rewards:
+            self._writer.submit(feedback)
 
     def predict(
         self, user: Mapping[str, Any] | None = None, candidates: Iterable[str] | None = None
@@ -245,6 +270,7 @@ class Recommender:
         self.archive.erase(check_id(user_id, "user_id"))
 
     def _learn(self, refit: bool) -> Learnt:
+        self.editorial.tidy()
         learnt = self._learning.learn(refit)
         self._watcher.changed()
         return learnt
@@ -321,6 +347,11 @@ def _each(items: Iterable[Any], field: str, most: int, check: Callable[[Any], T]
         except InvalidInput as error:
             raise error.within(f"{field}[{index}]") from None
     return checked
+
+
+def _impression_ids(given: Iterable[Any]) -> list[str]:
+    lists = (one if isinstance(one, Iterable) and not isinstance(one, str) else [one] for one in given)
+    return [check_id(one, "impression_id") for ids in lists for one in ids]
 
 
 def _silent(done: int, total: int) -> None:

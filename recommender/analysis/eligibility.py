@@ -10,9 +10,10 @@ from recommender.evaluation.scoring import Rows
 from recommender.features.pool import Pool
 from recommender.features.space import Visitor
 from recommender.policies.chooser import Chooser
+from recommender.policies.layout import Layout
 from recommender.policies.menus import Menu
-from recommender.store import catalogue, log
-from recommender.store.catalogue import Version
+from recommender.store import catalogue, editorial, log
+from recommender.store.catalogue import Listed, Version
 from recommender.store.database import Session
 from recommender.store.log import EligibleSet
 
@@ -40,21 +41,26 @@ class LoggedOffers:
         ids, which = np.unique(rows.eligible_set, return_inverse=True)
         self._sets = log.eligible_sets(session, ids[ids != 0].tolist())
         ages = {one.max_article_age_days for one in self._sets.values()}
-        revisions, times = [one.revision for one in self._sets.values()], (rows.shown_at.min(), rows.shown_at.max())
+        revisions = [one.revision for one in self._sets.values() if one.offered is None]
+        times = rows.shown_at.min(), rows.shown_at.max()
         listed = catalogue.history(session, min(revisions), max(revisions), *times, max(ages)) if revisions else []
+        offered = catalogue.by_number(session, sorted({n for one in self._sets.values() for n in one.offered or ()}))
+        listed += [Listed(number, 0, 0, offered[number]) for number in sorted(offered)]  # current at no revision
         outside = [] if own.all() else imported.versions
         versions = [*outside, *(one.version for one in listed)]
         self.pool = Pool(
             [one.article_id for one in versions],
             [msgspec.json.decode(one.attributes) for one in versions],
             np.array([one.value for one in versions]),
-            sum(times) / 2 - np.array([one.born for one in versions]),
+            np.array([0 if one.status == catalogue.OFFERED else sum(times) / 2 - one.born for one in versions]),
         )
+        self._rules = {one: editorial.rules(session, one) for one in {one.rules for one in self._sets.values()}}
+        self._layouts: dict[int, Layout] = {}
         self._outside = len(outside)
         self._revisions = np.array([(np.inf, np.inf)] * len(outside) + [one[1:3] for one in listed]).reshape(-1, 2).T
         self._lives = {age: np.array([one.life(age) for one in versions]).reshape(-1, 2).T for age in (*ages, np.inf)}
 
-        columns = {one.number: column for column, one in enumerate(listed, len(outside))}
+        columns = self._columns = {one.number: column for column, one in enumerate(listed, len(outside))}
         self.column = np.zeros(len(rows), np.int64)
         for some, known in ((own, columns), (~own, imported.index)):
             numbers, index = np.unique(rows.article_version[some], return_inverse=True)
@@ -74,16 +80,26 @@ class LoggedOffers:
 
     def eligible(self, row: int) -> np.ndarray:
         found, now = self._set(row), self._rows.shown_at[row]
+        if found and found.offered is not None:
+            return np.sort([self._columns[number] for number in found.offered])
         start, end = self._lives[found.max_article_age_days if found else np.inf]
         live = (start <= now) & (now < end)
         if found is None:
             return np.flatnonzero(live[: self._outside])
         current = (self._revisions[0] <= found.revision) & (found.revision < self._revisions[1])
+        current[self.pool.columns_of(self._rules[found.rules].blocks)] = False
         return np.flatnonzero(live & current & self.pool.passing(found.candidates, found.where))
 
     def propensities(self, chooser: Chooser, menu: Menu, visitor: Visitor, count: int, row: int) -> np.ndarray:
-        found = self._set(row)
-        return chooser.propensities(menu, visitor, count, self.pool.columns_of(found.exclude) if found else ())
+        """Under the editors' rules of the time, which bind every policy alike."""
+        if not (found := self._set(row)):
+            return chooser.propensities(menu, visitor, count)
+        if found.rules not in self._layouts:
+            self._layouts[found.rules] = Layout(self.pool, self._rules[found.rules].category_caps)
+        excluded = self.pool.columns_of(found.exclude)
+        return self._layouts[found.rules].propensities(
+            chooser, menu, visitor, found.count or count, excluded, found.pins
+        )
 
     def _set(self, row: int) -> EligibleSet | None:
         return self._sets.get(self._rows.eligible_set.item(row))

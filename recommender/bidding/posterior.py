@@ -135,8 +135,7 @@ def draw(prior: Prior, cells: Cells | None, spread: float, rng: np.random.Genera
     mass = np.exp(np.interp(fine, grid, density))
     drawn = np.exp(np.interp((np.arange(CANDIDATES) + 0.5) / CANDIDATES, (mass.cumsum() - mass / 2) / mass.sum(), fine))
     modes = Curves.equally_likely(np.interp(drawn, slopes, means), drawn)
-    direct = None if cells is None or cells.shifted.any() else cells
-    return _scattered(modes, np.interp(drawn, slopes, np.sqrt(variances)), direct, rng), spread
+    return _scattered(modes, np.interp(drawn, slopes, np.sqrt(variances)), cells, spread, rng), spread
 
 
 def shifted(shared: Curves, cells: Cells, spread: float, rng: np.random.Generator) -> Curves:
@@ -146,10 +145,12 @@ def shifted(shared: Curves, cells: Cells, spread: float, rng: np.random.Generato
     copies = max(1, CANDIDATES // len(shared.slopes))
     each = np.repeat(np.arange(len(shared.slopes)), copies)
     modes = Curves(fit.means[each], shared.slopes[each], shared.log_weights[each] - np.log(copies))
-    return _scattered(modes, np.sqrt(fit.variances[each]), cells, rng)
+    return _scattered(modes, np.sqrt(fit.variances[each]), cells, 0.0, rng)
 
 
-def _scattered(modes: Curves, deviations: np.ndarray, cells: Cells | None, rng: np.random.Generator) -> Curves:
+def _scattered(
+    modes: Curves, deviations: np.ndarray, cells: Cells | None, spread: float, rng: np.random.Generator
+) -> Curves:
     """With normal noise on the intercepts.
 
     Nothing but misses, or nothing but clicks, makes a posterior that ends in a cliff. A draw beyond it is pulled back.
@@ -157,14 +158,21 @@ def _scattered(modes: Curves, deviations: np.ndarray, cells: Cells | None, rng: 
     scores = _normal_scores(len(deviations), rng)
     moves = deviations * scores
     if cells is not None:
-        logits, far = modes.logits(cells.bids), np.arange(len(moves))
-        least = log_likelihood(logits, cells.trials, cells.clicks) - scores**2 / 2 - _CLIFF * (1 + np.abs(scores))
+        far = np.arange(len(moves))
+        least = _evidence(modes.intercepts, modes.slopes, cells, spread) - scores**2 / 2 - _CLIFF * (1 + np.abs(scores))
         for _ in range(30):
-            far = far[log_likelihood(logits[far] + moves[far, None], cells.trials, cells.clicks) < least[far]]
+            far = far[_evidence((modes.intercepts + moves)[far], modes.slopes[far], cells, spread) < least[far]]
             if not len(far):
                 break
             moves[far] *= 0.7
     return Curves(modes.intercepts + moves, modes.slopes, modes.log_weights)
+
+
+def _evidence(intercepts: np.ndarray, slopes: np.ndarray, cells: Cells, spread: float) -> np.ndarray:
+    """The log probability of the counts under each curve, whatever the locations' shifts are."""
+    if spread and cells.shifted.any():
+        return integrate(slopes, intercepts, np.zeros(len(slopes)), cells, spread).log_evidence
+    return log_likelihood(intercepts[:, None] + slopes[:, None] * cells.bids, cells.trials, cells.clicks)
 
 
 def _normal_scores(count: int, rng: np.random.Generator) -> np.ndarray:

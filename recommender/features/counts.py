@@ -1,12 +1,12 @@
 """Events summed into cells. With indicator features these sums are all that a fit needs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 
 import numpy as np
 import scipy.sparse as sp
 
-from recommender.features.attributes import Attributes
+from recommender.features.attributes import OFFERED_ID, Attributes
 from recommender.features.space import AGE_STEPS, POSITION_STEPS, FeatureSpace, age_step, position_step
 from recommender.features.vocabulary import indicator_matrix, rows_of
 
@@ -55,6 +55,7 @@ class Counts:
     age_step: np.ndarray
     impressions: np.ndarray
     rewards: np.ndarray
+    clipped: bool = field(default=False, kw_only=True)  # some rewards were below 0, for which the space has no scale
 
     def __len__(self) -> int:
         return len(self.profile)
@@ -74,6 +75,8 @@ class Tally:
         self._profile_rows: dict[int, int] = {}
         self._version_numbers: dict[int, int] = {}
         self._latest: dict[int, tuple[int, tuple[int, ...]]] = {}  # article number -> its version and features
+        self._offered: set[int] = set()
+        self._fresh = not space.article_numbers
         self._parts = [(np.zeros(0, np.int64), np.zeros(0), np.zeros(0))]
 
     def add(self, events: Events) -> None:
@@ -93,7 +96,14 @@ class Tally:
         space.article_features = sp.vstack([space.article_features, changed], format="csr")[rows]
         article, profile, position, age = _parts(cell)
         profiles = indicator_matrix(list(self._visitors), len(space.context.owners))
-        return Counts(space, profiles, profile, article, position, age, impressions, rewards)
+        clipped = False
+        if self._offered:
+            offered = np.isin(article, list(self._offered))
+            negative = bool((rewards[offered] < 0).any())
+            space.signed |= negative and self._fresh
+            clipped = negative and not space.signed
+            rewards = np.where(offered, (rewards + impressions) / 2 if space.signed else rewards.clip(0), rewards)
+        return Counts(space, profiles, profile, article, position, age, impressions, rewards, clipped=clipped)
 
     def _merge(self) -> None:
         parts = [part for part in self._parts if len(part[0])] or self._parts[:1]
@@ -126,6 +136,8 @@ class Tally:
                 number = self._version_numbers[version] = numbers.setdefault(self._space.arm(*article), len(numbers))
                 if number not in self._latest or self._latest[number][0] < version:
                     self._latest[number] = version, features
+                if OFFERED_ID in article[1]:
+                    self._offered.add(number)
 
         return _translate(events.article_version, events.impressions, self._version_numbers, learn)
 

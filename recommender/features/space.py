@@ -13,7 +13,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from recommender import limits
-from recommender.features.attributes import Attributes
+from recommender.features.attributes import OFFERED_ID, Attributes
 from recommender.features.pool import Pool
 from recommender.features.vocabulary import Vocabulary
 
@@ -80,6 +80,7 @@ class FeatureSpace:
     # (articles, article features): each article as it was last shown, so its evidence follows it through an edit
     article_features: sp.csr_array = field(default_factory=lambda: sp.csr_array((0, 1), dtype=np.float32))
     arms: str | None = None  # an attribute: articles that agree on it are numbered, and learnt about, as one
+    signed: bool = False  # offered articles' rewards go below 0, and a rate p of theirs stands for 2p - 1
 
     def summary(self) -> dict[str, Any]:
         visitor, article = (
@@ -96,13 +97,22 @@ class FeatureSpace:
             dict(self.article_numbers),
             self.article_features.copy(),
             self.arms,
+            self.signed,
         )
 
     def arm(self, article_id: str, attributes: Attributes) -> str:
-        return article_id if self.arms is None else str(attributes.get(self.arms, ""))
+        """An offered article may have other features in each request. Each combination is learnt about by itself."""
+        if self.arms is not None:
+            return str(attributes.get(self.arms, ""))
+        return f"{article_id}\0{self.article.encode(attributes)}" if OFFERED_ID in attributes else article_id
+
+    def signed_columns(self, pool: Pool) -> np.ndarray | None:
+        """Which of a pool's rates stand for 2p - 1, if any."""
+        signed = np.array([OFFERED_ID in one for one in pool.attributes] if self.signed else [], bool)
+        return signed if signed.any() else None
 
     def encode(self, pool: Pool) -> Encoded:
-        names = pool.ids if self.arms is None else list(map(self.arm, pool.ids, pool.attributes))
+        names = list(map(self.arm, pool.ids, pool.attributes))
         numbers = np.array([self.article_numbers.get(name, -1) for name in names], dtype=np.int64)
         return Encoded(
             name_hashes(names), numbers, *self.article.encode_many(pool.attributes), age_step(pool.age_seconds)

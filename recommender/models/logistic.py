@@ -92,13 +92,14 @@ class Logistic:
 class LogisticScorer:
     def __init__(self, model: Logistic, pool: Pool) -> None:
         self.model, self.effects = model, Effects(model.posterior, pool)
-        self._below = np.zeros((0, len(pool)))
+        self._below, self._signed = np.zeros((0, len(pool))), model.space.signed_columns(pool)
 
     def rates_by_position(self, visitor: Visitor, count: int) -> np.ndarray:
-        """(positions, articles) click probabilities."""
+        """(positions, articles) expected rewards."""
         if len(self._below) < count:
             self._below = self.effects.below(count)
-        return _earnings(self.effects.utilities(visitor) + self._below[:count], np.ones(1))
+        rates = _earnings(self.effects.utilities(visitor) + self._below[:count], np.ones(1))
+        return rates if self._signed is None else np.where(self._signed, 2 * rates - 1, rates)
 
     def click_rates(self, visitor: Visitor) -> np.ndarray:
         return expit(self.effects.utilities(visitor).astype(float) + OFFSET)

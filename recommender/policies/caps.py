@@ -1,14 +1,33 @@
 """Limits on how many places of a slate a class of articles may take."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+
+from recommender import limits
+from recommender.features.pool import Pool
 
 
 @dataclass(frozen=True, eq=False)
 class Caps:
     classes: np.ndarray  # of each column of the pool; 0 has no cap
     slots: np.ndarray  # of each class
+
+    @classmethod
+    def of(cls, pool: Pool, categories: Mapping[str, int]) -> "Caps":
+        """Capped categories that have an article in common share the lowest of their caps, so that none is passed."""
+        classes, slots = np.zeros(len(pool), np.int64), [limits.COUNT]
+        for category, most in categories.items():
+            members = pool.passing(None, {"category": [category]})
+            joined = np.setdiff1d(classes[members], 0)
+            classes[members | np.isin(classes, joined)] = len(slots)
+            slots.append(min([most, *(slots[one] for one in joined)]))
+        return cls(classes, np.array(slots))
+
+    def after(self, columns: np.ndarray) -> "Caps":
+        """What is left once these have their places."""
+        return Caps(self.classes, np.maximum(self.slots - self.sizes(columns), 0))
 
     def sizes(self, columns: np.ndarray) -> np.ndarray:
         return np.bincount(self.classes[columns], minlength=len(self.slots))

@@ -31,6 +31,7 @@ class Slate(NamedTuple):
     click_rates: list[float]
     is_uniform: bool
     eligible_count: int
+    pinned: Set[int] = frozenset()  # columns
 
 
 class Lottery(NamedTuple):
@@ -51,12 +52,19 @@ class Chooser:
     def __init__(self, policy: Policy, model: Model, pool: Pool, uniform_share: float) -> None:
         self._policy, self._vocabulary = policy, model.space.context
         self._uniform_share = 1.0 if policy.always_uniform else uniform_share
-        self.scorer = policy.scorer(model, pool)
+        self.scorer, self._signed = policy.scorer(model, pool), model.space.signed_columns(pool)
         columns = np.arange(len(pool))
         self.everything = Menu(columns, policy.ranker(self.scorer, columns))
 
     def visitor(self, attributes: Attributes) -> Visitor:
         return self._vocabulary.encode(attributes)
+
+    def slate_rates(self, visitor: Visitor, columns: list[int]) -> list[float]:
+        """Expected rewards, each at its position."""
+        rates = self.scorer.slate_rates(visitor, columns)
+        if self._signed is None:
+            return rates
+        return [2 * rate - 1 if self._signed[column] else rate for rate, column in zip(rates, columns, strict=True)]
 
     def warm(self) -> None:
         """Make the tables of the first-numbered, and so busiest, visitor features before a request needs them."""
@@ -115,7 +123,7 @@ class Chooser:
         ]
         # The policy's own random slates may be commoner for some visitors, so they are not marked as uniform.
         is_uniform = luck < self._uniform_share
-        return Slate(columns, propensities, self.scorer.slate_rates(visitor, columns), is_uniform, eligible_count)
+        return Slate(columns, propensities, self.slate_rates(visitor, columns), is_uniform, eligible_count)
 
     def propensities(
         self, menu: Menu, visitor: Visitor, count: int, exclude: Sequence[int] = (), caps: Caps | None = None
@@ -144,7 +152,7 @@ class Chooser:
     ) -> Lottery | None:
         excluded = menu.eligible[positions(menu.eligible, np.unique(exclude))] if exclude else _NONE
         count, places, floors = min(count, len(menu.eligible) - len(excluded)), None, None
-        if caps and caps.slots.min() < count:
+        if caps and count and caps.slots.min() < count:
             menu = menu.capped(caps)
             sizes = menu.sizes - caps.sizes(excluded)
             if count := min(count, caps.room(sizes)):

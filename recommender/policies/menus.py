@@ -1,5 +1,7 @@
 """The articles that pass a filter, and each ranking's winners among them."""
 
+from collections.abc import Callable, Hashable
+
 import numpy as np
 
 from recommender.features.space import Visitor
@@ -7,7 +9,7 @@ from recommender.policies.base import Ranker
 from recommender.policies.caps import Caps
 
 PLAN_BYTES = 48 * 2**20  # for each menu
-MOST_CAPPED = 8
+MOST_VARIANTS = 8
 
 
 class Plan:
@@ -52,16 +54,20 @@ class Menu:
         self._twins = self._grouped(within)
         self._plans: dict[tuple[Visitor, int], Plan] = {}
         self.size = 0
-        self._capped: dict[Caps, Menu] = {}
+        self._variants: dict[Hashable, Menu] = {}
         self.sizes = caps.sizes(eligible) if caps else None  # of the classes
         self.room = self._room(self.ranked)
 
     def capped(self, caps: Caps) -> "Menu":
-        if caps not in self._capped:
-            if len(self._capped) >= MOST_CAPPED:
-                self._capped.clear()
-            self._capped[caps] = Menu(self.eligible, self.ranker, self._within, caps)
-        return self._capped[caps]
+        return self.variant(caps, lambda: Menu(self.eligible, self.ranker, self._within, caps))
+
+    def variant(self, key: Hashable, make: Callable[[], "Menu"]) -> "Menu":
+        """Keeps a menu that was made from this one, with its plans."""
+        if key not in self._variants:
+            if len(self._variants) >= MOST_VARIANTS:
+                self._variants.clear()
+            self._variants[key] = make()
+        return self._variants[key]
 
     def plan(self, visitor: Visitor, count: int) -> Plan:
         if (plan := self._plans.get((visitor, count))) is None:

@@ -59,7 +59,10 @@ class Student:
         calendar = Calendar(np.array(self._days), time, self._half_life, self.forgetting)
         ageing, self._latest = calendar.advance(self._latest), time
         parent, log = (None, self.log) if refits else (self.model, MemoryLog(self._parts[-1:], self._lookups))
-        self.model, _ = training.train(self.policy, parent, log, calendar, ageing, seed)
+        try:
+            self.model, _ = training.train(self.policy, parent, log, calendar, ageing, seed)
+        except training.Rescaled:
+            self.model, _ = training.train(self.policy, None, self.log, calendar, ageing, seed)
         self.forgetting = calendar.forgetting.seeing(self.policy.trend(self.model))
         self.logged += new
         self._logged_at_refit = self.logged if refits else self._logged_at_refit

@@ -20,6 +20,10 @@ GROWTH = 0.5
 SHORT_LOG = 200_000
 
 
+class Rescaled(Exception):
+    """The first rewards below 0 have come. They need another scale, and so a refit."""
+
+
 class Chunk(NamedTuple):
     """Faded events, and how many impressions and clicks they were."""
 
@@ -93,6 +97,8 @@ def train(
 ) -> tuple[Model, Reading]:
     """A refresh of `model`, or a refit without one."""
     reading = read(log, (model or policy.empty()).space, calendar, policy.memory())
+    if model and any(counts.clipped for counts in reading.parts):
+        raise Rescaled
     ageing = Ageing() if policy.memory() else ageing
     for counts in reading.parts:
         model = policy.refresh(model, counts, ageing, seed) if model else policy.refit(counts, seed)

@@ -12,9 +12,10 @@ from recommender.clock import DAY
 from recommender.errors import BrokenModel, Unavailable
 from recommender.lines import Line
 from recommender.policies import tuning
-from recommender.serving.shelf import LARGE, Listing, Served, Shelf, Stock
+from recommender.serving.shelf import LARGE, Shelf, Stock
+from recommender.serving.stall import Listing, Served
 from recommender.settings import Settings
-from recommender.store import catalogue, experiments, versions
+from recommender.store import catalogue, editorial, experiments, versions
 from recommender.store.database import Database, Session
 
 POLL_SECONDS = 0.25
@@ -46,6 +47,10 @@ class Watcher:
             if not self._thread.ident:
                 self._thread.start()
             return self._restock(now)
+
+    def last_shelf(self, now: float) -> Shelf:
+        """With this process's own changes, though its articles may have aged."""
+        return self._shelf if self._shelf and not self._stale else self.shelf(now)
 
     def changed(self) -> None:
         """This process has changed the catalogue or the model, and its next call must see that."""
@@ -90,6 +95,8 @@ class Watcher:
             if (revision := catalogue.revision(session)) != stock.revision:
                 listings = self._listings(session, stock if revision > stock.revision else None)
                 stock = replace(stock, revision=revision, listings=listings)
+            if (change := editorial.latest(session)) != stock.editorial_change:
+                stock = replace(stock, editorial_change=change, rules=editorial.rules(session, change))
             if (experiment := experiments.running(session)) != stock.experiment:
                 stock = replace(stock, experiment=experiment, arms=list(map(Served.empty, lines.of_arms(experiment))))
             before = [stock.site, *stock.arms]

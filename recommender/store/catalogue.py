@@ -1,18 +1,25 @@
 """Articles, as an append-only history of versions. An impression points at the version that was shown."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
 from recommender.clock import DAY, moment
 from recommender.errors import NotFound, quoted
-from recommender.features.attributes import ARTICLE_COLUMNS, Attributes, canonical, column_values
+from recommender.features.attributes import (
+    ARTICLE_COLUMNS,
+    OFFERED_ID,
+    Attributes,
+    canonical,
+    column_values,
+    fingerprint,
+)
 from recommender.records import Article
 from recommender.store.database import Session
 
-LISTED, RETIRED, UNLISTED = "listed", "retired", "unlisted"
+LISTED, RETIRED, UNLISTED, OFFERED = "listed", "retired", "unlisted", "offered"
 
 
 class Version(NamedTuple):
@@ -76,6 +83,19 @@ def version_of(article: Article, now: float) -> Version:
         _json(article.metadata),
         *column_values(attributes, ARTICLE_COLUMNS),
     )
+
+
+def offered(article: Article) -> tuple[int, Version]:
+    """An article that a request brought, outside the catalogue. Its number is below 0, and follows from its content."""
+    version = version_of(article, 0.0)
+    attributes = _json(msgspec.json.decode(version.attributes) | {OFFERED_ID: article.id})
+    version = version._replace(status=OFFERED, attributes=attributes, sent_attributes="{}")
+    return -1 - fingerprint(version)[0] % 2**62, version
+
+
+def add_offered(session: Session, versions: Mapping[int, Version]) -> None:
+    rows = [(number, 0, *versions[number]) for number in sorted(versions)]
+    session.insert("article_versions", ("id", "change", *Version._fields), rows, if_new=True)
 
 
 def current(session: Session, article_ids: Sequence[str]) -> dict[str, tuple[int, Version]]:

@@ -2,16 +2,18 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import msgspec
 
 from recommender.clock import DAY, MINUTE
+from recommender.errors import NotFound, quoted
 from recommender.features.attributes import VISITOR_COLUMNS, Profile, column_values
 from recommender.store.database import Session
 
 IMPORTED = "imported"  # the policy of an impression that came from a file
+PINNED, APPRENTICE = "pinned", "apprentice"  # and of those that an editor or the caller chose
 
 
 class Impression(NamedTuple):
@@ -31,6 +33,7 @@ class Impression(NamedTuple):
     eligible_count: int | None
     eligible_set: int | None
     learn: int
+    deferred: int
 
 
 class Outcome(NamedTuple):
@@ -46,16 +49,16 @@ class Outcome(NamedTuple):
 
 
 class Reply(NamedTuple):
-    """Enough to answer a repeated request: `items` holds (impression id, article version, propensity)."""
+    """Enough to answer a repeated request: `items` holds (impression id, article version, propensity[, slot])."""
 
     digest: int
     model_version: int
     user_id: str
-    items: list[tuple[str, int, float]]
+    items: list[tuple[Any, ...]]
 
 
 class Shown(NamedTuple):
-    """An impression, as a click finds it."""
+    """An impression, as feedback finds it."""
 
     batch: int
     epoch: int | None
@@ -63,10 +66,14 @@ class Shown(NamedTuple):
     user_id: str | None
     article_id: str
     shown_at: float
-    clicked: bool
+    placement: str
+    learn: int
+    deferred: int
+    offered: bool
+    rewarded: bool
 
 
-class EligibleSet(msgspec.Struct):
+class EligibleSet(msgspec.Struct, omit_defaults=True):
     """With the catalogue's history and the time, it tells which articles a request could get."""
 
     revision: int
@@ -74,10 +81,14 @@ class EligibleSet(msgspec.Struct):
     candidates: list[str] | None
     where: Mapping[str, list[str]]
     exclude: list[str]
+    offered: list[int] | None = None  # the versions that the request brought, in place of the catalogue
+    rules: int = 0  # the latest editorial change
+    pins: list[tuple[int, str]] = []  # those that applied
+    count: int = 0  # the slate's length as asked for, where pins or caps make it matter
 
     def menu_key(self) -> bytes:
-        """Equal for sets that differ only in what they exclude."""
-        return msgspec.msgpack.encode(msgspec.structs.replace(self, exclude=[]))
+        """Equal for sets that differ only in what they exclude, pin or count."""
+        return msgspec.msgpack.encode(msgspec.structs.replace(self, exclude=[], pins=[], count=0))
 
 
 def new_ids(now: float) -> Iterator[str]:
@@ -182,22 +193,58 @@ def recent_clicks(session: Session, user_ids: Sequence[str], since: float, most:
 def find_impressions(session: Session, ids: Sequence[str]) -> dict[str, Shown]:
     """Those that we issued. No job seals a batch until the transaction ends, so `epoch` stays true."""
     session.lock("epoch", shared=True)
+    if session.postgresql:  # an activation in another process would move them under our feet
+        sql = "SELECT 1 FROM impressions WHERE id IN :ids AND deferred = 1 ORDER BY id FOR UPDATE"
+        list(session.for_ids(sql, sorted(ids)))
     sql = """
-        SELECT i.id, i.batch, b.epoch, b.arm, i.user_id, a.article_id, i.shown_at, o.impression IS NOT NULL
+        SELECT i.id, i.batch, b.epoch, b.arm, i.user_id, a.article_id, i.shown_at, b.placement, i.learn,
+            i.deferred, i.article_version < 0, o.impression IS NOT NULL
         FROM impressions i JOIN batches b ON b.id = i.batch JOIN article_versions a ON a.id = i.article_version
         LEFT JOIN outcomes o ON o.impression = i.id
         WHERE i.id IN :ids AND i.policy <> :imported"""
     return {row[0]: Shown(*row[1:]) for row in session.for_ids(sql, ids, imported=IMPORTED)}
 
 
-def add_clicks(session: Session, clicks: Mapping[str, Shown], now: float) -> None:
-    """A click joins its impression's batch, to be learnt from with it. If that is sealed, it gets a new one."""
+def url_of(session: Session, impression_id: str) -> str | None:
+    """Of the article as it is now, so that a corrected address mends the links that were sent."""
+    sql = """SELECT coalesce(now.url, a.url) FROM impressions i JOIN article_versions a ON a.id = i.article_version
+        LEFT JOIN article_versions now ON a.id > 0 AND now.id = (
+            SELECT max(v.id) FROM article_versions v JOIN catalogue_changes c ON c.id = v.change
+            WHERE v.article_id = a.article_id AND c.revision IS NOT NULL
+        ) WHERE i.id = :name AND i.policy <> :imported"""
+    if not (row := session.run(sql, name=impression_id, imported=IMPORTED).first()):
+        raise NotFound(f"{quoted(impression_id)} was never issued", "impression_id")
+    return row[0]
+
+
+def activate(
+    session: Session, deferred: Mapping[str, Shown], now: float, window: Callable[[int | None, str], float]
+) -> dict[str, Shown]:
+    """Move deferred impressions, with any rewards, to new batches whose click window starts now."""
+    groups: defaultdict[tuple[float, int | None, str], list[str]] = defaultdict(list)
+    for name, one in sorted(deferred.items()):
+        groups[one.shown_at // MINUTE, one.arm, one.placement].append(name)
+    moved: dict[str, Shown] = {}
+    for (_, arm, placement), names in groups.items():
+        times, size = [deferred[name].shown_at for name in names], sum(deferred[name].learn for name in names)
+        batch = add_batch(session, (min(times), max(times)), now + window(arm, placement), size, placement, arm=arm)
+        for table, key, more in (("impressions", "id", ", deferred = 0"), ("outcomes", "impression", "")):
+            sql = f"UPDATE {table} SET batch = :batch{more} WHERE {key} IN :ids RETURNING 1"
+            list(session.for_ids(sql, names, batch=batch))
+        moved |= {name: deferred[name]._replace(batch=batch, epoch=None, deferred=0) for name in names}
+    return moved
+
+
+def add_rewards(session: Session, rewards: Mapping[str, tuple[Shown, float]], now: float) -> None:
+    """A reward joins its impression's batch, to be learnt from with it. If that is sealed, it gets a new one."""
     late: dict[tuple[float, int | None], int] = {}  # by when the impression was shown, so that the two fade alike
     outcomes = []
-    for name, (batch, epoch, arm, user_id, article_id, shown_at, _) in clicks.items():
-        if epoch is not None:
-            if (period := (shown_at // MINUTE, arm)) not in late:
-                late[period] = add_batch(session, (shown_at, shown_at), now, size=0, arm=arm)
+    for name, (shown, reward) in rewards.items():
+        batch, shown_at = shown.batch, shown.shown_at
+        if shown.epoch is not None:
+            if (period := (shown_at // MINUTE, shown.arm)) not in late:
+                late[period] = add_batch(session, (shown_at, shown_at), now, size=0, arm=shown.arm)
             batch = late[period]
-        outcomes.append(Outcome(name, batch, 1.0, now, user_id, article_id, shown_at))
+        clicked_at = now if reward > 0 else None
+        outcomes.append(Outcome(name, batch, reward, clicked_at, shown.user_id, shown.article_id, shown_at))
     add_outcomes(session, outcomes)

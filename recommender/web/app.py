@@ -8,8 +8,10 @@ from recommender.web import (
     bidding,
     clicks,
     dashboard,
+    editorial,
     metrics,
     openapi,
+    personalizer,
     problems,
     readers,
     recommendations,
@@ -22,7 +24,20 @@ def create_app(service: Recommender) -> Flask:
     app = Flask(__name__, static_folder=None)
     app.url_map.merge_slashes = False  # an article id may be a URL
     app.extensions["recommender"] = service
-    for module in (recommendations, clicks, articles, bidding, readers, users, dashboard, status, metrics, openapi):
+    for module in (
+        recommendations,
+        clicks,
+        articles,
+        editorial,
+        personalizer,
+        bidding,
+        readers,
+        users,
+        dashboard,
+        status,
+        metrics,
+        openapi,
+    ):
         app.register_blueprint(module.blueprint)
     openapi.add_docs_page(app)
     app.register_error_handler(Exception, problems.as_problem)

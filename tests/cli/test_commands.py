@@ -31,7 +31,14 @@ def test_from_files_to_a_rollback(run, sql):
     Path("log.csv").write_text("shown_at,item,clicked,user_id,junk\n2019-01-01,1,1,bot,x\n2019-01-02,2,0,u,y\n")
     assert "2 new or changed" in run("articles import items.csv --column id=item")
     assert "2 impressions and 1 clicks" in run("log import log.csv --column article_id=item --ignore j*")
-    assert run("refit --json") == {"version": 1, "kind": "refit", "impressions": 2, "clicks": 1}
+    assert run("refit --json") == {
+        "version": 1,
+        "kind": "refit",
+        "impressions": 2,
+        "clicks": 1,
+        "rejected": False,
+        "reason": None,
+    }
     assert run("refresh") == "nothing new has settled\n"
     run("log exclude --user bot --since 2019-01-01 --reason \x1b[2J")
     assert re.search(r"1 +bot +2019-01-01 00:00:00Z +- +'\\x1b\[2J'", run("log exclusions"))

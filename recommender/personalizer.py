@@ -1,0 +1,158 @@
+"""`Recommender.personalizer`: Azure Personalizer's calls, as requests that bring their own articles.
+
+Personalizer knows no readers, so an event's id stands for both the reader and the request.
+"""
+
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from recommender import limits
+from recommender.errors import InvalidInput, NotFound, RecommenderError, quoted
+from recommender.features.attributes import Profile
+from recommender.features.nested import flatten
+from recommender.group_commit import GroupCommit
+from recommender.records import Article, Id, Ids, Request, Reward, check_id
+from recommender.serving import events
+from recommender.serving.feedback import Feedback
+from recommender.serving.orders import Offer, Order, reply_key
+from recommender.store import log
+from recommender.store.database import Database
+
+Features = list[dict[str, Any]] | None
+ONLY_SLOT = ""
+_OUR_FIELDS = {"request_id": "eventId", "impression_id": "eventId"}
+
+
+class Action(Struct):
+    id: Id
+    features: Features = None
+
+
+class Slot(Struct, rename="camel"):
+    id: Id
+    baseline_action: Id
+    features: Features = None
+    excluded_actions: Ids | None = None
+
+
+class Ranking(Struct, rename="camel", kw_only=True):
+    """Like Personalizer, these ignore unknown fields."""
+
+    actions: Annotated[list[Action], Meta(min_length=1, max_length=limits.OFFERED)]
+    context_features: Features = None
+    event_id: Annotated[str, Meta(max_length=limits.ID_LENGTH)] | None = None
+    defer_activation: bool | None = None
+
+
+class Rank(Ranking, kw_only=True):
+    excluded_actions: Ids | None = None
+
+
+class MultiSlotRank(Ranking, kw_only=True):
+    slots: Annotated[list[Slot], Meta(min_length=1, max_length=limits.SLOTS)]
+
+
+class Rewarding(Struct):
+    value: Reward
+
+
+class SlotReward(Struct, rename="camel"):
+    slot_id: Id
+    value: Reward
+
+
+class MultiSlotRewarding(Struct):
+    reward: Annotated[list[SlotReward], Meta(max_length=limits.SLOTS)]
+
+
+class Personalizer:
+    def __init__(self, database: Database, writer: GroupCommit, apprentice: bool) -> None:
+        self._database, self._writer, self._apprentice = database, writer, apprentice
+
+    def rank(self, call: Rank) -> dict[str, Any]:
+        excluded = frozenset(call.excluded_actions or ()) & {one.id for one in call.actions}
+        if not (baseline := next((one.id for one in call.actions if one.id not in excluded), None)):
+            raise InvalidInput("leaves no action", "excludedActions")
+        slot = events.Slot(ONLY_SLOT, _profile(call.context_features, "contextFeatures"), excluded, baseline)
+        event_id, ([chosen], chances) = self._decide(call, [slot])
+        order = sorted(chances, key=lambda name: (name != chosen, name in excluded))
+        ranking = [{"id": name, "probability": chances[name]} for name in order]
+        return {"ranking": ranking, "eventId": event_id, "rewardActionId": chosen}
+
+    def rank_slots(self, call: MultiSlotRank) -> dict[str, Any]:
+        ids, slots = {one.id for one in call.actions}, list[events.Slot]()
+        _profile(call.context_features, "contextFeatures")
+        for index, one in enumerate(call.slots):
+            field, excluded = f"slots[{index}]", frozenset(one.excluded_actions or ()) & ids
+            if check_id(one.id, f"{field}.id") in (slot.name for slot in slots):
+                raise InvalidInput(f"{quoted(one.id)} is given twice", f"{field}.id")
+            if one.baseline_action not in ids - excluded - {slot.baseline for slot in slots}:
+                reason = "must be one of the actions, not excluded from the slot, and no other slot's baseline"
+                raise InvalidInput(reason, f"{field}.baselineAction")
+            profile = _profile(slot_context(call.context_features, one.id, one.features), f"{field}.features")
+            slots.append(events.Slot(one.id, profile, excluded, one.baseline_action))
+        event_id, (choices, _) = self._decide(call, slots)
+        filled = [{"id": slot.name, "rewardActionId": name} for slot, name in zip(slots, choices, strict=True)]
+        return {"slots": filled, "eventId": event_id}
+
+    def reward(self, event_id: str, values: Mapping[str, float]) -> None:
+        """By slot. A plain reward, for `ONLY_SLOT`, goes to the first slot of an event that has several."""
+        impressions = self._impressions(event_id)
+        impressions.setdefault(ONLY_SLOT, next(iter(impressions.values())))
+        if unknown := values.keys() - impressions.keys():
+            raise InvalidInput(f"the event has no slot {quoted(min(unknown))}", "reward")
+        with _in_their_words():
+            self._writer.submit(Feedback((), {impressions[slot]: value for slot, value in values.items()}))
+
+    def activate(self, event_id: str) -> None:
+        with _in_their_words():
+            self._writer.submit(Feedback(list(self._impressions(event_id).values()), {}))
+
+    def _decide(self, call: Ranking, slots: Sequence[events.Slot]) -> tuple[str, events.Ranked]:
+        event_id = check_id(call.event_id or uuid.uuid4().hex, "eventId")
+        articles = [_article(one, f"actions[{index}].features") for index, one in enumerate(call.actions)]
+        request = Request(event_id, request_id=event_id, defer=bool(call.defer_activation))
+        asked = [(one.name, one.profile.id, sorted(one.exclude)) for one in slots]
+        with _in_their_words():
+            order = Order(request, slots[0].profile, None, {}, Offer.of(articles, "actions"), asked)
+            return event_id, self._writer.submit(events.Event(order, slots, self._apprentice))
+
+    def _impressions(self, event_id: str) -> dict[str, str]:
+        key = reply_key(check_id(event_id, "eventId"), event_id)
+        with self._database.read() as session:
+            reply = log.replies(session, [key]).get(key)
+        if not (found := {item[3]: item[0] for item in (reply.items if reply else ()) if len(item) > 3}):
+            raise NotFound(f"no event {quoted(event_id)} has been ranked", "eventId")
+        return found
+
+
+def slot_context(context: Features, slot_id: str, features: Features) -> list[dict[str, Any]]:
+    """A slot is part of the occasion: its id and its features join the context's."""
+    return [*(context or ()), {"slot": [slot_id, *(features or ())]}]
+
+
+def _profile(features: Features, field: str) -> Profile:
+    try:
+        return Profile.of(flatten(features or ()))
+    except InvalidInput as error:
+        raise error.within(field) from None
+
+
+def _article(action: Action, field: str) -> Article:
+    try:
+        return Article(action.id, attributes=flatten(action.features or ()))
+    except InvalidInput as error:
+        raise error.within(field) from None
+
+
+@contextmanager
+def _in_their_words() -> Iterator[None]:
+    try:
+        yield
+    except RecommenderError as error:
+        field = error.field and _OUR_FIELDS.get(error.field, error.field.replace("].attributes", "].features"))
+        raise type(error)(error.reason, field) from None

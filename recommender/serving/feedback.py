@@ -1,0 +1,64 @@
+"""What comes back about impressions: that they were seen, clicked or rewarded."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from recommender.clock import DAY
+from recommender.errors import Expired, InvalidInput, NotFound, RecommenderError, quoted
+from recommender.store import editorial, log
+from recommender.store.database import Session
+from recommender.store.editorial import Sighting
+from recommender.store.log import Shown
+
+
+@dataclass(frozen=True)
+class Feedback:
+    """A click is a reward of 1 on an impression that was seen. Only an impression's first reward counts."""
+
+    seen: Sequence[str]
+    rewards: Mapping[str, float]
+    user_id: str | None = None  # whose impressions they must be
+
+    @classmethod
+    def clicks(cls, ids: Sequence[str], user_id: str | None) -> "Feedback":
+        return cls(ids, dict.fromkeys(ids, 1.0), user_id)
+
+
+def record(
+    session: Session,
+    group: Mapping[int, Feedback],
+    now: float,
+    attribution_days: float,
+    window: Callable[[int | None, str], float],
+    counts_sightings: bool,
+) -> dict[int, RecommenderError | None]:
+    """Each piece is stored whole, or has a fault. `window` gives an arm's click window for a placement."""
+    found = log.find_impressions(session, list({name for one in group.values() for name in (*one.seen, *one.rewards)}))
+
+    def fault(name: str, feedback: Feedback) -> RecommenderError | None:
+        if not (shown := found.get(name)) or feedback.user_id not in (None, shown.user_id):
+            return NotFound(f"{quoted(name)} was never issued", "impression_id")
+        if feedback.rewards.get(name, 0) < 0 and not shown.offered:
+            return InvalidInput("can be below 0 only for an article that its request brought", "value")
+        is_new = (name in feedback.rewards and not shown.rewarded) or (shown.deferred and name in feedback.seen)
+        if is_new and now - shown.shown_at > attribution_days * DAY:
+            return Expired(f"{quoted(name)} was shown more than {attribution_days:g} days ago", "impression_id")
+        return None
+
+    faults: dict[int, RecommenderError | None] = {}
+    seen: dict[str, Shown] = {}
+    rewards: dict[str, float] = {}
+    for index, one in group.items():
+        faults[index] = next(filter(None, (fault(name, one) for name in (*one.seen, *one.rewards))), None)
+        if not faults[index]:
+            seen |= {name: found[name] for name in one.seen if found[name].deferred}
+            rewards = {name: value for name, value in one.rewards.items() if not found[name].rewarded} | rewards
+    if seen:
+        found |= (seen := log.activate(session, seen, now, window))
+    log.add_rewards(session, {name: (found[name], value) for name, value in rewards.items()}, now)
+    if counts_sightings:
+        named = (one for one in seen.values() if one.user_id and not one.offered)
+        editorial.add_sightings(session, [Sighting(str(one.user_id), one.article_id, now) for one in named])
+        clicked = (found[name] for name, value in rewards.items() if value > 0 and found[name].user_id)
+        editorial.clear_sightings(session, [(one.user_id, one.article_id) for one in clicked])
+    return faults
