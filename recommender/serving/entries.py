@@ -26,7 +26,7 @@ class Stored:
     def check(self, session: Session) -> None:
         """An erasure may have deleted some. No other does until the transaction ends."""
         session.lock("profiles", shared=True)
-        erasures = counters.get(session, "erasures")
+        erasures = counters.get(session, counters.ERASURES)
         if erasures != self._erasures or len(self.ids) > _REMEMBERED:
             self.ids, self._erasures = set(), erasures
 
