@@ -1,9 +1,9 @@
 """Off-policy evaluation over the stored log: score a period, learn from it, and go on to the next."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import partial
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -27,6 +27,7 @@ from recommender.workers import Threads, Workers
 
 PIECE = 1_000_000  # impressions in memory at once
 WARM_PIECES = 4  # of those before the evaluated time, which are only learnt from
+LESSON = 3_000_000  # impressions that are learnt from at once; a longer period is several lessons
 PERIOD_WORK = 8_000_000  # by default, periods times impressions
 FEWEST_PERIODS, MOST_PERIODS = 4, 32
 SITUATIONS = 100_000  # in all, and at least one for each 200 impressions
@@ -51,6 +52,7 @@ class Outcome(NamedTuple):
     kept: Events | None  # by replay
     last: float
     impressions: int
+    judged: int
     without_propensity: int
     sampled: bool
 
@@ -74,9 +76,11 @@ class Task:
         """In an order that does not depend on where they are stored."""
         found = Rows(**rows.impressions(self.database, piece, [one.name for one in fields(Rows)]))
         slot = found.position + 7 * found.article_version + found.profile + 64 * (found.reward > 0)
-        order = np.argsort(
-            np.round(found.shown_at * 1000).astype(np.int64) << 20 | (found.reader & 2**13 - 1) << 7 | slot & 127
-        )
+        key = np.round(found.shown_at * 1000).astype(np.int64) << 20 | (found.reader & 2**13 - 1) << 7 | slot & 127
+        order = np.argsort(key)
+        same = np.flatnonzero(np.diff(key[order]) == 0)
+        tied = order[places := np.union1d(same, same + 1)]
+        order[places] = tied[np.lexsort((*vars(found[tied]).values(), key[tied]))]
         return found[order[found.shown_at[order] < self.until]]
 
     def __call__(self, piece: Batches | Rows) -> Outcome | None:
@@ -84,7 +88,7 @@ class Task:
         if not len(found):
             return None
         wanted, sums, kept, sampled = found.shown_at >= self.since, dict[str | None, Sums](), None, False
-        judged = found[wanted & (found.propensity > 0)]
+        judged = found if (usable := wanted & (found.propensity > 0)).all() else found[usable]
         if len(judged) and self.models:
             with self.database.read() as session:
                 offers = LoggedOffers(session, judged, self.imported)
@@ -94,7 +98,36 @@ class Task:
             scoring = Scoring(self.policy, self.uniform_share, judged, offers, profiles, segments, budget, rng)
             sums, kept, sampled = scoring.run(self.models)
         events = found[slice(None if self.learns else 0)].events().summed()
-        return Outcome(sums, events, kept, found.shown_at[-1], len(found), int(wanted.sum()) - len(judged), sampled)
+        counts = len(found), len(judged), int(wanted.sum()) - len(judged)
+        return Outcome(sums, events, kept, found.shown_at[-1], *counts, sampled)
+
+
+class Students:
+    """The three models as they learn. Those that `models` has given out stay as they were."""
+
+    def __init__(self, policy: Policy, lookups: Lookups, half_life: float) -> None:
+        student = partial(Student, lookups=lookups, keeps=training.SHORT_LOG, half_life=half_life)
+        self._judge, self._replayed = student(make_policy("point_estimate")), student(policy)
+        self._target = self._judge if policy.recipe() == self._judge.policy.recipe() else student(policy)
+        self._heard: list[Outcome] = []
+
+    def models(self) -> Models:
+        return Models(self._target.model, cast(Logistic, self._judge.model), self._replayed.model)
+
+    def hear(self, outcome: Outcome, seed: int) -> None:
+        self._heard.append(outcome)
+        if sum(one.impressions for one in self._heard) >= LESSON:
+            self.learn(seed)
+
+    def learn(self, seed: int) -> None:
+        if not self._heard:
+            return
+        time, events = self._heard[-1].last / DAY, Events.joined([one.events for one in self._heard])
+        kept, self._heard = [one.kept for one in self._heard if one.kept and len(one.kept.profile)], []
+        for learner in dict.fromkeys((self._judge, self._target)):
+            learner.learn(events, time, seed)
+        if kept and self._replayed.policy.heeds_clicks:
+            self._replayed.learn(Events.joined(kept), time, seed)
 
 
 def evaluate(
@@ -123,33 +156,26 @@ def evaluate(
     if by and pieces:
         task = replace(task, breakdown=_breakdown(by, lookups, pieces[-1]))
 
-    def student(policy: Policy) -> Student:
-        return Student(policy, lookups, keeps=training.SHORT_LOG, half_life=settings.half_life_days)
-
-    judge, replayed = student(make_policy("point_estimate")), student(policy)
-    target = judge if policy.recipe() == judge.policy.recipe() else student(policy)
+    students = Students(policy, lookups, settings.half_life_days)
     warm = settled[~inside].pieces(PIECE)[:WARM_PIECES][::-1] if pieces else []
     sums: dict[str | None, Sums] = {None: Sums.empty()}
-    done = count = unusable = 0
-    sampled, schedule = False, _periods(task, warm, pieces, periods)
-    for period, last in schedule:
-        models = Models(target.model, cast(Logistic, judge.model), replayed.model)
-        outcomes = [one for one in workers.map(replace(task, models=models, learns=not last), period) if one]
-        for one in outcomes:
+    done = judged = unusable = 0
+    sampled, scored, total = False, set(), size + sum(one.size for one in warm)
+    # Scoring holds the GIL, so on one machine it has this thread, and another reads ahead.
+    run: Callable[..., Iterator[Outcome | None]] = workers.map if workers.remote else map
+    for index, (period, last) in enumerate(_periods(task, warm, pieces, periods, ahead=not workers.remote)):
+        for one in filter(None, run(replace(task, models=students.models(), learns=not last), period)):
             sums |= {label: sums.get(label, Sums.empty()) + part for label, part in one.sums.items()}
-            unusable, sampled, done = unusable + one.without_propensity, sampled or one.sampled, done + one.impressions
-        if task.breakdown:
-            task.breakdown.check(len(sums) - 1)
-        count += any(one.sums for one in outcomes)
-        progress(min(done, total := size + sum(one.size for one in warm)), total)
-        if outcomes and not last:
-            time, kept = outcomes[-1].last / DAY, [one.kept for one in outcomes if one.kept and len(one.kept.profile)]
-            for learner in dict.fromkeys((judge, target)):
-                learner.learn(Events.joined([one.events for one in outcomes]), time, seed=count)
-            if kept and policy.heeds_clicks:
-                replayed.learn(Events.joined(kept), time, seed=count)
+            done, judged, unusable = done + one.impressions, judged + one.judged, unusable + one.without_propensity
+            sampled, scored = sampled or one.sampled, scored | ({index} if one.sums else set())
+            if task.breakdown:
+                task.breakdown.check(len(sums) - 1)
+            progress(min(done, total), total)
+            if not last:
+                students.hear(one, seed=len(scored))
+        students.learn(seed=len(scored))
 
-    overall = sums.pop(None).estimates()
+    overall = replace(sums.pop(None).estimates(), impressions=judged)  # a sample only estimates their number
     if unusable and not overall.impressions:
         reason = f"none of the {unusable:,} settled impressions has a logged propensity"
         overall = replace(overall, reasons=dict.fromkeys(overall.reasons, reason))
@@ -157,7 +183,7 @@ def evaluate(
     segments = dict(sorted(segments.items(), key=lambda item: (-item[1].impressions, item[0])))
     by = task.breakdown.name if task.breakdown else by
     return Evaluation(
-        **vars(overall), policy=name, policy_options=options, periods=count, without_propensity=unusable,
+        **vars(overall), policy=name, policy_options=options, periods=len(scored), without_propensity=unusable,
         sampled=sampled, by=by, segments=segments,
     )  # fmt: skip
 
@@ -168,12 +194,16 @@ def _breakdown(by: str, lookups: Lookups, piece: Batches) -> Breakdown:
     return Breakdown.of(by, lookups.profiles(profiles), [attributes for _, attributes in lookups.articles(versions)])
 
 
-def _periods(task: Task, warm: list[Batches], pieces: list[Batches], count: int) -> Iterator[tuple[list[Any], bool]]:
-    """The parts of each period, and is it the last? Without history the first few are short, to start the models."""
-    if warm:
-        yield warm, False
+def _periods(task: Task, warm: list[Batches], pieces: list[Batches], count: int, ahead: bool) -> Iterator[tuple[Iterable[Batches | Rows], bool]]:
+    """The parts of each period, and is it the last? Without history the first few are short, to start the models.
+
+    With `ahead` all pieces are read here, and otherwise only those that have to be split.
+    """
     split = pieces if count > len(pieces) else pieces[: not warm]
-    for index, found in enumerate(Threads(1).map(task.read, split)):
+    read = Threads(1).map(task.read, warm + pieces if ahead else split)
+    if warm:
+        yield islice(read, len(warm)) if ahead else warm, False
+    for index, found in enumerate(islice(read, len(split))):
         cuts = np.linspace(0, len(found), max(round(count / len(pieces)), 1) + 1)
         early = cuts[1] / 4.0 ** np.arange(1, 8) if not (warm or index) else cuts[:0]
         # A request's slots have one time and one reader, and stay together.
@@ -187,4 +217,4 @@ def _periods(task: Task, warm: list[Batches], pieces: list[Batches], count: int)
     rest = pieces[len(split) :]
     step = -(-len(rest) // count) or 1
     for start in range(0, len(rest), step):
-        yield rest[start : start + step], start + step >= len(rest)
+        yield islice(read, step) if ahead else rest[start : start + step], start + step >= len(rest)

@@ -90,17 +90,17 @@ class Scoring:
         judge, of_articles = LogisticScorer(models.judge, pool), segments and segments.of_articles
         chosen = self._situations(np.arange(len(rows)), models.target, models.judge)
         target, predicted, direct = np.zeros((3, len(chosen.rows)))
-        mass, value = np.zeros((2, len(pool)))
+        (mass, value), positions = np.zeros((2, len(pool))), rows.position[chosen.rows]
         for part, visitor, table, place, column, inside in self._tables(chosen, models.target):
             rates = judge.rates_by_position(visitor, len(table))
             target[part], predicted[part] = table[place, column] * inside, rates[place, column]
-            direct[part] = np.einsum("pa,pa->p", table, rates)[place] * (rows.position[chosen.rows[part]] == place + 1)
+            direct[part] = np.einsum("pa,pa->p", table, rates)[place] * (positions[part] == place + 1)
             if of_articles:
                 slots = np.bincount(place, chosen.copies[part], len(table))
                 mass, value = mass + slots @ table, value + slots @ (table * rates)
 
-        scored, weights = rows[chosen.rows], target / rows.propensity[chosen.rows]
-        parts = (chosen.cluster, scored.reward, weights, predicted, direct * (not of_articles), chosen.copies)
+        rewards, weights = rows.reward[chosen.rows], target / rows.propensity[chosen.rows]
+        parts = (chosen.cluster, rewards, weights, predicted, direct * (not of_articles), chosen.copies)
         sums: dict[str | None, Sums] = {None: Sums.of(*parts[:4], direct, chosen.copies)}
         spread = sums[None].clusters[SHOWN] / chosen.copies.sum()
         for index, name, some in self._split(chosen.rows):
@@ -175,7 +175,8 @@ class Scoring:
         for (start, end), (ours, judged), count in zip(bounds, chosen.visitors, counts, strict=True):
             row = chosen.rows.item(start)
             if menu is None or label != offers.menu[row]:
-                menu, label = chooser.menu(offers.eligible(row), like=menu), offers.menu[row]
+                eligible, label = offers.eligible(row), offers.menu[row]
+                menu = chooser.everything if len(eligible) == len(offers.pool) else chooser.menu(eligible, like=menu)
             if len(table := offers.propensities(chooser, menu, ours, count, row)):
                 place, column = places[start:end], columns[start:end]
                 inside = (place < len(table)) & (column >= 0)

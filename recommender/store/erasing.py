@@ -40,7 +40,8 @@ class Scan:
         low = 0
         for _ in range(2):  # an impression that is activated meanwhile moves to a later batch
             with steps.write(self._database) as session:
-                session.lock("profiles")  # no earlier batch is still to be committed
+                session.lock("profiles")  # with both, no earlier batch is still to be committed
+                session.lock("epoch")
                 high = max(session.scalar("SELECT max(batch) FROM impressions") or 0, low)
             yield from steps.ranges(self._database, "impressions", "batch", low, high)
             low = high
@@ -53,14 +54,14 @@ class Scan:
 
 
 def plainer(session: Session, kind: str, ids: Sequence[int]) -> dict[int, tuple[int, str]]:
-    """An id and JSON for each that says too much: a profile keeps the views' columns, and a set excludes nothing."""
+    """An id and JSON for each that says too much. A profile keeps the views' columns; a set loses what was read."""
     if kind == "profile":
         rows = session.for_ids("SELECT id, attributes FROM profiles WHERE id IN :ids", ids)
         found = {row[0]: msgspec.json.decode(row[1]) for row in rows}
         kept = {key: {name: one[name] for name in VISITOR_COLUMNS if name in one} for key, one in found.items()}
         return {key: fingerprint(one) for key, one in kept.items() if one != found[key]}
-    sets = log.eligible_sets(session, ids)
-    return {key: fingerprint(msgspec.structs.replace(one, exclude=[])) for key, one in sets.items() if one.exclude}
+    sets = {key: one for key, one in log.eligible_sets(session, ids).items() if one.exclude and one.offered is None}
+    return {key: fingerprint(msgspec.structs.replace(one, exclude=[])) for key, one in sets.items()}
 
 
 def forsaken(session: Session, kind: str) -> Sequence[int]:
@@ -111,4 +112,5 @@ def forget(database: Database, user_ids: Sequence[str]) -> None:
     steps.for_ids(database, "UPDATE outcomes SET user_id = NULL WHERE impression IN :ids", clicked)
     steps.delete(database, "replies", "id", "user_id IN :readers", readers=user_ids)
     with steps.write(database) as session:
+        session.run("DELETE FROM sightings WHERE user_id IN :ids", ids=user_ids)
         exclusions.forget_readers(session, user_ids)
