@@ -22,8 +22,9 @@ def learning(arguments):
     with tempfile.TemporaryDirectory() as folder:
         archive, url = Archive(folder, 10_000), arguments.postgresql or f"sqlite:///{folder}/ours.db"
         command(url, "articles", "import", archive.articles)
-        header(f"{arguments.impressions:,} impressions", "Seconds", "Note")
-        seconds, peak = command(url, "log", "import", archive.log(arguments.impressions))
+        size = arguments.impressions or 3_000_000
+        header(f"{size:,} impressions", "Seconds", "Note")
+        seconds, peak = command(url, "log", "import", archive.log(size))
         row("`recommender log import`", f"{seconds:.1f}", f"{peak:,.0f} MB")
         ours, peak = command(url, "refit")
 
