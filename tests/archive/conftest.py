@@ -8,7 +8,7 @@ from tests.archive import history
 def small_steps(monkeypatch):
     """So that a small log has several files a day, several groups a file, and several steps a scan."""
     for module, name, value in (
-        (moving, "FILE_IMPRESSIONS", 600),
+        (moving, "FILE_IMPRESSIONS", 500),
         (parquet, "GROUP", 250),
         (steps, "READ", 700),
         (steps, "WRITTEN", 300),

@@ -45,10 +45,14 @@ def build(service, clock):
     for _ in range(3):
         missed = visits(service, clock, rng) + visits(service, clock, rng)
         visits(service, clock, rng, 10, learn=False)
+        unseen = visits(service, clock, rng, 10, defer=True)
+        service.reward(unseen[0], 0.3)
         clock.advance(minutes=20)
         visits(service, clock, rng, where={"category": ["sports"]})
         service.refresh()
         service.click(missed[:5])  # late
+        service.reward(missed[5], 0.7)
+        service.activate(unseen[1])
         clock.advance(days=1)
     service.experiments.stop()
     service.exclude_from_learning("u7")

@@ -71,12 +71,12 @@ def test_results_are_the_same_on_a_cluster_that_loses_a_worker(start, open_servi
 
     Path(site.archive.files()[0].url).unlink()
     with pytest.raises(Unavailable, match="is missing"):
-        service.refit()
+        service.evaluate("uniform")
     for one in workers:
         one.kill()
     monkeypatch.setattr(cluster, "IDLE_SECONDS", 0.5)
     with pytest.raises(Unavailable, match="no workers"):
-        service.refit()
+        service.evaluate("uniform")
     monkeypatch.setattr(cluster, "IDLE_SECONDS", 60)
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 1)
 

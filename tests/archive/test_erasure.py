@@ -33,12 +33,13 @@ def test_a_person_goes_and_the_counts_stay(site, sql, clock):
     appear(site, clock)
     clock.advance(days=9)
     site.archive.move()
+    site.editorial.cap_frequency(5, who="editor")
     appear(site, clock)
     site.exclude_from_learning(PERSON, until=clock(), reason="zqxv is a bot")
     site.recommend(PERSON, {"gender": "f", "plan": "gold"})  # as others have
     clock.advance(hours=1)
     before, written = results(site, sql), {path: path.stat().st_mtime_ns for path in Path().glob("archive/*/*")}
-    assert {"impressions", "outcomes", "replies", "profiles", "exclusions"} < traces(site, sql)
+    assert {"impressions", "outcomes", "replies", "profiles", "exclusions", "sightings"} < traces(site, sql)
 
     assert vars(site.archive.erase(PERSON)) == {"impressions": 7, "files": 1}
     assert traces(site, sql) == set()
@@ -65,6 +66,8 @@ def test_what_two_ids_shared_goes_with_the_second(service, sql, clock):
     assert traces(service, sql) == set()  # on SQLite, in the file's bytes too
     assert [as_json(row[0])["exclude"] for row in sql("SELECT definition FROM eligible_sets")] == [[]]
     assert sql.one("SELECT count(*) FROM impression_log WHERE gender = 'f' AND clicked = 1") == 6
+    appear(service, clock)  # the server remembered having stored this profile
+    assert sql.one("SELECT count(*) FROM impression_log WHERE gender = 'f'") == 9
 
 
 @sqlite_only

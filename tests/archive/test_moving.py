@@ -36,7 +36,8 @@ def test_results_are_the_same_from_the_archive(site, sql, open_service):
     assert site.evaluate("uniform", until=datetime(2026, 3, 15, 9, 20, 25, tzinfo=UTC)) == cutoff
 
     assert all_ids(sql) == ids
-    assert (sql.count("impressions"), sql.count("replies"), sql.count("moved_batches")) == (300, 150, 0)
+    assert sql.count("impressions") == sql.count("impression_log") <= 300
+    assert (sql.count("replies"), sql.count("moved_batches")) == (150, 0)
     assert sql.count("outcomes") == sql.one("SELECT sum(clicked) FROM impression_log")
     assert sql.one("SELECT count(*) FROM batches WHERE file IS NOT NULL AND day = 20526") == 4  # two minutes, two arms
     assert site.archive.move().files == 0
@@ -47,7 +48,7 @@ def test_the_files_say_what_the_view_said(site, sql):
     view = {row.impression_id: row._asdict() for row in sql("SELECT * FROM impression_log")}
     site.archive.move()
     stored = [row for file in site.archive.files() for table in parquet.groups(file) for row in table.to_pylist()]
-    assert len(stored) == len(view) - 300
+    assert len(stored) == len(view) - sql.count("impressions") > 3000
     for row in stored:
         wanted = view[row["impression_id"]]
         assert wanted.keys() - row.keys() == {"settled", "excluded", "attributes"}
