@@ -15,6 +15,9 @@ def page(name):
     return (ROOT / name).read_text()
 
 
+MANUAL = "".join(one.read_text() for one in sorted(ROOT.glob("docs/*.md")))
+
+
 def blocks(name, language):
     return re.findall(rf"```{language}\n(.*?)```", page(name), re.DOTALL)
 
@@ -45,10 +48,19 @@ def test_the_ten_queries_give_the_right_answers(open_service, clock, sql):
 
 
 def test_every_column_of_the_views_is_documented(service, sql):
-    for view in ("impression_log", "daily_ctr", "articles", "model_versions", "job_runs"):
+    for view in ("impression_log", "daily_ctr", "articles", "model_versions", "job_runs", "editorial_log"):
         with sql.engine.connect() as connection:
             columns = connection.exec_driver_sql(f"SELECT * FROM {view}").keys()
         assert [name for name in columns if f"`{name}`" not in page("docs/sql.md")] == []
+
+
+def test_every_link_leads_to_a_page_and_a_heading():
+    for one in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for target, anchor in re.findall(r"]\((?!https?:)([^)#]*)#?([^)]*)\)", one.read_text()):
+            path = one.parent / target if target else one
+            assert path.exists(), f"{one.name}: {target}"
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", line).lower().replace(" ", "-") for line in headings], one.name
 
 
 def test_the_readmes_python_runs(capsys):
@@ -79,4 +91,4 @@ def test_every_command_and_option_is_documented():
 @sqlite_only
 def test_every_call_is_documented(service):
     for path, methods in create_app(service).test_client().get("/openapi.json").json["paths"].items():
-        assert [method for method in methods if f"`{method.upper()} {path}`" not in page("docs/api.md")] == []
+        assert [method for method in methods if f"`{method.upper()} {path}`" not in MANUAL] == []

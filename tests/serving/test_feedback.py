@@ -87,7 +87,7 @@ def play(service, clock, offer, reward, rounds=3):
     """The articles that the last round chose."""
     for _ in range(rounds):
         offers = [offer() for _ in range(300)]
-        answers = service.recommend_many([{"user_id": "u", "articles": one} for one in offers])
+        answers = service.recommend_many([{"user_id": f"u{n}", "articles": one} for n, one in enumerate(offers)])
         chosen = [
             next(one for one in some if one["id"] == answer.items[0].article_id)
             for some, answer in zip(offers, answers, strict=True)
