@@ -68,7 +68,7 @@ class Archive:
                 if progress:
                     progress(done, len(days))
             if self.files():
-                moving.delete_old_replies(database)
+                moving.delete_remains(database, self._now() - self._settings.recent_click_days * DAY)
         return Archived(folder, moved, len(sizes), sum(sizes), waiting)
 
     def files(self, since: datetime | None = None, until: datetime | None = None) -> list[ArchiveFile]:
@@ -76,6 +76,16 @@ class Archive:
         start, end = period(since, until)
         with self._database.read() as session:
             return archive_index.files(session, start, None if end is None else end - 1e-6)
+
+    def article_version(self, impression_id: str) -> int | None:
+        """Of an archived impression that we served."""
+        with self._database.read() as session:
+            files = archive_index.of_impression(session, impression_id)
+        if not files:
+            return None
+        from recommender.store import archived
+
+        return archived.article_version(files, impression_id)
 
     def verify(self) -> list[ArchiveFile]:
         """Read all of every file. Raises `Unavailable` for those that are missing or damaged."""

@@ -1,5 +1,6 @@
 """Which files the archive has. One that is not listed here is never read, and never removed unless we began it."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -35,6 +36,16 @@ def around(session: Session, first: float, last: float) -> list[ArchiveFile]:
         AND first_shown < :last + 1 AND last_shown > :first - 1"""
     days = {"first_day": int((first - 1) // DAY), "last_day": int((last + 1) // DAY)}
     return [ArchiveFile(*row) for row in session.run(sql, first=first, last=last, **days)]
+
+
+def issued_at(impression_id: str) -> float | None:
+    """The time that an id of ours begins with, to the millisecond."""
+    return int(impression_id[:12], 16) / 1000 if re.fullmatch("[0-9a-f]{32}", impression_id) else None
+
+
+def of_impression(session: Session, impression_id: str) -> list[ArchiveFile]:
+    """Those that could hold it."""
+    return [] if (time := issued_at(impression_id)) is None else around(session, time, time)
 
 
 def by_id(session: Session, ids: Sequence[int]) -> list[ArchiveFile]:

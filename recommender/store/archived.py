@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from recommender.clock import MINUTE
 from recommender.store import archive_index, parquet
 from recommender.store.archive_index import ArchiveFile
 from recommender.store.batches import Batches
@@ -85,6 +86,16 @@ def imported_ids(file: ArchiveFile) -> Callable[[str, str], dict[str, bool]]:
         return dict(zip(ids[some].astype(str).tolist(), clicked[some].tolist(), strict=True))
 
     return between
+
+
+def article_version(files: Sequence[ArchiveFile], impression_id: str) -> int | None:
+    """Of an impression that we served."""
+    minute = np.array([(archive_index.issued_at(impression_id) or 0) // MINUTE])
+    for file in files:
+        table = parquet.read(file, ["impression_id", "policy", "article_version"], minute)
+        for row in table.filter(pc.equal(table["impression_id"], impression_id)).to_pylist():
+            return None if row["policy"] == IMPORTED else row["article_version"]
+    return None
 
 
 def excluded(table: pa.Table, rules: Sequence[Rule]) -> np.ndarray:

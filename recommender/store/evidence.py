@@ -28,7 +28,7 @@ _COLUMNS = ("profile", "article_version", "position", "age_seconds")
 def click_delays(session: Session, now: float, known: Delays) -> Delays:
     """Learnt from the clicks on the latest impressions. Imported clicks have no time, and say nothing here."""
     latest = (
-        "SELECT * FROM outcomes WHERE batch NOT IN (SELECT batch FROM moved_batches) ORDER BY batch DESC LIMIT :most"
+        "SELECT o.* FROM outcomes o CROSS JOIN batches b WHERE b.id = o.batch ORDER BY o.batch DESC LIMIT :most"
     )
     sql = f"""
         SELECT coalesce(p.placement, ''), o.clicked_at - o.shown_at, o.shown_at

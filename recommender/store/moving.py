@@ -129,29 +129,28 @@ def switch(database: Database, part: Part, folder: str, name: str, impressions: 
 
 
 def delete_moved(database: Database) -> None:
-    """The rows that are in a file now."""
+    """The impressions that are in a file now."""
     while True:
         with steps.write(database) as session:
             some = session.run("SELECT batch FROM moved_batches ORDER BY batch LIMIT 1000").scalars().all()
             if not some:
                 return
             which, parameters = session.among("batch", np.array(some))
-            for name in ("outcomes", "impressions"):
-                address = "ctid" if session.postgresql else "rowid"
-                found = f"SELECT {address} FROM {name} WHERE {which} LIMIT {steps.WRITTEN}"
-                chosen = f"ctid = ANY(ARRAY({found}))" if session.postgresql else f"rowid IN ({found})"
-                if session.run(f"DELETE FROM {name} WHERE {chosen}", **parameters).rowcount == steps.WRITTEN:
-                    break
-            else:
+            rest = f"FROM impressions WHERE {which} LIMIT {steps.WRITTEN}"
+            chosen = f"ctid = ANY(ARRAY(SELECT ctid {rest}))" if session.postgresql else f"rowid IN (SELECT rowid {rest})"
+            if session.run(f"DELETE FROM impressions WHERE {chosen}", **parameters).rowcount < steps.WRITTEN:
                 session.run(f"DELETE FROM moved_batches WHERE {which}", **parameters)
 
 
-def delete_old_replies(database: Database) -> None:
-    """Those whose impressions have left the database."""
+def delete_remains(database: Database, recent: float) -> None:
+    """The replies and outcomes of impressions that have moved. A click since `recent` still hides its article."""
     with database.read() as session:
         first = "CAST(items AS json) -> 0 ->> 0" if session.postgresql else "json_extract(items, '$[0][0]')"
     gone = f"items <> '[]' AND NOT EXISTS (SELECT 1 FROM impressions i WHERE i.id = {first})"
     steps.delete(database, "replies", "id", gone)
+    gone = """(shown_at < :recent OR user_id IS NULL OR reward <= 0)
+        AND NOT EXISTS (SELECT 1 FROM batches b WHERE b.id = batch)"""
+    steps.delete(database, "outcomes", "impression", gone, recent=recent)
 
 
 def _check_quiet(session: Session, day: int, epoch: int) -> None:

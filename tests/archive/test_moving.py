@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from recommender import InvalidInput, Unavailable
+from recommender import Expired, InvalidInput, NotFound, Unavailable
 from recommender.cli import recommender
 from recommender.store import batches, moving, parquet, rows
 from recommender.store.database import Database
@@ -38,7 +38,6 @@ def test_results_are_the_same_from_the_archive(site, sql, open_service):
     assert all_ids(sql) == ids
     assert sql.count("impressions") == sql.count("impression_log") <= 300
     assert (sql.count("replies"), sql.count("moved_batches")) == (150, 0)
-    assert sql.count("outcomes") == sql.one("SELECT sum(clicked) FROM impression_log")
     assert sql.one("SELECT count(*) FROM batches WHERE file IS NOT NULL AND day = 20526") == 4  # two minutes, two arms
     assert site.archive.move().files == 0
     assert [one.day for one in site.archive.files(*(datetime(2026, 3, day, tzinfo=UTC) for day in (13, 14)))] == [20525]
@@ -149,6 +148,23 @@ def test_a_day_that_gets_a_click_meanwhile_waits(service, open_service, clock, s
     assert service.refresh().clicks == 1
 
 
+def test_old_links_and_recent_clicks_still_work(service, clock, sql):
+    service.put_articles([{"id": name, "url": f"/{name}"} for name in "ab"])
+    clicked, other = service.recommend("u1", count=2).items
+    service.click(clicked.impression_id)
+    clock.advance(days=9)
+    service.archive.move("archive")
+    assert service.url_of(other.impression_id) == f"/{other.article_id}"
+    with pytest.raises(NotFound):
+        service.url_of(other.impression_id[:12] + "0" * 20)
+    with pytest.raises(Expired):
+        service.click(other.impression_id)
+    assert [one.article_id for one in service.recommend("u1", count=2).items] == [other.article_id]
+    clock.advance(days=22)
+    service.archive.move("archive")
+    assert sql.count("outcomes") == sql.count("impressions") == 0
+
+
 @sqlite_only
 def test_a_damaged_or_missing_file_is_an_error(site, sql):
     site.archive.move()
@@ -211,7 +227,7 @@ def test_a_log_that_is_all_in_an_object_store_is_learnt_from(service, clock, sql
     before = service.refit()
     service.archive.move(f"memory://{tmp_path.name}/")
     assert len(fsspec.filesystem("memory").glob(f"{tmp_path.name}/day=2026-03-14/*")) == 1
-    assert sql.count("impressions") == sql.count("outcomes") == 0
+    assert sql.count("impressions") == 0
     service.erase_user("u1")
     after = service.refit()
     assert (after.impressions, after.clicks) == (before.impressions, before.clicks)
