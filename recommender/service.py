@@ -18,7 +18,7 @@ from recommender.archiving import Archive
 from recommender.campaigns import Campaigns
 from recommender.clock import Clock, period, seconds
 from recommender.editorial import Editorial
-from recommender.errors import InvalidInput
+from recommender.errors import InvalidInput, NotFound, quoted
 from recommender.exporting import Exports
 from recommender.features.attributes import check_text
 from recommender.files.options import FileOptions
@@ -156,7 +156,11 @@ class Recommender:
     def url_of(self, impression_id: str) -> str | None:
         """The stored URL of an impression's article."""
         with self._database.read() as session:
-            return log.url_of(session, check_id(impression_id, "impression_id"))
+            version = log.article_version(session, check_id(impression_id, "impression_id"))
+        if not (version := version or self.archive.article_version(impression_id)):
+            raise NotFound(f"{quoted(impression_id)} was never issued", "impression_id")
+        with self._database.read() as session:
+            return log.url_of(session, version)
 
     def _tell(self, feedback: Feedback) -> None:
         if feedback.seen or feedback.rewards:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from recommender.clock import DAY
 from recommender.errors import Expired, InvalidInput, NotFound, RecommenderError, quoted
-from recommender.store import editorial, log
+from recommender.store import archive_index, editorial, log
 from recommender.store.database import Session
 from recommender.store.editorial import Sighting
 from recommender.store.log import Shown
@@ -36,6 +36,8 @@ def record(
     found = log.find_impressions(session, list({name for one in group.values() for name in (*one.seen, *one.rewards)}))
 
     def fault(name: str, feedback: Feedback) -> RecommenderError | None:
+        if name not in found and archive_index.of_impression(session, name):
+            return Expired(f"{quoted(name)} is from a day that has been archived", "impression_id")
         if not (shown := found.get(name)) or feedback.user_id not in (None, shown.user_id):
             return NotFound(f"{quoted(name)} was never issued", "impression_id")
         if feedback.rewards.get(name, 0) < 0 and not shown.offered:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import msgspec
 
 from recommender.clock import DAY, MINUTE
-from recommender.errors import NotFound, quoted
 from recommender.features.attributes import VISITOR_COLUMNS, Profile, column_values
 from recommender.store.database import Session
 
@@ -205,16 +204,20 @@ def find_impressions(session: Session, ids: Sequence[str]) -> dict[str, Shown]:
     return {row[0]: Shown(*row[1:]) for row in session.for_ids(sql, ids, imported=IMPORTED)}
 
 
-def url_of(session: Session, impression_id: str) -> str | None:
+def article_version(session: Session, impression_id: str) -> int | None:
+    """Of an impression that we served."""
+    sql = "SELECT article_version FROM impressions WHERE id = :name AND policy <> :imported"
+    return session.scalar(sql, name=impression_id, imported=IMPORTED)
+
+
+def url_of(session: Session, version: int) -> str | None:
     """Of the article as it is now, so that a corrected address mends the links that were sent."""
-    sql = """SELECT coalesce(now.url, a.url) FROM impressions i JOIN article_versions a ON a.id = i.article_version
+    sql = """SELECT coalesce(now.url, a.url) FROM article_versions a
         LEFT JOIN article_versions now ON a.id > 0 AND now.id = (
             SELECT max(v.id) FROM article_versions v JOIN catalogue_changes c ON c.id = v.change
             WHERE v.article_id = a.article_id AND c.revision IS NOT NULL
-        ) WHERE i.id = :name AND i.policy <> :imported"""
-    if not (row := session.run(sql, name=impression_id, imported=IMPORTED).first()):
-        raise NotFound(f"{quoted(impression_id)} was never issued", "impression_id")
-    return row[0]
+        ) WHERE a.id = :version"""
+    return session.scalar(sql, version=version)
 
 
 def activate(
