@@ -67,7 +67,7 @@ def serve(site, service, requests, slots):
 
 
 def weigh(folder, url):
-    """For each impression: its bytes in the database, indexes included, the seconds to archive it, and its bytes then."""
+    """For each impression: its bytes in the database with indexes, the seconds to archive it, and its bytes then."""
     site, now, count = Archive(folder, 1000), [datetime.now(UTC) - timedelta(days=30)], COMMITS * REQUESTS * SLOTS
     with Recommender(url, clock=lambda: now[0]) as service:
         service.import_articles(site.articles)

@@ -160,7 +160,7 @@ def evaluate(
     warm = settled[~inside].pieces(PIECE)[:WARM_PIECES][::-1] if pieces else []
     sums: dict[str | None, Sums] = {None: Sums.empty()}
     done = judged = unusable = 0
-    sampled, scored, total = False, set(), size + sum(one.size for one in warm)
+    sampled, scored, total = False, set[int](), size + sum(one.size for one in warm)
     # Scoring holds the GIL, so on one machine it has this thread, and another reads ahead.
     run: Callable[..., Iterator[Outcome | None]] = workers.map if workers.remote else map
     for index, (period, last) in enumerate(_periods(task, warm, pieces, periods, ahead=not workers.remote)):
@@ -194,7 +194,9 @@ def _breakdown(by: str, lookups: Lookups, piece: Batches) -> Breakdown:
     return Breakdown.of(by, lookups.profiles(profiles), [attributes for _, attributes in lookups.articles(versions)])
 
 
-def _periods(task: Task, warm: list[Batches], pieces: list[Batches], count: int, ahead: bool) -> Iterator[tuple[Iterable[Batches | Rows], bool]]:
+def _periods(
+    task: Task, warm: list[Batches], pieces: list[Batches], count: int, ahead: bool
+) -> Iterator[tuple[Iterable[Batches | Rows], bool]]:
     """The parts of each period, and is it the last? Without history the first few are short, to start the models.
 
     With `ahead` all pieces are read here, and otherwise only those that have to be split.

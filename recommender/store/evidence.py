@@ -27,9 +27,7 @@ _COLUMNS = ("profile", "article_version", "position", "age_seconds")
 
 def click_delays(session: Session, now: float, known: Delays) -> Delays:
     """Learnt from the clicks on the latest impressions. Imported clicks have no time, and say nothing here."""
-    latest = (
-        "SELECT o.* FROM outcomes o CROSS JOIN batches b WHERE b.id = o.batch ORDER BY o.batch DESC LIMIT :most"
-    )
+    latest = "SELECT o.* FROM outcomes o CROSS JOIN batches b WHERE b.id = o.batch ORDER BY o.batch DESC LIMIT :most"
     sql = f"""
         SELECT coalesce(p.placement, ''), o.clicked_at - o.shown_at, o.shown_at
         FROM ({latest}) o CROSS JOIN impressions i LEFT JOIN profiles p ON p.id = i.profile

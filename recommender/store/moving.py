@@ -137,7 +137,9 @@ def delete_moved(database: Database) -> None:
                 return
             which, parameters = session.among("batch", np.array(some))
             rest = f"FROM impressions WHERE {which} LIMIT {steps.WRITTEN}"
-            chosen = f"ctid = ANY(ARRAY(SELECT ctid {rest}))" if session.postgresql else f"rowid IN (SELECT rowid {rest})"
+            chosen = (
+                f"ctid = ANY(ARRAY(SELECT ctid {rest}))" if session.postgresql else f"rowid IN (SELECT rowid {rest})"
+            )
             if session.run(f"DELETE FROM impressions WHERE {chosen}", **parameters).rowcount < steps.WRITTEN:
                 session.run(f"DELETE FROM moved_batches WHERE {which}", **parameters)
 

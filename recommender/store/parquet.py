@@ -71,7 +71,11 @@ def write(url: str, groups: Iterable[pa.Table]) -> int:
     with _failing(url, "written"), tempfile.TemporaryFile() as copy:
         system, path = fsspec.url_to_fs(url)
         system.makedirs(path.rpartition("/")[0], exist_ok=True)
-        with system.open(path + PART, "wb") as stream, _writer(stream) as writer, pa.ipc.new_stream(copy, SCHEMA) as spool:
+        with (
+            system.open(path + PART, "wb") as stream,
+            _writer(stream) as writer,
+            pa.ipc.new_stream(copy, SCHEMA) as spool,
+        ):
             writer.add_key_value_metadata({"format": FORMAT, "name": url.rpartition("/")[2]})
             for group in filter(len, groups):
                 writer.write_table(group, row_group_size=len(group))

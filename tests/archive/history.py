@@ -32,7 +32,9 @@ def write_log(name, rows):
 
 def old_rows(count=300, every=4):
     """Of 12 and 13 March."""
-    return [f"{1773316800 + 300 * n},a{n % 6},u{n % 50},{int(n % every == 0)},0.1666,{'fm'[n % 2]}" for n in range(count)]
+    return [
+        f"{1773316800 + 300 * n},a{n % 6},u{n % 50},{int(n % every == 0)},0.1666,{'fm'[n % 2]}" for n in range(count)
+    ]
 
 
 def build(service, clock):

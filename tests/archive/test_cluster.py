@@ -13,7 +13,7 @@ from recommender import InvalidInput, Unavailable, cluster
 from recommender.analysis import evaluating
 from recommender.store import evidence
 from tests.archive.history import assert_same, results
-from tests.helpers import ROOT, articles, eventually, free_port, sqlite_only, traffic
+from tests.helpers import ROOT, articles, free_port, sqlite_only, traffic
 
 distributed = pytest.importorskip("distributed")
 
@@ -79,14 +79,10 @@ def test_results_are_the_same_on_a_cluster_that_loses_a_worker(start, open_servi
         service.evaluate("uniform")
     monkeypatch.setattr(cluster, "IDLE_SECONDS", 60)
     monkeypatch.setattr(cluster, "CONNECT_SECONDS", 1)
-
-    def pieces():
-        yield from (1, 2)
-        scheduler.kill()
-        eventually(scheduler.poll)
-
+    wait = cluster.Cluster._result
+    monkeypatch.setattr(cluster.Cluster, "_result", lambda *sent: (scheduler.kill(), wait(*sent)))
     with pytest.raises(Unavailable, match="was lost"):
-        list(real(cluster.Cluster(address), abs, pieces()))
+        service.evaluate("uniform")
 
 
 @sqlite_only

@@ -33,8 +33,8 @@ def test_a_person_goes_and_the_counts_stay(site, sql, clock):
     appear(site, clock)
     clock.advance(days=9)
     site.archive.move()
-    site.editorial.cap_frequency(5, who="editor")
     appear(site, clock)
+    site.editorial.cap_frequency(5)
     site.exclude_from_learning(PERSON, until=clock(), reason="zqxv is a bot")
     site.recommend(PERSON, {"gender": "f", "plan": "gold"})  # as others have
     clock.advance(hours=1)
@@ -72,7 +72,8 @@ def test_what_two_ids_shared_goes_with_the_second(service, sql, clock):
 
 @sqlite_only
 @pytest.mark.parametrize(
-    ("module", "step"), [(erasing, "anonymise"), (shipping, "rewrite"), (erasing, "delete_forsaken"), (erasing, "forget")]
+    ("module", "step"),
+    [(erasing, "anonymise"), (shipping, "rewrite"), (erasing, "delete_forsaken"), (erasing, "forget")],
 )
 def test_an_interrupted_erasure_is_finished_by_the_next(service, sql, clock, monkeypatch, module, step):
     service.put_articles(articles(9))

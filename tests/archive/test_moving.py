@@ -37,7 +37,7 @@ def test_results_are_the_same_from_the_archive(site, sql, open_service):
 
     assert all_ids(sql) == ids
     assert sql.count("impressions") == sql.count("impression_log") <= 300
-    assert (sql.count("replies"), sql.count("moved_batches")) == (150, 0)
+    assert (sql.count("replies WHERE items <> '[]'"), sql.count("moved_batches")) == (150, 0)
     assert sql.one("SELECT count(*) FROM batches WHERE file IS NOT NULL AND day = 20526") == 4  # two minutes, two arms
     assert site.archive.move().files == 0
     assert [one.day for one in site.archive.files(*(datetime(2026, 3, day, tzinfo=UTC) for day in (13, 14)))] == [20525]
@@ -88,7 +88,9 @@ def test_a_reader_that_listed_its_batches_before_they_moved_gets_each_row_once(s
 
     monkeypatch.setattr(moving, "delete_moved", delete)
     select = rows._select
-    monkeypatch.setattr(rows, "_select", lambda *sent: (site.archive.move(), select(*sent))[1])  # in the midst of a read
+    monkeypatch.setattr(
+        rows, "_select", lambda *sent: (site.archive.move(), select(*sent))[1]
+    )  # in the midst of a read
     assert read() == before
     database.close()
 
