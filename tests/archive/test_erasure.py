@@ -34,12 +34,11 @@ def test_a_person_goes_and_the_counts_stay(site, sql, clock):
     clock.advance(days=9)
     site.archive.move()
     appear(site, clock)
-    site.editorial.cap_frequency(5)
     site.exclude_from_learning(PERSON, until=clock(), reason="zqxv is a bot")
     site.recommend(PERSON, {"gender": "f", "plan": "gold"})  # as others have
     clock.advance(hours=1)
     before, written = results(site, sql), {path: path.stat().st_mtime_ns for path in Path().glob("archive/*/*")}
-    assert {"impressions", "outcomes", "replies", "profiles", "exclusions", "sightings"} < traces(site, sql)
+    assert {"impressions", "outcomes", "replies", "profiles", "exclusions"} < traces(site, sql)
 
     assert vars(site.archive.erase(PERSON)) == {"impressions": 7, "files": 1}
     assert traces(site, sql) == set()
@@ -104,7 +103,8 @@ def test_a_profile_that_comes_into_use_meanwhile_stays(service, sql, clock, monk
 @sqlite_only
 def test_an_admin_erases_over_http(service, sql, clock):
     service.put_articles(articles(3))
-    appear(service, clock)
+    service.editorial.cap_frequency(5)
+    service.recommend(PERSON, request_id="zqxv")
     client = create_app(service).test_client()
 
     def erase(role, path="%2Fzq/xv%20%C3%BC'"):
@@ -112,7 +112,7 @@ def test_an_admin_erases_over_http(service, sql, clock):
         return client.delete(f"/v1/users/{path}", headers=headers).status_code
 
     assert erase("serve") == 403
-    assert traces(service, sql)
+    assert "sightings" in traces(service, sql)
     assert [erase("admin"), erase("admin"), erase("admin", "x" * 300), erase("admin", "%00")] == [204, 204, 400, 400]
     assert traces(service, sql) == set()
     with pytest.raises(InvalidInput):
