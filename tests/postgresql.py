@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import psycopg
+import sqlalchemy as sa
 
 from tests.helpers import free_port
 
@@ -19,7 +20,15 @@ def find_programs():
 
 
 class Cluster:
-    def __init__(self, programs):
+    def __init__(self, programs, *initdb_options):
+        self.options = (
+            "--username=test",
+            "--auth=trust",
+            "--encoding=UTF8",
+            "--no-locale",
+            "--no-sync",
+            *initdb_options,
+        )
         self.programs, self.port, self.names = programs, free_port(), itertools.count()
         self.user = "nobody" if os.geteuid() == 0 else None  # the server refuses to run as root
 
@@ -27,7 +36,9 @@ class Cluster:
         self.folder = tempfile.mkdtemp(prefix="recommender-postgresql-")
         if self.user:
             shutil.chown(self.folder, self.user)
-        self.run("initdb", "--username=test", "--auth=trust", "--encoding=UTF8", "--no-locale", "--no-sync")
+        self.run("initdb", *self.options)
+        rules = Path(self.folder, "data", "pg_hba.conf")  # these two roles must give their passwords
+        rules.write_text(f"host all guarded,guarded-analyst 127.0.0.1/32 scram-sha-256\n{rules.read_text()}")
         self.start()
         return self
 
@@ -48,6 +59,9 @@ class Cluster:
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
             connection.execute(f"CREATE DATABASE {name}")
         return f"{server}/{name}"
+
+    def as_role(self, url, role, password=None):
+        return sa.make_url(url).set(username=role, password=password).render_as_string(hide_password=False)
 
     def run(self, program, *arguments):
         command = [self.programs / program, "--pgdata", f"{self.folder}/data", *arguments]

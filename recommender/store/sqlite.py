@@ -58,5 +58,5 @@ def configure(connection: sqlite3.Connection, _: object) -> None:
 
 def _set(session: Session, pragma: str, value: int) -> None:
     if session.connection.info.get(pragma) != value:
-        session.run(f"PRAGMA {pragma} = {value}").close()
+        session.connection.connection.execute(f"PRAGMA {pragma} = {value}").close()
         session.connection.info[pragma] = value

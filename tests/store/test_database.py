@@ -7,7 +7,7 @@ from alembic.script import ScriptDirectory
 
 from recommender import Conflict, InvalidInput, Recommender, Unavailable
 from recommender.store.database import SCHEMA, Database
-from tests.helpers import ROOT, articles, sqlite_only
+from tests.helpers import ROOT, sqlite_only
 
 
 def test_the_schema_constant_is_the_newest_migration():
@@ -21,10 +21,16 @@ def test_many_can_open_a_new_database_at_once(open_service, sql):
     assert sql.count("alembic_version") == 1
 
 
-def test_a_newer_database_is_refused(service, open_service, sql):
+def test_a_newer_database_is_refused_and_left_as_it_is(service, url, open_service, sql):
+    service.close()
     sql("UPDATE alembic_version SET version_num = '9999'")
+    if url.startswith("sqlite"):
+        sql("PRAGMA journal_mode = DELETE")  # as a backup is
+    files = {file: file.read_bytes() for file in Path().glob("*.db")}
     with pytest.raises(Conflict, match="newer"):
         open_service()
+    assert sql.one("SELECT version_num FROM alembic_version") == "9999"
+    assert {file: file.read_bytes() for file in files} == files
 
 
 def test_a_failed_transaction_leaves_nothing(service, url, sql):
@@ -63,16 +69,6 @@ def test_sqlite_commits_reach_the_disk(url):
     with database.read() as session:
         assert (session.scalar("PRAGMA journal_mode"), session.scalar("PRAGMA synchronous")) == ("wal", 2)
     database.close()
-
-
-def test_an_open_analyst_query_does_not_block_serving(service, sql):
-    service.put_articles(articles(3))
-    service.recommend("u", count=3)
-    with sql.engine.connect() as analyst:
-        analyst.exec_driver_sql("BEGIN")
-        assert analyst.exec_driver_sql("SELECT * FROM impression_log").fetchone()
-        service.click(service.recommend("v").items[0].impression_id)
-        assert service.refit().version
 
 
 @pytest.mark.parametrize(

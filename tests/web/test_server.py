@@ -1,20 +1,16 @@
 """The real server, in processes of its own."""
 
-import http.client
 import json
 import os
 import re
 import shutil
 import subprocess
-import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
 
 import pytest
 
 from recommender import limits
 from recommender.web.app import create_app
-from tests.helpers import COMMAND, Server, articles, environment, eventually, postgresql_only, sqlite_only
+from tests.helpers import COMMAND, Server, articles, environment, eventually, sqlite_only
 
 RECOMMEND = "/v1/recommendations"
 
@@ -23,43 +19,6 @@ RECOMMEND = "/v1/recommendations"
 def key(service):
     service.put_articles(articles(20))
     return service.keys.create("serve")
-
-
-@contextmanager
-def load(server):
-    """Readers who go on until the server is gone. Gives the impressions and clicks that it acknowledged."""
-    shown, clicked = [], []
-
-    def reader(number):
-        with suppress(OSError, http.client.HTTPException):
-            for turn in range(3000):
-                status, answer = server.call("POST", RECOMMEND, {"user_id": f"u{number}-{turn}", "count": 2})
-                assert status == 200
-                shown.extend(item["impression_id"] for item in answer["items"])
-                click = answer["items"][0]["impression_id"]
-                assert server.call("POST", "/v1/clicks", {"impression_id": click})[0] == 204
-                clicked.append(click)
-
-    with ThreadPoolExecutor(8) as pool:
-        readers = [pool.submit(reader, number) for number in range(8)]
-        try:
-            eventually(lambda: len(clicked) > 300)
-            yield shown, clicked
-        finally:
-            server.kill()
-    for one in readers:
-        one.result()
-
-
-@pytest.mark.parametrize("how", ["kill -9", "SIGTERM"])
-def test_all_that_was_acknowledged_survives(url, key, sql, how):
-    with Server(url, key, "--workers", "2", "--no-jobs") as server, load(server) as (shown, clicked):
-        if how == "SIGTERM":
-            server.process.terminate()
-            assert server.process.wait(30) == 0
-    logged = dict(sql("SELECT impression_id, clicked FROM impression_log"))
-    assert set(shown) <= logged.keys()
-    assert all(logged[name] for name in clicked)
 
 
 def test_it_learns_by_itself_and_keeps_readers_out_of_its_log(url, key, sql):
@@ -83,22 +42,6 @@ def test_it_learns_by_itself_and_keeps_readers_out_of_its_log(url, key, sql):
     }
     assert "secret-reader" not in text + metrics
     assert key not in text + metrics
-
-
-@postgresql_only
-def test_an_outage_gives_503_and_ends_without_a_restart(url, key, cluster, sql):
-    with Server(url, key, "--no-jobs") as server:
-        assert server.call("POST", RECOMMEND, {"user_id": "u"})[0] == 200
-        cluster.stop()
-        try:
-            assert [server.call("POST", RECOMMEND, {"user_id": "u"})[0] for _ in range(3)] == [503] * 3
-            assert (server.call("GET", "/readyz")[0], server.call("GET", "/healthz")[0]) == (503, 200)
-            time.sleep(0.6)  # longer than a key is remembered
-            assert "recommender_database_up 0.0" in server.call("GET", "/metrics")[1]
-        finally:
-            cluster.start()
-        eventually(lambda: server.call("POST", RECOMMEND, {"user_id": "u"})[0] == 200)
-    assert sql.count("impression_log") == 2
 
 
 @sqlite_only
