@@ -10,6 +10,7 @@ import threading
 import time
 from collections.abc import Callable, Generator
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 import psycopg
@@ -24,6 +25,9 @@ FAILURES = (psycopg.OperationalError, psycopg.InterfaceError, psycopg.InternalEr
 _SILENCE = "it does not answer"
 _WORKING = """SELECT pid FROM pg_stat_activity
     WHERE wait_event_type IS DISTINCT FROM 'Client' OR state_change > now() - make_interval(secs => %s)"""
+_END = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid = %s AND backend_start = %s"
+
+Backend = tuple[int, datetime]  # the server's process for a connection: its id, and when it started
 
 
 class _Connection(psycopg.Connection[Any]):
@@ -58,6 +62,7 @@ class Link:
         self._parameters: dict[str, Any] = {}
         self._patience, self._silent = float(CONNECT_SECONDS), False
         self._asked_at, self._working = 0.0, set[int]()
+        self._abandoned: list[Backend] = []  # the server may know nothing of that, and hold their locks
         self._probing, self._closed = threading.Lock(), threading.Event()
 
     def connect(self, _dialect: object, _record: object, _arguments: object, parameters: dict[str, Any]) -> _Connection:
@@ -66,13 +71,13 @@ class Link:
         self._patience = psycopg.conninfo.timeout_from_conninfo(parameters)
         try:
             connection = self._open()
-            process = connection.info.backend_pid
-            # Behind a pooler, the number that the connection was given is not a process of the server's.
-            direct = connection.execute("SELECT pg_backend_pid()").fetchone() == (process,)
+            # Behind a pooler there is none: the number that the connection was given is not a process of the server's.
+            sql = "SELECT pid, backend_start FROM pg_stat_activity WHERE pid = pg_backend_pid() AND pid = %s"
+            backend = connection.execute(sql, [connection.info.backend_pid]).fetchone()
         except ConnectionTimeout:
             self._silent = True
             raise
-        connection.is_lost = lambda since: self._is_lost(process if direct else None, since)
+        connection.is_lost = lambda since: self._is_lost(backend, since)
         return connection
 
     def check(self) -> None:
@@ -88,12 +93,15 @@ class Link:
         connection.is_lost = lambda since: time.monotonic() > since + self._patience
         return connection
 
-    def _is_lost(self, process: int | None, quiet_since: float) -> bool:
+    def _is_lost(self, backend: Backend | None, quiet_since: float) -> bool:
         if time.monotonic() < quiet_since + QUIET_SECONDS:
             return False
         self._ask()
-        forgotten = process and self._asked_at > quiet_since + self._patience and process not in self._working
-        return self._silent or bool(forgotten)
+        forgotten = backend and self._asked_at > quiet_since + self._patience and backend[0] not in self._working
+        lost = self._silent or bool(forgotten)
+        if lost and backend:
+            self._abandoned.append(backend)
+        return lost
 
     def _ask(self) -> None:
         if self._probing.acquire(blocking=False):
@@ -113,6 +121,8 @@ class Link:
         with suppress(psycopg.Error):  # a refusal, as for too many connections, is an answer too
             try:
                 with self._open() as connection:
+                    while self._abandoned:
+                        connection.execute(_END, self._abandoned.pop())
                     self._working = {row[0] for row in connection.execute(_WORKING, [self._patience])}
             except ConnectionTimeout:
                 return False

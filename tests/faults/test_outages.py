@@ -26,18 +26,16 @@ def health(server):
 
 
 @postgresql_only
-def test_a_server_sits_out_a_silence_and_a_crash_of_its_database(url, key, cluster, sql):
+def test_a_server_sits_out_a_silent_database(url, key, sql):
     with Proxy(url) as proxy, Server(proxy.url, key, "--no-jobs") as server, Readers(server) as readers:
         readers.go_on()
+        proxy.cut_after = b"COPY impressions"  # which leaves a transaction open, with the lock on a request's id
+        eventually(lambda: not proxy.cut_after)
         proxy.silent = True
         proxy.cut()
         eventually(lambda: readers.refused > 50)  # were each to wait for a timeout of its own, this would take minutes
         assert health(server) == (200, 503)
         assert "recommender_database_up 0.0" in server.call("GET", "/metrics")[1]
-        # The server had been told nothing, and holds the locks of the transaction that was cut.
-        sql(
-            "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()"
-        )
         proxy.silent = False
         readers.go_on()
         assert health(server) == (200, 200)
@@ -105,9 +103,9 @@ def test_a_host_that_goes_quiet_within_a_transaction_loses_its_locks(url, servic
 def test_a_locked_database_gives_503_and_is_not_ready(url, key, open_service, sql, monkeypatch):
     server = InProcess(open_service(), key)
     with Readers(server) as readers:
-        readers.go_on()
         monkeypatch.setattr(database, "LOCK_SECONDS", 0.2)
         monkeypatch.setattr(database, "HURRIED_SECONDS", 0.1)
+        readers.go_on()
         with locked(url):
             refused = readers.refused
             eventually(lambda: readers.refused > refused + 4)
