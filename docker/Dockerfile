@@ -1,5 +1,5 @@
 # Build from the repository's root: docker build -f docker/Dockerfile .
-FROM python:3.13-slim AS build
+FROM python:3.13-slim-trixie AS build
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY recommender recommender
@@ -8,7 +8,9 @@ COPY migrations migrations
 RUN python -m venv --without-pip /opt/recommender \
  && pip --python /opt/recommender/bin/python install --no-cache-dir --constraint constraints.txt .
 
-FROM python:3.13-slim
+FROM python:3.13-slim-trixie
+# For `recommender backup`. Its pg_dump, version 17, must be no older than the server.
+RUN apt-get update && apt-get install --yes --no-install-recommends postgresql-client && rm -rf /var/lib/apt/lists/*
 RUN useradd --uid 10001 --no-create-home recommender && install -d -o recommender /data
 COPY --from=build /opt/recommender /opt/recommender
 ENV PATH=/opt/recommender/bin:$PATH

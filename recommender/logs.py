@@ -37,12 +37,13 @@ class _Thinning:
         return event
 
 
-class _Writer(structlog.WriteLogger):
+class _Writer:
     """A log on a full disk, or a closed pipe, must not fail the call that is being logged."""
 
     def msg(self, message: str) -> None:
-        with suppress(OSError):
-            super().msg(message)
+        with suppress(OSError, ValueError):
+            sys.stderr.write(f"{message}\n")
+            sys.stderr.flush()
 
     debug = info = warning = error = exception = critical = msg
 
@@ -71,12 +72,16 @@ def formatter() -> logging.Formatter:
     return structlog.stdlib.ProcessorFormatter(foreign_pre_chain=_STEPS, processors=last)
 
 
+def configure_ours() -> None:
+    """Unless the program has set structlog up. Its default prints a stack's variables, with keys and user ids."""
+    if not structlog.is_configured():
+        steps = [_Thinning(), *_STEPS, structlog.processors.JSONRenderer()]
+        structlog.configure(steps, logger_factory=lambda *_: _Writer(), cache_logger_on_first_use=True)
+
+
 def configure() -> None:
-    structlog.configure(
-        [_Thinning(), *_STEPS, structlog.processors.JSONRenderer()],
-        logger_factory=lambda *_: _Writer(sys.stderr),
-        cache_logger_on_first_use=True,
-    )
+    """For a process that is all ours, so that its libraries write likewise."""
+    configure_ours()
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(formatter())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

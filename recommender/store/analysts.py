@@ -11,7 +11,7 @@ from sqlalchemy import exc
 from recommender.errors import Conflict, InvalidInput
 from recommender.store.session import Session
 
-VIEWS = ("impression_log", "daily_ctr", "articles", "model_versions", "job_runs", "bid_log")
+VIEWS = ("impression_log", "daily_ctr", "articles", "model_versions", "job_runs", "bid_log", "editorial_log")
 
 _OURS = "c.relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())"
 

@@ -100,7 +100,7 @@ def test_a_host_that_goes_quiet_within_a_transaction_loses_its_locks(url, servic
     assert len(service.recommend("u", count=30).items) == 29  # without the one that was clicked
 
 
-def test_a_locked_database_gives_503_and_is_not_ready(url, key, open_service, sql, monkeypatch):
+def test_a_locked_database_gives_503_and_is_not_ready(url, key, open_service, sql, monkeypatch, capsys):
     server = InProcess(open_service(), key)
     with Readers(server) as readers:
         monkeypatch.setattr(database, "LOCK_SECONDS", 0.2)
@@ -114,6 +114,9 @@ def test_a_locked_database_gives_503_and_is_not_ready(url, key, open_service, sq
         readers.go_on()
     assert health(server) == (200, 200)
     readers.check(sql)
+    logged = "".join(capsys.readouterr())  # by the Flask app alone, as on another WSGI server
+    assert '"event": "database unavailable"' in logged
+    assert "reader " not in logged
 
 
 @sqlite_only
