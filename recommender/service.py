@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
-from recommender import limits
+from recommender import limits, logs
 from recommender.access import Keys
 from recommender.analysis import Experiments, evaluating
 from recommender.analysis.evaluating import Evaluation
@@ -56,6 +56,7 @@ class Recommender:
         self.settings = load_settings(**settings, **({} if database_url is None else {"database_url": database_url}))
         self._now: Callable[[], float] = (lambda: seconds(clock(), "clock")) if clock else time.time
         make_policy(self.settings.policy, self.settings.policy_options)  # fails before a database is made
+        logs.configure_ours()
         self._resources = ExitStack()
         self._database = Database(self.settings.database_url)
         self.keys = Keys(self._database, self._now)
