@@ -116,10 +116,13 @@ class Menu:
 
 def _top(scores: np.ndarray, count: int) -> np.ndarray:
     """(rankings, count) indices, the best first. A few likely columns set a bar that rules out nearly all others."""
-    likely = np.argsort(scores.max(axis=0))[-3 * count :]
-    bar = np.sort(scores[:, likely], axis=1)[:, -count, None]
-    contenders = np.flatnonzero((scores >= bar).any(axis=0))
-    return contenders[np.argsort(-scores[:, contenders], axis=1)[:, :count]]
+    likely = np.argpartition(scores.sum(axis=0), -min(4 * count, scores.shape[1]))[-4 * count :]
+    bar = np.sort(scores.take(likely, axis=1), axis=1)[:, -count, None]
+    contenders = np.flatnonzero(scores >= bar)
+    ranking, order = (contenders // scores.shape[1]).astype(np.uint16), np.argsort(-scores.take(contenders))
+    order = order[np.argsort(ranking[order], kind="stable")]
+    starts = ranking.searchsorted(np.arange(len(scores), dtype=np.uint16))
+    return contenders[order[starts[:, None] + np.arange(count)]] % scores.shape[1]
 
 
 def positions(columns: np.ndarray, wanted: np.ndarray) -> np.ndarray:
