@@ -5,7 +5,7 @@ import os
 import tomllib
 from typing import Any
 
-from pydantic import Field, SecretStr, ValidationError
+from pydantic import Field, HttpUrl, SecretStr, ValidationError, field_validator
 from pydantic_settings import (
     BaseSettings,
     PydanticBaseSettingsSource,
@@ -58,6 +58,14 @@ class Settings(BaseSettings):
     scheduler_address: str | None = None
 
     access_log: bool = False
+
+    @field_validator("cors_origins")
+    @classmethod
+    def _as_browsers_send_them(cls, origins: list[str]) -> list[str]:
+        urls = [HttpUrl(origin) for origin in origins]
+        if any(url.path != "/" or url.query or url.fragment or url.username or "*" in str(url) for url in urls):
+            raise ValueError("each must be one origin, such as https://news.example, with no path or wildcard")
+        return [str(url).removesuffix("/") for url in urls]
 
     @classmethod
     def settings_customise_sources(
