@@ -5,7 +5,7 @@ from flask import Blueprint
 from recommender.campaigns.records import Bid, BidRequest, Campaign, CampaignOptions, Outcome
 from recommender.records import decode
 from recommender.service import Recommender
-from recommender.web.endpoint import _read, endpoint
+from recommender.web.endpoint import endpoint, read_body
 
 blueprint = Blueprint("bidding", __name__, url_prefix="/v1")
 
@@ -39,7 +39,7 @@ def bid(service: Recommender, id: str) -> Bid:
     The answer is sent once the bid is committed, with its amount reserved. 409 with the field `daily_budget` means
     that today's budget has no room for it.
     """
-    request = bid_request(_read())
+    request = bid_request(read_body())
     return service.campaigns.bid(id, request.location, request.request_id)
 
 
