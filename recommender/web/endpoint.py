@@ -1,5 +1,6 @@
 """What every API call has in common: a key, a checked body, a JSON answer, and an entry in the OpenAPI document."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import wraps
@@ -17,6 +18,10 @@ from recommender.service import Recommender
 View = Callable[..., Any]
 
 
+class Redirect:
+    """The `answer` of a view that returns a 302."""
+
+
 @dataclass(frozen=True)
 class Contract:
     role: str | None  # the lowest that may call; None needs no key
@@ -26,7 +31,11 @@ class Contract:
 
 
 def endpoint(
-    role: str | None, body: type | None = None, answer: type | None = None, errors: Sequence[int] = ()
+    role: str | None,
+    body: type | None = None,
+    answer: type | None = None,
+    errors: Sequence[int] = (),
+    most_bytes: int = limits.BODY_BYTES,
 ) -> Callable[[View], View]:
     """The view gets the service, the decoded body if there is one, and the path's arguments."""
     allowed = ROLES[ROLES.index(role) :] if role else None
@@ -37,17 +46,29 @@ def endpoint(
             service: Recommender = current_app.extensions["recommender"]
             if allowed:
                 authorise(service.keys.role(bearer(request.headers.get("Authorization", ""))), allowed)
-            result = view(service, decode(_read(), body), **arguments) if body else view(service, **arguments)
+            sent: list[Any] = [decode(read_body(most_bytes), body)] if body else []
+            result = view(service, *sent, **arguments)
             if isinstance(result, Response):
                 return result
             if answer is None:
-                return Response(status=204)
+                return no_content()
             return Response(msgspec.json.encode(result), content_type="application/json")
 
         call.contract = Contract(role, body, answer, errors)  # type: ignore[attr-defined]
         return call
 
     return decorate
+
+
+def route_of(rule: str) -> str:
+    """A Flask rule as the docs, the metrics and the OpenAPI document write it."""
+    return re.sub(r"<(?:\w+:)?(\w+)>", r"{\1}", rule)
+
+
+def no_content() -> Response:
+    response = Response(status=204)
+    del response.headers["Content-Type"]
+    return response
 
 
 def bearer(authorization: str) -> str:
@@ -64,15 +85,16 @@ def authorise(role: str | None, allowed: Sequence[str]) -> None:
         raise Forbidden(f"this call needs a key with the role {allowed[0]}")
 
 
-def check_size(size: int) -> None:
-    if size > limits.BODY_BYTES:
-        raise RequestEntityTooLarge(f"the body is larger than {limits.BODY_BYTES // 2**20} MiB")
+def check_size(size: int, most: int = limits.BODY_BYTES) -> None:
+    if size > most:
+        limit = f"{most // 2**20} MiB" if most >= 2**20 else f"{most // 2**10} KiB"
+        raise RequestEntityTooLarge(f"the body is larger than {limit}")
 
 
-def _read() -> bytes:
+def read_body(most: int = limits.BODY_BYTES) -> bytes:
     """Counts for itself, since Flask's own limit cuts a chunked body short and carries on."""
     length = request.content_length
-    check_size(length or 0)
-    body = request.environ["wsgi.input"].read(limits.BODY_BYTES + 1 if length is None else length)
-    check_size(len(body))
+    check_size(length or 0, most)
+    body = request.environ["wsgi.input"].read(most + 1 if length is None else length)
+    check_size(len(body), most)
     return body

@@ -15,7 +15,7 @@ from prometheus_client.registry import Collector
 
 from recommender.errors import Unavailable
 from recommender.service import Recommender
-from recommender.web.endpoint import endpoint
+from recommender.web.endpoint import endpoint, route_of
 
 blueprint = Blueprint("metrics", __name__)
 log = structlog.get_logger()
@@ -97,6 +97,6 @@ def observe(app: Flask, access_log: bool) -> None:
     @app.after_request
     def finish(response: Response) -> Response:
         rule = request.url_rule
-        method, route = (request.method, rule.rule.replace("<text:id>", "{id}")) if rule else ("other", "unknown")
+        method, route = (request.method, route_of(rule.rule)) if rule else ("other", "unknown")
         record(method, route, response.status_code, time.perf_counter() - g.started, access_log)
         return response

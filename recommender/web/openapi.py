@@ -1,7 +1,6 @@
 """The OpenAPI document, made from the routes and the types that check their bodies, and its page."""
 
 import inspect
-import re
 from importlib.metadata import version
 from typing import Any
 
@@ -9,20 +8,21 @@ import msgspec
 from flask import Blueprint, Flask, current_app
 from flask_swagger_ui import get_swaggerui_blueprint
 
-from recommender.web.endpoint import Contract
+from recommender.web.endpoint import Contract, Redirect, route_of
 from recommender.web.problems import MEDIA_TYPE, Problem
 
 blueprint = Blueprint("openapi", __name__)
 
 ERRORS = {
     400: "The input is malformed, impossible or past a limit",
-    401: "The key is missing, wrong or revoked",
-    403: "The key's role is too low",
+    401: "The key or the reader token is missing, wrong, revoked or expired",
+    403: "The key's role is too low, or the browser's origin is not allowed",
     404: "There is no such article, impression, campaign or bid",
     409: "The request id was used before with another body, or a daily budget has no room",
     410: "The impression is older than the attribution horizon",
     413: "The body is too large",
-    503: "The database is not available; send the call again",
+    429: "The reader has made too many calls; wait for `Retry-After` seconds",
+    503: "The database is away or the server is overloaded; send the call again after `Retry-After` seconds",
 }
 EXAMPLES = {
     "Request": {"user_id": "u1", "user": {"gender": "female", "age": 34}, "count": 3},
@@ -49,7 +49,8 @@ def add_docs_page(app: Flask) -> None:
 def document(app: Flask) -> dict[str, Any]:
     views = [(rule, app.view_functions[rule.endpoint]) for rule in app.url_map.iter_rules()]
     calls = [(rule, view, view.contract) for rule, view in views if hasattr(view, "contract")]
-    types = list(dict.fromkeys([Problem, *(kind for *_, one in calls for kind in (one.body, one.answer) if kind)]))
+    kinds = [kind for *_, one in calls for kind in (one.body, one.answer) if kind not in (None, Redirect)]
+    types = list(dict.fromkeys([Problem, *kinds]))
     references, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
     schemas = dict(zip(types, references, strict=True))
     for name, example in EXAMPLES.items():
@@ -59,7 +60,7 @@ def document(app: Flask) -> dict[str, Any]:
     for rule, view, contract in calls:
         [method] = (rule.methods or set()) - {"HEAD", "OPTIONS"}
         summary, _, description = (inspect.getdoc(view) or "").partition("\n\n")
-        paths.setdefault(re.sub(r"<\w+:(\w+)>", r"{\1}", rule.rule), {})[method.lower()] = {
+        paths.setdefault(route_of(rule.rule), {})[method.lower()] = {
             "operationId": view.__name__,
             "tags": [rule.endpoint.partition(".")[0]],
             "summary": summary,
@@ -86,11 +87,13 @@ def _messages(contract: Contract, schemas: dict[type, Any]) -> dict[str, Any]:
 
     errors = {*contract.errors, *([400, 413] if contract.body else []), *([401, 503] if contract.role else [])}
     errors |= {403} if contract.role == "admin" else set()
-    responses = (
-        {"200": {"description": "Done", **content(contract.answer)}}
-        if contract.answer
-        else {"204": {"description": "Done"}}
-    )
+    responses: dict[str, Any]
+    if contract.answer is Redirect:
+        responses = {"302": {"description": "Done", "headers": {"Location": {"schema": {"type": "string"}}}}}
+    elif contract.answer:
+        responses = {"200": {"description": "Done", **content(contract.answer)}}
+    else:
+        responses = {"204": {"description": "Done"}}
     responses |= {str(status): {"description": ERRORS[status], **content(Problem)} for status in sorted(errors)}
     required = contract.body and any(field.required for field in msgspec.structs.fields(contract.body))
     body = {"requestBody": {"required": required, **content(contract.body)}} if contract.body else {}

@@ -10,6 +10,7 @@ from werkzeug.exceptions import HTTPException
 from recommender.errors import Conflict, Expired, InvalidInput, NotFound, RecommenderError, Unavailable
 
 MEDIA_TYPE = "application/problem+json"
+UNAVAILABLE = "the service cannot take the call at the moment; send it again"
 STATUSES: dict[type, int] = {InvalidInput: 400, NotFound: 404, Conflict: 409, Expired: 410}
 
 log = structlog.get_logger()
@@ -33,8 +34,8 @@ def as_problem(error: Exception) -> Response:
         status, detail, headers = error.code or 500, error.description or "", dict(error.get_headers())
         headers |= {"WWW-Authenticate": "Bearer"} if status == 401 else {}
     elif isinstance(error, Unavailable):  # the cause names our hosts, so it goes to the log alone
-        log.error("database unavailable", exc_info=error)
-        status, detail, headers = 503, "the database is not available; send the call again", {"Retry-After": "1"}
+        log.error("unavailable", exc_info=error)
+        status, detail, headers = 503, UNAVAILABLE, {"Retry-After": "1"}
     else:
         log.error("unexpected error", exc_info=error)
         status, detail = 500, "an unexpected error, which is in the server's log"

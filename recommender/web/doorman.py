@@ -1,0 +1,76 @@
+"""What a reader's browser may ask, and the checks that both lanes make of it."""
+
+from collections.abc import Callable
+from typing import Annotated
+
+from msgspec import Meta, Struct
+from werkzeug.exceptions import Forbidden
+
+from recommender.clock import DAY
+from recommender.errors import quoted
+from recommender.records import Id, Ids, Request, SentAttributes
+from recommender.settings import Settings
+from recommender.web.rates import Rate
+from recommender.web.tokens import Tokens
+
+BODY_BYTES = 16 * 2**10
+COUNT = 50
+
+Header = Callable[[str], str | None]  # of a name in lower case
+Token = Annotated[str, Meta(description="A reader token. It is in the body so that a browser needs no preflight.")]
+
+
+class ReaderRequest(Struct, forbid_unknown_fields=True):
+    token: Token
+    count: Annotated[int, Meta(ge=1, le=COUNT)] = 1
+    exclude: Ids | None = None
+    where: SentAttributes | None = None
+    defer: bool = False
+
+
+class ReaderClick(Struct, forbid_unknown_fields=True):
+    token: Token
+    impression_id: Id
+
+
+class ReaderActivations(Struct, forbid_unknown_fields=True):
+    token: Token
+    impression_ids: Annotated[list[Id], Meta(max_length=COUNT)]
+
+
+class Doorman:
+    def __init__(self, settings: Settings) -> None:
+        self._tokens = Tokens(settings.token_secret.get_secret_value() if settings.token_secret else None)
+        self._origins = frozenset(settings.cors_origins)
+        self._grace = settings.attribution_days * DAY
+        self._rates = {
+            kind: Rate(settings.reader_calls_per_minute) for kind in (ReaderRequest, ReaderClick, ReaderActivations)
+        }
+
+    def cors(self, header: Header) -> dict[str, str]:
+        """The headers of any answer to a reader's call."""
+        if (origin := header("origin")) is None or origin not in self._origins:
+            return {"vary": "Origin"}
+        return {"vary": "Origin", "access-control-allow-origin": origin, "access-control-expose-headers": "Retry-After"}
+
+    def check_origin(self, header: Header) -> None:
+        """With no preflight, a browser hides the answer from another site only after we have logged it as shown."""
+        origin = header("origin")
+        if origin is None or origin in self._origins:
+            return
+        if header("sec-fetch-site") != "same-origin" and origin.partition("://")[2] != header("host"):
+            raise Forbidden(f"the origin {quoted(origin)} is not in the setting cors_origins")
+
+    def request(self, body: ReaderRequest) -> Request:
+        reader = self._tokens.reader(body.token)
+        self._rates[ReaderRequest].spend(reader.sub)
+        where = (body.where or {}) | (reader.where or {})
+        return Request(
+            reader.sub, reader.user, body.count, exclude=body.exclude, where=where, learn=reader.learn, defer=body.defer
+        )
+
+    def user_id(self, body: ReaderClick | ReaderActivations) -> str:
+        """A page may stay open long after its token has expired. It can still report on what it was given."""
+        reader = self._tokens.reader(body.token, self._grace)
+        self._rates[type(body)].spend(reader.sub)
+        return reader.sub
