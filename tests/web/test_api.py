@@ -8,9 +8,16 @@ from openapi_spec_validator import validate
 
 from recommender import limits
 from recommender.web.app import create_app
+from recommender.web.endpoint import route_of
 from tests.helpers import articles, eventually, sqlite_only
+from tests.widget.signing import SECRET, token
 
 RECOMMEND = "/v1/recommendations"
+
+
+@pytest.fixture
+def service(open_service):
+    return open_service(token_secret=SECRET)
 
 
 @pytest.fixture
@@ -77,20 +84,27 @@ def test_every_route_needs_a_key_unless_it_is_public(client, service, open_servi
     eventually(lambda: not service.keys.role(revoked))
     assert serve not in str(sql("SELECT * FROM api_keys"))
 
-    statuses = {}
-    for rule in client.application.url_map.iter_rules():
-        [method], path = rule.methods - {"HEAD", "OPTIONS"}, re.sub("<.*>", "a0", rule.rule)
-        headers = ["", "Bearer ", "Bearer wrong é", f"Bearer {revoked}", f"Basic {serve}", f"bearer {serve}"]
-        *refused, served = (
-            client.open(path, method=method, headers={"Authorization": one}).status_code for one in headers
+    paths, statuses, public = client.get("/openapi.json").json["paths"], {}, set()
+    for route, method, call in ((route, *one) for route, calls in paths.items() for one in calls.items()):
+        method, path = method.upper(), re.sub("{.*?}", "a0", route)
+        if not call["security"]:
+            public.add(route)
+            continue
+        wrong = ["", "Bearer ", "Bearer wrong é", f"Bearer {revoked}", f"Basic {serve}", f"Bearer {token()}"]
+        *refused, statuses[method, path] = (
+            client.open(path, method=method, headers={"Authorization": one}).status_code
+            for one in (*wrong, f"bearer {serve}")
         )
-        if not re.match("/healthz|/readyz|/openapi.json|/docs", path):
-            assert set(refused) == {401}
-            statuses[method, path] = served
-    assert {call for call, status in statuses.items() if status == 403} == {
-        ("PUT", "/v1/articles"),
-        ("DELETE", "/v1/articles/a0"),
+        assert set(refused) == {401}
+        assert (statuses[method, path] == 403) == ("Role: `admin`" in call["description"])
+    assert {route for route in public if not route.startswith("/v1/reader/")} == {
+        "/healthz",
+        "/readyz",
+        "/v1/go/{impression_id}",
     }
+    assert {status for (method, _), status in statuses.items() if method in ("PUT", "DELETE")} == {403}
+    rules = {route_of(rule.rule) for rule in client.application.url_map.iter_rules()}
+    assert {rule for rule in rules if rule.startswith("/v1/")} <= paths.keys()
     assert statuses["GET", "/metrics"] == statuses["GET", "/v1/articles/a0"] == 200
 
 
