@@ -36,6 +36,7 @@ HEADLINES = {
         "Storm leaves the coast road under sand",
         "A new school for the old tram depot",
         "Turnout rises in the city election",
+        "The town hall clock strikes again",
     ],
     "sports": [
         "Late header settles the cup final",
@@ -44,6 +45,13 @@ HEADLINES = {
         "A teenager in goal, and a clean sheet",
         "The hill that decides every cycle race",
         "Derby ends level after six goals",
+        "Swimmers cross the bay at dawn",
+        "A qualifier reaches the tennis semi-final",
+        "The coach who never raises her voice",
+        "Climbing wall opens in a grain silo",
+        "Hockey club ends a ten-year wait",
+        "Why sprinters are training on sand",
+        "Sailors race home ahead of the gale",
     ],
     "arts": [
         "Lost sketches go on show at last",
@@ -52,6 +60,10 @@ HEADLINES = {
         "Open-air cinema announces its summer",
         "Inside the puppet makers' workshop",
         "Murals brighten the railway arches",
+        "The choir that takes all comers",
+        "A night at the museum of small things",
+        "Dancers take over the fish market",
+        "Forty years of one photographer's street",
     ],
     "business": [
         "Shipyard wins an order for electric ferries",
@@ -60,6 +72,8 @@ HEADLINES = {
         "Market traders go into wholesale",
         "Bicycle maker doubles its exports",
         "Corner shops are making a comeback",
+        "The port has its busiest quarter",
+        "Apprentices are in demand again",
     ],
     "cooking": [
         "Rye bread for impatient bakers",
@@ -68,6 +82,12 @@ HEADLINES = {
         "Plum cake, before the season ends",
         "A noodle soup for cold evenings",
         "How to pickle almost anything",
+        "Dumplings, folded three ways",
+        "What to do with too many tomatoes",
+        "A curry that improves overnight",
+        "Pancakes without a recipe",
+        "In praise of the humble leek",
+        "Lemon tart for a crowd",
     ],
     "real estate": [
         "A lighthouse is for sale, stairs included",
@@ -76,6 +96,8 @@ HEADLINES = {
         "Warehouse flats draw long queues",
         "What a garden adds to the price",
         "The street that built its own houses",
+        "Houseboats run out of moorings",
+        "Old offices become new homes",
     ],
 }
 
@@ -91,12 +113,12 @@ def stories(site_url: str = "") -> list[dict[str, Any]]:
     written, articles = Counter[str](), []
     for number, one in enumerate(attributes):
         headlines = HEADLINES[category := one["category"]]
-        part, index = divmod(written[category], len(headlines))
+        title = headlines[written[category] % len(headlines)]
         written[category] += 1
         articles.append(
             {
                 "id": f"a{number}",
-                "title": headlines[index] + (f", part {part + 1}" if part else ""),
+                "title": title,
                 "url": f"{site_url}/articles/a{number}",
                 "attributes": one,
                 "metadata": {"image": f"{site_url}/pictures/a{number}", "teaser": category.capitalize()},
