@@ -36,7 +36,7 @@ def call(*paths: str) -> Callable[[Callable[..., Any]], None]:
             if KEY_HEADER not in request.headers:
                 raise Unauthorized(f"send a key as {KEY_HEADER}; `recommender keys create` makes one")
             endpoint.authorise(service.keys.role(request.headers[KEY_HEADER].strip()), ROLES)
-            if result := view(service.personalizer, endpoint._read(), **arguments):
+            if result := view(service.personalizer, endpoint.read_body(), **arguments):
                 return Response(msgspec.json.encode(result), 201, content_type="application/json")
             return Response(status=204)
 
