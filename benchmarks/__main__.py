@@ -19,6 +19,7 @@ NAMES = (
     "debiasing",
     "uplift",
     "bidding",
+    "widget",
 )
 
 if __name__ == "__main__":
