@@ -1,6 +1,7 @@
 """Schemathesis sends what the OpenAPI document allows, and what it forbids, to every call of a real server."""
 
 from collections import defaultdict
+from datetime import UTC, datetime, timedelta
 
 import schemathesis
 from hypothesis import Phase, given, settings
@@ -29,7 +30,7 @@ CHECKS = [
 
 def stock(service):
     """Real values for the fields and paths that name something, since made-up ones never get past a 401 or a 404."""
-    service.put_articles([{"id": "a", "url": "http://127.0.0.1/a", "attributes": {"category": "news"}}])
+    service.put_articles([{"id": "a", "url": "http://127.0.0.1/a", "attributes": {"category": "news"}}, {"id": "b"}])
     service.campaigns.put("a", revenue=2, max_bid=1)
     impression = service.recommend("u", candidates=["a"]).items[0].impression_id
     return {
@@ -37,6 +38,8 @@ def stock(service):
         "impression_id": impression,
         "impression_ids": [impression],
         "id": "a",
+        "until": (datetime.now(UTC) + timedelta(days=1)).isoformat(),
+        "/v1/rules/blocks/{id}": {"id": "b"},
         "/v1/bids/{id}/outcome": {"id": service.campaigns.bid("a").bid_id},
     }
 
@@ -62,8 +65,7 @@ def test_no_call_fails_or_answers_outside_the_schema(url, open_service):
             statuses[case.operation.label].add(response.status_code)
 
         for operation in operations:
-            takes_input = operation.body or operation.path_parameters
-            for mode in GenerationMode if takes_input else [GenerationMode.POSITIVE]:
+            for mode in GenerationMode if operation.body else [GenerationMode.POSITIVE]:  # any text fits a path
 
                 @settings(max_examples=EXAMPLES, phases=[Phase.generate], database=None)
                 @given(operation.as_strategy(generation_mode=mode), st.sampled_from([True, False]))
