@@ -108,8 +108,12 @@ class Vocabulary:
         seen: defaultdict[str, Counter[Value]] = defaultdict(Counter)
         # Nothing can be added to these, and in a stream of numbers they are nearly all of the work.
         complete = {name for name, known in self.attributes.items() if known.cuts and known.bins().min() >= 0}
+        # Nor can text that has its feature, which in a refresh is nearly all of the rest.
+        labels = {name: known.features for name, known in self.attributes.items() if not known.cuts}
         for attributes, weight in zip(rows, impressions, strict=True):
             for name, value in attributes.items():
+                if type(value) is str and value in labels.get(name, ()):
+                    continue
                 if name not in complete or type(value) not in (float, int):
                     for one in values_of(value):
                         seen[name][one] += weight
