@@ -49,6 +49,7 @@ class Cluster:
     def start(self):
         # A time zone far from UTC shows any view that depends on it.
         options = f"-h 127.0.0.1 -p {self.port} -k {self.folder} -c timezone=Pacific/Auckland"
+        options += " -c fsync=off"  # the tests kill processes, and never the machine
         self.run("pg_ctl", "start", "--wait", "--log", f"{self.folder}/log", "--options", options)
 
     def stop(self):
