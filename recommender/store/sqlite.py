@@ -65,5 +65,5 @@ def empty_log(session: Session) -> bool:
 
 def _set(session: Session, pragma: str, value: int) -> None:
     if session.connection.info.get(pragma) != value:
-        session.run(f"PRAGMA {pragma} = {value}").close()
+        session.connection.connection.execute(f"PRAGMA {pragma} = {value}").close()
         session.connection.info[pragma] = value
