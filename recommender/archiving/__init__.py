@@ -11,7 +11,7 @@ from datetime import date, datetime
 from typing import TYPE_CHECKING
 
 from recommender.clock import DAY, moment, period
-from recommender.errors import Conflict, InvalidInput, RecommenderError, Unavailable
+from recommender.errors import Conflict, InvalidInput, NotFound, RecommenderError, Unavailable, quoted
 from recommender.records import check_id
 from recommender.settings import Settings
 from recommender.store import archive_index, staging
@@ -105,6 +105,17 @@ class Archive:
                 for file in found:
                     archive_index.relocate(session, file)
         return found
+
+    def abandon(self, name: str) -> ArchiveFile:
+        """Go on without a file that is lost for good, given its name or URL. One that can be read is refused."""
+        with self._database.exclusive("archiving", wait=False), self._database.exclusive(staging.LOCK):
+            if not (file := next((one for one in self.files() if f"/{one.url}".endswith(f"/{name}")), None)):
+                raise NotFound(f"the archive has no file {quoted(name)}")
+            if not _fault(file):
+                raise Conflict(f"{file.url} is whole")
+            with self._database.write() as session:
+                archive_index.abandon(session, file)
+        return file
 
     def erase(self, *user_ids: str) -> "Erased":
         """Remove people from the database and the archive. Many take about as long as one."""

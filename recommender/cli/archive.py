@@ -12,16 +12,23 @@ from recommender.service import Recommender
 @time_option("until", "Only days that end by this, if it is earlier than the attribution horizon.")
 @click.option("--verify", is_flag=True, help="Move nothing, and check every file of the archive.")
 @click.option("--relocate", is_flag=True, help="Move nothing, and use the copy of the archive that is at URL.")
+@click.option("--abandon", metavar="FILE", help="Move nothing, and go on without this missing or damaged file.")
 @json_option
-def archive(url: str | None, until: datetime | None, verify: bool, relocate: bool, as_json: bool) -> None:
+def archive(
+    url: str | None, until: datetime | None, verify: bool, relocate: bool, abandon: str | None, as_json: bool
+) -> None:
     """Move days past the attribution horizon from the database to Parquet files.
 
     URL is a folder or an fsspec URL, by default the setting archive_url. Rows are deleted only once their file has been
     read back. If it is interrupted, run it again.
     """
-    if verify + relocate + (until is not None) > 1 or (verify and url):
-        raise click.UsageError("--verify takes nothing else, and --relocate only a URL")
+    if sum(map(bool, (verify, relocate, until, abandon))) > 1 or (url and (verify or abandon)):
+        raise click.UsageError("--verify and --abandon take nothing else, and --relocate only a URL")
     with Recommender() as service:
+        if abandon is not None:
+            file = service.archive.abandon(abandon)
+            report(file, as_json, f"Gave up {file.impressions:,} impressions. Delete what is left of {file.url}.")
+            return
         if "memory://" in (url or service.settings.archive_url or "") and not verify:
             raise click.UsageError("an archive in memory would be lost when this command ends")
         if verify or relocate:

@@ -68,8 +68,14 @@ def relocate(session: Session, file: ArchiveFile) -> None:
     session.run("UPDATE archive_files SET folder = :folder WHERE id = :id", folder=file.folder, id=file.id)
 
 
+def abandon(session: Session, file: ArchiveFile) -> None:
+    """Its batches stay, empty, since the latest epoch is read from them."""
+    session.run("UPDATE batches SET file = NULL, size = 0 WHERE day = :day AND file = :id", day=file.day, id=file.id)
+    session.run("DELETE FROM archive_files WHERE id = :id", id=file.id)
+
+
 def note_loose(session: Session, url: str) -> None:
-    """Before a file is begun, so that it can be removed if its writer dies."""
+    """Before a file has any rows, so that it can be removed if its writer dies."""
     session.insert("loose_files", ["url"], [[url]], if_new=True)
 
 

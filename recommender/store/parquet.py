@@ -66,11 +66,18 @@ def folder(url: str) -> str:
     return os.path.abspath(path) if isinstance(system, LocalFileSystem) else url.rstrip("/")
 
 
+def begin(url: str) -> None:
+    """Make the file's folder, and see that it can be written to."""
+    with _failing(url, "written"):
+        system, path = fsspec.url_to_fs(url)
+        system.makedirs(path.rpartition("/")[0], exist_ok=True)
+        system.pipe_file(path + PART, b"")
+
+
 def write(url: str, groups: Iterable[pa.Table]) -> int:
     """Returns how many rows. The file takes its name, whole, once every value has been read back and found equal."""
     with _failing(url, "written"), tempfile.TemporaryFile() as copy:
         system, path = fsspec.url_to_fs(url)
-        system.makedirs(path.rpartition("/")[0], exist_ok=True)
         with (
             system.open(path + PART, "wb") as stream,
             _writer(stream) as writer,

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from recommender import Expired, InvalidInput, NotFound, Unavailable
+from recommender import Conflict, Expired, InvalidInput, NotFound, Unavailable
 from recommender.cli import recommender
 from recommender.store import batches, moving, parquet, rows
 from recommender.store.database import Database
@@ -259,3 +259,13 @@ def test_the_commands(url, service):
     shutil.move("old", "new")
     assert "2 files" in run("archive new --relocate")
     assert run("archive --verify") == "Checked 2 files with 300 impressions.\n"
+    lost, kept = service.archive.files()
+    with pytest.raises(Conflict, match="is whole"):
+        service.archive.abandon(lost.url)
+    Path(lost.url).unlink()
+    assert f"Gave up {lost.impressions} impressions" in run(f"archive --abandon {Path(lost.url).name}")
+    assert service.refit().impressions == kept.impressions
+    assert service.archive.move("new").impressions == 0
+    assert service.refit().impressions == service.evaluate("uniform").impressions == kept.impressions
+    assert query("new", "SELECT count(*) FROM FILES") == [(kept.impressions,)]
+    assert service.archive.erase("u3").files == 1
