@@ -30,6 +30,7 @@ def traces(service, sql):
 
 
 def test_a_person_goes_and_the_counts_stay(site, sql, clock):
+    site.put_articles(articles(9))
     appear(site, clock)
     clock.advance(days=9)
     site.archive.move()

@@ -37,7 +37,8 @@ def test_results_are_the_same_from_the_archive(site, sql, open_service):
 
     assert all_ids(sql) == ids
     assert sql.count("impressions") == sql.count("impression_log") <= 300
-    assert (sql.count("replies WHERE items <> '[]'"), sql.count("moved_batches")) == (150, 0)
+    assert sql.count("replies WHERE items <> '[]'") == sql.count("impression_log WHERE position = 1")
+    assert not sql.count("moved_batches")
     assert sql.one("SELECT count(*) FROM batches WHERE file IS NOT NULL AND day = 20526") == 4  # two minutes, two arms
     assert site.archive.move().files == 0
     assert [one.day for one in site.archive.files(*(datetime(2026, 3, day, tzinfo=UTC) for day in (13, 14)))] == [20525]
