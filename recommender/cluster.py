@@ -68,6 +68,7 @@ class Cluster:
         except ImportError:
             raise InvalidInput("needs Dask: run pip install '.[cluster]'", "setting scheduler_address") from None
         try:
+            distributed.comm.get_address_host_port(self.address)  # a client with a bad address hangs as it closes
             client = distributed.Client(self.address, timeout=CONNECT_SECONDS, set_as_default=False)
         except OSError:
             raise Unavailable(f"the Dask scheduler at {self.address} does not answer") from None

@@ -14,8 +14,7 @@ from recommender.store.moving import Part
 
 def ship(database: Database, part: Part, folder: str, groups: Iterable[pa.Table]) -> int:
     """Write and verify a part's file, and switch to it. Returns how many impressions it holds."""
-    start = moment(float(part.batches.seconds[0]))
-    name = f"day={moment(part.day * DAY):%F}/{start:%H%M}-{secrets.token_hex(8)}.parquet"
+    name = f"day={moment(part.day * DAY):%F}/{secrets.token_hex(8)}.parquet"
     parquet.begin(f"{folder}/{name}")  # first, or a place that cannot be reached could never be tidied either
     with database.write() as session:
         archive_index.note_loose(session, f"{folder}/{name}")

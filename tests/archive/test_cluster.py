@@ -94,6 +94,8 @@ def test_only_a_refit_and_analyses_need_the_scheduler(open_service, clock, monke
     assert service.refresh().kind == "refit"
     with pytest.raises(Unavailable, match="does not answer"):
         service.refit()
+    with pytest.raises(InvalidInput, match="scheduler_address"):
+        open_service(scheduler_address="127.0.0.1:port").refit()
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(InvalidInput, match=r"\[cluster\]"):
         service.evaluate("uniform")
