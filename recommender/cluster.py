@@ -65,10 +65,11 @@ class Cluster:
     def _connected(self) -> Iterator[Any]:
         try:
             import distributed
+            from distributed.comm.addressing import get_address_host_port
         except ImportError:
             raise InvalidInput("needs Dask: run pip install '.[cluster]'", "setting scheduler_address") from None
         try:
-            distributed.comm.get_address_host_port(self.address)  # a client with a bad address hangs as it closes
+            get_address_host_port(self.address)  # a client with a bad address hangs as it closes
             client = distributed.Client(self.address, timeout=CONNECT_SECONDS, set_as_default=False)
         except OSError:
             raise Unavailable(f"the Dask scheduler at {self.address} does not answer") from None
