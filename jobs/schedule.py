@@ -53,7 +53,7 @@ def run_if_due(service: Recommender, job: Job) -> None:
 
 
 def keeping_up(service: Recommender) -> bool:
-    since = time.time() - max(5 * service.settings.refresh_seconds, 300)
+    since = time.time() - service.settings.late_seconds
     return any(run[:2] == ("refresh", "succeeded") and run[2] > since for run in service.last_job_runs())
 
 

@@ -59,6 +59,11 @@ class Settings(BaseSettings):
 
     access_log: bool = False
 
+    @property
+    def late_seconds(self) -> float:
+        """With no refresh for this long, the jobs are not keeping up."""
+        return max(5 * self.refresh_seconds, 300)
+
     @classmethod
     def settings_customise_sources(
         cls,

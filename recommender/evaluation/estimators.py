@@ -160,6 +160,13 @@ def _refusal(shown: np.ndarray, weight: np.ndarray, effective: float) -> str | N
     return None
 
 
+def exact_bounds(rate: float, size: float) -> tuple[float, float]:
+    """The 95% interval of Clopper and Pearson for a rate over that many trials."""
+    low = float(betaincinv(rate * size, (1 - rate) * size + 1, 0.025)) if rate > 0 else 0.0
+    high = float(betaincinv(rate * size + 1, (1 - rate) * size, 0.975)) if rate < 1 else 1.0
+    return low, high
+
+
 def _interval(top: np.ndarray, bottom: np.ndarray, effective: float, bounded: bool) -> Estimate:
     """Student's interval, widened to the exact binomial one at the effective sample size.
 
@@ -171,6 +178,5 @@ def _interval(top: np.ndarray, bottom: np.ndarray, effective: float, bounded: bo
         return Estimate(value, value - half, value + half)
     rate = min(max(value, 0), 1)
     size = min(effective, rate * (1 - rate) / variance) if variance and 0 < rate < 1 else effective
-    low = float(betaincinv(rate * size, (1 - rate) * size + 1, 0.025)) if rate > 0 else 0.0
-    high = float(betaincinv(rate * size + 1, (1 - rate) * size, 0.975)) if rate < 1 else 1.0
+    low, high = exact_bounds(rate, size)
     return Estimate(value, min(max(min(low, value - half), 0), value), max(min(max(high, value + half), 1), value))
