@@ -1,8 +1,16 @@
-"""Sign-ins to the dashboard."""
+"""Sign-ins to the dashboard, and the indexes that its pages need."""
+
+import sqlalchemy as sa
+from alembic import op
+
+from recommender.migrations.parts import Id, Key, keyed, required
 
 revision = "0005"
 down_revision = "0004"
 
 
 def upgrade() -> None:
-    pass
+    keyed("sign_ins", "digest", Key, *required(Id, "api_key"), *required(sa.Double, "expires_at"))
+    op.execute("CREATE INDEX batches_by_arm ON batches (arm) WHERE arm IS NOT NULL")
+    op.execute("""CREATE INDEX article_versions_by_birth ON article_versions ((coalesce(published_at, first_seen)))
+        WHERE status = 'listed'""")

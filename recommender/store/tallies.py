@@ -9,7 +9,7 @@
 """
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -29,6 +29,7 @@ Key = tuple[str, int, str, str, str]  # report, period, labels
 Sums = dict[Key, list[int]]  # impressions, clicks
 Labelled = tuple[np.ndarray, np.ndarray]  # distinct labels, and each event's index among them
 
+REPORTS = ("daily", "timeline", "segment", "article")
 KINDS = np.array(["other", "policy", "uniform"], object)
 LABEL_LENGTH = 200  # three fit in one PostgreSQL index entry
 
@@ -50,9 +51,9 @@ def update(database: Database, epoch: int) -> None:
                     counters.add(session, counters.TALLIED, epoch - done)
 
 
-def count(database: Database, some: Batches) -> Sums:
+def count(database: Database, some: Batches, reports: Collection[str] = REPORTS) -> Sums:
     sums: Sums = defaultdict(lambda: [0, 0])
-    for found in Threads().map(partial(_count, database), some.pieces(CHUNK)):
+    for found in Threads().map(partial(_count, database, reports), some.pieces(CHUNK)):
         for key, impressions, clicks in found:
             counts = sums[key]
             counts[0], counts[1] = counts[0] + impressions, counts[1] + clicks
@@ -67,14 +68,17 @@ def timeline(session: Session, minutes: int) -> list[tuple[int, int, int]]:
     return [(row[0], int(row[1]), int(row[2])) for row in session.run(sql, minutes=minutes)]
 
 
-def _count(database: Database, piece: Batches) -> list[tuple[Key, int, int]]:
+def _count(database: Database, reports: Collection[str], piece: Batches) -> list[tuple[Key, int, int]]:
     shown = rows.impressions(database, piece, _COLUMNS, every=True)
     rewarded = rows.outcomes(database, piece, (*_COLUMNS, "reward"), every=True)
     events = {name: np.append(shown[name], rewarded[name][rewarded["reward"] > 0]) for name in _COLUMNS}
     is_click, learnt = np.arange(len(events["batch"])) >= len(shown["batch"]), events["learn"] == 1
     with database.read() as session:
-        visitor = _labels(session, "profiles", VISITOR_COLUMNS, events["profile"])
-        article = _labels(session, "article_versions", ("article_id", "category", "source"), events["article_version"])
+        if {"daily", "segment"} & {*reports}:
+            visitor = _labels(session, "profiles", VISITOR_COLUMNS, events["profile"])
+        if {*reports} != {"timeline"}:
+            names = ("article_id", "category", "source")
+            article = _labels(session, "article_versions", names, events["article_version"])
 
     def report(name: str, periods: np.ndarray, wanted: Any, *labels: Labelled) -> Iterator[tuple[Key, int, int]]:
         distinct, index = np.unique(periods, return_inverse=True)
@@ -87,12 +91,14 @@ def _count(database: Database, piece: Batches) -> list[tuple[Key, int, int]]:
         return zip(keys, (np.bincount(cell) - clicks).tolist(), clicks.tolist(), strict=True)
 
     days, zeros = piece.seconds // DAY, np.zeros(len(learnt), int)
-    found = [
-        *report("daily", days, slice(None), visitor["placement"], article["category"], article["source"]),
-        *report("timeline", piece.minutes, learnt, (KINDS, events["chosen"] * (1 + events["is_uniform"]))),
-        *report("article", days, learnt, article["article_id"]),
-    ]
-    for name in VISITOR_COLUMNS:
+    found: list[tuple[Key, int, int]] = []
+    if "daily" in reports:
+        found += report("daily", days, slice(None), visitor["placement"], article["category"], article["source"])
+    if "timeline" in reports:
+        found += report("timeline", piece.minutes, learnt, (KINDS, events["chosen"] * (1 + events["is_uniform"])))
+    if "article" in reports:
+        found += report("article", days, learnt, article["article_id"])
+    for name in VISITOR_COLUMNS if "segment" in reports else ():
         found += report("segment", days, learnt, (np.array([name]), zeros), visitor[name], article["category"])
     return found
 

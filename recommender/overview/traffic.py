@@ -1,0 +1,54 @@
+"""Is it working? Clicks over time, on the policy's slates and on the uniform slice."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import datetime
+
+from recommender.clock import MINUTE, moment
+from recommender.evaluation.estimators import Estimate
+from recommender.overview.rates import Rate, lift
+from recommender.store import figures
+from recommender.store.database import Database
+from recommender.store.figures import Reach
+
+STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720, 1440)  # minutes
+MOST_STEPS = 61
+
+
+@dataclass(frozen=True)
+class Step:
+    start: datetime
+    policy: Rate
+    uniform: Rate
+    other: Rate  # imported, pinned, or chosen by the caller
+
+
+@dataclass(frozen=True)
+class Traffic:
+    steps: list[Step]  # those that had impressions
+    step_seconds: int
+    total: Step
+    lift: Estimate | None
+    reach: Reach
+
+
+def traffic(database: Database, now: float, minutes: int) -> Traffic:
+    last = int(now // MINUTE)
+    totals, reach = figures.timeline(database, last - minutes + 1, last)
+    seen = [minute for minute, _ in totals.impressions] or [last]
+    span = max(seen) - min(seen)
+    length = next((one for one in STEPS if span // one < MOST_STEPS), STEPS[-1])
+    sums: defaultdict[tuple[int, str], list[int]] = defaultdict(lambda: [0, 0])
+    for (minute, kind), impressions in totals.impressions.items():
+        counts = sums[minute // length * length, kind]
+        counts[0] += impressions
+        counts[1] += totals.clicks[minute, kind]
+
+    def step(start: int, over: list[int]) -> Step:
+        rates = (sum((Rate(*sums[one, kind]) for one in over), Rate()) for kind in ("policy", "uniform", "other"))
+        return Step(moment(start * MINUTE), *rates)
+
+    starts = sorted({start for start, _ in sums})
+    total = step(last - minutes + 1, starts)
+    steps = [step(one, [one]) for one in starts]
+    return Traffic(steps, length * MINUTE, total, lift(total.policy, total.uniform), reach)
