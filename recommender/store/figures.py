@@ -3,9 +3,10 @@
 import heapq
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from recommender.clock import MINUTE
+from recommender.clock import MINUTE, moment
 from recommender.store import batches, counters, tallies
 from recommender.store.batches import Batches
 from recommender.store.database import Database, Session
@@ -33,7 +34,7 @@ class Reach(NamedTuple):
     """How far the sums go."""
 
     live: bool  # to the last commit; otherwise to the end of the tallies
-    tallied_until: float | None
+    tallied_until: datetime | None
 
 
 def timeline(database: Database, first_minute: int, last_minute: int) -> tuple[Totals[tuple[int, str]], Reach]:
@@ -128,6 +129,6 @@ def _untallied(session: Session, epoch: int) -> Batches | None:
     return found
 
 
-def _tallied_until(session: Session) -> float | None:
+def _tallied_until(session: Session) -> datetime | None:
     minute = session.scalar("SELECT max(period) FROM tallies WHERE report = 'timeline'")
-    return None if minute is None else float(minute * MINUTE)
+    return None if minute is None else moment(minute * MINUTE)

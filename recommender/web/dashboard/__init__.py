@@ -1,3 +1,11 @@
+"""The pages for editors and operators. They are rendered here, and run no script."""
+
 from flask import Blueprint
 
-blueprint = Blueprint("dashboard", __name__)
+from recommender.web.dashboard import formats, guard, pages, rules, why
+
+blueprint = Blueprint(
+    "dashboard", __name__, template_folder="templates", static_folder="static", static_url_path="/dashboard/static"
+)
+for module in (guard, formats, pages, why, rules):
+    module.add_to(blueprint)

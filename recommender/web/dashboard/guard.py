@@ -1,0 +1,153 @@
+"""Signing in and out, and the checks and headers that every page gets.
+
+One cookie holds a random token: before signing in one that the server has never stored, and after it a new one. Each
+form carries a digest of that token, which another site can neither read nor work out.
+"""
+
+import hmac
+import secrets
+from http import HTTPStatus
+from typing import Any
+
+import msgspec
+from flask import Blueprint, current_app, g, make_response, redirect, render_template, request, url_for
+from werkzeug import Response
+from werkzeug.exceptions import Forbidden, LengthRequired, NotFound, RequestEntityTooLarge
+
+from recommender.errors import InvalidInput
+from recommender.service import Recommender
+from recommender.web.problems import Problem, as_problem
+
+COOKIE = "recommender_sign_in"
+FORM_BYTES = 64 * 2**10
+PAGES = {
+    "overview": "Overview",
+    "winners": "Winners",
+    "why": "Why",
+    "rules": "Rules",
+    "experiments": "Experiments",
+    "bidding": "Bidding",
+    "health": "Health",
+}
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; style-src 'self'; img-src 'self'; form-action 'self'; base-uri 'none';"
+        " frame-ancestors 'none'"
+    ),
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cross-Origin-Opener-Policy": "same-origin",
+}
+_OPEN = ("dashboard.sign_in", "dashboard.sign_out")
+
+
+def add_to(blueprint: Blueprint) -> None:
+    blueprint.before_request(_admit)
+    blueprint.after_request(_protect)
+    blueprint.context_processor(_context)
+    blueprint.register_error_handler(Exception, _error_page)
+    blueprint.add_url_rule("/dashboard/sign-in", view_func=sign_in, methods=["GET", "POST"])
+    blueprint.add_url_rule("/dashboard/sign-out", view_func=sign_out, methods=["POST"])
+    for path in ("/dashboard", "/dashboard/"):
+        blueprint.add_url_rule(path, view_func=home)
+    blueprint.add_url_rule("/dashboard/<page>", view_func=missing)
+
+
+def service() -> Recommender:
+    return current_app.extensions["recommender"]
+
+
+def go_to(page: str, **arguments: Any) -> Response:
+    return redirect(url_for(f"dashboard.{page}", **arguments), HTTPStatus.SEE_OTHER)
+
+
+def problem(error: Exception) -> Problem:
+    """The status and the words that the API would give."""
+    return msgspec.json.decode(as_problem(error).get_data(), type=Problem)
+
+
+def sign_in() -> Response:
+    # Only a page's name is taken from the address, so it cannot lead anywhere else.
+    onward = wanted if (wanted := request.args.get("next", "")) in PAGES else "overview"
+    if request.method != "POST":
+        return go_to(onward) if g.key else _sign_in_page()
+    try:
+        token = service().sign_ins.start(request.form.get("key", "").strip())
+    except InvalidInput as error:
+        return _sign_in_page(f"That key {error.reason}.", HTTPStatus.FORBIDDEN)
+    if g.key:
+        service().sign_ins.end(g.token)
+    return _with_cookie(go_to(onward), token)
+
+
+def sign_out() -> Response:
+    if g.key:
+        service().sign_ins.end(g.token)
+    return _with_cookie(go_to("sign_in"), secrets.token_urlsafe(32))
+
+
+def home() -> Response:
+    return go_to("overview")
+
+
+def missing(page: str) -> Response:
+    raise NotFound("there is no such page")
+
+
+def _sign_in_page(error: str | None = None, status: int = HTTPStatus.OK) -> Response:
+    known, g.token = g.token, g.token or secrets.token_urlsafe(32)
+    response = make_response(render_template("sign_in.html", error=error), status)
+    return response if known else _with_cookie(response, g.token)
+
+
+def _with_cookie(response: Response, token: str) -> Response:
+    # A false claim of https only makes the cookie stricter, so a proxy's word needs no setting.
+    told = (request.headers.get(name, "").lower() for name in ("X-Forwarded-Proto", "Origin"))
+    secure = request.is_secure or any(one.startswith("https") for one in told)
+    response.set_cookie(COOKIE, token, secure=secure, httponly=True, samesite="Lax")
+    return response
+
+
+def _admit() -> Response | None:
+    g.token, g.key = request.cookies.get(COOKIE, ""), None
+    if request.endpoint == "dashboard.static":
+        return None
+    if g.token:
+        g.key = service().sign_ins.find(g.token)
+    if not g.key and request.endpoint not in _OPEN:
+        page = request.path.removeprefix("/dashboard/").partition("/")[0]
+        return go_to("sign_in", next=page if page in PAGES else None)
+    if request.method == "POST":
+        _check_form()
+    return None
+
+
+def _check_form() -> None:
+    if "Transfer-Encoding" in request.headers:  # Flask's own limit would cut such a body short, and carry on
+        raise LengthRequired("a form must be sent with its length")
+    if (request.content_length or 0) > FORM_BYTES:
+        raise RequestEntityTooLarge(f"the form is larger than {FORM_BYTES // 2**10} KiB")
+    # A neighbouring host or port can plant a cookie whose digest it knows, but the browser tells where a form was.
+    ours = request.headers.get("Sec-Fetch-Site", "none") in ("same-origin", "none")
+    if not (ours and g.token and hmac.compare_digest(request.form.get("csrf", "").encode(), _csrf().encode())):
+        raise Forbidden("the form is out of date, came from another site, or cookies are off; reload it and try again")
+
+
+def _csrf() -> str:
+    return hmac.new(g.token.encode(), b"csrf", "sha256").hexdigest()
+
+
+def _context() -> dict[str, Any]:
+    return {"csrf": _csrf(), "pages": PAGES, "now": service().overview.now()}
+
+
+def _protect(response: Response) -> Response:
+    response.headers.update(HEADERS)
+    if request.endpoint != "dashboard.static":
+        response.headers["Cache-Control"] = "no-store"
+    return response
+
+
+def _error_page(error: Exception) -> tuple[str, int]:
+    found = problem(error)
+    return render_template("error.html", problem=found), found.status

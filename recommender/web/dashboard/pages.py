@@ -1,0 +1,90 @@
+"""The pages that report, and the rollback."""
+
+from flask import Blueprint, render_template, request
+from werkzeug import Response
+
+from recommender.errors import BrokenModel, InvalidInput, NotFound
+from recommender.features.attributes import VISITOR_COLUMNS
+from recommender.overview.health import RUN_DAYS
+from recommender.web.dashboard import charts, forms
+from recommender.web.dashboard.guard import go_to, problem, service
+
+HOURS = {"1": "Hour", "24": "24 hours", "168": "7 days", "720": "30 days"}
+DAYS = {"1": "Today", "7": "7 days", "30": "30 days"}
+SEGMENTS = {name: name.replace("_", " ").capitalize() for name in VISITOR_COLUMNS}
+FEWEST_IMPRESSIONS = 100  # for a cell of the heat map to get a colour
+
+
+def add_to(blueprint: Blueprint) -> None:
+    blueprint.add_url_rule("/", view_func=overview)
+    for page in (winners, experiments, bidding, health):
+        blueprint.add_url_rule(f"/dashboard/{page.__name__}", view_func=page)
+    for action in (activate, resume):
+        blueprint.add_url_rule(f"/dashboard/health/{action.__name__}", view_func=action, methods=["POST"])
+
+
+def overview() -> str:
+    period = forms.choice("hours", HOURS, "168")
+    traffic = service().overview.traffic(60 * int(period))
+    return render_template(
+        "overview.html",
+        periods=HOURS,
+        period=period,
+        traffic=traffic,
+        chart=charts.ctr_over_time(traffic),
+        health=service().overview.health(),
+        alarms=service().alarms(),
+        uniform_share=service().settings.uniform_share,
+    )
+
+
+def winners() -> str:
+    period, by = forms.choice("days", DAYS, "7"), forms.choice("by", SEGMENTS, "age_band")
+    heat = service().overview.heat_map(int(period), by)
+    cells = (one for row in heat.rows.values() for one in row if one.impressions >= FEWEST_IMPRESSIONS)
+    return render_template(
+        "winners.html",
+        periods=DAYS,
+        period=period,
+        attributes=SEGMENTS,
+        by=by,
+        heat=heat,
+        fewest=FEWEST_IMPRESSIONS,
+        hottest=max((one.ctr.value for one in cells if one.ctr), default=0),
+        articles=service().overview.articles(int(period)),
+    )
+
+
+def experiments() -> str:
+    every = {one.name: one for one in service().experiments.every()}
+    name = request.args.get("name", next(iter(every), None))
+    report = None if name is None else service().overview.report(name)
+    chart = charts.differences(report) if report and len(report.history) > 1 else None
+    return render_template("experiments.html", every=every, experiment=every.get(name or ""), report=report, chart=chart)
+
+
+def bidding() -> str:
+    every, wanted = service().campaigns.every(), request.args.get("campaign")
+    campaign = next(iter(every), None) if wanted is None else service().campaigns.get(wanted)
+    chart = campaign and charts.click_curve(campaign.curve)
+    return render_template("bidding.html", every=every, campaign=campaign, chart=chart)
+
+
+def health(error: str | None = None) -> str:
+    found, alarms = service().overview.health(), service().alarms()
+    return render_template("health.html", health=found, alarms=alarms, run_days=RUN_DAYS, error=error)
+
+
+def activate() -> Response | tuple[str, int]:
+    try:
+        service().activate_model(forms.number("version", int))
+    except BrokenModel as error:
+        return health(str(error)), 409
+    except (InvalidInput, NotFound) as error:
+        return health(str(error)), problem(error).status
+    return go_to("health")
+
+
+def resume() -> Response:
+    service().resume_models()
+    return go_to("health")

@@ -1,0 +1,84 @@
+"""The editors' page: pins, blocks and caps, and the audit trail."""
+
+from collections.abc import Callable
+from datetime import timedelta
+
+from flask import Blueprint, g, render_template, request
+from werkzeug import Response
+from werkzeug.exceptions import NotFound as NoSuchPage
+
+from recommender.errors import Conflict, InvalidInput, NotFound
+from recommender.web.dashboard import forms
+from recommender.web.dashboard.guard import go_to, problem, service
+from recommender.web.problems import Problem
+
+LONGEST_PIN_HOURS = 24 * 366
+BLOCKS_A_PAGE = 50
+
+
+def add_to(blueprint: Blueprint) -> None:
+    blueprint.add_url_rule("/dashboard/rules", view_func=rules)
+    blueprint.add_url_rule("/dashboard/rules", view_func=change, methods=["POST"])
+
+
+def rules(fault: Problem | None = None) -> str:
+    found, wanted = service().editorial.rules(), request.args.get("find", "").strip()
+    pages = max(-(-len(found.blocks) // BLOCKS_A_PAGE), 1)
+    page = min(max(request.args.get("page", 1, int), 1), pages)
+    blocks = found.blocks[(page - 1) * BLOCKS_A_PAGE : page * BLOCKS_A_PAGE]
+    _, done = ACTIONS.get(request.args.get("done", ""), (None, None))
+    return render_template(
+        "rules.html",
+        rules=found,
+        blocks=blocks,
+        block_page=page,
+        block_pages=pages,
+        headings=service().overview.headings([*(pin.article_id for pin in found.pins), *blocks]),
+        found=service().overview.find_articles(wanted) if wanted else None,
+        audit=service().editorial.audit(),
+        longest_pin=LONGEST_PIN_HOURS,
+        done=done,
+        fault=fault,
+    )
+
+
+def change() -> Response | tuple[str, int]:
+    if (action := forms.text("do")) not in ACTIONS:
+        raise NoSuchPage("there is no such form")
+    try:
+        ACTIONS[action][0](g.key.label)
+    except (InvalidInput, NotFound, Conflict) as error:
+        fault = problem(error)
+        return rules(fault), fault.status
+    return go_to("rules", done=action)
+
+
+def _pin(who: str) -> None:
+    if not 0 < (hours := forms.number("hours", float)) <= LONGEST_PIN_HOURS:
+        raise InvalidInput(f"must be above 0, and at most {LONGEST_PIN_HOURS:,}", "hours")
+    until = service().overview.now() + timedelta(hours=hours)
+    service().editorial.pin(forms.text("article_id"), until, forms.number("position", int), who=who)
+
+
+def _cap_category(who: str) -> None:
+    service().editorial.cap_category(forms.text("category"), forms.number("slots", int), who=who)
+
+
+def _cap_frequency(who: str) -> None:
+    service().editorial.cap_frequency(forms.number("times", int), forms.number("hours", float), who=who)
+
+
+# What each form does, and what the page says afterwards.
+ACTIONS: dict[str, tuple[Callable[[str], object], str]] = {
+    "pin": (_pin, "The article is pinned."),
+    "unpin": (lambda who: service().editorial.unpin(forms.text("article_id"), who=who), "The article is unpinned."),
+    "block": (lambda who: service().editorial.block(forms.text("article_id"), who=who), "The article is blocked."),
+    "unblock": (lambda who: service().editorial.unblock(forms.text("article_id"), who=who), "The block is lifted."),
+    "cap_category": (_cap_category, "The category is capped."),
+    "lift_category": (
+        lambda who: service().editorial.cap_category(forms.text("category"), None, who=who),
+        "The category's cap is lifted.",
+    ),
+    "cap_frequency": (_cap_frequency, "The frequency cap is set."),
+    "lift_frequency": (lambda who: service().editorial.cap_frequency(None, who=who), "The frequency cap is lifted."),
+}
