@@ -1,77 +1,68 @@
-"""The real server, on a database of its own, with simulated readers calling it over HTTP."""
+"""The real server, on a database of its own, with simulated readers and a small news site."""
 
 import json
+import logging
 import os
+import secrets
 import signal
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
-import urllib.request
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
-import numpy as np
-from scipy.special import expit
 
-from recommender.service import Recommender
-from recommender.simulation import news
+if TYPE_CHECKING:
+    from recommender.cli.demo_readers import Client
 
 HOST = "127.0.0.1"
-ARTICLES = 60
-READERS_A_SECOND = 1000
-BATCH = 100
-REPORT_SECONDS = 3
-SHOW_SECONDS = 30
-LONGEST_SECONDS = 900  # then the readers leave, so that a forgotten demo does not fill the disk
+LONGEST_SECONDS = 3600  # then the readers leave, so that a forgotten demo does not fill the disk
 QUERY = (
     "SELECT gender, category, count(*) AS shown, round(avg(clicked), 3) AS ctr"
     " FROM impression_log GROUP BY 1, 2 ORDER BY shown DESC LIMIT 6"
 )
 
 
-class Client:
-    def __init__(self, port: int, key: str) -> None:
-        self.url, self.key = f"http://{HOST}:{port}", key
-        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-    def call(self, path: str, body: object = None) -> Any:
-        data = None if body is None else json.dumps(body).encode()
-        request = urllib.request.Request(self.url + path, data, {"Authorization": f"Bearer {self.key}"})
-        with self._opener.open(request, timeout=30) as response:
-            return json.loads(response.read() or "null")
-
-
 @click.command()
 @click.option("--port", type=click.IntRange(1, 65535), help="By default 8000, or any free port if that is taken.")
-@click.option("--seconds", type=click.FloatRange(min=0), help="Stop after this long, and not at Ctrl-C.")
+@click.option("--seconds", type=click.FloatRange(min=0), help="Stop after serving for this long, and not at Ctrl-C.")
 def demo(port: int | None, seconds: float | None) -> None:
     """Watch the service learn what a simulated news site's readers like."""
+    from recommender.cli import demo_readers  # with Flask, which the other commands do without
+    from recommender.web.server import claim
+
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
-    newsroom, port = news.Newsroom(np.random.default_rng(1), ARTICLES, ctr=0.04), port or _free_port()
-    with tempfile.TemporaryDirectory(prefix="recommender-demo-") as folder:
+    port = port or _free_port()
+    url, secret, readers = f"http://{claim(HOST, port)}:{port}", secrets.token_hex(32), demo_readers.Readers()
+    with (
+        suppress(KeyboardInterrupt),
+        tempfile.TemporaryDirectory(prefix="recommender-demo-") as folder,
+        _news_site(url, secret) as site_url,
+    ):
         database = Path(folder, "demo.db")
-        with Recommender(f"sqlite:///{database}") as service:
-            service.put_articles(
-                {"id": f"a{number}", "title": f"{one['category']}: story {number}".capitalize(), "attributes": one}
-                for number, one in enumerate(newsroom.attributes)
-            )
-            client = Client(port, service.keys.create("admin", "demo"))
-        try:
-            with _server(database, client, port) as server:
-                click.echo(f"Serving {ARTICLES} simulated articles at {client.url}. Ctrl-C stops and removes it all.")
-                _hints(client, database)
-                _visit(newsroom, client, database, LONGEST_SECONDS if seconds is None else seconds)
-                if seconds is None:
-                    click.echo("The readers have left. The server stays up until Ctrl-C.")
-                    server.wait()
-        except KeyboardInterrupt:
-            pass
+        settings = {
+            "database_url": f"sqlite:///{database}",
+            "archive_url": str(Path(folder, "archive")),  # and not one that the environment names
+            "click_window_seconds": 1,  # simulated readers click at once
+            "refresh_seconds": 10,
+            "uniform_share": 0.1,  # so that the lift is clear within minutes
+            "token_secret": secret,
+            "cors_origins": [site_url],
+        }
+        client = demo_readers.Client(url, demo_readers.play_the_past(readers, site_url, settings))
+        with _server(database, client, port, settings) as server:
+            _hints(client, database, site_url)
+            demo_readers.visit(readers, client, LONGEST_SECONDS if seconds is None else seconds)
+            if seconds is None:
+                click.echo("The readers have left. The server stays up until Ctrl-C.")
+                server.wait()
 
 
 def _free_port() -> int:
@@ -84,10 +75,26 @@ def _free_port() -> int:
 
 
 @contextmanager
-def _server(database: Path, client: Client, port: int) -> Iterator[subprocess.Popen[bytes]]:
-    # Simulated readers click at once, so the demo need not wait minutes for clicks or for the next refresh.
-    settings = {"DATABASE_URL": f"sqlite:///{database}", "CLICK_WINDOW_SECONDS": "1", "REFRESH_SECONDS": "2"}
-    environment = os.environ | {f"RECOMMENDER_{name}": value for name, value in settings.items()}
+def _news_site(service_url: str, secret: str) -> Iterator[str]:
+    from werkzeug.serving import make_server
+
+    from recommender.cli.demo_site import news_site
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)  # it would print each request
+    site = make_server(HOST, 0, news_site(service_url, secret), threaded=True)
+    threading.Thread(target=site.serve_forever, daemon=True).start()
+    try:
+        yield f"http://{HOST}:{site.server_port}"
+    finally:
+        site.shutdown()
+
+
+@contextmanager
+def _server(database: Path, client: "Client", port: int, settings: dict[str, Any]) -> Iterator[subprocess.Popen[bytes]]:
+    environment = os.environ | {
+        f"RECOMMENDER_{name.upper()}": value if isinstance(value, str) else json.dumps(value)
+        for name, value in settings.items()
+    }
     environment["TMPDIR"] = str(database.parent)
     command, log = [sys.executable, "-m", "recommender", "serve", "--port", str(port)], database.with_name("server.log")
     with (
@@ -106,45 +113,14 @@ def _server(database: Path, client: Client, port: int) -> Iterator[subprocess.Po
             server.wait()
 
 
-def _ready(client: Client) -> bool:
+def _ready(client: "Client") -> bool:
     try:
         return bool(client.call("/readyz"))
     except OSError:
         return False
 
 
-def _visit(newsroom: news.Newsroom, client: Client, database: Path, seconds: float) -> None:
-    click.echo("seconds  readers  model     CTR  random    best")
-    rng, profiles = np.random.default_rng(2), news.profile_attributes()
-    numbers = {f"a{number}": number for number in range(ARTICLES)}
-    started, total, reported = time.monotonic(), 0, 0.0
-    recent: list[tuple[bool, float, float]] = []
-    while (elapsed := time.monotonic() - started) < seconds:
-        time.sleep(max(total / READERS_A_SECOND - elapsed, 0))
-        readers = rng.choice(len(profiles), BATCH, p=news.PROFILE_SHARES)
-        requests = [{"user_id": f"reader-{rng.integers(10**7)}", "user": profiles[one]} for one in readers]
-        answers = client.call("/v1/recommendations/batch", {"requests": requests})["answers"]
-        for rates, answer in zip(
-            expit(newsroom.utilities(readers[:, None], np.arange(ARTICLES))), answers, strict=True
-        ):
-            for item in answer["items"]:
-                # An article that the user has put is unknown to the simulated readers, who pass it by.
-                if clicked := item["article_id"] in numbers and rng.random() < rates[numbers[item["article_id"]]]:
-                    client.call("/v1/clicks", {"impression_id": item["impression_id"]})
-                recent.append((clicked, rates.mean(), rates.max()))
-        total += BATCH
-        if recent and elapsed >= reported + (REPORT_SECONDS if reported < SHOW_SECONDS else SHOW_SECONDS):
-            ours, random, best = np.mean(recent, axis=0)
-            bar = "#" * round(30 * ours / best)
-            version = answers[-1]["model_version"]
-            click.echo(f"{elapsed:7.0f} {total:8,} {version:6} {ours:7.1%} {random:7.1%} {best:7.1%}  {bar}")
-            if reported < SHOW_SECONDS <= elapsed:
-                click.echo(f"\nReaders now click {ours / random:.1f} times as often as on random articles.")
-                _hints(client, database)
-            reported, recent = elapsed, []
-
-
-def _hints(client: Client, database: Path) -> None:
+def _hints(client: "Client", database: Path, site_url: str) -> None:
     body = json.dumps({"user_id": "me", "user": {"gender": "female", "age": 34}, "count": 3})
     click.echo(f"""
 Try in another terminal, or open {client.url}/docs:
@@ -155,4 +131,10 @@ Try in another terminal, or open {client.url}/docs:
 
   sqlite3 -header -column {database} \\
     "{QUERY}"
+
+Dashboard:     {client.url}/
+Sign in with:  {client.key}
+News site:     {site_url}/
+
+The readers keep coming, now over HTTP. Ctrl-C stops and removes it all.
 """)

@@ -11,7 +11,8 @@ from recommender.features.pool import Pool
 from recommender.models import shares
 from recommender.models.shares import Shares
 from recommender.overview.winners import MOST_ARTICLES, Heading
-from recommender.serving.shelf import Shelf, Stall
+from recommender.serving.shelf import Shelf
+from recommender.serving.stall import Stall
 
 MOST_FIELDS, MOST_SUGGESTIONS = 10, 200
 
@@ -69,7 +70,7 @@ def explain(shelf: Shelf, now: float, arm: str | None, visitor: Attributes, arti
     ranks = list(range(min(len(order), MOST_ARTICLES)))
     if article_id is not None:
         if not (asked := np.flatnonzero(np.isin(order, pool.columns_of([article_id]))).tolist()):
-            raise NotFound(f"no live article has the id {quoted(article_id)}", "article")
+            raise NotFound(f"{quoted(article_id)} is unknown, blocked or not live", "article")
         ranks += asked
     unknown = shares.unknown(served.model.space.context, visitor)
     if not ranks:

@@ -60,7 +60,9 @@ def experiments() -> str:
     name = request.args.get("name", next(iter(every), None))
     report = None if name is None else service().overview.report(name)
     chart = charts.differences(report) if report and len(report.history) > 1 else None
-    return render_template("experiments.html", every=every, experiment=every.get(name or ""), report=report, chart=chart)
+    return render_template(
+        "experiments.html", every=every, experiment=every.get(name or ""), report=report, chart=chart
+    )
 
 
 def bidding() -> str:

@@ -1,0 +1,131 @@
+"""The demo's simulated readers and auctions: half an hour of the past in Python, and then the present over HTTP."""
+
+import json
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Sequence
+from datetime import UTC, datetime, timedelta
+from http import HTTPStatus
+from typing import Any
+
+import click
+import msgspec
+import numpy as np
+from scipy.special import expit
+
+from recommender.cli import demo_site
+from recommender.service import Recommender
+from recommender.simulation import news
+
+PAST_MINUTES = 30
+EXPERIMENT_MINUTES = range(16, 26)
+READERS_A_SECOND = 25
+BIDS_A_MINUTE = 8
+CAMPAIGN = "subscriptions"
+
+
+class Client:
+    def __init__(self, url: str, key: str) -> None:
+        self.url, self.key = url, key
+        self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def call(self, path: str, body: object = None) -> Any:
+        data = None if body is None else json.dumps(body).encode()
+        request = urllib.request.Request(self.url + path, data, {"Authorization": f"Bearer {self.key}"})
+        with self._opener.open(request, timeout=30) as response:
+            return json.loads(response.read() or "null")
+
+
+class Readers:
+    """They keep score, against what random articles and the best ones would have earned."""
+
+    def __init__(self) -> None:
+        self._newsroom, self._rng = demo_site.newsroom(), np.random.default_rng(2)
+        self._profiles = news.profile_attributes()
+        self._numbers = {story["id"]: number for number, story in enumerate(demo_site.stories())}
+        self._waiting, self._total, self._version = np.zeros(0, int), 0, 0
+        self._recent: list[tuple[bool, float, float]] = []
+
+    def requests(self, count: int) -> list[dict[str, Any]]:
+        self._waiting = self._rng.choice(len(self._profiles), count, p=news.PROFILE_SHARES)
+        self._total += count
+        names = self._rng.integers(10**7, size=count).tolist()
+        return [
+            {"user_id": f"reader-{name}", "user": self._profiles[one]}
+            for name, one in zip(names, self._waiting, strict=True)
+        ]
+
+    def clicks(self, answers: Sequence[dict[str, Any]]) -> list[str]:
+        """On the answers to the last requests."""
+        every, clicked = expit(self._newsroom.utilities(self._waiting[:, None], np.arange(len(self._numbers)))), []
+        for rates, answer in zip(every, answers, strict=True):
+            for item in answer["items"]:
+                number = self._numbers.get(item["article_id"])  # they pass by an article that the user has put
+                if wanted := number is not None and self._rng.random() < rates[number]:
+                    clicked.append(item["impression_id"])
+                self._recent.append((wanted, rates.mean(), rates.max()))
+        self._version = answers[-1]["model_version"]
+        return clicked
+
+    def wins(self, bid: float) -> bool:
+        return bool(self._rng.random() < expit(5 * (bid - 0.9)))
+
+    def report(self, label: str) -> None:
+        """A line for the traffic since the last one."""
+        if self._recent:
+            ours, random, best = np.mean(self._recent, axis=0)
+            rates, bar = f"{ours:7.1%} {random:7.1%} {best:7.1%}", "#" * round(30 * ours / best)
+            click.echo(f"{label:>7} {self._total:8,} {self._version:6} {rates}  {bar}")
+        self._recent = []
+
+
+def play_the_past(readers: Readers, site_url: str, settings: dict[str, Any]) -> str:
+    """On a clock that runs fast, so that the dashboard has something to show. Returns an admin key."""
+    now = datetime.now(UTC) - timedelta(minutes=PAST_MINUTES)
+    click.echo(f"Playing the last {PAST_MINUTES} minutes of a simulated news site, from a model that knows nothing.\n")
+    click.echo(" minute  readers  model     CTR  random    best")
+    with Recommender(clock=lambda: now, **settings) as service:
+        service.put_articles(demo_site.stories(site_url))
+        service.campaigns.put(CAMPAIGN, revenue=2.5, min_bid=0.05, max_bid=2, daily_budget=5000)
+        for minute in range(PAST_MINUTES):
+            if minute == EXPERIMENT_MINUTES.start:
+                service.experiments.start("versus newest first", [service.settings.policy], control=0.15)
+            elif minute == EXPERIMENT_MINUTES.stop:
+                service.experiments.stop()
+            answers = service.recommend_many(readers.requests(60 * READERS_A_SECOND))
+            service.click(readers.clicks(msgspec.to_builtins(answers)))
+            for _ in range(BIDS_A_MINUTE):
+                bid = service.campaigns.bid(CAMPAIGN)
+                service.campaigns.outcome(bid.bid_id, readers.wins(bid.bid))
+            now += timedelta(minutes=1)
+            if minute < 6 or minute % 3 == 2:
+                service.run_job("refresh")
+                service.run_job("bidding")
+            if minute == 0 or minute % 3 == 2:
+                readers.report(str(minute + 1))
+        return service.keys.create("admin", "demo")
+
+
+def visit(readers: Readers, client: Client, seconds: float) -> None:
+    started = time.monotonic()
+    for second in range(int(seconds)):
+        answers = client.call("/v1/recommendations/batch", {"requests": readers.requests(READERS_A_SECOND)})["answers"]
+        for impression in readers.clicks(answers):
+            client.call("/v1/clicks", {"impression_id": impression})
+        if second % (60 // BIDS_A_MINUTE) == 0:
+            _bid(readers, client)
+        time.sleep(max(started + second + 1 - time.monotonic(), 0))
+        if second % 180 == 179:
+            readers.report(str(PAST_MINUTES + (second + 1) // 60))
+    readers.report("end")
+
+
+def _bid(readers: Readers, client: Client) -> None:
+    try:
+        bid = client.call(f"/v1/campaigns/{CAMPAIGN}/bids", {})
+    except urllib.error.HTTPError as error:
+        if error.code == HTTPStatus.CONFLICT:  # the user has lowered its budget
+            return
+        raise
+    client.call(f"/v1/bids/{bid['bid_id']}/outcome", {"clicked": readers.wins(bid["bid"])})
