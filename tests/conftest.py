@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -29,6 +30,17 @@ def cluster():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL's server programs are not installed")
     with Cluster(programs) as started:
         yield started
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (program := shutil.which("chromium")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
+    flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=flags)
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import threading
 import urllib.error
 import urllib.request
@@ -12,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 from flask import Response
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 from werkzeug.serving import make_server
 
 from recommender import Recommender
@@ -51,15 +50,6 @@ def world(tmp_path_factory):
         threading.Thread(target=web.serve_forever, args=[0.02], daemon=True).start()
         yield SimpleNamespace(site=site, address=address, sql=sql, pages=pages, service=service)
         web.shutdown()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (program := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
-    flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=flags)
 
 
 @pytest.fixture
