@@ -106,12 +106,26 @@ def test_a_database_that_is_away_gets_one_line_without_its_password(run, monkeyp
     assert "secret" not in message
 
 
-def test_the_demo_beats_random_and_leaves_nothing():
-    output = subprocess.run(
-        [*COMMAND, "demo", "--seconds", "14", "--port", str(free_port())], capture_output=True, text=True, check=True
-    ).stdout
+def test_the_demo_beats_random_leads_to_both_pages_and_leaves_nothing(browser):
+    command, output = [*COMMAND, "demo", "--seconds", "120", "--port", str(free_port())], ""
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo, browser.new_context() as context:
+        try:
+            while "News site" not in output:
+                output += next(demo.stdout)
+            dashboard, key, site = re.findall(r"^(?:Dashboard|Sign in with|News site): +(\S+)", output, re.MULTILINE)
+            page = context.new_page()
+            page.goto(dashboard)
+            page.get_by_label("Admin key").fill(key)
+            page.keyboard.press("Enter")
+            page.get_by_text("more often than random").wait_for()
+            page.goto(site)
+            with page.expect_navigation(url=f"{site}articles/*"):
+                page.locator("[data-recommender-state=filled] a").first.click()
+        finally:
+            demo.terminate()
+    assert demo.returncode == 0
     ours, random = map(float, re.findall(r"([\d.]+)% +([\d.]+)% +[\d.]+%", output)[-1])
     assert ours > 1.4 * random
     assert "curl http://127.0.0.1" in output
-    assert "FROM impression_log" in output
+    assert not Path(re.search(r"sqlite3 -header -column (\S+)", output)[1]).parent.exists()
     assert not list(Path().iterdir())
