@@ -52,6 +52,7 @@ def demo(port: int | None, seconds: float | None) -> None:
             "archive_url": str(Path(folder, "archive")),  # and not one that the environment names
             "click_window_seconds": 1,  # simulated readers click at once
             "refresh_seconds": 10,
+            "tune_seconds": 5,
             "uniform_share": 0.1,  # so that the lift is clear within minutes
             "token_secret": secret,
             "cors_origins": [site_url],

@@ -1,4 +1,4 @@
-"""The demo's simulated readers and auctions: half an hour of the past in Python, and then the present over HTTP."""
+"""The demo's simulated readers and auctions: twenty minutes of the past in Python, and then the present over HTTP."""
 
 import json
 import time
@@ -18,9 +18,10 @@ from recommender.cli import demo_site
 from recommender.service import Recommender
 from recommender.simulation import news
 
-PAST_MINUTES = 30
-EXPERIMENT_MINUTES = range(16, 26)
-READERS_A_SECOND = 25
+PAST_MINUTES = 20
+REFRESH_MINUTES = (1, 2, 3, 4, 6, 9, 12, 16, 20)  # of the past; one for each would keep the user waiting
+EXPERIMENT_MINUTES = range(12, 18)
+READERS_A_SECOND = 15
 BIDS_A_MINUTE = 8
 CAMPAIGN = "subscriptions"
 
@@ -90,7 +91,7 @@ def play_the_past(readers: Readers, site_url: str, settings: dict[str, Any]) -> 
         service.campaigns.put(CAMPAIGN, revenue=2.5, min_bid=0.05, max_bid=2, daily_budget=5000)
         for minute in range(PAST_MINUTES):
             if minute == EXPERIMENT_MINUTES.start:
-                service.experiments.start("versus newest first", [service.settings.policy], control=0.15)
+                service.experiments.start("versus newest first", [service.settings.policy], control=0.2)
             elif minute == EXPERIMENT_MINUTES.stop:
                 service.experiments.stop()
             answers = service.recommend_many(readers.requests(60 * READERS_A_SECOND))
@@ -99,11 +100,10 @@ def play_the_past(readers: Readers, site_url: str, settings: dict[str, Any]) -> 
                 bid = service.campaigns.bid(CAMPAIGN)
                 service.campaigns.outcome(bid.bid_id, readers.wins(bid.bid))
             now += timedelta(minutes=1)
-            if minute < 6 or minute % 3 == 2:
+            if minute + 1 in REFRESH_MINUTES:
+                readers.report(str(minute + 1))
                 service.run_job("refresh")
                 service.run_job("bidding")
-            if minute == 0 or minute % 3 == 2:
-                readers.report(str(minute + 1))
         return service.keys.create("admin", "demo")
 
 

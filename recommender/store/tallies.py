@@ -9,9 +9,9 @@
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -73,12 +73,8 @@ def _count(database: Database, reports: Collection[str], piece: Batches) -> list
     rewarded = rows.outcomes(database, piece, (*_COLUMNS, "reward"), every=True)
     events = {name: np.append(shown[name], rewarded[name][rewarded["reward"] > 0]) for name in _COLUMNS}
     is_click, learnt = np.arange(len(events["batch"])) >= len(shown["batch"]), events["learn"] == 1
-    with database.read() as session:
-        if {"daily", "segment"} & {*reports}:
-            visitor = _labels(session, "profiles", VISITOR_COLUMNS, events["profile"])
-        if {*reports} != {"timeline"}:
-            names = ("article_id", "category", "source")
-            article = _labels(session, "article_versions", names, events["article_version"])
+    visitor = _labeller(database, "profiles", events["profile"])
+    article = _labeller(database, "article_versions", events["article_version"])
 
     def report(name: str, periods: np.ndarray, wanted: Any, *labels: Labelled) -> Iterator[tuple[Key, int, int]]:
         distinct, index = np.unique(periods, return_inverse=True)
@@ -93,25 +89,28 @@ def _count(database: Database, reports: Collection[str], piece: Batches) -> list
     days, zeros = piece.seconds // DAY, np.zeros(len(learnt), int)
     found: list[tuple[Key, int, int]] = []
     if "daily" in reports:
-        found += report("daily", days, slice(None), visitor["placement"], article["category"], article["source"])
+        found += report("daily", days, slice(None), visitor("placement"), article("category"), article("source"))
     if "timeline" in reports:
         found += report("timeline", piece.minutes, learnt, (KINDS, events["chosen"] * (1 + events["is_uniform"])))
     if "article" in reports:
-        found += report("article", days, learnt, article["article_id"])
+        found += report("article", days, learnt, article("article_id"))
     for name in VISITOR_COLUMNS if "segment" in reports else ():
-        found += report("segment", days, learnt, (np.array([name]), zeros), visitor[name], article["category"])
+        found += report("segment", days, learnt, (np.array([name]), zeros), visitor(name), article("category"))
     return found
 
 
-def _labels(session: Session, table: str, names: Sequence[str], ids: np.ndarray) -> dict[str, Labelled]:
+def _labeller(database: Database, table: str, ids: np.ndarray) -> Callable[[str], Labelled]:
+    """Gives a column's labels for these rows, reading it when it is first asked for."""
     distinct, index = np.unique(ids, return_inverse=True)
-    sql = f"SELECT id, {', '.join(names)} FROM {table} WHERE id IN :ids"
-    stored = {row[0]: tuple(row) for row in session.for_ids(sql, distinct.tolist())}
-    labelled = {}
-    for column, name in enumerate(names, 1):
-        numbers: dict[str, int] = {}
-        longest = None if name == "article_id" else LABEL_LENGTH
-        texts = ((stored[one][column] or "")[:longest] if one in stored else "" for one in distinct.tolist())
-        codes = np.array([numbers.setdefault(text, len(numbers)) for text in texts], int)
-        labelled[name] = np.array(list(numbers), object), codes[index]
-    return labelled
+
+    @cache
+    def labels(name: str) -> Labelled:
+        text = name if name == "article_id" else f"substr({name}, 1, {LABEL_LENGTH})"
+        with database.read() as session:
+            which, parameters = session.among("id", distinct)
+            stored, texts = session.columns(["id"], f"FROM {table} WHERE {which}", text, **parameters)
+        numbers, codes = {"": 0}, np.zeros(len(distinct), int)
+        codes[np.searchsorted(distinct, stored)] = [numbers.setdefault(one or "", len(numbers)) for one in texts]
+        return np.array(list(numbers), object), codes[index]
+
+    return labels
