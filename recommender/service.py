@@ -61,7 +61,7 @@ class Recommender:
         self.keys = Keys(self._database, self._now)
         self._workers = workers_for(self.settings.scheduler_address)
         self._learning = Learning(self._database, self.settings, self._workers, self._now)
-        self._watcher = Watcher(self._database, self.settings, self._learning.site)
+        self._watcher = Watcher(self._database, self.settings, self._learning.site, real_time=clock is None)
         self.experiments = Experiments(
             self._database, self._workers, self._now, self._learning.prepare, self._watcher.changed
         )

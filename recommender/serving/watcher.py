@@ -1,6 +1,7 @@
 """Keeps a process's shelf in step with the database, away from the requests."""
 
 import threading
+import time
 from contextlib import suppress
 from dataclasses import replace
 from operator import is_
@@ -24,8 +25,9 @@ log = structlog.get_logger()
 
 
 class Watcher:
-    def __init__(self, database: Database, settings: Settings, line: Line) -> None:
-        self._database, self._settings = database, settings
+    def __init__(self, database: Database, settings: Settings, line: Line, real_time: bool) -> None:
+        """With `real_time` the shelf ages between calls too, so that the first after a lull finds it ready."""
+        self._database, self._settings, self._real_time = database, settings, real_time
         self._stock = Stock(0, {}, Served.empty(line))
         self._shelf: Shelf | None = None
         self._stale, self._now = True, 0.0
@@ -73,6 +75,8 @@ class Watcher:
                 with self._lock:
                     if not self._stale:
                         self._read()
+                        if self._real_time:
+                            self._now = time.time()
                         self._restock(self._now)
                 failing = False
             except Exception as error:
