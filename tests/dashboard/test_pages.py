@@ -19,7 +19,7 @@ def test_each_page_helps_when_it_is_empty(service):
     service.put_articles(articles(2))
     assert "No feature has a share yet" in visitor.read("/dashboard/why")
     service.recommend("u")
-    assert "0 clicks on 1 impression" in visitor.read("/")
+    assert "0 of 1 impression" in visitor.read("/")
     assert "no such page" in visitor.read("/dashboard/nothing", 404)
 
 

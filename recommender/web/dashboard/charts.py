@@ -15,6 +15,7 @@ from recommender.overview.rates import Rate
 from recommender.overview.traffic import STEPS, Traffic
 
 SIZES = {"wide": (1000, 300, 8), "narrow": (340, 240, 4)}  # width, height, most labels across
+KINDS = {"policy": "Recommended", "uniform": "Random", "other": "Other: imported, pinned or apprentice"}
 POINT_CLICKS = 15  # steps are pooled until a point can expect this many
 
 Ticks = Callable[[float, float, int], dict[float, str]]
@@ -32,11 +33,10 @@ class Chart(NamedTuple):
 
 def ctr_over_time(traffic: Traffic) -> Chart:
     """The line of the uniform slice has few impressions, so it gets fewer points."""
-    total, lines = traffic.total, []
-    every = total.policy + total.uniform + total.other
-    for kind, name in (("policy", "Recommended"), ("uniform", "Random"), ("other", "Imported or pinned")):
-        clicks = getattr(total, kind).clicks or every.clicks
-        least = POINT_CLICKS * getattr(total, kind).impressions / max(clicks, 1)
+    lines = []
+    for kind, name in KINDS.items():
+        total = getattr(traffic.total, kind)
+        least = POINT_CLICKS * total.impressions / max(total.clicks, 1)
         lines.append(Line(name, _pooled(((one.start.timestamp(), getattr(one, kind)) for one in traffic.steps), least)))
     return _chart(lines, _times, _percents)
 

@@ -101,11 +101,14 @@ def _sign_in_page(error: str | None = None, status: int = HTTPStatus.OK) -> Resp
 
 
 def _with_cookie(response: Response, token: str) -> Response:
-    # A false claim of https only makes the cookie stricter, so a proxy's word needs no setting.
-    told = (request.headers.get(name, "").lower() for name in ("X-Forwarded-Proto", "Origin"))
-    secure = request.is_secure or any(one.startswith("https") for one in told)
-    response.set_cookie(COOKIE, token, secure=secure, httponly=True, samesite="Lax")
+    response.set_cookie(COOKIE, token, secure=_https(), httponly=True, samesite="Lax")
     return response
+
+
+def _https() -> bool:
+    """A false claim only makes the cookie stricter, so a proxy's word needs no setting."""
+    told = (request.headers.get(name, "").lower() for name in ("X-Forwarded-Proto", "Origin"))
+    return request.is_secure or any(one.startswith("https") for one in told)
 
 
 def _admit() -> Response | None:
@@ -138,7 +141,8 @@ def _csrf() -> str:
 
 
 def _context() -> dict[str, Any]:
-    return {"csrf": _csrf(), "pages": PAGES, "now": service().overview.now()}
+    origin = f"{'https' if _https() else 'http'}://{request.host}"
+    return {"csrf": _csrf(), "pages": PAGES, "origin": origin, "now": service().overview.now()}
 
 
 def _protect(response: Response) -> Response:
