@@ -55,15 +55,16 @@ def click_curve(curve: ClickCurve) -> Chart:
 
 
 def _pooled(steps: Iterable[tuple[float, Rate]], least: float) -> list[tuple[float, Estimate]]:
-    """Neighbours are joined until each has that many impressions. What is left over joins the last."""
+    """Neighbours are joined until each has that many impressions. If that leaves one, it spans all their times."""
+    steps = [(time, rate) for time, rate in steps if rate.impressions]
     pools: list[tuple[float, Rate]] = []  # the sum of the impressions' times, and their counts
     for time, rate in steps:
-        if rate.impressions:
-            times, before = pools.pop() if pools and pools[-1][1].impressions < least else (0.0, Rate())
-            pools.append((times + time * rate.impressions, before + rate))
+        times, before = pools.pop() if pools and pools[-1][1].impressions < least else (0.0, Rate())
+        pools.append((times + time * rate.impressions, before + rate))
     if len(pools) > 1 and pools[-1][1].impressions < least:
         pools[-2:] = [(pools[-2][0] + pools[-1][0], pools[-2][1] + pools[-1][1])]
-    return [(times / rate.impressions, rate.ctr) for times, rate in pools if rate.ctr]
+    points = [(times / rate.impressions, rate.ctr) for times, rate in pools if rate.ctr]
+    return [(steps[end][0], points[0][1]) for end in (0, -1)] if len(points) == 1 else points
 
 
 def _chart(lines: Sequence[Line], across: Ticks, up: Ticks) -> Chart:
