@@ -19,6 +19,7 @@ NAMES = (
     "debiasing",
     "uplift",
     "bidding",
+    "dashboard",
     "widget",
 )
 

@@ -205,6 +205,7 @@ class Recommender:
             "refit": self.refit,
             "tune": self.tune,
             "bidding": self.campaigns.learn,
+            "reports": lambda: self.overview.renew_reports(self.experiments.report),
         }
         return jobs.run(self._database, job, self.settings.policy, period, self._now, work[job])
 
