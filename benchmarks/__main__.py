@@ -20,6 +20,7 @@ NAMES = (
     "debiasing",
     "uplift",
     "bidding",
+    "dashboard",
     "widget",
 )
 
