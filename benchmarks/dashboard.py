@@ -28,8 +28,8 @@ PAGES = {
 def dashboard(arguments):
     with tempfile.TemporaryDirectory() as folder:
         url = arguments.postgresql or f"sqlite:///{folder}/ours.db"
-        key = stock(url, folder, arguments.impressions)
-        header(f"{arguments.impressions:,} impressions, {ARTICLES:,} live articles", "First load, s", "Median of 5, s")
+        key = stock(url, folder, size := arguments.impressions or 3_000_000)
+        header(f"{size:,} impressions, {ARTICLES:,} live articles", "First load, s", "Median of 5, s")
         measure(url, key)
 
 
