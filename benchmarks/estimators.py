@@ -1,11 +1,13 @@
 """The off-policy estimators on arrays: do their intervals cover, do A/A tests stay quiet, and how fast are they?"""
 
+import time
+
 import numpy as np
 from estimators.bandits import ips, snips
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
-from benchmarks.common import header, row, timed
+from benchmarks.common import header, row
 from recommender.evaluation import estimate, sequential
 from recommender.features.pool import Pool
 from recommender.policies import make_policy
@@ -34,13 +36,22 @@ def estimators(arguments):
 
     header("Impressions", "Ours, ms", "`vw-estimators`, ms", "Ratio", "Largest difference")
     for size in (10_000, 1_000_000):
-        rng, found = np.random.default_rng(0), []
+        rng = np.random.default_rng(0)
         logged = rng.uniform(0.05, 0.5, size)
         arrays = rng.random(size) < 0.01, logged, logged * rng.uniform(0, 2, size)
-        ours = timed(lambda arrays=arrays, found=found: found.append(estimate(*arrays).estimates))
-        theirs = timed(lambda arrays=arrays, found=found: found.append(_peer(*(one.tolist() for one in arrays))))
-        gap = max(abs(found[0][name].value - found[1][name]) for name in found[1])
-        row(f"{size:,}", f"{1000 * ours:.1f}", f"{1000 * theirs:.1f}", f"{theirs / ours:.0f}", f"{gap:.0e}")
+        ours, found = _timed(estimate, arrays)
+        theirs, values = _timed(_peer, [one.tolist() for one in arrays])
+        gap = max(abs(found.estimates[name].value - value) for name, value in values.items())
+        row(f"{size:,}", f"{1000 * ours:.1f}", f"{1000 * theirs:.1f}", f"{theirs / ours:.1f}", f"{gap:.0e}")
+
+
+def _timed(work, arguments):
+    """The least processor time of five calls, and the result."""
+    seconds = []
+    for _ in range(5):
+        started, result = time.process_time(), work(*arguments)
+        seconds.append(time.process_time() - started)
+    return min(seconds), result
 
 
 def _peer(rewards, logged, targets):

@@ -10,6 +10,7 @@ from recommender.cli.files import EXISTING_FILE, reading_options
 from recommender.cli.output import cell, json_option, progress, report, table
 from recommender.cli.plots import drawing, plot_option, plot_path
 from recommender.files.options import FileOptions
+from recommender.service import Recommender
 from recommender.uplift import METHODS, Report, analyse
 from recommender.uplift.analysis import LEVEL
 from recommender.uplift.report import Estimate
@@ -26,11 +27,14 @@ VERDICTS = {
 
 
 @click.command()
-@click.argument("train", type=EXISTING_FILE)
-@click.option("--treatment", required=True, metavar="COLUMN", help="The column that names each row's arm.")
-@click.option("--control", required=True, metavar="VALUE", help="Its value in the rows that were not treated.")
+@click.argument("train", type=EXISTING_FILE, required=False)
+@click.option("--experiment", metavar="NAME", help="Use an experiment in the log, in place of a file.")
+@click.option("--treatment", metavar="COLUMN", help="The column that names each row's arm.")
+@click.option(
+    "--control", metavar="VALUE", help="Its value in the untreated rows; an experiment's first arm by default."
+)
 @click.option("--treated", metavar="VALUE", help="Its value in those that were, if it has more than two.")
-@click.option("--outcome", required=True, metavar="COLUMN", help="The column of outcomes: 0 or 1, or amounts.")
+@click.option("--outcome", metavar="COLUMN", help="The column of outcomes: 0 or 1, or amounts.")
 @click.option("--method", type=click.Choice(METHODS), default="auto", show_default=True, help="auto blends the others.")
 @click.option("--score", type=EXISTING_FILE, metavar="NEW", help="A file of rows to score.")
 @click.option(
@@ -43,11 +47,12 @@ VERDICTS = {
 @plot_option("uplift.png")
 @json_option
 def uplift(
-    train: Path,
-    treatment: str,
-    control: str,
+    train: Path | None,
+    experiment: str | None,
+    treatment: str | None,
+    control: str | None,
     treated: str | None,
-    outcome: str,
+    outcome: str | None,
     method: str,
     score: Path | None,
     output: Path | None,
@@ -56,11 +61,13 @@ def uplift(
     as_json: bool,
     **reading: Any,
 ) -> None:
-    """Find for whom a treatment works, from a CSV, JSON Lines or Parquet file of a randomised trial.
+    """Find for whom a treatment works, from a file of a randomised trial or from an --experiment.
 
-    Every other column describes the rows, so --ignore those that were measured after the treatment.
+    A CSV, JSON Lines or Parquet file needs --treatment, --control and --outcome. Every other column describes the
+    rows, so --ignore those that were measured after the treatment. In an experiment a row is a reader, described by
+    their visitor attributes, and the outcome is their clicks.
     """
-    from recommender.files.uplift import open_new, read_trial  # DuckDB is slow to import
+    from recommender.files.uplift import experiment_trial, open_new, read_trial  # DuckDB is slow to import
     from recommender.files.writing import check_target
 
     if (score is None) != (output is None):
@@ -69,7 +76,19 @@ def uplift(
     inputs = [path for path in (train, score) if path]
     if output:
         check_target(output, inputs)
-    trial = read_trial(train, options, treatment, control, treated, outcome)
+    if train and experiment is None:
+        if treatment is None or control is None or outcome is None:
+            raise click.UsageError("a file needs --treatment, --control and --outcome")
+        trial = read_trial(train, options, treatment, control, treated, outcome)
+    elif train or experiment is None:
+        raise click.UsageError("give either a file or --experiment NAME")
+    elif treatment is not None or outcome is not None:
+        raise click.UsageError("--treatment and --outcome are for a file; an experiment has its arms and its clicks")
+    else:
+        with Recommender() as service:
+            readers = service.experiments.readers(experiment)
+            arms = [arm.name for one in service.experiments.every() if one.name == experiment for arm in one.arms]
+        trial = experiment_trial(readers, arms, control, treated, options.ignore)
 
     with ExitStack() as stack:
         # The trial and NEW are checked before the fit, which is the slow part.

@@ -113,7 +113,7 @@ class Table:
     def _ignored(self, name: str) -> bool:
         name = name.strip().casefold()
         nameless = not name or re.fullmatch(r"unnamed: \d+", name)
-        return bool(nameless) or any(fnmatchcase(name, glob.strip().casefold()) for glob in self.options.ignore)
+        return bool(nameless) or any(matches(name, glob) for glob in self.options.ignore)
 
     def _add(self, name: str, column: Column) -> None:
         if first := self.columns.get(name):
@@ -152,6 +152,10 @@ def open_table(
             raise InvalidInput(str(error), str(path)) from None
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
             raise InvalidInput(f"cannot be worked on in {scratch}: {str(error).splitlines()[0]}", str(path)) from None
+
+
+def matches(name: str, glob: str) -> bool:
+    return fnmatchcase(name.strip().casefold(), glob.strip().casefold())
 
 
 def _loose(name: str) -> str:

@@ -1,21 +1,22 @@
-"""The files of `recommender uplift`: a trial to learn from, and rows to score."""
+"""The input of `recommender uplift`: a trial to learn from, in a file or in the log, and a file of rows to score."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from recommender import limits
 from recommender.errors import InvalidInput, quoted
-from recommender.features.attributes import attribute_name
+from recommender.features.attributes import Attributes, attribute_name, values_of
 from recommender.files import writing
 from recommender.files.formats import literal
 from recommender.files.options import FileOptions
-from recommender.files.table import Table, open_table
+from recommender.files.table import Table, matches, open_table
 from recommender.files.values import NO_NUMBER, decimal_mark, spelt_as_number
 from recommender.uplift.columns import OTHER, Category, Feature, Flags, Floats, label
 
@@ -47,7 +48,7 @@ def read_trial(
         table.connection.execute(f"CREATE VIEW trial AS FROM cells WHERE {is_treated} OR {is_control}")
         amount = _numbers(table, outcome, "trial", "is not a number, true, false, yes or no", gaps=False)
 
-        notes = _unused_options(table)
+        notes = _unused_globs(options.ignore, [column.name for column in table.header])
         others = f"SELECT {cell}, count(*) FROM cells WHERE NOT ({is_treated} OR {is_control}) GROUP BY 1"
         for value, count in table.connection.execute(f"{others} ORDER BY 2 DESC, 1 LIMIT 8").fetchall():
             notes.append(f"Rows left out, as {quoted(value)} is neither arm: {count:,}.")
@@ -60,6 +61,51 @@ def read_trial(
                 notes += _nearly_numbers(table, name)
         flags = _fetch(table, is_treated, "trial") == 1
         return TrialRows(columns, flags, _fetch(table, amount, "trial"), arms, outcome, notes)
+
+
+def experiment_trial(
+    readers: tuple[Sequence[Attributes], NDArray[Any], Floats],
+    arms: Sequence[str],
+    control: str | None,
+    treated: str | None,
+    ignore: Sequence[str],
+) -> TrialRows:
+    """A row for each reader of `Experiments.readers`. The control is by default the first of the `arms`."""
+    profiles, assigned, clicks = readers
+    control = _arm(arms[0] if control is None else control, arms)
+    others = [arm for arm in arms if arm != control]
+    if treated is None and len(others) > 1:
+        raise InvalidInput(
+            f"the experiment has {len(arms)} arms ({', '.join(map(quoted, arms))}); "
+            f"name the one to compare with {quoted(control)} with --treated"
+        )
+    if (treated := _arm(others[0] if treated is None else treated, arms)) == control:
+        raise InvalidInput("--treated and --control name the same arm")
+    for arm in (treated, control):
+        if not (assigned == arm).any():
+            raise InvalidInput(f"the arm {quoted(arm)} has no reader with a settled impression yet")
+    kept = np.flatnonzero(np.isin(assigned, [treated, control]))
+    profiles = [profiles[one] for one in kept.tolist()]
+    sent = Counter(name for profile in profiles for name in profile)
+    names = [name for name, _ in sent.most_common() if not any(matches(name, glob) for glob in ignore)]
+    notes = _unused_globs(ignore, sent)
+    if len(names) > limits.ATTRIBUTES:
+        notes.append(f"Of {len(names):,} attributes, only the {limits.ATTRIBUTES} commonest were used.")
+    columns = {name: _column([one.get(name) for one in profiles]) for name in sorted(names[: limits.ATTRIBUTES])}
+    return TrialRows(columns, assigned[kept] == treated, clicks[kept], (treated, control), "clicks", notes)
+
+
+def _arm(name: str, arms: Sequence[str]) -> str:
+    if not (found := [arm for arm in arms if arm == name] or [arm for arm in arms if label(arm) == label(name)]):
+        raise InvalidInput(f"the experiment has no arm {quoted(name)}, only {', '.join(map(quoted, arms))}")
+    return found[0]
+
+
+def _column(values: list[Any]) -> NDArray[Any]:
+    if all(value is None or isinstance(value, int | float) for value in values):
+        return np.array(values, float)
+    texts = ("" if value is None else ",".join(map(str, values_of(value))) for value in values)
+    return np.array(list(texts), object)
 
 
 class NewRows:
@@ -174,13 +220,10 @@ def _nearly_numbers(table: Table, name: str) -> list[str]:
     return [f"{table.fault(first[0], name, quoted(first[1]))} is not a number, so the whole column was read as text."]
 
 
-def _unused_options(table: Table) -> list[str]:
+def _unused_globs(globs: Sequence[str], names: Collection[str]) -> list[str]:
     """A mistyped --ignore would let a column that gives the outcome away into the model."""
-    names = [column.name.strip().casefold() for column in table.header]
-    globs = [
-        glob for glob in table.options.ignore if not any(fnmatchcase(one, glob.strip().casefold()) for one in names)
-    ]
-    return [f"--ignore {quoted(glob)} matches no column of the trial." for glob in globs]
+    unused = [glob for glob in globs if not any(matches(name, glob) for name in names)]
+    return [f"--ignore {quoted(glob)} matches no column of the trial." for glob in unused]
 
 
 def _fetch(table: Table, sql: str, view: str) -> Floats:

@@ -15,6 +15,7 @@ from recommender.cli import main
 from recommender.files import writing
 from recommender.files.options import FileOptions
 from recommender.files.uplift import read_trial
+from tests.helpers import articles, sqlite_only, traffic
 from tests.uplift.trials import by_plan, trial
 
 COMMAND = "train.csv --treatment arm --control 'no mail' --outcome spend --method tree"
@@ -96,6 +97,7 @@ def test_a_third_arm_a_stray_cell_and_a_column_that_only_new_renames(run, rows):
         ([], "--treated post", "the treated arm is empty"),
         ([1, "gold", "Post", 1], "--treated post --score new.csv --output o.csv", "Error: the treated arm has only 1"),
         ([], "--score new.csv", "go together"),
+        ([], "--experiment spring", "either a file or --experiment"),
         ([], "--score new.csv --output o.csv", "new.csv: has no column 'plan'"),
         ([], "--ignore plan --score new.csv --output o.csv", "new.csv: line 2, column 'age': 'old' is not a number"),
         ([], "--score new.csv --output ./train.csv", "is one of the files being read"),
@@ -108,6 +110,39 @@ def test_a_fault_is_one_line(run, rows, row, more, message):
     [line] = run(f"{COMMAND} {more}", fails=True).splitlines()
     assert message in line
     assert not Path("o.csv").exists()
+
+
+@sqlite_only
+def test_an_experiment_shows_who_gains_from_an_arm(run, service, clock, url, sql, monkeypatch):
+    monkeypatch.setenv("RECOMMENDER_DATABASE_URL", url)
+    service.put_articles(articles(2))
+    clock.advance(hours=1)
+    service.put_articles([{"id": "latest"}])
+    service.experiments.start("spring", ["uniform", "ucb1"], control=0.4)
+    line = "--experiment spring --method tree --treated Uniform"
+    assert "'uniform' has no reader" in run(line, fails=True)
+
+    def rate(user, item):
+        return 0.7 if (item.article_id == "latest") == (user["plan"] == "free") else 0.1
+
+    users = [{"plan": plan, "visits": n or None, "tags": ["x", "y"][:n]} for plan in ("free", "gold") for n in range(3)]
+    traffic(service, clock, rate, 3000, users)
+    save("new.csv", [["plan", "visits"], ["Gold", 1], ["free", ""]])
+    found = run(f"{line} --ignore 'ta*' --score new.csv --output out.csv --json")
+    for role, arm in (("control", "control"), ("treated", "uniform")):
+        [(rows, mean)] = sql("SELECT count(*), avg(clicked) FROM impression_log WHERE arm = :arm", arm=arm)
+        assert (found[role]["rows"], found[role]["mean"]) == (rows, pytest.approx(mean))
+    assert (found["verdict"], found["features"]) == ("varies", ["plan", "visits"])
+    assert [float(row[-1]) for row in load("out.csv")[1:]] == pytest.approx([0.4, -0.4], abs=0.15)
+    for words, message in {
+        "--experiment spring": "has 3 arms ('control', 'uniform', 'ucb1')",
+        "--experiment autumn": "'autumn'",
+        f"{line} --control old": "has no arm 'old'",
+        f"{line} --control uniform": "the same arm",
+        f"{line} --outcome spend": "are for a file",
+        "train.csv --outcome spend": "a file needs --treatment",
+    }.items():
+        assert message in run(words, fails=True)
 
 
 @given(st.lists(st.text("=+-@\t\r\n ,\"'aA1.(", min_size=1, max_size=6), min_size=1, max_size=20))
