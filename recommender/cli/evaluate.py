@@ -16,6 +16,13 @@ if TYPE_CHECKING:
     from recommender.analysis.evaluating import Evaluation
 
 PLOTTED_SEGMENTS = 20
+METHODS = {
+    "ips": "inverse propensity",
+    "snips": "self-normalised",
+    "dm": "direct method",
+    "dr": "doubly robust",
+    "replay": "on random slates",
+}
 
 
 @click.command()
@@ -62,10 +69,15 @@ def _text(found: "Evaluation") -> str:
     if found.sampled:
         text += "A sample of the requests was scored; the intervals allow for that.\n"
     rows = [
-        SimpleNamespace(estimator=name, estimate=interval(one, ".3%") if one else f"none: {found.reasons[name]}")
+        SimpleNamespace(
+            estimator=name, method=METHODS[name], estimate=interval(one, ".3%") or f"none: {found.reasons[name]}"
+        )
         for name, one in found.estimates.items()
     ]
-    text += f"\n{table(rows, ['estimator', 'estimate'], '')}"
+    text += f"\n{table(rows, ['estimator', 'method', 'estimate'], '')}"
+    if (best := found.estimates["dr"]) and found.logged is not None:
+        side = "lies above" if best.low > found.logged else "lies below" if best.high < found.logged else "holds"
+        text += f"\n\nIntervals are 95%. Go by dr, whose interval {side} the log's own rate."
     if found.segments:
         rows = [
             SimpleNamespace(
@@ -85,17 +97,20 @@ def _text(found: "Evaluation") -> str:
 
 def _draw(found: "Evaluation", path: Path) -> None:
     bars: list[tuple[str, Estimate, float | None]] = [
-        (name, one, found.logged) for name, one in found.estimates.items() if one
+        (f"{METHODS[name]} ({name})", one, found.logged) for name, one in found.estimates.items() if one
     ]
+    overall = len(bars)
     for name, segment in list(found.segments.items())[:PLOTTED_SEGMENTS]:
         if one := segment.estimates["dr"]:
-            bars.append((f"dr: {cell(name)[:30]}", one, segment.logged))
+            bars.append((f"{cell(found.by)[:20]} = {cell(name)[:20]} (dr)", one, segment.logged))
     with drawing(path, 1.5 + 0.35 * len(bars)) as figure:
         axes = figure.add_subplot(title=f"{found.policy}, with 95% intervals", xlabel="Clicks for each 100 impressions")
         for row, (_, one, logged) in enumerate(bars):
             axes.plot([100 * one.low, 100 * one.high], [row, row], "C0")
             axes.plot(100 * one.value, row, "C0o", label=None if row else "Estimate")
             axes.plot(100 * (logged or 0), row, "C1|", markersize=14, mew=2, label=None if row else "The log itself")
+        if len(bars) > overall:
+            axes.axhline(overall - 0.5, color="grey", linewidth=0.8)
         axes.set_yticks(range(len(bars)), [name for name, *_ in bars])
         axes.set_ylim(len(bars) - 0.5, -0.5)
         axes.grid(axis="x", alpha=0.3)

@@ -93,6 +93,7 @@ def report_experiment(name: str | None, plot: Path | None, as_json: bool) -> Non
     ]
     text = f"{found.name}, from {cell(found.started_at)} to {cell(found.stopped_at or found.as_of)}.\n"
     text += "Settled impressions only. The 95% intervals hold at every look.\n\n" + table(rows, list(vars(rows[0])), "")
+    text += f"\n\nDifference and lift are in clicks for each reader, against {found.arms[0].name}."
     if found.sample_ratio_mismatch:
         text += (
             f"\n\nSample-ratio mismatch (p = {found.sample_ratio_p:.1g}): the readers are not split as planned."
@@ -107,7 +108,8 @@ def report_experiment(name: str | None, plot: Path | None, as_json: bool) -> Non
 def _draw(found: ExperimentReport, path: Path) -> None:
     with drawing(path) as figure:
         axes = figure.add_subplot(
-            title=found.name, ylabel=f"Clicks for each reader, less those of {found.arms[0].name}"
+            title=f"{found.name}: the total so far, with 95% intervals",
+            ylabel=f"Clicks for each reader, less those of {found.arms[0].name}",
         )
         for index, arm in enumerate(found.arms[1:]):
             looks = [(day, one) for day, look in enumerate(found.history) if (one := look.differences[arm.name])]

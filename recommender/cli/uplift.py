@@ -1,3 +1,4 @@
+import math
 from contextlib import ExitStack
 from pathlib import Path
 from types import SimpleNamespace
@@ -7,7 +8,7 @@ import click
 import msgspec
 
 from recommender.cli.files import EXISTING_FILE, reading_options
-from recommender.cli.output import cell, json_option, progress, report, table
+from recommender.cli.output import cell, interval, json_option, progress, report, table
 from recommender.cli.plots import drawing, plot_option, plot_path
 from recommender.files.options import FileOptions
 from recommender.service import Recommender
@@ -165,8 +166,10 @@ def _cautions(found: Report, scored: bool) -> list[str]:
 
 
 def _shown(estimate: Estimate, style: str = "") -> str:
-    value, low, high = (f"{one:{style}}" if style else cell(one) for one in msgspec.structs.astuple(estimate))
-    return f"{value} ({low} to {high})"
+    """By default to the third digit of the interval's width."""
+    width = estimate.high - estimate.low
+    places = max(2 - math.floor(math.log10(width)), 0) if 0 < width < math.inf else 2
+    return str(interval(estimate, style or f"+,.{places}f"))
 
 
 def _listed(names: list[str]) -> str:
