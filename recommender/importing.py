@@ -2,8 +2,8 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +14,14 @@ from recommender.files.options import FileOptions
 from recommender.files.table import open_table
 from recommender.store import catalogue, log, staging
 from recommender.store.catalogue import Version
-from recommender.store.database import Database
+from recommender.store.database import Database, Session
 from recommender.store.staging import Known, Stage
 
 ARTICLES_PER_COMMIT = 1000
 IMPRESSIONS_PER_COMMIT = 4000
 
 Progress = Callable[[int, int], None]  # rows done, of how many
+AddBatch = Callable[[Session, tuple[float, float], list[Any], list[Any]], None]  # times, new rows, rows with outcomes
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class LogImported:
     attributes: list[str]  # the columns that were taken as such
     repeated: bool = False  # this very file had been imported
     archived_clicks: int = 0  # new clicks that were left out, as their impressions are in the archive
+    left_out: dict[str, int] = field(default_factory=dict)  # lines, by the reason
 
 
 def import_articles(
@@ -75,32 +77,44 @@ def import_log(
         file = log_files.LogFile(table, now())
         with (table.scratch / "copy").open("rb") as copy:
             digest = hashlib.file_digest(copy, "sha256").hexdigest()
-        done = added = clicks = too_late = 0
-        logged = staging.KnownImpressions(database)
         with staging.staged(database, now, digest) as stage:
             with database.read() as session:
                 if staging.was_imported(session, digest):  # other options would make other ids of the same rows
                     return LogImported(file.rows, 0, 0, 0, [], repeated=True)
-            versions = _versions(stage, file.first_shown())
+            versions = versions_shown(stage, file.first_shown())
             for profiles in file.profiles(IMPRESSIONS_PER_COMMIT):
                 with stage.write() as session:
                     log.add_profiles(session, profiles)
             numbers, births = [number for number, _ in versions], [version.born for _, version in versions]
-            for rows in file.impressions(numbers, births, IMPRESSIONS_PER_COMMIT):
-                news = rows
-                if known := logged.between(rows[0][:2], rows[-1][:2]):
-                    changed = [row for row in rows if row[0] not in known or known[row[0]].clicked < row[-1]]
-                    news = [row for row in changed if row[0] not in known or known[row[0]].batch_time is not None]
-                    too_late += len(changed) - len(news)
-                if news:
-                    added += _write(stage, news, known)
-                done, clicks = done + len(rows), clicks + sum(row[-1] for row in news)
-                progress(done, file.rows)
+            chunks = file.impressions(numbers, births, IMPRESSIONS_PER_COMMIT)
+            added, clicks, too_late = add_new(database, stage, chunks, file.rows, progress, _add_batch)
     unknown = sum(version.status == catalogue.UNLISTED for _, version in versions)
     return LogImported(file.rows, added, clicks, unknown, table.attributes, archived_clicks=too_late)
 
 
-def _versions(stage: Stage, first_shown: dict[str, float]) -> list[tuple[int, Version]]:
+def add_new(
+    database: Database, stage: Stage, chunks: Iterable[list[Any]], total: int, progress: Progress, add: AddBatch
+) -> tuple[int, int, int]:
+    """Returns how many impressions and outcomes were added, and how many outcomes came too late for the archive.
+
+    A row begins with its id and its time, and ends in whether it has an outcome. They come in order of id.
+    """
+    done = added = clicks = too_late = 0
+    logged = staging.KnownImpressions(database)
+    for rows in chunks:
+        news = rows
+        if known := logged.between(rows[0][:2], rows[-1][:2]):
+            changed = [row for row in rows if row[0] not in known or known[row[0]].clicked < row[-1]]
+            news = [row for row in changed if row[0] not in known or known[row[0]].batch_time is not None]
+            too_late += len(changed) - len(news)
+        if news:
+            added += _write(stage, news, known, add)
+        done, clicks = done + len(rows), clicks + sum(row[-1] for row in news)
+        progress(done, total)
+    return added, clicks, too_late
+
+
+def versions_shown(stage: Stage, first_shown: dict[str, float]) -> list[tuple[int, Version]]:
     """The version that each article's impressions will point at. Its age counts from when it was first shown."""
     names, versions = list(first_shown), []
     for start in range(0, len(names), ARTICLES_PER_COMMIT):
@@ -118,7 +132,7 @@ def _versions(stage: Stage, first_shown: dict[str, float]) -> list[tuple[int, Ve
     return versions
 
 
-def _write(stage: Stage, rows: list[Any], known: Mapping[str, Known]) -> int:
+def _write(stage: Stage, rows: list[Any], known: Mapping[str, Known], add: AddBatch) -> int:
     """Of a known row only the click is new, and it takes the time of its impression's batch, to fade with it.
 
     Returns how many impressions were added.
@@ -129,12 +143,13 @@ def _write(stage: Stage, rows: list[Any], known: Mapping[str, Known]) -> int:
     with stage.write() as session:
         for (_, time), part in parts.items():
             new, shown = (part, (part[0][1], part[-1][1])) if time is None else ([], (time, time))
-            # The outcome is known, so the batch is settled from the start.
-            batch = log.add_batch(session, shown, settles_at=0, size=len(new), staged=True)
-            log.add_imported(session, batch, new)
-            clicked = (row for row in part if row[-1])
-            log.add_outcomes(
-                session, (log.Outcome(row[0], batch, 1.0, None, row[2], row[-2], row[1]) for row in clicked)
-            )
+            add(session, shown, new, [row for row in part if row[-1]])
             added += len(new)
     return added
+
+
+def _add_batch(session: Session, shown: tuple[float, float], new: list[Any], clicked: list[Any]) -> None:
+    # The outcome is known, so the batch is settled from the start.
+    batch = log.add_batch(session, shown, settles_at=0, size=len(new), staged=True)
+    log.add_imported(session, batch, new)
+    log.add_outcomes(session, (log.Outcome(row[0], batch, 1.0, None, row[2], row[-2], row[1]) for row in clicked))

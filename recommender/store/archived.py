@@ -12,7 +12,6 @@ from recommender.store.archive_index import ArchiveFile
 from recommender.store.batches import Batches
 from recommender.store.database import Session
 from recommender.store.exclusions import Rule
-from recommender.store.log import IMPORTED
 from recommender.store.readers import reader_digests
 
 
@@ -72,11 +71,10 @@ def timed_clicks(files: Sequence[ArchiveFile], most: int, rules: Sequence[Rule])
     return found
 
 
-def imported_ids(file: ArchiveFile) -> Callable[[str, str], dict[str, bool]]:
-    """Gives the file's imported impressions from one id to another, and whether each was clicked."""
-    table = parquet.read(file, ["impression_id", "policy", "clicked"])
-    table = table.filter(pc.equal(table["policy"], IMPORTED))
-    ids, clicked = np.array(table["impression_id"].to_pylist(), "S"), table["clicked"].to_numpy() == 1
+def impression_ids(file: ArchiveFile) -> Callable[[str, str], dict[str, bool]]:
+    """Gives the file's impressions from one id to another, and whether each has an outcome."""
+    table = parquet.read(file, ["impression_id", "outcome_batch"])
+    ids, clicked = np.array(table["impression_id"].to_pylist(), "S"), _array(table, "outcome_batch") > 0
     order = np.argsort(ids)
     ids, clicked = ids[order], clicked[order]
 

@@ -44,7 +44,7 @@ class KnownImpressions:
         if files:
             from recommender.store import archived
 
-            self._files = {one.id: self._files.get(one.id) or archived.imported_ids(one) for one in files}
+            self._files = {one.id: self._files.get(one.id) or archived.impression_ids(one) for one in files}
             for find in self._files.values():
                 known |= {name: Known(clicked, None) for name, clicked in find(first[0], last[0]).items()}
         return known
