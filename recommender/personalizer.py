@@ -13,7 +13,7 @@ from msgspec import Meta, Struct
 from recommender import limits
 from recommender.errors import InvalidInput, NotFound, RecommenderError, quoted
 from recommender.features.attributes import Profile
-from recommender.features.nested import flatten
+from recommender.features.nested import flatten, slot_context
 from recommender.group_commit import GroupCommit
 from recommender.records import Article, Id, Ids, Request, Reward, check_id
 from recommender.serving import events
@@ -130,12 +130,7 @@ class Personalizer:
         return found
 
 
-def slot_context(context: Features, slot_id: str, features: Features) -> list[dict[str, Any]]:
-    """A slot is part of the occasion: its id and its features join the context's."""
-    return [*(context or ()), {"slot": [slot_id, *(features or ())]}]
-
-
-def _profile(features: Features, field: str) -> Profile:
+def _profile(features: Sequence[Mapping[str, Any]] | None, field: str) -> Profile:
     try:
         return Profile.of(flatten(features or ()))
     except InvalidInput as error:

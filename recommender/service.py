@@ -326,9 +326,9 @@ class Recommender:
         self, path: str | os.PathLike[str], progress: "Progress | None" = None, **options: Any
     ) -> "LogImported":
         """Add a file's impressions and clicks, all or none. Rows that are in the log already are skipped."""
-        from recommender import importing
+        from recommender import log_import
 
-        imported = importing.import_log(
+        imported = log_import.import_log(
             self._database, Path(path), convert(options, FileOptions), self._now, progress or _silent
         )
         self._learning.settle()

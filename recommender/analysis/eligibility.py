@@ -90,6 +90,11 @@ class LoggedOffers:
         current[self.pool.columns_of(self._rules[found.rules].blocks)] = False
         return np.flatnonzero(live & current & self.pool.passing(found.candidates, found.where))
 
+    def withheld(self, row: int) -> list[int]:
+        """The columns that the request excluded, or that pins had taken."""
+        found = self._set(row)
+        return self.pool.columns_of([*found.exclude, *(name for _, name in found.pins)]) if found else []
+
     def propensities(self, chooser: Chooser, menu: Menu, visitor: Visitor, count: int, row: int) -> np.ndarray:
         """Under the editors' rules of the time, which bind every policy alike."""
         if not (found := self._set(row)):

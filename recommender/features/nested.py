@@ -25,6 +25,13 @@ def flatten(features: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     return {name: values[0] if len(values) == 1 else values for name, values in found.items()}
 
 
+def slot_context(
+    context: Sequence[Mapping[str, Any]] | None, slot_id: str, features: Sequence[Mapping[str, Any]] | None
+) -> list[Mapping[str, Any]]:
+    """A slot is part of the occasion: its id and its features join the context's."""
+    return [*(context or ()), {"slot": [slot_id, *(features or ())]}]
+
+
 def _leaves(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
     if depth > limits.METADATA_DEPTH:
         raise InvalidInput(f"is nested more than {limits.METADATA_DEPTH} levels deep")

@@ -112,6 +112,12 @@ def of_arms(session: Session, now: float, arms: Sequence[int]) -> Batches:
     return _find(session, f"{_SETTLED} AND arm IN :arms", now=now, arms=arms)
 
 
+def touching(session: Session, since: float, until: float) -> Batches:
+    """Those in the database that may have impressions of a period, settled or not, and learnt from or not."""
+    which = "staged = 0 AND file IS NULL AND last_shown >= :since - 1 AND first_shown < :until + 1"
+    return _find(session, which, since=since, until=until)
+
+
 def of_day(session: Session, day: int, epoch: int) -> Batches:
     """Those in the database that were sealed by an epoch."""
     return _find(session, "day = :day AND epoch <= :epoch AND file IS NULL", day=day, epoch=epoch)

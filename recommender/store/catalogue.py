@@ -85,10 +85,13 @@ def version_of(article: Article, now: float) -> Version:
     )
 
 
-def offered(article: Article) -> tuple[int, Version]:
-    """An article that a request brought, outside the catalogue. Its number is below 0, and follows from its content."""
+def offered(article: Article, brought: bool = True) -> tuple[int, Version]:
+    """A version outside the catalogue. Its number is below 0, and follows from its content.
+
+    Unless a request `brought` it, it is learnt about as the catalogue's article of that id.
+    """
     version = version_of(article, 0.0)
-    attributes = _json(msgspec.json.decode(version.attributes) | {OFFERED_ID: article.id})
+    attributes = _json(msgspec.json.decode(version.attributes) | ({OFFERED_ID: article.id} if brought else {}))
     version = version._replace(status=OFFERED, attributes=attributes, sent_attributes="{}")
     return -1 - fingerprint(version)[0] % 2**62, version
 
