@@ -51,3 +51,7 @@ def _decorated(command: Callable[..., None], options: list[Any]) -> Callable[...
 def attributes_taken(names: list[str]) -> str:
     more = f" and {len(names) - 20} more" if len(names) > 20 else ""
     return f" Attributes: {', '.join(map(cell, names[:20]))}{more}." if names else ""
+
+
+def left_out(counts: dict[str, int]) -> str:
+    return f" Left out: {', '.join(f'{reason} ({count:,})' for reason, count in counts.items())}." if counts else ""

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from recommender.cli.files import attributes_taken, file_options
+from recommender.cli.files import attributes_taken, file_options, left_out
 from recommender.cli.options import time_option
 from recommender.cli.output import json_option, progress, report, table
 from recommender.service import Recommender
@@ -12,22 +12,22 @@ from recommender.service import Recommender
 
 @click.group()
 def log() -> None:
-    """Load past impressions, and take bad ones out of learning."""
+    """Import and export impressions, and take bad ones out of learning."""
 
 
 @log.command("import")
 @file_options
 @json_option
 def import_log(file: Path, as_json: bool, **options: Any) -> None:
-    """Add impressions and clicks from a CSV, JSON Lines or Parquet file.
+    """Add impressions and clicks from a CSV, JSON Lines, Parquet or DSJSON file.
 
-    It has the columns shown_at, article_id and clicked, and optionally user_id, position and propensity. Any other
-    named column is a visitor attribute.
+    A table has the columns shown_at, article_id and clicked, and optionally user_id, position and propensity. Any
+    other named column is a visitor attribute. Files of `log export`, Personalizer and Vowpal Wabbit are recognised.
     """
     with Recommender() as service, progress("Checking", "Storing", "rows") as advance:
         done = service.import_log(file, advance, **options)
     text = f"Added {done.impressions:,} impressions and {done.clicks:,} clicks."
-    text += attributes_taken(done.attributes)
+    text += attributes_taken(done.attributes) + left_out(done.left_out)
     if done.repeated:
         text += " This file has been imported before."
     elif done.rows > done.impressions:

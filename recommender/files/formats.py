@@ -6,10 +6,11 @@ import re
 import shutil
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import duckdb
 
@@ -49,30 +50,60 @@ def load(
     verbatim: bool = False,
 ) -> Source:
     """`missing` lists the required columns that a header lacks, which is how it is told from a title."""
-    name = path.name.lower()
-    kind = Path(name.removesuffix(".gz")).suffix
+    kind = suffix(path)
     if kind in (".xlsx", ".xls", ".ods", ".zip"):
         raise InvalidInput("is not CSV, JSON Lines or Parquet; save it as one of those")
     # One plain copy, in UTF-8 with one kind of line end, under a name that DuckDB cannot take for a glob.
-    copy, opener = scratch / "copy", gzip.open if name.endswith(".gz") else open
-    try:
-        if kind == ".pq" or ".parquet" in Path(name).suffixes:  # pandas' own examples end in .parquet.gzip
-            with opener(path, "rb") as original, copy.open("wb") as target:
-                shutil.copyfileobj(original, target)
-            return _parquet(connection, copy)
-        with opener(path, "rt", encoding=encoding) as text, copy.open("w", encoding="utf-8", newline="") as plain:
-            shutil.copyfileobj(text, plain, 2**20)
-    except UnicodeError:
-        raise InvalidInput(
-            f"is not {encoding.removesuffix('-sig')} text; name its --encoding, such as cp1252 or utf-16"
-        ) from None
-    except LookupError:
-        raise InvalidInput(f"there is no text encoding {quoted(encoding)}") from None
-    except (OSError, EOFError, zlib.error) as error:
-        raise InvalidInput(f"cannot be read: {getattr(error, 'strerror', None) or error}") from None
+    copy = scratch / "copy"
+    if is_parquet(path):
+        with opened(path, None) as original, copy.open("wb") as target:
+            shutil.copyfileobj(original, target)
+        return _parquet(connection, copy)
+    with opened(path, encoding) as text, copy.open("w", encoding="utf-8", newline="") as plain:
+        shutil.copyfileobj(text, plain, 2**20)
     if kind in (".jsonl", ".ndjson", ".json"):
         return _json_lines(connection, copy)
     return _csv(connection, copy, missing, verbatim)
+
+
+def suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def is_parquet(path: Path) -> bool:
+    return suffix(path) == ".pq" or ".parquet" in Path(path.name.lower()).suffixes  # pandas' examples: .parquet.gzip
+
+
+@contextmanager
+def opened(path: Path, encoding: str | None) -> Iterator[Any]:
+    """Unpacked, as text or, without an encoding, as bytes. A failure to read it is the user's to mend."""
+    opener: Any = gzip.open if path.name.lower().endswith(".gz") else open
+    try:
+        try:
+            file = opener(path, "rb" if encoding is None else "rt", encoding=encoding)
+        except LookupError:
+            raise InvalidInput(f"there is no text encoding {quoted(encoding)}") from None
+        with file:
+            yield file
+    except UnicodeError:
+        name = str(encoding).removesuffix("-sig")
+        raise InvalidInput(f"is not {name} text; name its --encoding, such as cp1252 or utf-16") from None
+    except (OSError, EOFError, zlib.error) as error:
+        raise InvalidInput(f"cannot be read: {getattr(error, 'strerror', None) or error}") from None
+
+
+def beginning(path: Path, encoding: str) -> str:
+    """Enough of a text file to tell its kind; a Parquet file's names. A pipe, which is read once, has none."""
+    with suppress(InvalidInput, ValueError):  # loading it names the fault
+        if path.is_file() and is_parquet(path):
+            import pyarrow.parquet  # slow to import
+
+            with opened(path, None) as file:
+                return ",".join(pyarrow.parquet.read_schema(file).names)
+        if path.is_file():
+            with opened(path, encoding) as text:
+                return text.read(LONGEST_LINE)
+    return ""
 
 
 def literal(text: object) -> str:

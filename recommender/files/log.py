@@ -19,22 +19,22 @@ REQUIRED = ("shown_at", "article_id", "clicked")
 # These name an event or give its outcome away, so they would be bad features. They are passed over.
 NOT_FEATURES = ("impression_id", "request_id", "clicked_at", "reward", "settled")
 OPTIONAL = ("user_id", "position", "propensity", "is_uniform", *NOT_FEATURES)
+NOT_A_FLAG = "is not 0, 1, true, false, yes or no"
 
 
 class LogFile:
     def __init__(self, table: Table, now: float) -> None:
-        self._table, attributes = table, AttributeColumns(table, nested=["user", "attributes"])
-        position, propensity = (_number(table, name) for name in ("position", "propensity"))
+        self._table, attributes = table, AttributeColumns(table, nested=["user", "attributes", "visitor_attributes"])
+        position, propensity = (number(table, name) for name in ("position", "propensity"))
         table.connection.execute(f"""
             CREATE TABLE events AS SELECT record, {times.seconds(table, ["shown_at"])[0]} AS shown_at,
-                {id_text(table, "article_id")} AS article_id, nullif({id_text(table, "user_id")}, 'NA') AS user_id,
-                {_flag(table, "clicked")} AS clicked,
-                CASE WHEN {table.text("is_uniform")} IS NULL THEN 0 ELSE {_flag(table, "is_uniform")} END AS is_uniform,
+                {self._id("article_id")} AS article_id, {self._id("user_id")} AS user_id,
+                {flag(table, "clicked")} AS clicked,
+                CASE WHEN {table.text("is_uniform")} IS NULL THEN 0 ELSE {flag(table, "is_uniform")} END AS is_uniform,
                 CASE WHEN {table.text("position")} IS NULL THEN 1 ELSE {position} END AS position,
                 CASE WHEN {table.text("propensity")} NOT NULL THEN coalesce({propensity}, -1) END AS propensity,
                 [{", ".join(attributes.sql)}]::VARCHAR[] AS attributes
             FROM cells""")
-        too_long = f"is over {limits.ID_LENGTH} characters long, or holds a NUL"
         table.refuse(
             "events",
             [
@@ -42,14 +42,8 @@ class LogFile:
                 ("shown_at", "shown_at < 0", "is before 1970"),
                 ("shown_at", f"shown_at > {now + DAY}", "is in the future"),
                 ("article_id", "article_id IS NULL", ""),
-                *(
-                    (name, f"length({name}) > {limits.ID_LENGTH} OR contains({name}, chr(0))", too_long)
-                    for name in ("article_id", "user_id")
-                ),
-                *(
-                    (name, f"{name} IS NULL OR {name} NOT IN (0, 1)", "is not 0, 1, true, false, yes or no")
-                    for name in ("clicked", "is_uniform")
-                ),
+                *map(id_check, ("article_id", "user_id")),
+                *((name, f"{name} IS NULL OR {name} NOT IN (0, 1)", NOT_A_FLAG) for name in ("clicked", "is_uniform")),
                 (
                     "position",
                     f"position IS NULL OR position NOT BETWEEN 1 AND {limits.POSITION} OR position <> floor(position)",
@@ -100,6 +94,10 @@ class LogFile:
             size,
         )
 
+    def _id(self, name: str) -> str:
+        cell = id_text(self._table, name)
+        return f"nullif({cell}, 'NA')" if name == "user_id" else cell
+
     def _read_profiles(self, attributes: AttributeColumns) -> None:
         """Each distinct combination of cells goes once through the checks that a request would meet."""
         table, ids = self._table, [np.zeros(0, np.int64)]
@@ -126,9 +124,14 @@ class LogFile:
         connection.execute(f"CREATE TABLE {name} AS FROM arrays").unregister("arrays")
 
 
-def _number(table: Table, name: str) -> str:
+def id_check(name: str) -> tuple[str, str, str]:
+    bad = f"length({name}) > {limits.ID_LENGTH} OR contains({name}, chr(0))"
+    return name, bad, f"is over {limits.ID_LENGTH} characters long, or holds a NUL"
+
+
+def number(table: Table, name: str) -> str:
     return f"TRY_CAST(replace({table.text(name)}, ',', '.') AS DOUBLE)"
 
 
-def _flag(table: Table, name: str) -> str:
-    return f"coalesce({_number(table, name)}, TRY_CAST({table.text(name)} AS BOOLEAN)::INT)"
+def flag(table: Table, name: str) -> str:
+    return f"coalesce({number(table, name)}, TRY_CAST({table.text(name)} AS BOOLEAN)::INT)"

@@ -85,12 +85,7 @@ class Table:
         return self.connection.execute(sql).fetchall()[0]
 
     def chunks(self, sql: str, size: int = _FETCH) -> Iterator[list[Any]]:
-        """The next chunk is fetched while the caller stores this one."""
-        with self.connection.cursor() as cursor, ThreadPoolExecutor(1) as reader:
-            ahead = reader.submit(cursor.execute(sql).fetchmany, size)
-            while rows := ahead.result():
-                ahead = reader.submit(cursor.fetchmany, size)
-                yield rows
+        return chunks(self.connection, sql, size)
 
     def fault(self, record: int, name: str | None, reason: str) -> InvalidInput:
         column = f", column {quoted(self.columns[name].name.strip() if name in self.columns else name)}" if name else ""
@@ -135,6 +130,12 @@ def open_table(
     verbatim: bool = False,
     shared: bool = False,
 ) -> Iterator[Table]:
+    with workspace(path, options) as (connection, scratch):
+        yield Table(connection, path, scratch, options, required, optional, verbatim, shared)
+
+
+@contextmanager
+def workspace(path: Path, options: FileOptions) -> Iterator[tuple[Connection, Path]]:
     """DuckDB works in a temporary folder, so that memory stays bounded. Errors are prefixed with the file's name."""
     config: dict[str, Any] = {"memory_limit": "1GB", "threads": 2, "autoinstall_known_extensions": False}
     with (
@@ -147,11 +148,20 @@ def open_table(
         except duckdb.Error:
             raise InvalidInput(f"{quoted(options.timezone)} is not a name such as Europe/Paris", "timezone") from None
         try:
-            yield Table(connection, path, Path(scratch), options, required, optional, verbatim, shared)
+            yield connection, Path(scratch)
         except InvalidInput as error:
             raise InvalidInput(str(error), str(path)) from None
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
             raise InvalidInput(f"cannot be worked on in {scratch}: {str(error).splitlines()[0]}", str(path)) from None
+
+
+def chunks(connection: Connection, sql: str, size: int) -> Iterator[list[Any]]:
+    """The next chunk is fetched while the caller stores this one."""
+    with connection.cursor() as cursor, ThreadPoolExecutor(1) as reader:
+        ahead = reader.submit(cursor.execute(sql).fetchmany, size)
+        while rows := ahead.result():
+            ahead = reader.submit(cursor.fetchmany, size)
+            yield rows
 
 
 def matches(name: str, glob: str) -> bool:

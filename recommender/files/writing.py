@@ -1,8 +1,9 @@
-"""Writes the rows of a DuckDB query to a CSV or Parquet file, whole or not at all."""
+"""Writes files whole or not at all, and the rows of a DuckDB query as CSV or Parquet."""
 
 import os
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import duckdb
@@ -15,17 +16,23 @@ _FORMATS = {
     ".csv.gz": "FORMAT csv, HEADER false, COMPRESSION gzip",
     ".parquet": "FORMAT parquet",
 }
-_FORMULA = r"^(\s*[-+=@]|[\t\r])"
+FORMULA = r"(\s*[-+=@\x{ff0b}\x{ff0d}\x{ff1d}\x{ff20}]|[\t\r])"  # how one begins, in full width too
 # Signed numbers in any country's spelling, and a lone dash, can run nothing.
-_HARMLESS = r"(?i)\s*[-+]([$€£]?[.,]?\d[\d.,' \x{a0}\x{202f}]*(e[-+]?\d+)?[%$€£]?|inf|infinity)?\s*"
+HARMLESS = r"(?i)\s*[-+]([$€£]?[.,]?\d[\d.,' \x{a0}\x{202f}]*(e[-+]?\d+)?[%$€£]?|inf|infinity)?\s*"
 
 
 def check_target(path: Path, inputs: Sequence[Path] = ()) -> None:
     """Call it before long work, so that a bad path does not waste that."""
     _format(path)
-    if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+    check_place(path, inputs)
+
+
+def check_place(path: Path, inputs: Sequence[Path]) -> None:
+    if (path.exists() and not path.is_file()) or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
         raise InvalidInput(f"{path} is not a file in a folder that can be written to")
-    if path.exists() and any(path.samefile(one) for one in inputs):
+    if any(
+        path.resolve() == one.resolve() or (path.exists() and one.exists() and path.samefile(one)) for one in inputs
+    ):
         raise InvalidInput(f"{path} is one of the files being read; write to another")
 
 
@@ -49,15 +56,23 @@ def write(
             f"{column} AS {_identifier(name or column)}" for column, name in zip(columns, names, strict=True)
         )
         query = f"SELECT {cells} FROM ({query})"
-    # Beside the target, as a rename is atomic only within one file system.
-    with tempfile.TemporaryDirectory(prefix=".writing-", dir=path.parent) as folder:
-        draft = Path(folder).absolute() / "draft"
+    with drafted(path) as draft:
         try:
             [(rows,)] = connection.execute(f"COPY ({query}) TO {literal(draft)} ({_format(path)})").fetchall()
         except duckdb.IOException as error:
             raise OSError(f"{path} cannot be written: {str(error).splitlines()[0]}") from None
-        draft.replace(path)
     return rows - as_csv
+
+
+@contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """A file to write, which becomes `path` if the block ends well."""
+    path = path.resolve()  # the draft goes beside the real file, as a rename is atomic only within one file system
+    with tempfile.TemporaryDirectory(prefix=".writing-", dir=path.parent) as folder:
+        yield (draft := Path(folder) / "draft")
+        with draft.open("rb") as written:
+            os.fsync(written.fileno())
+        draft.replace(path)
 
 
 def _format(path: Path) -> str:
@@ -69,7 +84,7 @@ def _format(path: Path) -> str:
 
 def _inert(text: str) -> str:
     """SQL that puts an apostrophe before text that a spreadsheet would take for a formula."""
-    risky = f"regexp_matches({text}, {literal(_FORMULA)}) AND NOT regexp_full_match({text}, {literal(_HARMLESS)})"
+    risky = f"regexp_matches({text}, {literal('^' + FORMULA)}) AND NOT regexp_full_match({text}, {literal(HARMLESS)})"
     return f"CASE WHEN {risky} THEN '''' || {text} ELSE {text} END"
 
 
