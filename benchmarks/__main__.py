@@ -18,6 +18,7 @@ NAMES = (
     "estimators",
     "debiasing",
     "uplift",
+    "exports",
     "bidding",
 )
 
@@ -25,7 +26,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
     parser.add_argument("--postgresql", metavar="URL", help="an empty database, for `serving` and `learning`")
-    parser.add_argument("--impressions", type=int, default=3_000_000, help="for `learning` and `evaluation`")
+    parser.add_argument("--impressions", type=int, default=3_000_000, help="for `learning`, `evaluation` and `exports`")
     parser.add_argument("--hillstrom", metavar="FILE", help="the e-mail experiment, for `uplift`")
     parser.add_argument("--coat", metavar="FOLDER", help="the Coat ratings, for `debiasing`")
     arguments = parser.parse_args()
