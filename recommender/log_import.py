@@ -105,10 +105,14 @@ def _fill(spool: Spool, decisions: Iterable[dsjson.Decision]) -> list[str]:
         spool.define("articles", key, version)
         return key
 
+    @lru_cache(64)
+    def eligible_set(actions: tuple[dsjson.Action, ...], exclude: tuple[str, ...]) -> int:
+        offered = [number(action) for action in sorted(actions, key=lambda action: action.article.id)]
+        key, definition = fingerprint(EligibleSet(0, 0, None, {}, list(exclude), offered))
+        spool.define("sets", key, definition)
+        return key
+
     for one in decisions:
-        offered = [number(action) for action in sorted(one.actions, key=lambda action: action.article.id)]
-        eligible_set, definition = fingerprint(EligibleSet(0, 0, None, {}, one.exclude, offered))
-        spool.define("sets", eligible_set, definition)
         spool.define("profiles", one.profile.id, one.profile.json)
         spool.add(
             line=one.line,
@@ -118,8 +122,8 @@ def _fill(spool: Spool, decisions: Iterable[dsjson.Decision]) -> list[str]:
             profile=one.profile.id,
             article_id=one.actions[one.chosen].article.id,
             article_version=number(one.actions[one.chosen]),
-            eligible_set=eligible_set,
-            eligible_count=len(offered) - len(one.exclude),
+            eligible_set=eligible_set(one.actions, one.exclude),
+            eligible_count=len(one.actions) - len(one.exclude),
             position=one.position,
             propensity=one.propensity,
             is_uniform=one.is_uniform,

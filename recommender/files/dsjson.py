@@ -2,12 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, TypeVar
 from zoneinfo import ZoneInfo
 
 import msgspec
@@ -24,7 +24,8 @@ from recommender.files.table import matches
 from recommender.records import Article, Reward, check_id, convert, decode, parse_article
 
 POSITION = "Position"  # the namespace in which an export tells Vowpal Wabbit the place in the slate
-_CACHED, _CACHED_BYTES = 8192, 4096
+_CACHED_BYTES = 2**22  # of text, in each of the three caches
+T = TypeVar("T")
 
 Probability = Annotated[float, Meta(ge=0, le=1.00001)]  # they were sums of 32-bit floats
 
@@ -58,13 +59,16 @@ class _Line(Struct):
     slots: Annotated[list[_Slot], Meta(max_length=limits.SLOTS)] | None = field(default=None, name="_outcomes")
     time: str | None = field(default=None, name="Timestamp")
     event_id: str | int | None = field(default=None, name="EventId")
-    skip: bool = field(default=False, name="_skipLearn")
-    deferred: bool = field(default=False, name="DeferredAction")
+    skip: bool | None = field(default=False, name="_skipLearn")
+    deferred: bool | None = field(default=False, name="DeferredAction")
     lone_reward: Any = field(default=msgspec.UNSET, name="RewardValue")
-    pdrop: Probability = 0.0
+    pdrop: Probability | None = None
     position: Annotated[int, Meta(ge=1, le=limits.POSITION)] | None = field(default=None, name="_position")
     eligible_count: int = field(default=0, name="_eligible_count")
     is_uniform: bool | None = field(default=None, name="_is_uniform")
+
+
+_lax = msgspec.json.Decoder(_Line, strict=False).decode
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,9 +84,9 @@ class Decision(NamedTuple):
     slot: str
     shown_at: float
     profile: Profile
-    actions: Sequence[Action]
+    actions: tuple[Action, ...]
     chosen: int
-    exclude: list[str]
+    exclude: tuple[str, ...]
     position: int
     propensity: float | None
     is_uniform: bool
@@ -103,7 +107,8 @@ class Reader:
             self._options, self._now, self._zone = options, now, ZoneInfo(options.timezone)
         except (KeyError, ValueError):
             raise InvalidInput(f"{quoted(options.timezone)} is not a name such as Europe/Paris", "timezone") from None
-        self._remembered_action = lru_cache(_CACHED)(self._action)
+        self._action_of, self._actions_of = _remembered(self._action), _remembered(self._actions)
+        self._profile_of = _remembered(lambda text: self._profile(_features(decode(text, dict[str, Any]))))
         self.left_out = Counter[str]()  # lines, by the reason
 
     def decisions(self, path: Path) -> Iterator[Decision]:
@@ -128,7 +133,10 @@ class Reader:
             return "checkpoints"
         if not (text.startswith("{") and text.endswith("}")):
             raise InvalidInput("is not a whole JSON object; each line must hold one")
-        line = decode(text.encode(), _Line)
+        try:
+            line = _lax(text)  # a log that has been through a data frame has 2.0 for 2
+        except (ValueError, RecursionError):
+            line = decode(text.encode(), _Line)  # which names the fault
         if line.context is None and line.lone_reward is not msgspec.UNSET:
             return "rewards without their event"
         if line.context is None or "_multi" not in line.context:
@@ -136,31 +144,31 @@ class Reader:
         outcomes = [*(line.outcomes or ()), *(one for slot in line.slots or () for one in slot.outcomes or ())]
         if line.deferred and not any(one.taken or one.deferred is False for one in outcomes):
             return "deferred events that were never activated"
-        if line.skip or line.pdrop >= 1:
+        if line.skip or (line.pdrop or 0) >= 1:
             return "events marked not to be learnt from"
         if all(cost is None for cost in [one.cost for one in line.slots or ()] or [line.cost]):
             return "events without a label"
 
-        actions = self._actions(line.context.pop("_multi"))
-        namespaces = {name: decode(bytes(raw), Any) for name, raw in line.context.items()}
+        actions = self._actions_of(bytes(line.context.pop("_multi")))
         if line.position:
-            namespaces.pop(POSITION, None)
+            line.context.pop(POSITION, None)
+        shared = msgspec.json.encode(line.context)
         event_id = None if line.event_id in (None, "") else check_id(str(line.event_id), "EventId")
         decision = partial(Decision, number, event_id, shown_at=self._time(line.time), actions=actions)
         if line.slots:
-            return [decision(**one) for one in self._slots(line.slots, namespaces, actions)]
-        return [decision(**self._choice(line, namespaces, len(actions)))]
+            return [decision(**one) for one in self._slots(line.slots, decode(shared, dict[str, Any]), actions)]
+        return [decision(**self._choice(line, shared, len(actions)))]
 
-    def _choice(self, line: _Line, namespaces: dict[str, Any], count: int) -> dict[str, Any]:
+    def _choice(self, line: _Line, shared: bytes, count: int) -> dict[str, Any]:
         named = [line.index + 1] if line.index is not None else [] if line.action is None else [line.action]
         if not 1 <= (action := next(iter(named or line.actions), 0)) <= count:
             raise InvalidInput(f"the chosen action is not one of the {count:,} in c._multi", "_labelIndex")
         chance = dict(zip(line.actions, line.chances, strict=False)).get(action) if line.chance is None else line.chance
         return {
             "slot": "",
-            "profile": self._profile(_features(namespaces)),
+            "profile": self._profile_of(shared),
             "chosen": action - 1,
-            "exclude": [],
+            "exclude": (),
             "position": line.position or 1,
             # Among a sample of the eligible articles, the propensity would mislead an evaluation.
             "propensity": None if line.eligible_count > count else _propensity(chance),
@@ -168,7 +176,9 @@ class Reader:
             "reward": _reward(line.cost),
         }
 
-    def _slots(self, slots: list[_Slot], namespaces: dict[str, Any], actions: list[Action]) -> Iterator[dict[str, Any]]:
+    def _slots(
+        self, slots: list[_Slot], namespaces: dict[str, Any], actions: Sequence[Action]
+    ) -> Iterator[dict[str, Any]]:
         """Each is a slate of one, among the actions that the slots before it left."""
         described = _within("c._slots", convert, namespaces.get("_slots", []), list[dict[str, Any]])
         if len(described) != len(slots):
@@ -188,27 +198,27 @@ class Reader:
                     "slot": name,
                     "profile": self._profile(slot_context(context, name, _features(about))),
                     "chosen": ranked[0],
-                    "exclude": sorted(one.article.id for place, one in enumerate(actions) if place not in allowed),
+                    "exclude": tuple(sorted(one.article.id for at, one in enumerate(actions) if at not in allowed)),
                     "position": 1,
                     "propensity": _propensity(next(iter(chances), None)),
                     "is_uniform": _even(chances, len(allowed)),
                     "reward": _reward(slot.cost),
                 }
 
-    def _actions(self, multi: Raw) -> list[Action]:
-        texts = list(map(bytes, _within("c._multi", decode, bytes(multi), list[Raw])))
+    def _actions(self, multi: bytes) -> tuple[Action, ...]:
+        texts = list(map(bytes, _within("c._multi", decode, multi, list[Raw])))
         if len(texts) > limits.OFFERED:
             raise InvalidInput(f"has more than {limits.OFFERED:,} actions", "c._multi")
         actions: dict[str, Action] = {}
         for index, text in enumerate(texts):
             try:
-                action = self._remembered_action(text) if len(text) < _CACHED_BYTES else self._action(text)
+                action = self._action_of(text)
                 if action.article.id in actions:
                     raise InvalidInput(f"the action {quoted(action.article.id)} is given twice")
             except InvalidInput as error:
                 raise error.within(f"c._multi[{index}]") from None
             actions[action.article.id] = action
-        return list(actions.values())
+        return tuple(actions.values())
 
     def _action(self, text: bytes) -> Action:
         namespaces = decode(text, dict[str, Any])
@@ -241,6 +251,23 @@ class Reader:
         if not 0 <= (seconds := time.replace(tzinfo=time.tzinfo or self._zone).timestamp()) <= self._now + DAY:
             raise InvalidInput(f"{quoted(text)} is before 1970 or in the future", "Timestamp")
         return seconds
+
+
+def _remembered(work: Callable[[bytes], T]) -> Callable[[bytes], T]:
+    """Most logs have the same actions and contexts again and again."""
+    known: dict[bytes, T] = {}
+    size = 0
+
+    def recall(text: bytes) -> T:
+        nonlocal size
+        if text not in known:
+            if size > _CACHED_BYTES:
+                known.clear()
+                size = 0
+            known[text], size = work(text), size + len(text) + 100
+        return known[text]
+
+    return recall
 
 
 def _features(namespaces: Mapping[str, Any]) -> list[Mapping[str, Any]]:

@@ -92,7 +92,7 @@ def test_lines_that_are_no_evidence_are_counted_and_a_second_import_adds_nothing
     lines = [
         '[{"checkpoint": 1}]',
         {"RewardValue": 1.0, "EnqueuedTimeUtc": "2023-05-01T00:00:00Z", "EventId": "e1"},
-        event(1, pdrop=0.5),
+        event(1, pdrop=0.5, _labelIndex=0.0, _skipLearn=None),
         "",
         event(2, DeferredAction=True, o=[{"ActionTaken": True}]),
         event(3, DeferredAction=True),
@@ -106,6 +106,7 @@ def test_lines_that_are_no_evidence_are_counted_and_a_second_import_adds_nothing
         event(9, EventId="e1"),
         *[event(10, EventId=None)] * 2,
     ]
+    assert service.import_log(save(lines[:2])).rows == 0
     done = service.import_log(save(lines))
     assert done.left_out == {
         "checkpoints": 1,
