@@ -10,11 +10,12 @@ ARTICLES = 20  # each line of DSJSON lists them all
 
 
 def exports(arguments):
+    size = arguments.impressions or 1_000_000
     with tempfile.TemporaryDirectory() as folder:
         archive, url = Archive(folder, ARTICLES), arguments.postgresql or f"sqlite:///{folder}/ours.db"
         command(url, "articles", "import", archive.articles)
-        command(url, "log", "import", archive.log(arguments.impressions))
-        header(f"{arguments.impressions:,} impressions", "File, MB", "Export, s", "Peak MB", "Import, s", "Peak MB")
+        command(url, "log", "import", archive.log(size))
+        header(f"{size:,} impressions", "File, MB", "Export, s", "Peak MB", "Import, s", "Peak MB")
         for suffix in ("parquet", "csv", "csv.gz", "dsjson.gz"):
             path = Path(folder, f"export.{suffix}")
             written = command(url, "log", "export", path)

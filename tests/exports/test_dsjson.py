@@ -50,7 +50,7 @@ def test_an_old_log_starts_the_live_model_and_can_be_evaluated(service):
         reward = round(means[weather][index] + rng.uniform(-0.3, 0.3), 2)
         lines.append(event(number, index, reward, [{"weather": weather}], chances[index]))
     assert service.import_log(save(lines, "log.dsjson.gz")).impressions == 1200
-    service.refit()
+    service.refresh()
     for weather, best in (("rain", "Tea"), ("sun", "Juice")):
         call = convert({"actions": ACTIONS, "contextFeatures": [{"weather": weather}]}, Rank)
         assert {one["id"]: one["probability"] for one in service.personalizer.rank(call)["ranking"]}[best] > 0.9
