@@ -1,5 +1,6 @@
 """Reports, as a table for people or as JSON."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
@@ -48,7 +49,7 @@ def cell(value: Any) -> str:
 @contextmanager
 def progress(before: str, during: str, unit: str) -> Iterator[Callable[[int, int], None]]:
     """A bar on a terminal. Elsewhere, a line for each tenth of a long job."""
-    console, tenths = Console(stderr=True), 0
+    console, tenths, started = Console(stderr=True), 0, time.monotonic()
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task(before, total=None)
@@ -56,7 +57,8 @@ def progress(before: str, during: str, unit: str) -> Iterator[Callable[[int, int
         def advance(done: int, total: int) -> None:
             nonlocal tenths
             bar.update(task, description=during, completed=done, total=total)
-            if not console.is_terminal and tenths < (tenths := 10 * done // total) and done < total:
+            long = not console.is_terminal and time.monotonic() - started > 3
+            if long and tenths < (tenths := 10 * done // total) and done < total:
                 click.echo(f"{done:,} of {total:,} {unit}", err=True)
 
         yield advance
