@@ -13,6 +13,7 @@ from recommender.store.archive_index import ArchiveFile
 from recommender.store.batches import Batches
 from recommender.store.database import Session
 from recommender.store.exclusions import Rule
+from recommender.store.log import IMPORTED
 from recommender.store.readers import reader_digests
 
 
