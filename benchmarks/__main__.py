@@ -21,6 +21,7 @@ NAMES = (
     "uplift",
     "exports",
     "bidding",
+    "widget",
 )
 
 if __name__ == "__main__":
