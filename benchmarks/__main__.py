@@ -21,6 +21,7 @@ NAMES = (
     "uplift",
     "exports",
     "bidding",
+    "dashboard",
     "widget",
 )
 
