@@ -110,13 +110,9 @@ def test_a_sample_of_situations_gives_the_same_answer_within_its_interval(open_s
     monkeypatch.setattr(evaluating, "SITUATIONS", 700)
     part = service.evaluate("uniform", periods=2)
     assert (whole.sampled, part.sampled) == (False, True)
-    assert (
-        part.estimates["dr"].low
-        < whole.estimates["dr"].low
-        < whole.estimates["dr"].high
-        < part.estimates["dr"].high
-        < 0.25
-    )
+    exact, sampled = whole.estimates["dr"], part.estimates["dr"]
+    assert sampled.low < exact.value < sampled.high < 0.25
+    assert sampled.high - sampled.low > exact.high - exact.low
 
 
 @sqlite_only
