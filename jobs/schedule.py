@@ -13,6 +13,7 @@ import structlog
 from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.interval import IntervalTrigger
 
+from recommender import processes
 from recommender.clock import DAY, moment
 from recommender.service import Recommender
 from recommender.settings import Settings
@@ -48,6 +49,8 @@ def run_if_due(service: Recommender, job: Job) -> None:
         except Exception:
             log.exception("job failed", job=name)
             return
+        finally:
+            processes.give_back_memory()
         if done and done.version:
             log.info("job succeeded", job=name, detail=str(done), seconds=round(time.monotonic() - started, 3))
 

@@ -1,9 +1,11 @@
 """What the long-running processes have in common."""
 
+import ctypes
 import multiprocessing
 import os
 import signal
 import threading
+from contextlib import suppress
 
 from threadpoolctl import threadpool_limits
 
@@ -25,3 +27,9 @@ def prepare() -> None:
             os._exit(1)
 
         threading.Thread(target=follow, name="recommender-orphan-guard", daemon=True).start()
+
+
+def give_back_memory() -> None:
+    """glibc keeps what each thread has freed, so a pool of threads comes to hold one fit's peak for every thread."""
+    with suppress(AttributeError):  # another C library
+        ctypes.CDLL(None).malloc_trim(0)
