@@ -62,7 +62,7 @@ class Recommender:
         self.keys = Keys(self._database, self._now)
         self._workers = workers_for(self.settings.scheduler_address)
         self._learning = Learning(self._database, self.settings, self._workers, self._now)
-        self._watcher = Watcher(self._database, self.settings, self._learning.site)
+        self._watcher = Watcher(self._database, self.settings, self._learning.site, real_time=clock is None)
         self.experiments = Experiments(
             self._database, self._workers, self._now, self._learning.prepare, self._watcher.changed
         )
@@ -207,6 +207,7 @@ class Recommender:
             "refit": self.refit,
             "tune": self.tune,
             "bidding": self.campaigns.learn,
+            "reports": lambda: self.overview.renew_reports(self.experiments.report),
         }
         return jobs.run(self._database, job, self.settings.policy, period, self._now, work[job])
 
