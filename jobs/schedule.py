@@ -37,6 +37,7 @@ def jobs(settings: Settings) -> list[Job]:
         Job(("refresh",), settings.refresh_seconds),
         Job(("refit", "tune"), DAY, settings.refit_hour * 3600),
         Job(("bidding",), settings.refresh_seconds),  # apart, so that a long or failed refresh does not hold it up
+        Job(("reports",), 3600),
     ]
 
 

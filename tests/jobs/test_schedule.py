@@ -11,7 +11,7 @@ from tests.helpers import COMMAND, environment, eventually
 
 
 def test_the_nightly_period_begins_at_the_set_hour_in_utc():
-    _, refit, _ = jobs(load_settings(refit_hour=3))
+    _, refit, *_ = jobs(load_settings(refit_hour=3))
     for day, hour, began in [(25, 2, 24), (25, 3, 25), (25, 23, 25)]:
         assert (
             refit.period(datetime(2026, 10, day, hour, tzinfo=UTC).timestamp())
@@ -58,4 +58,5 @@ def test_two_schedulers_catch_up_and_share_the_work(service, url, sql):
         assert [scheduler.wait(30) for scheduler in schedulers] == [0, 0]
     assert sql("SELECT status FROM job_runs WHERE job = 'refit'") == [("succeeded",)]
     assert sql.count("job_runs WHERE job = 'bidding'") > 1
+    assert sql.count("job_runs WHERE job = 'reports'") in (1, 2)  # an hour may have begun meanwhile
     assert sql("SELECT DISTINCT status, attempts FROM job_runs") == [("succeeded", 1)]
