@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import sqlalchemy as sa
+from sqlalchemy import exc
 
 from recommender.errors import Conflict, InvalidInput, NotFound, Unavailable
 from recommender.store.database import Database, check_schema, schema_of
@@ -26,7 +27,10 @@ def dump(database: Database, path: Path) -> None:
         if schema_of(session) is None:
             raise missing
         if database.path:  # unlike the backup API, it leaves out free pages, where erased rows may linger
-            session.run("VACUUM INTO :path", path=str(path))
+            try:
+                session.run("VACUUM INTO :path", path=str(path))
+            except exc.OperationalError as error:  # more likely the backup's disk than the database's
+                raise Unavailable(f"the backup could not be written: {error.orig}") from None
             return
     _connected("pg_dump", database, "--format=custom", f"--file={path}")
 

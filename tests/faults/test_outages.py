@@ -115,7 +115,7 @@ def test_a_locked_database_gives_503_and_is_not_ready(url, key, open_service, sq
     assert health(server) == (200, 200)
     readers.check(sql)
     logged = "".join(capsys.readouterr())  # by the Flask app alone, as on another WSGI server
-    assert '"event": "database unavailable"' in logged
+    assert '"reason": "the database cannot be used' in logged
     assert "reader " not in logged
 
 
