@@ -56,6 +56,8 @@ class Admission:
     def __init__(self, app: App, calls: int = CALLS) -> None:
         self._app, self._refuse = app, refusal(_busy())
         self._places, self._room = calls, SHARED_BYTES
+        self._deadlines: dict[asyncio.Task[Any], float] = {}  # of those that wait for some of a body
+        self._sweeper: asyncio.TimerHandle | None = None
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if not self._places:
@@ -65,12 +67,18 @@ class Admission:
         # Bytes count as they are read, and not as they are announced, so a call without a key takes no room.
         async def counted() -> Message:
             nonlocal size, taken, patience
-            started = time.monotonic()
+            started, task = time.monotonic(), asyncio.current_task()
+            assert task
+            self._deadlines[task] = started + patience
+            self._sweeper = self._sweeper or task.get_loop().call_later(BODY_SECONDS / 30, self._sweep)
             try:
-                async with asyncio.timeout(patience):
-                    message = await receive()
-            except TimeoutError:
+                message = await receive()
+            except asyncio.CancelledError:
+                if task in self._deadlines or task.uncancel():  # someone else's doing
+                    raise
                 raise RequestTimeout(f"the body did not arrive within {BODY_SECONDS:g} seconds") from None
+            finally:
+                self._deadlines.pop(task, None)
             patience -= time.monotonic() - started
             size += len(message.get("body", b""))
             if (more := size - SMALL_BYTES - taken) > 0:
@@ -84,6 +92,16 @@ class Admission:
             return await self._app(scope, counted, send)
         finally:
             self._places, self._room = self._places + 1, self._room + taken
+
+    def _sweep(self) -> None:
+        """One timer for all: one for each call would cost a twentieth of a recommendation."""
+        now = time.monotonic()
+        for task in [task for task, deadline in self._deadlines.items() if deadline < now]:
+            del self._deadlines[task]
+            task.cancel()
+        self._sweeper = (
+            asyncio.get_running_loop().call_later(BODY_SECONDS / 30, self._sweep) if self._deadlines else None
+        )
 
 
 class Turns:
