@@ -13,6 +13,7 @@ import structlog
 from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.interval import IntervalTrigger
 
+from recommender import processes
 from recommender.clock import DAY, moment
 from recommender.service import Recommender
 from recommender.settings import Settings
@@ -36,6 +37,7 @@ def jobs(settings: Settings) -> list[Job]:
         Job(("refresh",), settings.refresh_seconds),
         Job(("refit", "tune"), DAY, settings.refit_hour * 3600),
         Job(("bidding",), settings.refresh_seconds),  # apart, so that a long or failed refresh does not hold it up
+        Job(("reports",), 3600),
     ]
 
 
@@ -48,6 +50,8 @@ def run_if_due(service: Recommender, job: Job) -> None:
         except Exception:
             log.exception("job failed", job=name)
             return
+        finally:
+            processes.give_back_memory()
         if done and done.version:
             log.info("job succeeded", job=name, detail=str(done), seconds=round(time.monotonic() - started, 3))
 
