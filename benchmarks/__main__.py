@@ -1,4 +1,4 @@
-"""python -m benchmarks [NAME ...]: the figures of docs/performance.md and docs/policies.md, as Markdown tables.
+"""python -m benchmarks [NAME ...]: the figures in the docs, as Markdown tables.
 
 Needs `pip install '.[peers]'`, Linux with two cores and nothing else running, and wrk for those that load a server.
 """
@@ -23,13 +23,16 @@ NAMES = (
     "bidding",
     "dashboard",
     "widget",
+    "crowded",
+    "overload",
+    "soak",
 )
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
     parser.add_argument("--postgresql", metavar="URL", help="an empty database, for `serving`, `learning` and `scale`")
-    parser.add_argument("--impressions", type=int, help="for `learning`, `evaluation`, `exports` and `scale`")
+    parser.add_argument("--impressions", type=int, help="the size of the log, for those that read one")
     parser.add_argument("--hillstrom", metavar="FILE", help="the e-mail experiment, for `uplift`")
     parser.add_argument("--coat", metavar="FOLDER", help="the Coat ratings, for `debiasing`")
     arguments = parser.parse_args()

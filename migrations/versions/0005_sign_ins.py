@@ -1,4 +1,4 @@
-"""Sign-ins to the dashboard, and the indexes that its pages need."""
+"""Sign-ins to the dashboard, and an index that its pages need."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -12,5 +12,3 @@ down_revision = "0004"
 def upgrade() -> None:
     keyed("sign_ins", "digest", Key, *required(Id, "api_key"), *required(sa.Double, "expires_at"))
     op.execute("CREATE INDEX batches_by_arm ON batches (arm) WHERE arm IS NOT NULL")
-    op.execute("""CREATE INDEX article_versions_by_birth ON article_versions ((coalesce(published_at, first_seen)))
-        WHERE status = 'listed'""")

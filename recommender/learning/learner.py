@@ -1,6 +1,7 @@
 """Refresh, refit and tuning of one line: from the database, through the policy, to a stored version."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from itertools import islice
 from typing import NamedTuple
 
@@ -84,7 +85,8 @@ class Learner:
         log = StoredLog(self._database, start.batches, self._workers if refit else Threads())  # no refresh needs Dask
         calendar = Calendar(days, latest, settings.half_life_days, basis.forgetting)
         ageing = calendar.advance(before.latest if before else latest)
-        young = list(evidence.young(self._database, delays, now, epoch, line.rivals))
+        reader = ThreadPoolExecutor(1)  # while the settled events are fitted
+        young = reader.submit(lambda: list(evidence.young(self._database, delays, now, epoch, line.rivals))).result
         seed = int(self._generator(epoch, previous).integers(2**31))
         try:
             if settings.imputation and not parent and (refit or start.batches):
@@ -93,14 +95,16 @@ class Learner:
                 fitted = Refit(line, log, calendar, seed).gated(basis, now)
             else:
                 model, reading = training.train(self._policy, parent, log, calendar, ageing, seed)
-                if not (young or any(map(len, reading.parts))) and (parent or not previous):
+                if not (any(map(len, reading.parts)) or young()) and (parent or not previous):
                     return Learnt(None, "refresh")
                 fitted = Fitted(model, reading.impressions, reading.clicks)
-            served = training.with_young(self._policy, fitted.model, log, young, seed) if young else fitted.model
+            served = training.with_young(self._policy, fitted.model, log, young(), seed) if young() else fitted.model
         except (np.linalg.LinAlgError, FloatingPointError) as error:
             raise BrokenModel(f"the fit failed: {error}") from error
+        finally:
+            reader.shutdown()
 
-        payloads = Payloads(self._checked(served), codec.dump(fitted.model) if young else None)
+        payloads = Payloads(self._checked(served), codec.dump(fitted.model) if young() else None)
         logged = basis.logged + start.batches.size
         lineage = basis._replace(
             delays=delays,

@@ -45,7 +45,10 @@ class Refit:
             replace(self.log, batches=self.log.batches[which]),
             onto or (None, 0, 0, None),
         )
-        model, reading = training.train(self.line.policy, parent, log, self.calendar, Ageing(), self.seed)
+        try:
+            model, reading = training.train(self.line.policy, parent, log, self.calendar, Ageing(), self.seed)
+        except training.Rescaled:
+            return self.plain()
         return Fitted(model, impressions + reading.impressions, clicks + reading.clicks)
 
     def debiased(self, imputation: Imputation) -> Fitted:

@@ -150,7 +150,9 @@ class Chooser:
     def _lottery(
         self, menu: Menu, visitor: Visitor, count: int, exclude: Sequence[int], caps: Caps | None
     ) -> Lottery | None:
-        excluded = menu.eligible[positions(menu.eligible, np.unique(exclude))] if exclude else _NONE
+        excluded = np.array(sorted(set(exclude))) if exclude else _NONE
+        if exclude and menu is not self.everything:
+            excluded = menu.eligible[positions(menu.eligible, excluded)]
         count, places, floors = min(count, len(menu.eligible) - len(excluded)), None, None
         if caps and count and caps.slots.min() < count:
             menu = menu.capped(caps)

@@ -28,6 +28,11 @@ class Plan:
         self.groups = twins.leaders[top]  # (rankings, positions); a group goes by its first column
         self.members = twins.members
 
+    def has(self, columns: np.ndarray) -> bool:
+        groups = set(self.groups.ravel().tolist())
+        tied = (self.members[group] for group in groups & self.members.keys())
+        return not groups.isdisjoint(columns.tolist()) or any(len(positions(one, columns)) for one in tied)
+
 
 class Twins:
     """Groups columns by label. `members` lists only the groups of more than one."""
@@ -80,14 +85,17 @@ class Menu:
 
     def plan_without(self, visitor: Visitor, count: int, excluded: np.ndarray) -> Plan | None:
         """None if too few of the ranked columns are left."""
+        if (
+            not self.caps
+            and self.room - len(excluded) >= count
+            and not (plan := self.plan(visitor, count)).has(excluded)
+        ):
+            return plan
         left = np.ones(len(self.ranked), bool)
         left[positions(self.ranked, excluded)] = False
         if self._room(self.ranked[left]) < count:
             return None
-        plan = self.plan(visitor, count)
-        groups = set(plan.groups.ravel().tolist())
-        tied = (plan.members[group] for group in groups & plan.members.keys())
-        if groups.isdisjoint(excluded.tolist()) and not any(len(positions(one, excluded)) for one in tied):
+        if not (plan := self.plan(visitor, count)).has(excluded):
             return plan
         within = np.flatnonzero(left) if self._within is None else self._within[left]
         return self._make(visitor, count, within, self._grouped(within))

@@ -20,6 +20,7 @@ from recommender.store import catalogue, editorial, experiments, versions
 from recommender.store.database import Database, Session
 
 POLL_SECONDS = 0.25
+MOST_CHANGES = 20_000  # beyond that, as after the import of an archive, it is cheaper to read what is live
 
 log = structlog.get_logger()
 
@@ -108,8 +109,11 @@ class Watcher:
         self._stock = stock if all(map(is_, before, now)) else replace(stock, site=site, arms=arms)
 
     def _listings(self, session: Session, known: Stock | None) -> dict[str, Listing]:
-        listings = dict(known.listings) if known else {}
-        for number, version in catalogue.since(session, known.revision if known else 0):
+        changes = catalogue.since(session, known.revision, MOST_CHANGES) if known and known.revision else None
+        listings = dict(known.listings) if known and changes is not None else {}
+        if changes is None:
+            changes = catalogue.listed(session, self._now - DAY, self._settings.max_article_age_days)
+        for number, version in changes:
             if version.status == catalogue.LISTED:
                 listings[version.article_id] = Listing.of(number, version, self._settings.max_article_age_days)
             else:

@@ -62,6 +62,9 @@ class Listed(NamedTuple):
 
 
 _COLUMNS = ", ".join(Version._fields)
+# The first half can use an index, and the second is exact.
+_ALIVE = """coalesce(expires_at, published_at, 1e18) >= :start - :life
+    AND coalesce(expires_at, published_at + :life, :start) >= :start"""
 
 
 def version_of(article: Article, now: float) -> Version:
@@ -136,6 +139,9 @@ def put(session: Session, versions: Sequence[Version], now: float) -> None:
         change = begin_change(session, now)
         add(session, change, new)
         publish(session, change, now)
+        sql = """UPDATE article_versions SET ended = :ended
+            WHERE article_id IN :ids AND change <> :change AND status || '' = 'listed' AND ended IS NULL RETURNING 1"""
+        list(session.for_ids(sql, [one.article_id for one in new], ended=revision(session), change=change))
 
 
 def retire(session: Session, article_ids: Sequence[str], now: float) -> None:
@@ -160,11 +166,17 @@ def revision(session: Session) -> int:
     return session.scalar("SELECT max(revision) FROM catalogue_changes") or 0
 
 
-def since(session: Session, known: int) -> list[tuple[int, Version]]:
-    """The current version of each article that changed after a revision. From 0, retired ones are left out."""
-    which = "revision > :known" if known else "status = 'listed'"
-    rows = session.run(f"SELECT id, {_COLUMNS} FROM current_articles WHERE {which}", known=known).all()
-    return [(row[0], Version(*row[1:])) for row in rows]
+def listed(session: Session, start: float, max_age_days: float) -> list[tuple[int, Version]]:
+    """The current versions that are live at some time from `start` on."""
+    sql = f"SELECT id, {_COLUMNS} FROM listed_articles WHERE {_ALIVE}"
+    return [(row[0], Version(*row[1:])) for row in session.run(sql, start=float(start), life=max_age_days * DAY)]
+
+
+def since(session: Session, known: int, most: int) -> list[tuple[int, Version]] | None:
+    """The current version of each article that changed after a revision, or None if more than `most` did."""
+    sql = f"SELECT id, {_COLUMNS} FROM current_articles WHERE revision > :known LIMIT :most + 1"
+    rows = session.run(sql, known=known, most=most).all()
+    return None if len(rows) > most else [(row[0], Version(*row[1:])) for row in rows]
 
 
 def history(session: Session, first: int, last: int, start: float, end: float, max_age_days: float) -> list[Listed]:
@@ -174,9 +186,11 @@ def history(session: Session, first: int, last: int, start: float, end: float, m
             SELECT min(d.revision) FROM article_versions later JOIN catalogue_changes d ON d.id = later.change
             WHERE later.article_id = a.article_id AND later.id > a.id
         ) AS replaced, {_COLUMNS}
-        FROM article_versions a JOIN catalogue_changes c ON c.id = a.change
-        WHERE status = 'listed' AND c.revision <= :last AND coalesce(published_at, :end) <= :end
-            AND coalesce(expires_at, published_at + :life, :start) >= :start
+        FROM (
+            SELECT * FROM article_versions WHERE status = 'listed' AND ended IS NULL AND {_ALIVE}
+            UNION ALL SELECT * FROM article_versions WHERE ended > :first AND {_ALIVE}
+        ) a CROSS JOIN catalogue_changes c
+        WHERE c.id = a.change AND c.revision <= :last AND coalesce(published_at, :end) <= :end
     ) versions WHERE replaced IS NULL OR replaced > :first ORDER BY article_id, id"""
     rows = session.run(sql, first=first, last=last, start=float(start), end=float(end), life=max_age_days * DAY)
     return [Listed(row[0], row[1], row[2] or math.inf, Version(*row[3:])) for row in rows]

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 __all__ = ["SCHEMA", "Database", "Session", "check_schema", "schema_of"]
 
-SCHEMA = "0006"  # the newest migration
+SCHEMA = "0007"  # the newest migration
 LOCK_SECONDS = 10.0
 HURRIED_SECONDS = 1.0  # the wait for a lock just after a write has failed, so that callers do not pile up behind it
 ABANDONED_SECONDS = 30  # after which PostgreSQL frees the locks of a host that went quiet within a transaction

@@ -10,7 +10,7 @@ from recommender.store.catalogue import Version
 from recommender.store.database import Session
 
 _BORN = "coalesce(published_at, first_seen)"
-_LISTED = f"SELECT {', '.join(Version._fields)} FROM current_articles WHERE status = 'listed'"
+_LISTED = f"SELECT {', '.join(Version._fields)} FROM listed_articles WHERE true"
 _LITERAL = str.maketrans({"!": "!!", "%": "!%", "_": "!_"})
 _RUN = "job, status, started_at, finished_at, detail"
 

@@ -8,6 +8,7 @@ import pytest
 
 from recommender import Conflict, Expired, InvalidInput, NotFound, Recommender, Unavailable
 from recommender.group_commit import GroupCommit
+from recommender.serving import watcher
 from tests.helpers import articles, as_json, as_time, eventually, traffic
 
 
@@ -253,3 +254,16 @@ def test_numpy_values_count_as_python_ones(service, sql):
     service.click(np.array([item.impression_id for item in answer.items]))
     assert sql("SELECT user_id, age_band, clicked FROM impression_log") == [("a", "21-30", 1)] * 2
     assert service.activate_model(np.int64(service.refit().version)).held
+
+
+def test_a_worker_reads_only_live_articles_however_the_others_ended(open_service, clock, monkeypatch, tmp_path):
+    monkeypatch.setattr(watcher, "MOST_CHANGES", 2)
+    service, old = open_service(), clock() - timedelta(days=40)
+    service.put_articles([{"id": name} for name in ("kept", "retired", "back", "imported")])
+    assert len(service.predict()) == 4
+    service.retire_articles(["retired", "back"])
+    service.put_articles([{"id": "back"}, {"id": "aged", "published_at": old}])
+    service.put_articles([{"id": "long", "published_at": old, "expires_at": clock() + timedelta(days=1)}])
+    (tmp_path / "a.csv").write_text(f"id,expires_at\nimported,{old.isoformat()}\n")
+    service.import_articles(tmp_path / "a.csv")
+    assert sorted(service.predict()) == sorted(open_service().predict()) == ["back", "kept", "long"]
