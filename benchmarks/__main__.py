@@ -23,6 +23,8 @@ NAMES = (
     "bidding",
     "dashboard",
     "widget",
+    "rules",
+    "personalizer",
     "crowded",
     "overload",
     "soak",

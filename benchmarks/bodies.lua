@@ -4,6 +4,7 @@ local requests, turn = {}, 0
 function init(arguments)
   local headers = arguments[2] == "-" and {Origin = "https://news.example"} or {Authorization = "Bearer " .. arguments[2]}
   headers.Host = wrk.headers.Host
+  if wrk.path:find("^/personalizer") then headers["Ocp-Apim-Subscription-Key"] = arguments[2] end
   for body in io.lines(arguments[1]) do requests[#requests + 1] = wrk.format("POST", nil, headers, body) end
 end
 
