@@ -10,7 +10,7 @@ from recommender import limits
 from recommender.clock import seconds
 from recommender.errors import Conflict, InvalidInput, quoted
 from recommender.features.attributes import canonical, check_text
-from recommender.records import LATEST, CategoryCap, FrequencyCap, Pin, Rules, check_id, convert
+from recommender.records import LATEST, Article, CategoryCap, FrequencyCap, Pin, Rules, check_id, convert
 from recommender.store import catalogue, editorial
 from recommender.store.database import Database
 from recommender.store.editorial import Change
@@ -23,8 +23,10 @@ NOBODY = "Python"
 class Editorial:
     """Each method that changes the rules returns those now in force."""
 
-    def __init__(self, database: Database, now: Callable[[], float], changed: Callable[[], None]) -> None:
-        self._database, self._now, self._changed = database, now, changed
+    def __init__(
+        self, database: Database, max_age_days: float, now: Callable[[], float], changed: Callable[[], None]
+    ) -> None:
+        self._database, self._max_age_days, self._now, self._changed = database, max_age_days, now, changed
 
     def rules(self) -> Rules:
         with self._database.read() as session:
@@ -49,7 +51,10 @@ class Editorial:
                 raise Conflict(f"{quoted(article_id)} is blocked; unblock it first", "article_id")
             return replace(rules, pins=sorted([*others, pin], key=lambda one: one.position))
 
-        action = f"pinned {self._listed(article_id)} at position {pin.position} until {pin.until:%Y-%m-%d %H:%M} UTC"
+        starts, ends = catalogue.version_of(self._listed(article_id), 0).life(self._max_age_days)
+        if ends <= self._now() or starts >= pin.until.timestamp():
+            raise Conflict(f"{quoted(article_id)} has expired, or is published only after the pin ends", "article_id")
+        action = f"pinned {article_id} at position {pin.position} until {pin.until:%Y-%m-%d %H:%M} UTC"
         return self._change(who, action, pinned)
 
     def unpin(self, article_id: str, who: str = NOBODY) -> Rules:
@@ -60,7 +65,7 @@ class Editorial:
 
     def block(self, article_id: str, who: str = NOBODY) -> Rules:
         """Show it to nobody, even if it is pinned or put again, until it is unblocked."""
-        action = f"blocked {self._listed(article_id)}"
+        action = f"blocked {self._listed(article_id).id}"
         return self._change(who, action, lambda rules: replace(rules, blocks=sorted({*rules.blocks, article_id})))
 
     def unblock(self, article_id: str, who: str = NOBODY) -> Rules:
@@ -81,7 +86,7 @@ class Editorial:
     def cap_frequency(self, times: int | None, hours: float = 24, who: str = NOBODY) -> Rules:
         """Stop showing a reader an article that they have ignored so many times within `hours`. None lifts the cap."""
         cap = None if times is None else convert({"times": times, "hours": hours}, FrequencyCap)
-        action = f"capped ignored articles at {times} in {hours:g} hours" if cap else "lifted the frequency cap"
+        action = f"capped ignored articles at {times} in {hours:g} h" if cap else "lifted the frequency cap"
         return self._change(who, action, lambda rules: replace(rules, frequency_cap=cap))
 
     def tidy(self) -> None:
@@ -91,9 +96,9 @@ class Editorial:
             with self._database.write() as session:
                 more = editorial.forget_sightings(session, cap.since(self._now()) if cap else math.inf)
 
-    def _listed(self, article_id: str) -> str:
+    def _listed(self, article_id: str) -> Article:
         with self._database.read() as session:
-            return catalogue.get(session, check_id(article_id, "article_id")).id
+            return catalogue.get(session, check_id(article_id, "article_id"))
 
     def _change(self, who: str, action: str, edit: Callable[[Rules], Rules]) -> Rules:
         check_text(who, limits.TEXT_LENGTH, "who")

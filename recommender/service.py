@@ -68,7 +68,7 @@ class Recommender:
         )
         desk = Desk(self._database, self._watcher, self.settings, self._now, np.random.default_rng(self.settings.seed))
         self._writer = GroupCommit(desk.commit)
-        self.editorial = Editorial(self._database, self._now, self._watcher.changed)
+        self.editorial = Editorial(self._database, self.settings.max_article_age_days, self._now, self._watcher.changed)
         self.personalizer = Personalizer(self._database, self._writer, self.settings.apprentice_mode)
         self.campaigns = Campaigns(self._database, self.settings, self._now)
         self.archive = Archive(self._database, self.settings, self._now, self._learning.settle)

@@ -49,7 +49,8 @@ def upgrade() -> None:
         *required(Key, "report"),
         *required(sa.Integer, "period"),
         *required(sa.Text, "first", "second", "third"),
-        *required(Id, "impressions", "clicks"),
+        *required(Id, "impressions"),
+        *required(sa.Double, "clicks", "losses"),
         sa.PrimaryKeyConstraint("report", "period", "first", "second", "third"),
         sqlite_with_rowid=False,
     )

@@ -9,7 +9,7 @@ import numpy as np
 from recommender.clock import DAY, moment
 from recommender.errors import InvalidInput, quoted
 from recommender.evaluation.scoring import Rows, Segments
-from recommender.features.attributes import Attributes, as_number, attribute_name, column_values
+from recommender.features.attributes import OFFERED_ID, Attributes, as_number, attribute_name, column_values
 from recommender.features.pool import Pool
 from recommender.features.vocabulary import Vocabulary
 
@@ -35,9 +35,10 @@ class Breakdown:
                 return cls(own, side, vocabulary.attributes[own].cuts)
         if name in ("position", "day", "article_id"):
             return cls(name, "article" if name == "article_id" else "row", [])
-        known = sorted({name for one in (*profiles, *articles) for name in one})[:30]
+        known = sorted({name for one in (*profiles, *articles) for name in one} - {OFFERED_ID})[:30]
         raise InvalidInput(
-            f"the log has no attribute {quoted(sent)}, only {', '.join([*known, 'position', 'day'])}", "by"
+            f"the log has no attribute {quoted(sent)}, only {', '.join([*known, 'article_id', 'position', 'day'])}",
+            "by",
         )
 
     def segments(self, rows: Rows, profiles: Sequence[Attributes], pool: Pool) -> Segments:

@@ -19,10 +19,11 @@ from recommender.policies import make_policy, training
 from recommender.policies.base import Policy
 from recommender.policies.student import Student
 from recommender.settings import Settings
-from recommender.store import batches, rows
+from recommender.store import batches, experiments, rows
 from recommender.store.batches import Batches
 from recommender.store.database import Database
 from recommender.store.evidence import Lookups
+from recommender.store.experiments import Arm
 from recommender.workers import Threads, Workers
 
 PIECE = 1_000_000  # impressions in memory at once
@@ -74,7 +75,12 @@ class Task:
 
     def read(self, piece: Batches) -> Rows:
         """In an order that does not depend on where they are stored."""
-        found = Rows(**rows.impressions(self.database, piece, [one.name for one in fields(Rows)]))
+        columns = rows.impressions(self.database, piece, ["chosen", *(one.name for one in fields(Rows))])
+        ours, found = columns.pop("chosen"), Rows(**columns)
+        # The caller chose these for certain, as in apprentice mode, so they say nothing of any other choice.
+        found = replace(
+            found, propensity=found.propensity * ~((ours == 0) & (found.article_version < 0) & (found.propensity == 1))
+        )
         slot = found.position + 7 * found.article_version + found.profile + 64 * (found.reward > 0)
         key = np.round(found.shown_at * 1000).astype(np.int64) << 20 | (found.reader & 2**13 - 1) << 7 | slot & 127
         order = np.argsort(key)
@@ -144,7 +150,8 @@ def evaluate(
     """`times` are since, until and now."""
     (since, until, now), policy, lookups = times, make_policy(name, options), Lookups(database)
     with database.read() as session:
-        settled = batches.settled(session, now, until)
+        arms = [arm for one in experiments.every(session) for arm in one.arms if arm.policy != name]
+        settled = batches.settled(session, now, until).without([arm.id for arm in arms if _is_fixed(arm)])
     inside = settled.minutes >= since // 60
     pieces, size = settled[inside].pieces(PIECE)[::-1], settled[inside].size
     periods = periods or int(np.clip(PERIOD_WORK // max(size, 1), FEWEST_PERIODS, MOST_PERIODS))
@@ -186,6 +193,12 @@ def evaluate(
         **vars(overall), policy=name, policy_options=options, periods=len(scored), without_propensity=unusable,
         sampled=sampled, by=by, segments=segments,
     )  # fmt: skip
+
+
+def _is_fixed(arm: Arm) -> bool:
+    """A control has no random slates. Readers are split at random, so the others stand for all without it."""
+    policy = make_policy(arm.policy, arm.options)
+    return not (policy.heeds_clicks or policy.always_uniform)
 
 
 def _breakdown(by: str, lookups: Lookups, piece: Batches) -> Breakdown:

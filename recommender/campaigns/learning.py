@@ -22,7 +22,7 @@ class BidsLearnt:
     version: None = None  # a job's result names the model version that it made, and this one makes none
 
     def __str__(self) -> str:
-        return f"learnt {self.outcomes:,} outcomes of bids, in {self.campaigns:,} campaigns"
+        return f"outcomes of bids learnt: {self.outcomes:,}; campaigns: {self.campaigns:,}"
 
 
 def learn(database: Database, now: Callable[[], float], rng: np.random.Generator) -> BidsLearnt:

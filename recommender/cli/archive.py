@@ -53,7 +53,8 @@ def erase(user_ids: tuple[str, ...], as_json: bool) -> None:
     """Remove people from the database and the archive, for good. Counts that name nobody stay."""
     with Recommender() as service:
         done = service.archive.erase(*user_ids)
-    report(done, as_json, f"Erased from {done.impressions:,} impressions, and {done.files:,} files of the archive.")
+    text = f"Erased from {done.impressions:,} impressions, and {done.files:,} files of the archive."
+    report(done, as_json, f"{text} Backups keep them, and model versions keep their attributes' values until pruned.")
 
 
 COMMANDS: list[click.Command] = [archive, erase]

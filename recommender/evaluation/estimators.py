@@ -1,7 +1,7 @@
 """Off-policy estimators, as sums that merge. `docs/evaluation.md` has the formulas."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy.special import betaincinv, stdtrit
@@ -88,6 +88,10 @@ class Sums:
         else:
             parts = {"ips": (earned, shown), "snips": (earned, weight), "dr": (robust, shown)}
             found |= {name: _interval(*one, effective, not totals[OUTSIDE]) for name, one in parts.items()}
+            mean, variance, _ = _ratio(weight, shown)
+            if mean + 3 * variance**0.5 < 1:  # IPS counts what the log lacks as no reward
+                ips, snips = cast(Estimate, found["ips"]), cast(Estimate, found["snips"])
+                found["ips"] = Estimate(ips.value, min(ips.low, snips.low), max(ips.high, snips.high))
             # The direct method's error is its model's, which only the doubly robust estimate can measure.
             direct, robust_one = float(totals[DIRECT] / shown.sum()), found["dr"]
             assert isinstance(robust_one, Estimate)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,23 +16,36 @@ from recommender.policies.training import Lookups
 FEWEST_CLICKS = 20
 ERRORS = 3.0  # standard errors that make a difference clear
 MARGIN = 0.01  # nats for each click that make it matter
+SLACK = 1.25  # how far a level may be off for nothing
 COLLAPSE = 0.3  # of the usual click rate
 COLLAPSE_CLICKS = 60  # a collapse is judged on the latest impressions that would usually have had so many
+
+
+class _Fit(NamedTuple):
+    expected: np.ndarray  # each cell's clicks
+    rates: np.ndarray
+    scale: float  # by which its rates at the highest position were multiplied
+    average: float  # its rate for these readers over all the articles, whether they were shown them or not
 
 
 def worse(policy: Policy, new: Model, old: Model, events: Events, lookups: Lookups) -> str | None:
     """Why `new` is clearly worse on events that neither has seen, or None.
 
-    Each model's rates are first scaled to the clicks at each position, as a common factor changes no ranking.
+    Each model's rates are first scaled to the clicks at each position, as a common factor changes no ranking. But
+    the events are mostly the old model's choices, so a new one pays for rating those alone too low.
     """
     events = events.summed()
     clicks = np.maximum(events.rewards, 0)
     if clicks.sum() < FEWEST_CLICKS:
         return None
-    (ours, ours_rate), (theirs, theirs_rate) = (_fit(policy, model, events, clicks, lookups) for model in (new, old))
-    gaps = np.log(theirs_rate / ours_rate)
-    loss, expected = float(clicks @ gaps), (ours + theirs) / 2
-    error = np.sqrt(max(clicks @ gaps**2 - loss**2 / clicks.sum(), 0.25 * expected @ gaps**2))
+    ours, theirs = (_fit(policy, model, events, clicks, lookups) for model in (new, old))
+    gaps = np.log(theirs.rates / ours.rates)
+    loss, expected = float(clicks @ gaps), (ours.expected + theirs.expected) / 2
+    variance = max(clicks @ gaps**2 - loss**2 / clicks.sum(), 0.25 * expected @ gaps**2)
+    # A factor is common if it is none, or the old model's, or that with the difference in their averages.
+    common = max(1, theirs.scale, theirs.scale * theirs.average / ours.average)
+    short, top = min(SLACK * common / ours.scale, 1), float(clicks[events.position == events.position.min()].sum())
+    loss, error = loss + top * (short - 1 - np.log(short)), np.sqrt(variance + top * np.log(short) ** 2)
     if loss <= max(ERRORS * error, MARGIN * clicks.sum()):
         return None
     return (
@@ -56,18 +70,20 @@ def collapse(timeline: Sequence[tuple[int, int, int]]) -> str | None:
     )
 
 
-def _fit(
-    policy: Policy, model: Model, events: Events, clicks: np.ndarray, lookups: Lookups
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's expected clicks, and its rate. The cells are in order of profile."""
+def _fit(policy: Policy, model: Model, events: Events, clicks: np.ndarray, lookups: Lookups) -> _Fit:
+    """The cells are in order of profile."""
     shown, column = np.unique(
         np.column_stack([events.article_version, events.age_seconds]), axis=0, return_inverse=True
     )
     ids, attributes = map(list, zip(*lookups.articles(shown[:, 0].astype(np.int64).tolist()), strict=True))
     scorer, rates = policy.scorer(model, Pool(ids, attributes, np.ones(len(ids)), shown[:, 1])), np.zeros(len(column))
+    averages = np.zeros(len(column))
     profiles, starts = np.unique(events.profile, return_index=True)
     for profile, (start, end) in zip(lookups.profiles(profiles.tolist()), pairwise([*starts, len(rates)]), strict=True):
-        rates[start:end] = scorer.click_rates(model.space.context.encode(profile))[column[start:end]]
+        every = scorer.click_rates(model.space.context.encode(profile))
+        rates[start:end], averages[start:end] = every[column[start:end]], every.mean()
     rates, steps = np.maximum(rates, max(0.01 * rates.mean(), 1e-9)), position_step(events.position)
-    rates *= ((np.bincount(steps, clicks) + 1e-9) / (np.bincount(steps, rates * events.impressions) + 1e-9))[steps]
-    return rates * events.impressions, rates
+    scales = (np.bincount(steps, clicks) + 1e-9) / (np.bincount(steps, rates * events.impressions) + 1e-9)
+    rates *= scales[steps]
+    average = (averages @ events.impressions + 1e-9) / (events.impressions.sum() + 1e-9)
+    return _Fit(rates * events.impressions, rates, scales[steps.min()], average)

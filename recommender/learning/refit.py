@@ -62,7 +62,8 @@ class Refit:
             reason = f"not debiased, as random slates have had under {debiasing.FEWEST_CLICKS} clicks"
             return self.plain()._replace(verdict=Verdict(False, reason))
         model = debiasing.debiased(biased.parts[0], uniform.parts[0], imputation, policy.crosses, self.seed)
-        return Fitted(model, biased.impressions + uniform.impressions, biased.clicks + uniform.clicks)
+        verdict = Verdict(False, f"debiased with omega {model.debiased.omega:g}") if model.debiased else None
+        return Fitted(model, biased.impressions + uniform.impressions, biased.clicks + uniform.clicks, verdict)
 
     def gated(self, lineage: Lineage, now: float) -> Fitted:
         """Both sides know the log up to one cutoff, so a shift of tastes after it counts against neither."""
@@ -102,7 +103,7 @@ class Refit:
                 ):
                     break
                 chosen = (one.id, later, enough) if one.clicks >= gate.FEWEST_CLICKS else chosen
-                if enough >= TRIAL_CLICKS or one.kind == "refit":
+                if enough >= (5 * gate.FEWEST_CLICKS if one.kind == "refit" else TRIAL_CLICKS):
                     break
             if not chosen or not chosen[1].any():
                 return None

@@ -8,28 +8,41 @@ from recommender.evaluation.estimators import Estimate, exact_bounds
 
 @dataclass(frozen=True)
 class Rate:
+    """A reward counts as that part of a click."""
+
     impressions: int = 0
-    clicks: int = 0
+    clicks: float = 0
+    losses: float = 0  # the sizes of the rewards below 0
 
     def __add__(self, other: "Rate") -> "Rate":
-        return Rate(self.impressions + other.impressions, self.clicks + other.clicks)
+        return Rate(self.impressions + other.impressions, self.clicks + other.clicks, self.losses + other.losses)
+
+    @property
+    def earned(self) -> float:
+        return self.clicks - self.losses
 
     @cached_property
     def ctr(self) -> Estimate | None:
-        if not self.impressions:
+        if not (count := self.impressions):
             return None
-        value = min(self.clicks / self.impressions, 1)
-        return Estimate(value, *exact_bounds(value, self.impressions))
+        gained, lost = (min(one / count, 1) for one in (self.clicks, self.losses))
+        (low, high), (least, most) = exact_bounds(gained, count), exact_bounds(lost, count) if lost else (0, 0)
+        return Estimate(gained - lost, low - most, high - least)
 
 
 def lift(ours: Rate, baseline: Rate) -> Estimate | None:
-    """How much higher one rate is, as a share of the other. None until the baseline has had a click.
+    """How much higher one rate is, as a share of the other. None until the baseline is clearly above 0.
 
     Given all the clicks, our share of them is binomial. Its exact interval holds with a handful of clicks too, and
     errs on the wide side when clicks are common.
     """
-    share = Rate(ours.clicks + baseline.clicks, ours.clicks).ctr
-    if not (share and ours.impressions and baseline.impressions and baseline.clicks):
+    if not (ours.ctr and baseline.ctr and baseline.ctr.low > 0):
         return None
+    if ours.losses or baseline.losses:
+        ends = [
+            one / other - 1 for one in (ours.ctr.low, ours.ctr.high) for other in (baseline.ctr.low, baseline.ctr.high)
+        ]
+        return Estimate(ours.ctr.value / baseline.ctr.value - 1, min(ends), max(ends))
+    share = ours.clicks / (both := ours.clicks + baseline.clicks)
     exposure = baseline.impressions / ours.impressions
-    return Estimate(*(one / (1 - one) * exposure - 1 for one in (share.value, share.low, share.high)))
+    return Estimate(*(one / max(1 - one, 1e-9) * exposure - 1 for one in (share, *exact_bounds(share, both))))

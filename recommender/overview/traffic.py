@@ -13,6 +13,7 @@ from recommender.store.figures import Reach
 
 STEPS = (1, 2, 5, 10, 15, 30, 60, 120, 180, 360, 720, 1440)  # minutes
 MOST_STEPS = 61
+KINDS = ("policy", "uniform", "other")
 
 
 @dataclass(frozen=True)
@@ -35,17 +36,15 @@ class Traffic:
 def traffic(database: Database, now: float, minutes: int) -> Traffic:
     last = int(now // MINUTE)
     totals, reach = figures.timeline(database, last - minutes + 1, last)
-    seen = [minute for minute, _ in totals.impressions] or [last]
+    seen = [minute for minute, _ in totals.sums] or [last]
     span = max(seen) - min(seen)
     length = next((one for one in STEPS if span // one < MOST_STEPS), STEPS[-1])
-    sums: defaultdict[tuple[int, str], list[int]] = defaultdict(lambda: [0, 0])
-    for (minute, kind), impressions in totals.impressions.items():
-        counts = sums[minute // length * length, kind]
-        counts[0] += impressions
-        counts[1] += totals.clicks[minute, kind]
+    sums: defaultdict[tuple[int, str], list[tuple[int, float, float]]] = defaultdict(list)
+    for (minute, kind), counts in totals.sums.items():
+        sums[minute // length * length, kind].append(counts)
 
     def step(start: int, over: list[int]) -> Step:
-        rates = (sum((Rate(*sums[one, kind]) for one in over), Rate()) for kind in ("policy", "uniform", "other"))
+        rates = (Rate(*map(sum, zip(*(row for one in over for row in sums[one, kind]), strict=True))) for kind in KINDS)
         return Step(moment(start * MINUTE), *rates)
 
     starts = sorted({start for start, _ in sums})

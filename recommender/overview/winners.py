@@ -53,13 +53,12 @@ def heat_map(database: Database, days: Sequence[int], attribute: str) -> HeatMap
     totals, reach = figures.segments(database, days, attribute)
     by_segment: Counter[str] = Counter()
     by_category: Counter[str] = Counter()
-    for (segment, category), impressions in totals.impressions.items():
+    for (segment, category), (impressions, _, _) in totals.sums.items():
         by_segment[segment] += impressions
         by_category[category] += impressions
     categories = _busiest(by_category, MOST_CATEGORIES)
     rows = {
-        segment: [Rate(totals.impressions[segment, one], totals.clicks[segment, one]) for one in categories]
-        for segment in _busiest(by_segment, MOST_SEGMENTS)
+        segment: [Rate(*totals[segment, one]) for one in categories] for segment in _busiest(by_segment, MOST_SEGMENTS)
     }
     return HeatMap(categories, rows, len(by_segment), len(by_category), reach)
 
@@ -68,10 +67,10 @@ def articles(database: Database, days: Sequence[int], now: float, max_age_days: 
     with database.read() as session:
         new = glances.newest_articles(session, days[0] * DAY, now, max_age_days, MOST_ARTICLES)
     totals, reach = figures.articles(database, days, MOST_ARTICLES, [one.article_id for one in new])
-    top = sorted(+totals.clicks, key=lambda one: (-totals.clicks[one], one))[:MOST_ARTICLES]
+    top = sorted((one for one in totals.sums if totals[one][1]), key=lambda one: (-totals[one][1], one))[:MOST_ARTICLES]
 
     def rated(some: Iterable[Heading]) -> list[tuple[Heading, Rate]]:
-        return [(one, Rate(totals.impressions[one.id], totals.clicks[one.id])) for one in some]
+        return [(one, Rate(*totals[one.id])) for one in some]
 
     return Articles(rated(headings(database, top).values()), rated(map(Heading.of, new)), reach)
 

@@ -4,6 +4,7 @@ import heapq
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
+from itertools import chain
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from recommender.clock import MINUTE, moment
@@ -20,14 +21,15 @@ _ATTEMPTS = 3
 
 
 class Totals(Generic[T]):
-    def __init__(self, *rows: Iterable[tuple[T, Any, Any]]) -> None:
-        """From (label, impressions, clicks). Labels may repeat."""
-        self.impressions: Counter[T] = Counter()
-        self.clicks: Counter[T] = Counter()
-        for some in rows:
-            for label, impressions, clicks in some:
-                self.impressions[label] += int(impressions)
-                self.clicks[label] += int(clicks)
+    def __init__(self, *rows: Iterable[Sequence[Any]]) -> None:
+        """From (label, impressions, clicks, losses). Labels may repeat."""
+        self.sums: dict[T, tuple[int, float, float]] = {}
+        for label, impressions, clicks, losses in chain(*rows):
+            before = self[label]
+            self.sums[label] = before[0] + int(impressions), before[1] + clicks, before[2] + losses
+
+    def __getitem__(self, label: T) -> tuple[int, float, float]:
+        return self.sums.get(label, (0, 0.0, 0.0))
 
 
 class Reach(NamedTuple):
@@ -41,16 +43,11 @@ def timeline(database: Database, first_minute: int, last_minute: int) -> tuple[T
     """By minute and kind."""
 
     def read(session: Session, recent: Sums) -> Totals[tuple[int, str]]:
-        source = "FROM tallies WHERE report = 'timeline' AND period BETWEEN :first AND :last"
-        columns = ("CAST(period AS bigint)", "impressions", "clicks")
-        minutes, shown, clicks, kinds = session.columns(columns, source, "first", first=first_minute, last=last_minute)
+        sql = """SELECT period, first, impressions, clicks, losses FROM tallies
+            WHERE report = 'timeline' AND period BETWEEN :first AND :last"""
         return Totals(
-            zip(zip(minutes.tolist(), kinds, strict=True), shown.tolist(), clicks.tolist(), strict=True),
-            (
-                ((key[1], key[2]), one[0], one[1])
-                for key, one in recent.items()
-                if first_minute <= key[1] <= last_minute
-            ),
+            ((row[:2], *row[2:]) for row in session.run(sql, first=first_minute, last=last_minute).all()),
+            ((key[1:3], *one) for key, one in recent.items() if first_minute <= key[1] <= last_minute),
         )
 
     return _with_recent(database, "timeline", read)
@@ -60,15 +57,11 @@ def segments(database: Database, days: Sequence[int], attribute: str) -> tuple[T
     """By a visitor attribute's value and the article's category."""
 
     def read(session: Session, recent: Sums) -> Totals[tuple[str, str]]:
-        sql = """SELECT second, third, sum(impressions), sum(clicks) FROM tallies
+        sql = """SELECT second, third, sum(impressions), sum(clicks), sum(losses) FROM tallies
             WHERE report = 'segment' AND period IN :days AND first = :attribute GROUP BY second, third"""
         return Totals(
-            (((row[0], row[1]), row[2], row[3]) for row in session.run(sql, days=days, attribute=attribute)),
-            (
-                ((key[3], key[4]), one[0], one[1])
-                for key, one in recent.items()
-                if key[1] in days and key[2] == attribute
-            ),
+            ((row[:2], *row[2:]) for row in session.run(sql, days=days, attribute=attribute)),
+            ((key[3:], *one) for key, one in recent.items() if key[1] in days and key[2] == attribute),
         )
 
     return _with_recent(database, "segment", read)
@@ -78,17 +71,17 @@ def articles(database: Database, days: Sequence[int], most: int, also: Sequence[
     """Of the `most` articles with the most clicks, and of those in `also`."""
 
     def read(session: Session, recent: Sums) -> Totals[str]:
-        late = [(key[2], one[0], one[1]) for key, one in recent.items() if key[1] in days]
+        late = [(key[2], *one) for key, one in recent.items() if key[1] in days]
         # Most rows have no click, and leaving them out spares most of the sorting.
         sql = """SELECT first AS article, sum(clicks) AS clicks FROM tallies
             WHERE report = 'article' AND period BETWEEN :first AND :last AND clicks > 0 GROUP BY first"""
         counts, ids = session.columns(
-            ["CAST(clicks AS bigint)"], f"FROM ({sql}) sums", "article", first=days[0], last=days[-1]
+            ["CAST(1000 * clicks AS bigint)"], f"FROM ({sql}) sums", "article", first=days[0], last=days[-1]
         )
-        clicks = +Totals(late).clicks
+        clicks = +Counter({name: int(1000 * one[1]) for name, one in Totals[str](late).sums.items()})
         clicks.update(dict(zip(ids, counts.tolist(), strict=True)))
         wanted = {*heapq.nsmallest(most, clicks, key=lambda one: (-clicks[one], one)), *also}
-        sql = """SELECT first, impressions, clicks FROM tallies
+        sql = """SELECT first, impressions, clicks, losses FROM tallies
             WHERE report = 'article' AND period IN :days AND first IN :ids"""
         return Totals(session.for_ids(sql, list(wanted), days=days), (one for one in late if one[0] in wanted))
 

@@ -11,7 +11,9 @@ import msgspec
 import numpy as np
 import sqlalchemy as sa
 
-_IDS_PER_QUERY = 5000
+# The drivers keep statements prepared, and a long one takes megabytes. So long ones come in powers of two.
+_FEW = 32
+_IDS_PER_QUERY = 4096
 _PARAMETERS_PER_INSERT = 24_000
 
 
@@ -31,7 +33,10 @@ class Session:
     def for_ids(self, sql: str, ids: Sequence[Any], **parameters: Any) -> Iterator[Any]:
         """The rows of a query with `IN :ids`, however many ids there are."""
         for start in range(0, len(ids), _IDS_PER_QUERY):
-            yield from self.run(sql, ids=ids[start : start + _IDS_PER_QUERY], **parameters).all()
+            part = list(ids[start : start + _IDS_PER_QUERY])
+            if len(part) > _FEW:
+                part += part[-1:] * ((1 << (len(part) - 1).bit_length()) - len(part))
+            yield from self.run(sql, ids=part, **parameters).all()
 
     def among(self, column: str, ids: np.ndarray) -> tuple[str, dict[str, Any]]:
         """A condition, and its parameters, that an indexed column is one of any number of distinct integers."""
@@ -83,8 +88,9 @@ class Session:
     def _insert(self, target: str, width: int, rows: Sequence[Sequence[Any]], ending: str) -> None:
         # Many rows to a statement: the driver gives up the GIL for each one, and would queue to get it back.
         marks, step = f"({','.join(['%s' if self.postgresql else '?'] * width)})", _PARAMETERS_PER_INSERT // width
-        for start in range(0, len(rows), step):
-            part = rows[start : start + step]
+        done = 0
+        while left := min(len(rows) - done, step):
+            part = rows[done : (done := done + (left if left <= _FEW else 1 << left.bit_length() - 1))]
             sql = f"INSERT INTO {target} VALUES {','.join([marks] * len(part))} {ending}"
             self.connection.exec_driver_sql(sql, tuple(chain.from_iterable(part)))
 

@@ -6,6 +6,9 @@
 | timeline | minute | uniform, policy or other (imported, pinned)                 |
 | segment  | day    | a visitor attribute's name, its value, the article's category |
 | article  | day    | the article's id                                            |
+
+In `daily` a click is any reward above 0, as in `impression_log`. In the others `clicks` sums the rewards above 0, and
+`losses` the sizes of those below.
 """
 
 from collections import defaultdict
@@ -26,7 +29,8 @@ from recommender.store.database import Database, Session
 from recommender.workers import Threads
 
 Key = tuple[str, int, str, str, str]  # report, period, labels
-Sums = dict[Key, list[int]]  # impressions, clicks
+Sums = dict[Key, list[float]]  # impressions, clicks, losses
+Row = tuple[Key, int, float, float]
 Labelled = tuple[np.ndarray, np.ndarray]  # distinct labels, and each event's index among them
 
 REPORTS = ("daily", "timeline", "segment", "article")
@@ -47,16 +51,16 @@ def update(database: Database, epoch: int) -> None:
             with database.write() as session:
                 if counters.get(session, counters.TALLIED) == done:  # the lock goes with its connection
                     key = ("report", "period", "first", "second", "third")
-                    session.add_up("tallies", key, ("impressions", "clicks"), sums)
+                    session.add_up("tallies", key, ("impressions", "clicks", "losses"), sums)
                     counters.add(session, counters.TALLIED, epoch - done)
 
 
 def count(database: Database, some: Batches, reports: Collection[str] = REPORTS) -> Sums:
-    sums: Sums = defaultdict(lambda: [0, 0])
+    sums: Sums = defaultdict(lambda: [0, 0, 0])
     for found in Threads().map(partial(_count, database, reports), some.pieces(CHUNK)):
-        for key, impressions, clicks in found:
+        for key, impressions, clicks, losses in found:
             counts = sums[key]
-            counts[0], counts[1] = counts[0] + impressions, counts[1] + clicks
+            counts[:] = counts[0] + impressions, counts[1] + clicks, counts[2] + losses
     return sums
 
 
@@ -68,26 +72,30 @@ def timeline(session: Session, minutes: int) -> list[tuple[int, int, int]]:
     return [(row[0], int(row[1]), int(row[2])) for row in session.run(sql, minutes=minutes)]
 
 
-def _count(database: Database, reports: Collection[str], piece: Batches) -> list[tuple[Key, int, int]]:
+def _count(database: Database, reports: Collection[str], piece: Batches) -> list[Row]:
     shown = rows.impressions(database, piece, _COLUMNS, every=True)
     rewarded = rows.outcomes(database, piece, (*_COLUMNS, "reward"), every=True)
-    events = {name: np.append(shown[name], rewarded[name][rewarded["reward"] > 0]) for name in _COLUMNS}
-    is_click, learnt = np.arange(len(events["batch"])) >= len(shown["batch"]), events["learn"] == 1
+    events = {name: np.append(shown[name], rewarded[name]) for name in _COLUMNS}
+    is_shown, learnt = np.arange(len(events["batch"])) < len(shown["batch"]), events["learn"] == 1
+    rewards = np.append(np.zeros(len(shown["batch"])), rewarded["reward"])
     visitor = _labeller(database, "profiles", events["profile"])
     article = _labeller(database, "article_versions", events["article_version"])
 
-    def report(name: str, periods: np.ndarray, wanted: Any, *labels: Labelled) -> Iterator[tuple[Key, int, int]]:
+    def report(name: str, periods: np.ndarray, wanted: Any, *labels: Labelled) -> Iterator[Row]:
         distinct, index = np.unique(periods, return_inverse=True)
         parts = [(distinct, index[events["batch"]]), *labels]
         shape = [max(len(names), 1) for names, _ in parts]
         cells, cell = np.unique(np.ravel_multi_index([one for _, one in parts], shape)[wanted], return_inverse=True)
-        clicks = np.bincount(cell[is_click[wanted]], minlength=len(cells))
+        impressions, told = np.bincount(cell[is_shown[wanted]], minlength=len(cells)), ~is_shown[wanted]
+        earned = rewards[wanted][told]
+        amounts = earned > 0 if name == "daily" else earned.clip(0), (-earned).clip(0)
+        clicks, losses = (np.bincount(cell[told], one, len(cells)).tolist() for one in amounts)
         found = [names[one].tolist() for (names, _), one in zip(parts, np.unravel_index(cells, shape), strict=True)]
         keys: Any = zip([name] * len(cells), *found, *[[""] * len(cells)] * (3 - len(labels)), strict=True)
-        return zip(keys, (np.bincount(cell) - clicks).tolist(), clicks.tolist(), strict=True)
+        return zip(keys, impressions.tolist(), clicks, losses, strict=True)
 
     days, zeros = piece.seconds // DAY, np.zeros(len(learnt), int)
-    found: list[tuple[Key, int, int]] = []
+    found: list[Row] = []
     if "daily" in reports:
         found += report("daily", days, slice(None), visitor("placement"), article("category"), article("source"))
     if "timeline" in reports:

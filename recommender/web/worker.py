@@ -13,6 +13,7 @@ from a2wsgi import WSGIMiddleware
 from flask import Response
 from werkzeug.exceptions import ServiceUnavailable
 
+from recommender import processes
 from recommender.errors import Unavailable
 from recommender.service import Recommender
 from recommender.settings import load_settings
@@ -23,6 +24,7 @@ from recommender.web.status import Status
 
 CHECK_THREADS = 4
 CHECK_CALLS = 64
+TRIM_SECONDS = 10
 
 log = structlog.get_logger()
 
@@ -60,6 +62,7 @@ class Worker:
         checks = WSGIMiddleware(create_app(service), workers=CHECK_THREADS)  # type: ignore[arg-type]
         self._calls = Admission(Express(service))
         self._checks = Admission(Turns(checks, CHECK_THREADS), CHECK_CALLS)
+        threading.Thread(target=_keep_trimming, name="recommender-trimmer", daemon=True).start()
         gc.freeze()  # the libraries' objects would otherwise be walked in every full collection
 
     def _keep_trying(self) -> None:
@@ -72,3 +75,10 @@ class Worker:
             except Exception:
                 log.exception("could not start")
                 os._exit(1)
+
+
+def _keep_trimming() -> None:
+    """Each model swap frees its tables, in whichever threads made them."""
+    while True:
+        time.sleep(TRIM_SECONDS)
+        processes.give_back_memory()

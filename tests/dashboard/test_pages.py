@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -139,3 +141,28 @@ def test_no_input_gives_a_server_error(service, clock):
             assert response.mimetype == "text/html"
 
     check()
+
+
+@pytest.mark.parametrize("shift", [0, -0.5])
+def test_rewards_count_by_their_size_and_sign(open_service, clock, sql, shift):
+    service, own = open_service(uniform_share=0.4), [{"id": "steady"}, {"id": "better"}]
+    for _ in range(2):
+        answers = service.recommend_many([{"user_id": f"u{n}", "articles": own} for n in range(250)])
+        rewards = [
+            (one.items[0].impression_id, shift + (0.1 if one.items[0].article_id == "steady" else n % 5 < 4))
+            for n, one in enumerate(answers)
+        ]
+        with ThreadPoolExecutor(25) as pool:
+            list(pool.map(service.reward, *zip(*rewards, strict=True)))
+        clock.advance(minutes=11)
+        service.refresh()
+    total, means = (
+        service.overview.traffic(60).total,
+        sql("SELECT avg(reward) FROM impression_log GROUP BY is_uniform ORDER BY is_uniform"),
+    )
+    assert [total.policy.ctr.value, total.uniform.ctr.value] == pytest.approx([one for (one,) in means])
+    assert service.overview.articles(1).top[0][0].id == "better"
+    assert sql.one("SELECT sum(clicks) FROM daily_ctr") == sql.one("SELECT sum(clicked) FROM impression_log")
+    visitor = admin(service)
+    assert "less often" not in visitor.read("/")
+    assert "Pin or block" not in visitor.read("/dashboard/winners")

@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from recommender import InvalidInput
 from recommender.analysis import evaluating
 from recommender.cli import recommender
+from recommender.personalizer import Action, Rank
 from tests.helpers import articles, sqlite_only, traffic
 
 USERS = ({"gender": "f"}, {"gender": "m"})
@@ -141,3 +142,18 @@ def test_the_command_prints_a_table_and_draws_a_plot(service, url, tmp_path):
     assert (tmp_path / "evaluation.png").stat().st_size > 5000
     with pytest.raises(InvalidInput, match="only gender"):
         service.evaluate("uniform", by="colour")
+
+
+@sqlite_only
+def test_traffic_that_had_no_chance_of_another_article_is_left_out(open_service, clock):
+    service = open_service(policy="uniform", apprentice_mode=True)
+    service.put_articles([{"id": f"a{n}", "published_at": clock() - timedelta(hours=n)} for n in range(5)])
+    service.experiments.start("e", ["uniform"], control=0.3)
+    traffic(service, clock, lambda user, item: item.article_id == "a0", 2000)
+    for _ in range(20):
+        service.personalizer.rank(Rank(actions=[Action("x"), Action("y")]))
+    clock.advance(minutes=11)
+    found = service.evaluate("uniform")
+    assert (found.mean_weight, found.without_propensity > 0) == (pytest.approx(1), True)
+    assert found.estimates["ips"].low < 0.2 < found.estimates["ips"].high
+    assert service.evaluate("newest").effective_sample_size > 450  # about 280 without its own arm

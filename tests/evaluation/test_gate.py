@@ -1,5 +1,6 @@
 from datetime import timedelta
 
+import numpy as np
 import pytest
 
 from recommender.web.app import create_app
@@ -89,3 +90,30 @@ def test_daily_ctr_is_the_same_before_and_after_it_is_tallied(service, clock, sq
             100,
         ]
         service.refresh()
+
+
+@sqlite_only
+@pytest.mark.parametrize(("own", "other", "rejected"), [(0.05, 0.5, True), (0.1, 0.01, False)])
+def test_with_little_random_traffic_opposite_tastes_fail_and_a_lower_level_passes(
+    open_service, clock, tmp_path, own, other, rejected
+):
+    service, users = open_service(), ({"gender": "0"}, {"gender": "1"})
+    service.put_articles([{"id": f"a{n}"} for n in range(4)])
+    for seed in range(8):
+        traffic(
+            service,
+            clock,
+            lambda user, one: 0.05 + 0.45 * (int(one.article_id[1]) % 2 == int(user["gender"])),
+            300,
+            users,
+            seed,
+        )
+        service.refresh()
+    start, luck = (clock.now - timedelta(days=1)).timestamp(), np.random.default_rng(0).random(18_000)
+    rows = (
+        f"{start + n},a{n % 4},{n // 4 % 2},{int(one < (own if n % 2 == n // 4 % 2 else other))}"
+        for n, one in enumerate(luck)
+    )
+    (tmp_path / "old.csv").write_text("\n".join(["shown_at,article_id,gender,clicked", *rows]))
+    service.import_log(tmp_path / "old.csv")
+    assert service.refit().rejected == rejected

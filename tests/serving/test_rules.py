@@ -147,7 +147,9 @@ def test_a_rule_that_cannot_hold_is_refused(service, clock):
     rules, later = service.editorial, clock() + timedelta(hours=1)
     rules.pin("a0", later)
     rules.block("a2")
+    service.put_articles([{"id": "expired", "expires_at": clock()}])
     for error, call in [
+        (Conflict, lambda: rules.pin("expired", later, position=2)),
         (NotFound, lambda: rules.block("typo")),
         (Conflict, lambda: rules.pin("a1", later)),
         (Conflict, lambda: rules.pin("a2", later, position=2)),
