@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
 from recommender import limits
 from recommender.features.pool import Pool
+from recommender.policies.ranking import best
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,18 +43,29 @@ class Caps:
         masked, classes = scores.copy(), self.classes[columns]
         for capped in np.flatnonzero(self.sizes(columns) > self.slots).tolist():
             members = np.flatnonzero(classes == capped)
-            losers = np.argsort(-scores[:, members], axis=1)[:, self.slots[capped] :]
-            np.put_along_axis(masked, members[losers], -np.inf, axis=1)
+            masked[:, members] = -np.inf
+            if slots := self.slots.item(capped):
+                winners = np.arange(len(scores))[:, None], members[best(scores.take(members, axis=1), slots)]
+                masked[winners] = scores[winners]
         return masked
 
-    def places(self, sizes: np.ndarray, count: int) -> np.ndarray:
-        """Each class's mean places in a random slate: in proportion to its size, as far as its cap allows."""
-        most, full = np.minimum(sizes, self.slots), np.zeros(len(sizes), bool)
-        while True:
-            places = np.where(full, most, sizes * (count - most[full].sum()) / max(sizes[~full].sum(), 1))
-            if not (over := places > most + 1e-9).any():
-                return places
-            full |= over
+    def spread(self, sizes: np.ndarray, count: int) -> tuple[int, np.ndarray, np.ndarray]:
+        """For a random slate: its length, each class's mean places, and the chance of one of its articles at a position.
+
+        Places are in proportion to a class's size, as far as its cap allows.
+        """
+        return _spread(tuple(self.slots.tolist()), tuple(sizes.tolist()), count)
+
+
+@lru_cache(maxsize=1024)
+def _spread(slots: tuple[int, ...], counts: tuple[int, ...], count: int) -> tuple[int, np.ndarray, np.ndarray]:
+    sizes, most, full = np.array(counts), np.minimum(counts, slots), np.zeros(len(counts), bool)
+    count = min(count, int(most.sum()))
+    while True:
+        places = np.where(full, most, sizes * (count - most[full].sum()) / max(sizes[~full].sum(), 1))
+        if not (over := places > most + 1e-9).any():
+            return count, places, places / max(count, 1) / np.maximum(sizes, 1)
+        full |= over
 
 
 def random_classes(places: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

@@ -156,10 +156,7 @@ class Chooser:
         count, places, floors = min(count, len(menu.eligible) - len(excluded)), None, None
         if caps and count and caps.slots.min() < count:
             menu = menu.capped(caps)
-            sizes = menu.sizes - caps.sizes(excluded)
-            if count := min(count, caps.room(sizes)):
-                places = caps.places(sizes, count)
-                floors = places / count / np.maximum(sizes, 1)
+            count, places, floors = caps.spread(menu.sizes - caps.sizes(excluded), count)
         if not count:
             return None
         plan = None

@@ -7,6 +7,7 @@ import numpy as np
 from recommender.features.space import Visitor
 from recommender.policies.base import Ranker
 from recommender.policies.caps import Caps
+from recommender.policies.ranking import best
 
 PLAN_BYTES = 48 * 2**20  # for each menu
 MOST_VARIANTS = 8
@@ -18,7 +19,7 @@ class Plan:
     __slots__ = ("groups", "members", "size")
 
     def __init__(self, scores: np.ndarray, columns: np.ndarray, twins: "Twins | None", count: int) -> None:
-        top = scores.argmax(axis=1)[:, None] if count == 1 else _top(scores, count)
+        top = best(scores, count)
         self.size = 400 + 4 * top.size
         if twins is None:
             tied = np.flatnonzero(scores[0] >= scores[0, top[0, -1]])
@@ -37,9 +38,9 @@ class Plan:
 class Twins:
     """Groups columns by label. `members` lists only the groups of more than one."""
 
-    def __init__(self, columns: np.ndarray, labels: np.ndarray) -> None:
+    def __init__(self, columns: np.ndarray, labels: np.ndarray | None) -> None:
         self.leaders, self.members = columns.astype(np.int32), {}
-        if len(columns) > 1:
+        if labels is not None and len(columns) > 1:
             _, first, group, sizes = np.unique(labels, return_index=True, return_inverse=True, return_counts=True)
             self.leaders = self.leaders[first][group]
             ends, in_groups = np.cumsum(sizes), columns[np.argsort(group, kind="stable")]
@@ -98,7 +99,9 @@ class Menu:
         if not (plan := self.plan(visitor, count)).has(excluded):
             return plan
         within = np.flatnonzero(left) if self._within is None else self._within[left]
-        return self._make(visitor, count, within, self._grouped(within))
+        distinct = self._twins and not self._twins.members
+        twins = Twins(self.ranker.columns[within], None) if distinct else self._grouped(within)
+        return self._make(visitor, count, within, twins)
 
     def _room(self, columns: np.ndarray) -> int:
         return self.caps.room(self.caps.sizes(columns)) if self.caps else len(columns)
@@ -120,17 +123,6 @@ class Menu:
             plan.size += 0 if twins else 1000 + 16 * len(columns)
             return plan
         return Plan(scores, columns, twins, count)
-
-
-def _top(scores: np.ndarray, count: int) -> np.ndarray:
-    """(rankings, count) indices, the best first. A few likely columns set a bar that rules out nearly all others."""
-    likely = np.argpartition(scores.sum(axis=0), -min(4 * count, scores.shape[1]))[-4 * count :]
-    bar = np.sort(scores.take(likely, axis=1), axis=1)[:, -count, None]
-    contenders = np.flatnonzero(scores >= bar)
-    ranking, order = (contenders // scores.shape[1]).astype(np.uint16), np.argsort(-scores.take(contenders))
-    order = order[np.argsort(ranking[order], kind="stable")]
-    starts = ranking.searchsorted(np.arange(len(scores), dtype=np.uint16))
-    return contenders[order[starts[:, None] + np.arange(count)]] % scores.shape[1]
 
 
 def positions(columns: np.ndarray, wanted: np.ndarray) -> np.ndarray:

@@ -68,6 +68,7 @@ class Database:
             hide_parameters=True,
             max_overflow=25,  # more than a server has threads for slow calls, which so cannot starve its writer
             pool_timeout=5,
+            pool_use_lifo=bool(self._file),  # SQLite drops a connection's cache whenever another has written
             connect_args=options,
         )
         self._resources.callback(self.engine.dispose)
