@@ -41,7 +41,7 @@ class Caps:
     def masked(self, scores: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """(rankings, columns) scores in which only each class's best, up to its cap, can win."""
         masked, classes = scores.copy(), self.classes[columns]
-        for capped in np.flatnonzero(self.sizes(columns) > self.slots).tolist():
+        for capped in (1 + np.flatnonzero((self.sizes(columns) > self.slots)[1:])).tolist():
             members = np.flatnonzero(classes == capped)
             masked[:, members] = -np.inf
             if slots := self.slots.item(capped):
@@ -50,7 +50,7 @@ class Caps:
         return masked
 
     def spread(self, sizes: np.ndarray, count: int) -> tuple[int, np.ndarray, np.ndarray]:
-        """For a random slate: its length, each class's mean places, and the chance of one of its articles at a position.
+        """For a random slate: its length, each class's mean places, and the chance of each of its articles.
 
         Places are in proportion to a class's size, as far as its cap allows.
         """
