@@ -1,11 +1,15 @@
+import json
 import os
+import shlex
 import shutil
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
 from recommender import Recommender
+from recommender.cli import main
 from tests.helpers import Clock, Sql
 from tests.postgresql import Cluster, find_programs
 
@@ -77,3 +81,18 @@ def open_service(url, clock):
 @pytest.fixture
 def service(open_service):
     return open_service()
+
+
+@pytest.fixture
+def command_line(monkeypatch, capsys):
+    """Runs `recommender` in this process. Gives its output, parsed under `--json`, or its error if it `fails`."""
+
+    def run(line, fails=False):
+        monkeypatch.setattr(sys, "argv", ["recommender", *shlex.split(line)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        printed = capsys.readouterr()
+        assert bool(ended.value.code) == fails, printed.err
+        return printed.err if fails else json.loads(printed.out) if "--json" in line else printed.out
+
+    return run

@@ -1,29 +1,17 @@
-import json
 import re
 import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 from recommender import Recommender
-from recommender.cli import main
 from tests.helpers import COMMAND, free_port, sqlite_only
 
 
 @pytest.fixture
-def run(url, monkeypatch, capsys):
+def run(url, monkeypatch, command_line):
     monkeypatch.setenv("RECOMMENDER_DATABASE_URL", url)
-
-    def run_command(line, fails=False):
-        monkeypatch.setattr(sys, "argv", ["recommender", *line.split()])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        printed = capsys.readouterr()
-        assert bool(ended.value.code) == fails, printed.err
-        return printed.err if fails else json.loads(printed.out) if "--json" in line else printed.out
-
-    return run_command
+    return command_line
 
 
 def test_from_files_to_a_rollback(run, sql):

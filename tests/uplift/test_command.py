@@ -1,8 +1,5 @@
 import csv
 import gzip
-import json
-import shlex
-import sys
 from pathlib import Path
 
 import duckdb
@@ -11,7 +8,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recommender import InvalidInput
-from recommender.cli import main
 from recommender.files import writing
 from recommender.files.options import FileOptions
 from recommender.files.uplift import read_trial
@@ -41,16 +37,8 @@ def rows():
 
 
 @pytest.fixture
-def run(rows, monkeypatch, capsys):
-    def run_command(line, fails=False):
-        monkeypatch.setattr(sys, "argv", ["recommender", "uplift", *shlex.split(line)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        printed = capsys.readouterr()
-        assert bool(ended.value.code) == fails, printed.err
-        return printed.err if fails else json.loads(printed.out) if "--json" in line else printed.out
-
-    return run_command
+def run(rows, command_line):
+    return lambda line, fails=False: command_line(f"uplift {line}", fails)
 
 
 def test_new_rows_come_back_unchanged_with_their_uplift(run):
