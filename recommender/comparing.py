@@ -18,6 +18,7 @@ from recommender.bidding.market import play as play_market
 from recommender.bidding.strategy import Strategy
 from recommender.errors import InvalidInput, quoted
 from recommender.policies import make_policy
+from recommender.policies.tuning import free_knob
 from recommender.simulation.agent import Agent
 from recommender.simulation.site import Site, Tick
 
@@ -129,8 +130,7 @@ def curve_requests(site: Site) -> np.ndarray:
 
 def play(site: Site, name: str, options: Mapping[str, Any], seed: int, tunes: bool = False) -> Run:
     policy = make_policy(name, options)
-    knob = policy.knob()
-    tunes = tunes and knob is not None and options.get(knob.option) is None
+    tunes = tunes and free_knob(policy, options) is not None
     return run(site, lambda rng: Agent(policy, site.profiles(), rng, site.keeps_log, tunes), seed)
 
 

@@ -91,10 +91,12 @@ class Editorial:
 
     def tidy(self) -> None:
         """Delete the sightings that the frequency cap no longer counts."""
-        cap, more = self.rules().frequency_cap, True
+        until = cap.since(self._now()) if (cap := self.rules().frequency_cap) else math.inf
+        with self._database.read() as session:
+            more = editorial.has_sightings(session, until)
         while more:
             with self._database.write() as session:
-                more = editorial.forget_sightings(session, cap.since(self._now()) if cap else math.inf)
+                more = editorial.forget_sightings(session, until)
 
     def _listed(self, article_id: str) -> Article:
         with self._database.read() as session:

@@ -86,19 +86,13 @@ class Menu:
 
     def plan_without(self, visitor: Visitor, count: int, excluded: np.ndarray) -> Plan | None:
         """None if too few of the ranked columns are left."""
-        if (
-            not self.caps
-            and self.room - len(excluded) >= count
-            and not (plan := self.plan(visitor, count)).has(excluded)
-        ):
-            return plan
-        left = np.ones(len(self.ranked), bool)
-        left[positions(self.ranked, excluded)] = False
-        if self._room(self.ranked[left]) < count:
+        surely_enough = not self.caps and self.room - len(excluded) >= count
+        if not surely_enough and self._room(np.delete(self.ranked, positions(self.ranked, excluded))) < count:
             return None
         if not (plan := self.plan(visitor, count)).has(excluded):
             return plan
-        within = np.flatnonzero(left) if self._within is None else self._within[left]
+        within = np.arange(len(self.ranked)) if self._within is None else self._within
+        within = np.delete(within, positions(self.ranked, excluded))
         distinct = self._twins and not self._twins.members
         twins = Twins(self.ranker.columns[within], None) if distinct else self._grouped(within)
         return self._make(visitor, count, within, twins)

@@ -67,6 +67,10 @@ def clear_sightings(session: Session, clicked: Iterable[tuple[str | None, str]])
         session.run("DELETE FROM sightings WHERE user_id = :one AND article_id = :other", one=user_id, other=article_id)
 
 
+def has_sightings(session: Session, until: float) -> bool:
+    return bool(session.scalar("SELECT 1 FROM sightings WHERE shown_at <= :until LIMIT 1", until=until))
+
+
 def forget_sightings(session: Session, until: float) -> bool:
     """The oldest of those up to a time. Are there more?"""
     sql = "SELECT shown_at FROM sightings WHERE shown_at <= :until ORDER BY shown_at LIMIT 1 OFFSET :most"
