@@ -11,7 +11,6 @@ from recommender.learning.results import Learnt, Tuned
 from recommender.lines import Line
 from recommender.models.base import Model
 from recommender.policies import make_policy
-from recommender.policies.training import Rescaled
 from recommender.settings import Settings
 from recommender.store import batches, experiments, tallies, versions
 from recommender.store.database import Database
@@ -66,13 +65,7 @@ class Learning:
         self.settle()
         alarm = self.alarms().get("clicks_collapsed")
         with one_core():
-            return [self._learn_line(line, refit, alarm) for line in some][-1]
-
-    def _learn_line(self, line: Line, refit: bool, alarm: str | None) -> Learnt:
-        try:
-            return self._learner(line).learn(self._now(), refit, alarm)
-        except Rescaled:
-            return self._learner(line).learn(self._now(), True, alarm)
+            return [self._learner(line).learn(self._now(), refit, alarm) for line in some][-1]
 
     def _learner(self, line: Line) -> Learner:
         return Learner(self._database, self._settings, self._workers, line)

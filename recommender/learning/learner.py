@@ -8,6 +8,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from recommender.clock import DAY
 from recommender.errors import BrokenModel
 from recommender.features.delays import Delays
 from recommender.features.pool import Pool
@@ -15,7 +16,7 @@ from recommender.learning.refit import Fitted, Refit
 from recommender.learning.results import Learnt, Tuned
 from recommender.lines import Line
 from recommender.models import codec
-from recommender.models.base import Model
+from recommender.models.base import Model, Pace
 from recommender.policies import training, tuning
 from recommender.policies.forgetting import Calendar, Forgetting
 from recommender.policies.tuning import Tuning
@@ -43,9 +44,13 @@ class Learner:
 
     def learn(self, now: float, refit: bool, alarm: str | None = None) -> Learnt:
         """`alarm` is noted on the version."""
-        while (learnt := self._attempt(now, refit, alarm)) is None:
-            pass  # another job published first, so start from its version
-        return learnt
+        afresh = refit
+        while True:  # if another job published first, start from its version
+            try:
+                if learnt := self._attempt(now, afresh, refit, alarm):
+                    return learnt
+            except training.Rescaled:
+                afresh = True
 
     def tune(self, now: float, seconds: float) -> Tuned:
         deadline, settings, line = time.monotonic() + 0.9 * seconds, self._settings, self._line
@@ -70,23 +75,29 @@ class Learner:
             versions.prune(session, line.name, settings.keep_versions, settings.keep_nightly_versions)
         return Tuned(version, tuned)
 
-    def _attempt(self, now: float, refit: bool, alarm: str | None) -> Learnt | None:
+    def _attempt(self, now: float, afresh: bool, refit: bool, alarm: str | None) -> Learnt | None:
         started, settings, line = time.perf_counter(), self._settings, self._line
         with self._database.read() as session:
             previous, before = versions.newest(session, line.name) or (0, None)
             epoch, (days, latest) = batches.last_epoch(session), batches.days(session)
-            if not (start := self._start(session, previous, before, refit, epoch, latest)):
+            if not (start := self._start(session, previous, before, afresh, epoch, latest)):
                 return Learnt(None, "refresh")
             basis, parent = start.lineage, start.parent
             delays = basis.delays if settings.learn_click_delays else Delays()
             if settings.learn_click_delays and not parent:
                 delays = evidence.click_delays(session, now, delays)
+            unheeded = 0 if delays.shares else batches.after(session, epoch).without(line.rivals).size
 
         log = StoredLog(self._database, start.batches, self._workers if refit else Threads())  # no refresh needs Dask
         calendar = Calendar(days, latest, settings.half_life_days, basis.forgetting)
         ageing = calendar.advance(before.latest if before else latest)
         reader = ThreadPoolExecutor(1)  # while the settled events are fitted
         young = reader.submit(lambda: list(evidence.young(self._database, delays, now, epoch, line.rivals))).result
+        logged = basis.logged + start.batches.size
+        pace = Pace(
+            ageing.days * DAY + settings.click_window_seconds * bool(unheeded),
+            logged - (before.logged if before else 0) + unheeded,
+        )
         seed = int(self._generator(epoch, previous).integers(2**31))
         try:
             if settings.imputation and not parent and (refit or start.batches):
@@ -98,14 +109,14 @@ class Learner:
                 if not (any(map(len, reading.parts)) or young()) and (parent or not previous):
                     return Learnt(None, "refresh")
                 fitted = Fitted(model, reading.impressions, reading.clicks)
-            served = training.with_young(self._policy, fitted.model, log, young(), seed) if young() else fitted.model
+            settled = self._policy.paced(fitted.model, pace)
+            served = training.with_young(self._policy, settled, log, young(), seed) if young() else settled
         except (np.linalg.LinAlgError, FloatingPointError) as error:
             raise BrokenModel(f"the fit failed: {error}") from error
         finally:
             reader.shutdown()
 
-        payloads = Payloads(self._checked(served), codec.dump(fitted.model) if young() else None)
-        logged = basis.logged + start.batches.size
+        payloads = Payloads(self._checked(served), codec.dump(settled) if young() else None)
         lineage = basis._replace(
             delays=delays,
             forgetting=calendar.forgetting.seeing(self._policy.trend(fitted.model)),
@@ -121,14 +132,14 @@ class Learner:
         return None if version is None else Learnt(version, lineage.kind, fitted.impressions, fitted.clicks, *verdict)
 
     def _start(
-        self, session: Session, previous: int, before: Lineage | None, refit: bool, epoch: int, latest: float
+        self, session: Session, previous: int, before: Lineage | None, afresh: bool, epoch: int, latest: float
     ) -> Start | None:
         """None if there is nothing to do."""
         line, known = self._line, (before.delays, before.forgetting) if before else (Delays(), Forgetting())
         fresh = Lineage(line.name, "refit", line.policy.recipe_key(), epoch, exclusions.digest(session), latest, *known)
         if before and before.exclusions != fresh.exclusions:  # what looked like moving tastes may have been a bot
             fresh = fresh._replace(forgetting=Forgetting())
-        elif before and not refit and before.recipe == fresh.recipe:
+        elif before and not afresh and before.recipe == fresh.recipe:
             new = batches.sealed(session, Span(before.epoch, epoch)).without(line.rivals)
             if not new and not (before.delays.shares and batches.after(session, epoch)):
                 return None

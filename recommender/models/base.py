@@ -59,6 +59,20 @@ class Ageing(NamedTuple):
     kept: float = 1.0
 
 
+class Pace(NamedTuple):
+    """A lag: the time that it takes for an impression to be learnt from, and the impressions shown meanwhile."""
+
+    seconds: float = 0.0
+    impressions: float = 0.0
+
+
+class Outlook(NamedTuple):
+    """What there is to learn from, and how long what is learnt about an article will be of use."""
+
+    information: float  # about the utility of an article that leads every slate for one lag
+    lags: float  # in an article's life
+
+
 class Trend(NamedTuple):
     """Did new evidence pull a model further the way that it had lately moved? Those of several refreshes add up."""
 

@@ -10,7 +10,7 @@ from recommender.models import design
 from recommender.models.posterior import Posterior
 
 DRAWS = 64
-_NOISE_BITS = 15
+_NOISE_BITS, _TURN_BITS = 15, 12
 
 
 @cache
@@ -21,12 +21,29 @@ def _noise_rows() -> np.ndarray:
     return rows / rows.std(axis=1, keepdims=True)
 
 
+@cache
+def _turn_rows() -> np.ndarray:
+    rng, count = np.random.default_rng(0), 2**_TURN_BITS
+    orders = rng.permuted(np.tile(np.arange(DRAWS), (count, 1)), axis=1)
+    return ((orders + rng.random((count, 1))) / DRAWS).astype(np.float32)
+
+
 def noise(keys: np.ndarray, seed: int) -> np.ndarray:
-    """(keys, DRAWS) noise that depends on nothing but each key and the seed. The hash is SplitMix64's."""
+    """(keys, DRAWS) noise that depends on nothing but each key and the seed."""
+    return _noise_rows()[_hashed(keys, seed, _NOISE_BITS)]
+
+
+def turns(keys: np.ndarray, seed: int) -> np.ndarray:
+    """(keys, DRAWS) numbers that are evenly spaced between 0 and 1, in an order of each key's own."""
+    return _turn_rows()[_hashed(keys, seed, _TURN_BITS)]
+
+
+def _hashed(keys: np.ndarray, seed: int, bits: int) -> np.ndarray:
+    """By SplitMix64."""
     mixed = keys.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
     mixed = (mixed ^ mixed >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ mixed >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return _noise_rows()[mixed >> np.uint64(64 - _NOISE_BITS)]
+    return mixed >> np.uint64(64 - bits)
 
 
 class Draws:

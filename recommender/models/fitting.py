@@ -49,6 +49,9 @@ class Fit:
         self._start, self._folded = np.zeros(len(self.groups)), np.zeros(len(self.groups))
         self._start[old_shared], self._start[len(self.shared) + old_pairs] = before.shared_mean, before.own_mean
         self._folded[old_shared] = kept * before.folded
+        prior = variances.ravel()[self.groups]
+        # At the start the prior and the old evidence pulled equally. What is forgotten leaves the prior's pull over.
+        self._lapse = (1 - kept) * np.divide(self._start, prior, out=np.zeros(len(prior)), where=prior > 0)
         self.mean, self._momentum = self._start.copy(), np.zeros(len(self.groups))
         self._momentum[np.append(old_shared, len(self.shared) + old_pairs)] = before.momentum
         self._clicks = kept * before.clicks + max(float(counts.rewards.sum()), 0)
@@ -78,6 +81,11 @@ class Fit:
         blocks = max(self._blocks_of_evidence, self._blocks_for(expected))
         return Trend(float(-slope @ shift), float(bend @ shift**2), blocks, expected, observed)
 
+    def information(self) -> float:
+        """What the top position has told about its articles' utilities, for each impression at any position."""
+        on_top = self._evaluate(self.mean)[2][self.counts.position_step == 0]
+        return float(on_top.sum() / max(self.counts.impressions.sum(), 1e-9))
+
     def covariance(self) -> Covariance:
         """The covariance around the present mean."""
         shared = len(self.shared)
@@ -93,7 +101,7 @@ class Fit:
             moved = mean - self._start
             shift = self._effects(moved) if self._old.nnz else np.zeros(len(self.pairs))
             pull = self._old @ shift
-            return (precision @ moved**2 + shift @ pull) / 2, pull
+            return (precision @ moved**2 + shift @ pull) / 2 + self._lapse @ moved, pull
 
         def hessian_times(vector: np.ndarray) -> np.ndarray:
             shift = self._effects(vector)
@@ -102,6 +110,7 @@ class Fit:
 
         (loss, slope, bend), (cost, pull) = self._evaluate(self.mean), penalty(self.mean)
         gradient = precision * (self.mean - self._start) + self._spread(pull + self._by_pair @ slope) * free
+        gradient += self._lapse
         shape = (len(self.mean),) * 2
         hessian, inverse = (LinearOperator(shape, times, dtype=float) for times in (hessian_times, covariance.solve))
         direction, _ = cg(hessian, -gradient, rtol=accuracy, atol=1e-12, maxiter=50, M=inverse)

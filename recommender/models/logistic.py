@@ -4,7 +4,7 @@ After Powell, Sequential Decision Analytics and Modeling, chapter 12, whose mode
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -16,8 +16,8 @@ from recommender.features.pool import Pool
 from recommender.features.space import FeatureSpace, Visitor
 from recommender.features.thinning import some_articles, thinned
 from recommender.models import design, priors
-from recommender.models.base import Ageing, Trend
-from recommender.models.draws import DRAWS, Articles, Draws
+from recommender.models.base import Ageing, Pace, Trend
+from recommender.models.draws import DRAWS, Articles, Draws, turns
 from recommender.models.effects import Effects, table_cache
 from recommender.models.fitting import Fit
 from recommender.models.posterior import Posterior
@@ -26,6 +26,7 @@ from recommender.models.shortlist import shortlist
 OFFSET = -3.0  # the intercept's prior mean: a click rate near 5%
 PRIOR_ROUNDS = 8
 PRIOR_CELLS = 120_000
+GUESSED_LAGS = 24  # in a log whose pace is not known
 
 
 @dataclass
@@ -42,6 +43,8 @@ class Logistic:
     seed: int
     trend: Trend = field(default_factory=Trend)
     debiased: Debiased | None = None
+    information: float = 0.0  # Fisher's, that one of the latest impressions gave about a utility
+    pace: Pace = field(default_factory=Pace)
 
     @property
     def space(self) -> FeatureSpace:
@@ -68,14 +71,16 @@ class Logistic:
         if sample is not counts:
             fit = _started(Fit(nothing, thinned(counts), fit.variances, loss))
         fit.converge()
-        return cls(fit.posterior(), crosses, seed)
+        pace = Pace(impressions=float(counts.impressions.sum()) / GUESSED_LAGS)
+        return cls(fit.posterior(), crosses, seed, information=fit.information(), pace=pace)
 
     def updated(self, counts: Counts, ageing: Ageing, seed: int) -> "Logistic":
         variances = priors.widened(self.posterior.variances, priors.kinds(counts.space, self.crosses))
         fit = Fit(self.posterior, thinned(counts), variances, loss, ageing)
         trend = fit.trend()
         fit.converge()
-        return Logistic(fit.posterior(), self.crosses, seed, trend, self.debiased)
+        information = fit.information() or self.information
+        return replace(self, posterior=fit.posterior(), seed=seed, trend=trend, information=information)
 
     def summary(self) -> dict[str, Any]:
         return {
@@ -112,7 +117,7 @@ class DrawnUtilities:
     """Utilities under the first `count` posterior draws, for those of the given columns that could win."""
 
     def __init__(self, scorer: LogisticScorer, columns: np.ndarray, count: int = DRAWS) -> None:
-        self._effects, draws = scorer.effects, scorer.model.draws
+        self._effects, self._seed, draws = scorer.effects, scorer.model.seed, scorer.model.draws
         self.columns = shortlist(
             self._effects, columns, lambda: draws.base(Articles(self._effects.articles.take(columns))).T, _worth
         )
@@ -129,8 +134,8 @@ class DrawnUtilities:
 
     def deviations(self, visitor: Visitor) -> np.ndarray:
         """(draws, columns) around the mean; the caller's to overwrite."""
-        total = self._base.copy()
-        for feature in visitor:
+        total = self._base + self._table(visitor[0]) if visitor else self._base.copy()
+        for feature in visitor[1:]:
             total += self._table(feature)
         return total
 
@@ -139,6 +144,10 @@ class DrawnUtilities:
         total = self.deviations(visitor)
         total += self.mean(visitor)
         return total
+
+    def turns(self) -> np.ndarray:
+        """(draws, columns): each article's own order of the draws, from 0 to 1."""
+        return np.ascontiguousarray(turns(self._effects.articles.hashes[self.columns], self._seed).T)
 
     def earnings(self, utilities: np.ndarray) -> np.ndarray:
         """Click probability times value."""

@@ -7,6 +7,7 @@ for each segment. Arrays are (replicas, segments, articles), and the replicas ar
 import numpy as np
 from scipy.special import expit
 
+from recommender.models.base import Outlook
 from recommender.models.draws import DRAWS
 from recommender.models.plays import Arms
 
@@ -14,9 +15,11 @@ _RANKINGS = 4  # of a random policy, among which a segment's requests are split
 
 
 class Miniature:
-    def __init__(self, shape: tuple[int, int, int], common: float, own: float, rng: np.random.Generator) -> None:
+    def __init__(
+        self, shape: tuple[int, int, int], common: float, own: float, outlook: Outlook, rng: np.random.Generator
+    ) -> None:
         """`common` and `own` are the variances of the two unknown parts."""
-        self._common, self._own, self._rng = common, own, rng
+        self._common, self._own, self.outlook, self._rng = common, own, outlook, rng
         self.known = np.zeros(shape)  # log odds
         self.plays, self.rewards, self._mode = np.zeros(shape), np.zeros(shape), np.zeros(shape)
         self.total = np.zeros((*shape[:2], 1))

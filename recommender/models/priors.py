@@ -22,6 +22,7 @@ STARTING_VARIANCES = np.array([0.0, 9.0, 0.2, 0.1, 0.01, 0.05, 0.1, 0.03, 0.03])
 # The hyperpriors, as the number of well-determined coefficients that each is worth.
 GROUP_TOWARD_KIND = 2.0
 KIND_TOWARD_START = 1.0
+ATTRIBUTE_TOWARD_KIND = 1.0
 DAMPING = 4.0
 SMALLEST, LARGEST = 1e-4, 16.0
 
@@ -75,7 +76,8 @@ def learn(
 
     pooled = (by_kind(squares) + KIND_TOWARD_START * STARTING_VARIANCES) / (by_kind(determined) + KIND_TOWARD_START)
     old = variances.ravel()
-    excess = squares - old * determined + GROUP_TOWARD_KIND * (pooled[kind.ravel()] - old)
+    typical = pooled[kind] * _relevance(kind, pooled[kind], squares.reshape(kind.shape), determined.reshape(kind.shape))
+    excess = squares - old * determined + GROUP_TOWARD_KIND * (typical.ravel() - old)
     # Dividing by `determined` is MacKay's update, which crawls where each coefficient is known only a little. Fisher
     # scoring divides by the sum of squares; it is damped, since overlapping groups all correct the same error.
     information = np.minimum(determined, DAMPING * np.bincount(groups, resolved**2, kind.size))
@@ -86,3 +88,11 @@ def learn(
         np.maximum(old * 2.5, cautious),
     )
     return np.where(kind <= INTERCEPT, variances, np.clip(learnt, SMALLEST, LARGEST).reshape(kind.shape))
+
+
+def _relevance(kind: np.ndarray, typical: np.ndarray, squares: np.ndarray, determined: np.ndarray) -> np.ndarray:
+    """For each cross: how large the other crosses of its visitor attribute are, relative to their kind."""
+    crossed = kind >= OWN_CROSS
+    found, expected = np.divide(squares, typical, out=np.zeros(kind.shape), where=crossed), determined * crossed
+    found, expected = (one.sum(axis=1, keepdims=True) - one + ATTRIBUTE_TOWARD_KIND for one in (found, expected))
+    return np.where(crossed, found / expected, 1)

@@ -10,7 +10,7 @@ import numpy as np
 from recommender.features.counts import Counts
 from recommender.features.pool import Pool
 from recommender.features.space import Visitor
-from recommender.models.base import Ageing, Model, Scorer, Trend
+from recommender.models.base import Ageing, Model, Pace, Scorer, Trend
 from recommender.models.miniature import Miniature
 
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
@@ -73,6 +73,10 @@ class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
     def refresh(self, model: Any, counts: Counts, ageing: Ageing, seed: int) -> Model:
         """`counts.space` extends `model.space`."""
         return model.updated(counts, ageing, seed)
+
+    def paced(self, model: Any, pace: Pace) -> Model:
+        """The model with the traffic that it will meet, if the policy has a use for that."""
+        return model
 
     def trend(self, model: Any) -> Trend:
         """What the refresh that made this model saw. A model that cannot tell forgets by the half-life alone."""

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,49 +10,79 @@ from recommender.models.base import Ageing, Trend
 
 HALF_LIFE_DAYS = 30
 FADED = 1e-3  # evidence that weighs less is not read
-SLOWEST, FASTEST = 0.02, 50.0  # extra halvings a day
-_ALLOWANCE = 0.75  # standard errors of trend that count as none
-_GAIN = 0.4
-_SLUMP = 0.8  # of the expected clicks; fewer is more than the difference between day and night
 _MOST_KNOTS = 200
+
+
+class Watch(NamedTuple):
+    """A cumulative sum (Page 1954) of the signs of change, in standard errors of one block of evidence."""
+
+    allowance: float
+    longest_step: float
+    alarm: float
+    halvings: float  # for each standard error past the alarm
+
+    def added(self, total: float, sign: float) -> float:
+        return max(total + min(max(sign, -self.longest_step), self.longest_step) - self.allowance, 0)
+
+    def due(self, total: float) -> float:
+        return self.halvings * max(total - self.alarm, 0)
+
+
+_DRIFT, _SHOCK = Watch(0.3, 2, 6, 0.02), Watch(1, 6, 3.5, 1)
+_MOST_DRIFT = 30
+_SLUMP, _SWING = 0.8, 0.1  # fewer than this share of the expected clicks, give or take that, is more than a quiet night
+_NOISE_BLOCKS = 40
 
 
 @dataclass(frozen=True)
 class Forgetting:
     """Fading beyond the half-life, learnt from whether a model keeps having to move the same way.
 
-    If it does, it lags behind tastes that move, and forgets faster. If not, it slows down again.
+    If it does, it lags behind the readers. Two sums watch for that. One is patient, and sets a
+    steady rate of forgetting for tastes that drift. The other heeds only strong signs, and forgets much at once.
     """
 
-    rate: float = SLOWEST
-    trend: Trend = field(default_factory=Trend)  # since the rate last changed
+    drift: float = 0.0
+    shock: float = 0.0
+    due: float = 0.0  # halvings, for the next refresh
+    trend: Trend = field(default_factory=Trend)  # since the last whole block
+    blocks: int = 0  # judged so far
+    errors: float = 0.0  # of the last block's trend
+    noise: float = 1.0  # their variance, which is above 1 where the model is itself unsure, or readers come in bursts
     # What has been forgotten, so that a refit weighs events as the refreshes did: the total by each time.
     times: list[float] = field(default_factory=list)
     halvings: list[float] = field(default_factory=list)
 
-    def over(self, start: float, end: float, days: float) -> "Forgetting":
-        """After a stretch of time that had that many days of traffic."""
-        if self.rate <= SLOWEST or end <= max([start, *self.times[-1:]]):
+    def over(self, start: float, end: float) -> "Forgetting":
+        """After what is due has been forgotten in a stretch of time."""
+        if not self.due or end <= max([start, *self.times[-1:]]):
             return self
         total = self.halvings[-1] if self.halvings else 0.0
         first = [start] if not self.times or self.times[-1] < start else []
-        times, halvings = (
-            [*self.times, *first, end],
-            [*self.halvings, *[total] * len(first), total + min(self.rate * days, 2)],
-        )
-        if len(times) > _MOST_KNOTS:  # every other one goes, the newest excepted
-            times, halvings = times[::-2][::-1], halvings[::-2][::-1]
-        return replace(self, times=times, halvings=halvings)
+        times, halvings = [*self.times, *first, end], [*self.halvings, *[total] * len(first), total + self.due]
+        while len(times) > _MOST_KNOTS:  # the one that a straight line replaces best
+            gaps, steps = np.diff(times), np.diff(halvings)
+            straightest = 1 + int(np.abs(steps[:-1] * gaps[1:] - steps[1:] * gaps[:-1]).argmin())
+            del times[straightest], halvings[straightest]
+        return replace(self, due=0.0, times=times, halvings=halvings)
 
     def seeing(self, trend: Trend) -> "Forgetting":
         total = Trend(*(one + other for one, other in zip(self.trend, trend, strict=True)))
         if total.blocks < 1:
             return replace(self, trend=total)
         errors = total.score / math.sqrt(total.variance + 1e-12)
-        if total.expected > 0:  # where a few favourites get all the traffic, their fall is the only sign of change
-            errors = max(errors, (_SLUMP * total.expected - total.observed) / math.sqrt(_SLUMP * total.expected))
-        errors = min(max(errors - _ALLOWANCE, -3), 5)
-        return replace(self, rate=min(max(self.rate * math.exp(_GAIN * errors), SLOWEST), FASTEST), trend=Trend())
+        # Differences between neighbours are blind to a lasting trend.
+        jitter = min((errors - self.errors) ** 2 / 2, 8 * max(self.noise, 1))
+        noise = self.noise + (jitter - self.noise) / min(self.blocks + 3, _NOISE_BLOCKS)
+        # Where a few favourites get all the traffic, their fall is the only sign of change.
+        least = _SLUMP * total.expected
+        slump = max(least - total.observed, 0) / math.sqrt(least + (_SWING * total.expected) ** 2 + 1e-12)
+        sign = errors / math.sqrt(max(noise, 1)) + slump
+
+        drift, shock = min(_DRIFT.added(self.drift, sign), _MOST_DRIFT), _SHOCK.added(self.shock, sign)
+        due = self.due + _DRIFT.due(drift) * min(total.blocks, 3) + _SHOCK.due(shock)
+        shock = min(shock, _SHOCK.alarm)  # the rest has been answered
+        return Forgetting(drift, shock, due, Trend(), self.blocks + 1, errors, noise, self.times, self.halvings)
 
 
 class Calendar:
@@ -78,7 +109,7 @@ class Calendar:
     def advance(self, since: float) -> Ageing:
         """Forget at the learnt rate, from the time that a model had reached. Returns what that does to the model."""
         days, before = float(self.days_since(since)), self.forgetting.halvings[-1:] or [0.0]
-        self.forgetting = self.forgetting.over(since, self.latest, days)
+        self.forgetting = self.forgetting.over(since, self.latest)
         extra = (self.forgetting.halvings[-1:] or [0.0])[0] - before[0]
         return Ageing(days, 0.5 ** (days / self._half_life + extra))
 

@@ -1,5 +1,6 @@
 """What the policies on the logistic model have in common."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from recommender.features.counts import Counts
 from recommender.features.pool import Pool
 from recommender.features.space import Visitor
-from recommender.models.base import Trend
+from recommender.models.base import Pace, Trend
 from recommender.models.logistic import DrawnUtilities, Logistic, LogisticScorer
 from recommender.models.miniature import Miniature, standard_draws
 from recommender.policies.base import Policy, Ranker, Rehearsal
@@ -32,6 +33,9 @@ class LogisticPolicy(Policy, frozen=True, kw_only=True):
 
     def refit(self, counts: Counts, seed: int) -> Logistic:
         return Logistic.fit(counts, self.crosses, seed)
+
+    def paced(self, model: Logistic, pace: Pace) -> Logistic:
+        return replace(model, pace=pace) if pace.impressions > 0 else model
 
     def trend(self, model: Logistic) -> Trend:
         return model.trend

@@ -4,8 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from recommender.clock import DAY
 from recommender.features.attributes import Attributes
 from recommender.features.counts import Events
+from recommender.models.base import Pace
 from recommender.policies import training
 from recommender.policies.base import Policy
 from recommender.policies.forgetting import HALF_LIFE_DAYS, Calendar, Forgetting
@@ -60,9 +62,10 @@ class Student:
         ageing, self._latest = calendar.advance(self._latest), time
         parent, log = (None, self.log) if refits else (self.model, MemoryLog(self._parts[-1:], self._lookups))
         try:
-            self.model, _ = training.train(self.policy, parent, log, calendar, ageing, seed)
+            model, _ = training.train(self.policy, parent, log, calendar, ageing, seed)
         except training.Rescaled:
-            self.model, _ = training.train(self.policy, None, self.log, calendar, ageing, seed)
+            model, _ = training.train(self.policy, None, self.log, calendar, ageing, seed)
+        self.model = self.policy.paced(model, Pace(ageing.days * DAY, new))
         self.forgetting = calendar.forgetting.seeing(self.policy.trend(self.model))
         self.logged += new
         self._logged_at_refit = self.logged if refits else self._logged_at_refit

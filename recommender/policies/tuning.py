@@ -14,7 +14,7 @@ from scipy.special import expit
 from recommender.features.counts import Events, Tally
 from recommender.features.pool import Pool
 from recommender.features.space import FIRST_AGE, FIRST_POSITION, FeatureSpace, age_step
-from recommender.models.base import Model
+from recommender.models.base import Model, Outlook
 from recommender.models.effects import ladder
 from recommender.models.logistic import OFFSET, DrawnUtilities, Logistic, LogisticScorer
 from recommender.models.miniature import Miniature
@@ -153,7 +153,8 @@ def _play(site: _Site, rehearse: Rehearsal, replicas: int, seed: int) -> np.ndar
     steps, (draws, kinds, segments) = len(site.ageing), site.surprises.shape
     shape = (replicas, segments, site.articles)
     own = float(site.surprises.var(axis=2, ddof=1).mean()) if segments > 1 else 0.0
-    belief = Miniature(shape, max(float(np.mean(site.surprises**2)) - own, 1e-6), own, whims)
+    outlook = Outlook(site.requests * segments * site.click_rate * (1 - site.click_rate), steps)
+    belief = Miniature(shape, max(float(np.mean(site.surprises**2)) - own, 1e-6), own, outlook, whims)
     known, surprise, clicks = np.zeros(shape), np.zeros(shape), np.zeros(replicas)
     for step in range(-(steps // 2), 2 * steps):
         age = (step + np.arange(site.articles) * steps // site.articles) % steps

@@ -8,10 +8,12 @@ from recommender.clock import DAY
 from recommender.comparing import play
 from recommender.features import thinning
 from recommender.features.delays import EDGES, Delays
+from recommender.features.pool import Pool
 from recommender.models import logistic
-from recommender.models.base import Trend
+from recommender.models.base import Ageing, Pace, Trend
 from recommender.models.logistic import Logistic, LogisticScorer
-from recommender.policies import forgetting
+from recommender.policies import make_policy
+from recommender.policies.chooser import Chooser
 from recommender.policies.forgetting import Calendar, Forgetting
 from recommender.simulation import make_site
 from tests.helpers import articles, counts_of, pool_of
@@ -68,23 +70,81 @@ def test_young_impressions_count_in_proportion_for_each_placement(service, clock
     assert sql("SELECT impressions, clicks FROM model_versions WHERE active = 1") == [(13_000, 1360)]
 
 
-def test_forgetting_quickens_while_a_trend_lasts_and_a_refit_weighs_events_alike():
-    state, kept = Forgetting(), 1.0
-    for hour in range(1, 24):
-        calendar = Calendar(np.array([0]), hour / 24, 30, state)
-        kept *= calendar.advance((hour - 1) / 24).kept
-        state = calendar.forgetting.seeing(Trend(5 if hour < 5 else -1, 1, 1))
-        assert state.rate > 10 or hour != 4
-    assert state.rate == forgetting.SLOWEST
-    assert calendar.weight(0.0) == pytest.approx(kept)
-    assert kept < 0.5
+def forgotten(signs):
+    """The share of the first evidence that each hour's refresh leaves, and the calendar at the end."""
+    state, kept = Forgetting(), [1.0]
+    for hour, trend in enumerate(signs, 1):
+        calendar = Calendar(np.arange(hour // 24 + 1), hour / 24, 1e9, state)
+        kept.append(kept[-1] * calendar.advance((hour - 1) / 24).kept)
+        state = calendar.forgetting.seeing(trend)
+    return kept[1:], calendar
+
+
+@pytest.mark.parametrize("deviation", [1, 4])
+def test_noise_alone_forgets_little(deviation):
+    sites = np.random.default_rng(0).normal(0, deviation, (12, 200))
+    kept = [forgotten([Trend(one, 1, 1) for one in errors])[0][-1] for errors in sites]
+    assert np.mean(kept) > 0.7
+
+
+def test_a_faint_trend_that_lasts_forgets_steadily_and_a_refit_weighs_events_alike():
+    kept, calendar = forgotten([Trend(0.8 if hour % 50 < 25 else -0.1, 1, 1) for hour in range(400)])
+    assert kept[10] == pytest.approx(1)
+    assert 0.7 < kept[74] / kept[73] < 0.95
+    assert len(calendar.forgetting.times) == 200
+    hours = np.arange(1, 401)
+    assert calendar.weight(hours / 24) == pytest.approx(kept[-1] / np.array(kept), rel=0.02)
+
+
+def test_a_sudden_fall_forgets_at_once_but_a_quiet_night_does_not():
+    usual, night, fall = (Trend(0, 1, 1, 10_000, clicks) for clicks in (10_000, 7500, 3000))
+    assert forgotten([usual, *[night] * 12, usual])[0][-1] == pytest.approx(1)
+    kept, _ = forgotten([usual, fall, fall, *[usual] * 20])
+    assert kept[3] < 0.1
+    assert kept[-1] == pytest.approx(kept[3])
+
+
+def test_what_a_refresh_forgets_returns_to_the_prior():
+    old, new = [({}, "a0", 4000, 800), ({}, "a1", 4000, 40)], [({}, "a2", 100, 5)]
+    model = Logistic.fit(counts_of(old), True, 0)
+    refreshed = model.updated(counts_of(new, space=model.space.copy()), Ageing(kept=1e-6), 0)
+    rates = LogisticScorer(refreshed, pool_of({"a0": {}, "a1": {}})).click_rates(())
+    assert rates == pytest.approx([0.05, 0.05], abs=0.015)
 
 
 def test_the_default_recovers_from_a_shift_by_forgetting(monkeypatch):
     site = make_site("shift", {"requests": 30_000, "per_tick": 500, "live": 6, "ctr": 0.1, "taste": 0, "quality": 1})
     adapting = play(site, "thompson", {}, seed=3).regret[-1]
-    monkeypatch.setattr(forgetting, "FASTEST", forgetting.SLOWEST)
+    monkeypatch.setattr(Forgetting, "seeing", lambda self, trend: self)
     assert adapting < 0.8 * play(site, "thompson", {}, seed=3).regret[-1]
+
+
+def newcomers_share(pace, hours=6):
+    """Of the requests, beside articles of which the best is well known and well ahead."""
+    rows = [({}, f"a{n}", 20_000, clicks, 1, 3600 * hours) for n, clicks in enumerate([1300, 900, 700, 600, 500, 300])]
+    policy, names = make_policy("thompson"), ["new", *(row[1] for row in rows)]
+    model = policy.paced(policy.refit(counts_of(rows), 0), pace)
+    pool = Pool(names, [{}] * 7, np.ones(7), np.full(7, 3600.0 * hours))
+    chooser = Chooser(policy, model, pool, uniform_share=0)
+    return chooser.propensities(chooser.everything, (), 1)[0, 0]
+
+
+def test_a_new_article_is_tried_as_far_as_the_traffic_can_repay_it():
+    quiet, usual, busy = (newcomers_share(Pace(60, impressions)) for impressions in (1, 500, 50_000))
+    assert quiet < usual > busy
+    assert 50_000 * busy > 500 * usual
+    assert newcomers_share(Pace(60, 500), hours=0.1) < usual
+
+
+def test_each_version_knows_how_much_is_shown_before_it_is_learnt_from(open_service, clock):
+    service = open_service(learn_click_delays=False)
+    service.put_articles(articles(2))
+    for _ in range(14):
+        show(service, "a0", "web", 20)
+        clock.advance(minutes=1)
+        service.refresh()
+    pace = service._watcher.shelf(0).stock.site.model.pace
+    assert pace == pytest.approx((660, 220), rel=0.1)
 
 
 def test_a_thinned_log_keeps_each_articles_totals_and_nearly_the_same_fit(monkeypatch):
