@@ -1,12 +1,13 @@
-"""Clicks lost by the default policy, beside Vowpal Wabbit and the paper's LinUCB at their best for each site."""
+"""Clicks lost by the default policy, beside three peers at their best for each site."""
 
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 from threadpoolctl import threadpool_limits
-from vowpalwabbit import Workspace
 
-from benchmarks.common import HERE, header, row, words
+from benchmarks.common import HERE, header, row
+from benchmarks.players import BayesianBandits, VowpalWabbit
+from benchmarks.sites import Digits, Panel
 from recommender import comparing
 from recommender.cli.simulate import draw_regret
 from recommender.simulation import make_site
@@ -16,45 +17,28 @@ SITES = {
     "News": make_site("news", SMALL),
     "Rare clicks": make_site("news", SMALL | {"ctr": 0.003}),
     "Attributes of readers say nothing": make_site("news", SMALL | {"taste": 0}),
+    "Breaking news": make_site("news", SMALL | {"per_tick": 800, "tick_minutes": 5, "life_hours": 1.5, "ctr": 0.06}),
     "Tastes shift": make_site("shift", SMALL),
+    "Tastes drift": Panel(requests=40_000, memory=50),
+    "Two of 24 attributes matter": Panel(requests=16_000, attributes=24, per_tick=200),
+    "Digits": Digits(),
 }
 PEERS = {
     "Vowpal Wabbit": [
-        f"--squarecb --gamma_scale {gamma} -l {rate}" for gamma in (100, 1000) for rate in (0.003, 0.02, 0.1)
+        f"--squarecb --gamma_scale {gamma} -l {rate}" for gamma in (100, 1000) for rate in (0.003, 0.02, 0.1, 0.5)
     ],
-    "LinUCB": [0.005, 0.02, 0.05, 0.15],
+    "LinUCB": [0.005, 0.02, 0.05, 0.15, 0.4],
+    "bayesianbandits": [(precision, quantile) for precision in (1, 4, 12) for quantile in (0.7, 0.84)],
 }
+PLAYERS = {"Vowpal Wabbit": VowpalWabbit, "bayesianbandits": BayesianBandits}
 SEEDS = (1, 2, 3)
-
-
-class VowpalWabbit:
-    def __init__(self, setting, profiles):
-        self.workspace, self.rng = (
-            Workspace(f"--cb_explore_adf --quadratic va -b 20 --quiet {setting}"),
-            np.random.default_rng(0),
-        )
-        self.readers = [f"shared |v {words(profile)}" for profile in profiles]
-
-    def choose(self, tick, count):
-        described = zip(tick.pool.ids, tick.pool.attributes, tick.pool.age_seconds // 14_400, strict=True)
-        self.lines = [f"|a {words({'id': name, 'age': age, **attributes})}" for name, attributes, age in described]
-        known = {one: self.workspace.predict([self.readers[one], *self.lines]) for one in set(tick.profiles)}
-        self.chances = np.array([known[one] for one in tick.profiles])
-        return (np.log(self.chances + 1e-30) + self.rng.gumbel(size=self.chances.shape)).argmax(axis=1)[:, None]
-
-    def learn(self, tick, columns, clicks):
-        for profile, chances, (column,), (clicked,) in zip(tick.profiles, self.chances, columns, clicks, strict=True):
-            lines = [
-                f"0:{-int(clicked)}:{chances[column]} {line}" if index == column else line
-                for index, line in enumerate(self.lines)
-            ]
-            self.workspace.learn([self.readers[profile], *lines])
 
 
 def _play(name, peer, setting, seed):
     site = SITES[name]
-    if peer == "Vowpal Wabbit":
-        return comparing.run(site, lambda rng: VowpalWabbit(setting, site.profiles()), seed)
+    if peer in PLAYERS:
+        ticks = list(site.ticks(np.random.default_rng(seed).spawn(1)[0]))  # those of the run, to number features by
+        return comparing.run(site, lambda rng: PLAYERS[peer](setting, site, ticks), seed)
     return comparing.play(
         site, *(("linucb", {"ridge": 1, "alpha": setting}) if peer else ("thompson", {})), seed, tunes=not peer
     )
