@@ -13,7 +13,7 @@ from recommender.policies.logistic import LogisticPolicy
 
 SPREADS = (0.05, 0.1, 0.15, 0.2, 0.3, 0.5, 1.0)
 FEWEST_LAGS, LONGEST_LIFE = 24, 7 * DAY
-# Fitted together on simulated sites of 3 to 600 articles and 60 to 30,000 requests in a lag.
+# Fitted together on simulated sites; docs/model.md explains the rule.
 _HEIGHT, _USE, _CROWDING = 1.0, 0.018, 0.3
 _MOST_CROWDED = 100
 
