@@ -38,8 +38,8 @@ _NOISE_BLOCKS = 40
 class Forgetting:
     """Fading beyond the half-life, learnt from whether a model keeps having to move the same way.
 
-    If it does, it lags behind the readers. Two sums watch for that. One is patient, and sets a
-    steady rate of forgetting for tastes that drift. The other heeds only strong signs, and forgets much at once.
+    If it does, it lags behind the readers. Two sums watch for that. One is patient, and sets a steady rate of
+    forgetting for tastes that drift. The other heeds only strong signs, and forgets much at once.
     """
 
     drift: float = 0.0
