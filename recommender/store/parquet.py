@@ -1,11 +1,10 @@
 """The archive's files, in any place that fsspec reaches. Arrow is slow to load, so import this only to use one."""
 
+import json
 import os
 import re
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from itertools import zip_longest
 from pathlib import Path
 from typing import IO, Any
 
@@ -17,6 +16,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from recommender.errors import InvalidInput, RecommenderError, Unavailable
 from recommender.features.attributes import ARTICLE_COLUMNS, VISITOR_COLUMNS
+from recommender.store import digests
 from recommender.store.archive_index import ArchiveFile
 
 FORMAT = "1"
@@ -76,22 +76,19 @@ def begin(url: str) -> None:
 
 def write(url: str, groups: Iterable[pa.Table]) -> int:
     """Returns how many rows. The file takes its name, whole, once every value has been read back and found equal."""
-    with _failing(url, "written"), tempfile.TemporaryFile() as copy:
+    with _failing(url, "written"):
         system, path = fsspec.url_to_fs(url)
-        with (
-            system.open(path + PART, "wb") as stream,
-            _writer(stream) as writer,
-            pa.ipc.new_stream(copy, SCHEMA) as spool,
-        ):
-            writer.add_key_value_metadata({"format": FORMAT, "name": url.rpartition("/")[2]})
+        with system.open(path + PART, "wb") as stream, _writer(stream) as writer:
+            written = []
             for group in filter(len, groups):
                 writer.write_table(group, row_group_size=len(group))
-                spool.write_table(group.combine_chunks())
-        copy.seek(0)
+                written.append(digests.of_columns(group))
+            notes = {"format": FORMAT, "name": url.rpartition("/")[2], "digests": json.dumps(written)}
+            writer.add_key_value_metadata(notes)
         with _opened(url + PART) as stored:
-            for sent, index in zip_longest(pa.ipc.open_stream(copy), range(stored.num_row_groups)):
-                if sent is None or index is None or not stored.read_row_group(index).equals(pa.table(sent)):
-                    raise OSError("what was read back differs")
+            found = [digests.of_columns(stored.read_row_group(index)) for index in range(stored.num_row_groups)]
+            if found != written or _digests(stored) != written:
+                raise OSError("what was read back differs")
             count = stored.metadata.num_rows
         if isinstance(system, LocalFileSystem):
             _flush(path + PART)
@@ -118,8 +115,8 @@ def read(file: ArchiveFile, columns: Sequence[str], minutes: np.ndarray | None =
         with _checked(file) as stored:
             sizes = [stored.metadata.row_group(index).num_rows for index in range(stored.num_row_groups)]
             wanted = np.arange(len(sizes))
-            if minutes is not None:  # pages have checksums, which the footer's statistics lack
-                minute = stored.read(["minute"], use_threads=False)["minute"].to_numpy()
+            if minutes is not None:  # values are checked, which the footer's statistics are not
+                minute = _whole(stored, wanted.tolist(), ["minute"])["minute"].to_numpy()
                 wanted = np.unique(np.repeat(wanted, sizes)[np.isin(minute, minutes)])
             return _whole(stored, wanted.tolist(), columns)
 
@@ -147,10 +144,19 @@ def _writer(stream: IO[bytes]) -> pq.ParquetWriter:
 
 def _whole(stored: pq.ParquetFile, indexes: list[int], columns: Sequence[str] | None) -> pa.Table:
     names = list(dict.fromkeys(columns or SCHEMA.names))
-    table = stored.read_row_groups(indexes, names, use_threads=False).select(names)
-    if len(table) != sum(stored.metadata.row_group(index).num_rows for index in indexes):
-        raise OSError("rows are missing")
-    return table
+    written, tables = _digests(stored), []
+    for index in indexes:
+        tables.append(table := stored.read_row_group(index, names, use_threads=False).select(names))
+        if len(table) != stored.metadata.row_group(index).num_rows:
+            raise OSError("rows are missing")
+        if written is not None and not digests.of_columns(table).items() <= written[index].items():
+            raise OSError("its values are not those that were written")
+    return pa.concat_tables(tables or [SCHEMA.empty_table().select(names)])
+
+
+def _digests(stored: pq.ParquetFile) -> list[dict[str, str]] | None:
+    """For each group, if the file has them."""
+    return json.loads(stored.metadata.metadata.get(b"digests", "null"))
 
 
 @contextmanager

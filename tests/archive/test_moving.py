@@ -10,6 +10,8 @@ from pathlib import Path
 import duckdb
 import fsspec
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
 
@@ -166,6 +168,46 @@ def test_old_links_and_recent_clicks_still_work(service, clock, sql):
     clock.advance(days=22)
     service.archive.move("archive")
     assert sql.count("outcomes") == sql.count("impressions") == 0
+
+
+def write_again(path, notes, change=lambda table: table):
+    """With checksums that hold, as they do when the harm is to a page's header or to the footer."""
+    with pq.ParquetFile(path) as stored:
+        tables = [stored.read_row_group(index) for index in range(stored.num_row_groups)]
+    with pq.ParquetWriter(path, parquet.SCHEMA, write_page_checksum=True) as writer:
+        writer.add_key_value_metadata(notes)
+        for table in tables:
+            writer.write_table(change(table))
+
+
+@sqlite_only
+def test_a_changed_value_in_any_column_is_an_error(site):
+    site.archive.move()
+    file = site.archive.files()[2]
+    path = Path(file.url)
+    whole, wanted = path.read_bytes(), parquet.read(file, parquet.SCHEMA.names)
+    notes = {key: pq.read_metadata(path).metadata[key] for key in (b"format", b"name", b"digests")}
+    write_again(path, notes)
+    assert parquet.read(file, parquet.SCHEMA.names).equals(wanted)
+    for place, field in enumerate(parquet.SCHEMA):
+        other = pa.array([77]).cast(field.type)
+
+        def change(table, place=place, field=field, other=other):
+            return table.set_column(place, field, pa.chunked_array([*table[place][:-1].chunks, other]))
+
+        path.write_bytes(whole)
+        write_again(path, notes, change)
+        with pytest.raises(Unavailable, match="not those that were written"):
+            parquet.read(file, [field.name])
+
+
+@sqlite_only
+def test_a_file_without_digests_is_read(site, sql):
+    before = results(site, sql)
+    site.archive.move()
+    for file in site.archive.files():
+        write_again(file.url, {"format": "1", "name": Path(file.url).name})
+    assert_same(results(site, sql), before)
 
 
 @sqlite_only
