@@ -13,7 +13,7 @@ from scipy.special import expit, logit
 
 from recommender.features.counts import Counts
 from recommender.features.pool import Pool
-from recommender.features.space import FeatureSpace, Visitor
+from recommender.features.space import CONSTANT, FeatureSpace, Visitor
 from recommender.features.thinning import some_articles, thinned
 from recommender.models import design, priors
 from recommender.models.base import Ageing, Pace, Trend
@@ -25,6 +25,7 @@ from recommender.models.shortlist import shortlist
 
 OFFSET = -3.0  # the intercept's prior mean: a click rate near 5%
 PRIOR_ROUNDS = 8
+FEW_CELLS, ROUNDS_FOR_FEW = 5000, 24  # variances settle slowly where there is little to go on, and a round is cheap
 PRIOR_CELLS = 120_000
 GUESSED_LAGS = 24  # in a log whose pace is not known
 
@@ -62,7 +63,7 @@ class Logistic:
         nothing, sample = cls.empty(crosses).posterior, some_articles(counts, PRIOR_CELLS, rng)
         fit = _started(Fit(nothing, sample, priors.STARTING_VARIANCES[kinds], loss))
         fit.step(fit.covariance(), accuracy=0.2)
-        for _ in range(PRIOR_ROUNDS):
+        for _ in range(ROUNDS_FOR_FEW if len(sample) < FEW_CELLS else PRIOR_ROUNDS):
             covariance, before = fit.covariance(), fit.variances
             fit.step(covariance, accuracy=0.2)
             fit.variances = priors.learn(before, kinds, fit.groups, fit.mean, covariance.variances(rng))
@@ -144,6 +145,12 @@ class DrawnUtilities:
         total = self.deviations(visitor)
         total += self.mean(visitor)
         return total
+
+    def evidence(self) -> np.ndarray:
+        """(columns,) Fisher information, from all visitors together."""
+        posterior, numbers = self._effects.posterior, self._effects.articles.numbers[self.columns]
+        index = design.find(posterior.pairs, design.key(CONSTANT, numbers))
+        return design.take(posterior.information, index).astype(np.float32)
 
     def turns(self) -> np.ndarray:
         """(draws, columns): each article's own order of the draws, from 0 to 1."""

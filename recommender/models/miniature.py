@@ -47,6 +47,11 @@ class Miniature:
         self._mode += np.clip(mean - self._mode, -1, 1)
         return self.known + self._mode, deviation
 
+    def evidence(self) -> np.ndarray:
+        """(replicas, 1, articles) Fisher information, from all segments together."""
+        rates = expit(self.known + self._mode)
+        return (self.plays * rates * (1 - rates)).sum(axis=1, keepdims=True)
+
     def linear(self, common: float, own: float, hybrid: bool) -> tuple[np.ndarray, np.ndarray]:
         """A ridge regression's estimate and width, given the inverses of its penalties."""
         start = expit(self.known) if hybrid else 0.0
