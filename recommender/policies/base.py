@@ -38,6 +38,7 @@ class Knob(NamedTuple):
 
     option: str
     values: tuple[float, ...]
+    trusted: float | None = None  # one of them, which only a clear gain displaces
 
 
 # A miniature's belief -> scores that broadcast to (rankings, replicas, segments, articles), and epsilon

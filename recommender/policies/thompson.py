@@ -13,7 +13,8 @@ from recommender.models.miniature import Miniature, standard_draws
 from recommender.policies.base import Knob, Ranker, Rehearsal, Width
 from recommender.policies.logistic import LogisticPolicy
 
-SPREADS = (0.05, 0.08, 0.12, 0.2, 0.3, 0.5, 1.0)
+SPREAD = 0.12
+SPREADS = (0.05, 0.08, SPREAD, 0.2, 0.3, 0.5, 1.0)
 FEWEST_LAGS, LONGEST_LIFE = 24, 7 * DAY
 # Fitted together on simulated sites; docs/model.md explains the rule.
 _HEIGHT, _USE, _CROWDING = 1.35, 0.012, 0.6
@@ -54,7 +55,7 @@ class Thompson(LogisticPolicy, frozen=True, kw_only=True):
     and from how long articles live.
     """
 
-    spread: Width = 0.12
+    spread: Width = SPREAD
     optimism: Width | None = None
 
     def ranker(self, scorer: LogisticScorer, columns: np.ndarray) -> Ranker:
@@ -74,7 +75,7 @@ class Thompson(LogisticPolicy, frozen=True, kw_only=True):
         return Ranker(utilities.columns, scores, utilities.twins)
 
     def knob(self) -> Knob:
-        return Knob("spread", SPREADS)
+        return Knob("spread", SPREADS, SPREAD)
 
     def rehearsal(self, click_rate: float) -> Rehearsal:
         draws, order = standard_draws(), turns(np.arange(256), 0).T

@@ -30,6 +30,7 @@ FEWEST_STEPS, MOST_STEPS = 4, 32  # in an article's life
 LONGEST_LIFE = 30 * 86_400
 MOST_ROUNDS = 32
 CELLS_PER_ROUND = 4096
+CLEAR_GAIN = 0.01  # in clicks; the miniature differs enough from the site to get the sign of a smaller one wrong
 
 
 @dataclass(frozen=True)
@@ -106,10 +107,25 @@ def tune(
     ctr = np.hstack([np.array(one) for one in played])  # (values, replicas)
     if not np.ptp(ctr.mean(axis=1)):
         return f"{knob.option} made no difference"
-    best = int(np.convolve(np.pad(ctr.mean(axis=1), 1, "edge"), [1, 2, 1], "valid").argmax())  # neighbours share luck
-    errors = (ctr - ctr[best]).std(axis=1, ddof=1) / np.sqrt(ctr.shape[1])
+    best = _chosen(knob, ctr)
+    errors = _errors(ctr, best)
     trials = zip(knob.values, ctr.mean(axis=1).round(7).tolist(), errors.round(7).tolist(), strict=True)
     return Tuning(knob.option, knob.values[best], ctr.shape[1], [Trial(*trial) for trial in trials])
+
+
+def _chosen(knob: Knob, ctr: np.ndarray) -> int:
+    means = ctr.mean(axis=1)
+    best = int(np.convolve(np.pad(means, 1, "edge"), [1, 2, 1], "valid").argmax())  # neighbours share luck
+    if knob.trusted is None:
+        return best
+    trusted = knob.values.index(knob.trusted)
+    clear = means[best] - 2 * _errors(ctr, trusted)[best] > (1 + CLEAR_GAIN) * means[trusted]
+    return best if clear else trusted
+
+
+def _errors(ctr: np.ndarray, other: int) -> np.ndarray:
+    """The standard error of each value's difference from another."""
+    return (ctr - ctr[other]).std(axis=1, ddof=1) / np.sqrt(ctr.shape[1])
 
 
 def _site(model: Model, log: Log, events: Events, traffic: Traffic, rng: np.random.Generator) -> _Site:

@@ -72,6 +72,15 @@ def test_a_busier_site_explores_more():
     assert 0.4 <= quiet < busy
 
 
+@pytest.mark.parametrize(("gain", "noise", "wanted"), [(0.005, 0, 0.12), (0.03, 0.2, 0.12), (0.03, 0.01, 0.5)])
+def test_the_default_policy_leaves_its_spread_only_for_a_clear_gain(gain, noise, wanted):
+    knob = make_policy("thompson").knob()
+    shape = np.array([0, 0, 0, 0.3, 0.7, 1, 0.7])[:, None]
+    ctr = 0.1 * (1 + shape * (gain + noise * np.resize([1, -1], 100)))
+    assert knob.values[tuning._chosen(knob, ctr)] == wanted
+    assert knob.values[tuning._chosen(knob._replace(trusted=None), ctr)] == 0.5
+
+
 def test_nothing_is_tuned_without_evidence_or_against_the_operator(open_service, clock):
     assert "no model version" in open_service().tune(seconds=60).reason
     open_service().refit()
