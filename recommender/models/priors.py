@@ -16,10 +16,8 @@ from recommender.features.space import (
     FeatureSpace,
 )
 
-ABSENT, INTERCEPT, ARTICLE, ARTICLE_ATTRIBUTE, AGE_STEP, POSITION_STEP, VISITOR = range(7)
-# Where articles have no attributes, the cross with the article itself is the only one, and must hold all of a taste.
-OWN_CROSS, SHARED_CROSS, ONLY_CROSS = range(7, 10)
-STARTING_VARIANCES = np.array([0.0, 9.0, 0.2, 0.1, 0.01, 0.05, 0.1, 0.03, 0.03, 0.12])
+ABSENT, INTERCEPT, ARTICLE, ARTICLE_ATTRIBUTE, AGE_STEP, POSITION_STEP, VISITOR, OWN_CROSS, SHARED_CROSS = range(9)
+STARTING_VARIANCES = np.array([0.0, 9.0, 0.2, 0.1, 0.01, 0.05, 0.1, 0.03, 0.03])
 
 # The hyperpriors, as the number of well-determined coefficients that each is worth.
 GROUP_TOWARD_KIND = 2.0
@@ -37,7 +35,7 @@ def kinds(space: FeatureSpace, crosses: bool) -> np.ndarray:
     kind[AGE, CONSTANT], kind[POSITION, CONSTANT] = AGE_STEP, POSITION_STEP
     kind[FIRST_VISITOR_ATTRIBUTE:, CONSTANT] = VISITOR
     if crosses:
-        kind[FIRST_VISITOR_ATTRIBUTE:, ITSELF] = OWN_CROSS if kind.shape[1] > FIRST_ARTICLE_ATTRIBUTE else ONLY_CROSS
+        kind[FIRST_VISITOR_ATTRIBUTE:, ITSELF] = OWN_CROSS
         kind[FIRST_VISITOR_ATTRIBUTE:, FIRST_ARTICLE_ATTRIBUTE:] = SHARED_CROSS
     return kind
 
