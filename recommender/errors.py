@@ -38,6 +38,10 @@ class BrokenModel(RecommenderError):
     """A fit or a stored model version is unusable. The last good version stays in place."""
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def quoted(value: object) -> str:
     """A caller's value as it appears in a message: escaped, on one line and short."""
     text = "a huge number" if isinstance(value, int) and value.bit_length() > 200 else repr(value)

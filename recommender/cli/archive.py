@@ -4,6 +4,7 @@ import click
 
 from recommender.cli.options import time_option
 from recommender.cli.output import json_option, progress, report
+from recommender.errors import plural
 from recommender.service import Recommender
 
 
@@ -33,7 +34,8 @@ def archive(
             raise click.UsageError("an archive in memory would be lost when this command ends")
         if verify or relocate:
             files = service.archive.verify() if verify else service.archive.relocate(url)
-            text = f"Checked {len(files):,} files with {sum(one.impressions for one in files):,} impressions."
+            impressions = plural(sum(one.impressions for one in files), "impression")
+            text = f"Checked {plural(len(files), 'file')} with {impressions}."
             if others := len(service.archive.files()) - len(files):
                 text += f" Not found whole there, and left as they were: {others:,}."
             report([{"url": one.url, "impressions": one.impressions} for one in files], as_json, text)
@@ -42,7 +44,8 @@ def archive(
             done = service.archive.move(url, until, advance)
     lines = [f"{day} stays for now, as {reason}." for day, reason in done.waiting.items()]
     if done.files:
-        lines.insert(0, f"Moved {done.impressions:,} impressions to {done.files:,} files in {done.folder}.")
+        moved = f"{plural(done.impressions, 'impression')} to {plural(done.files, 'file')}"
+        lines.insert(0, f"Moved {moved} in {done.folder}.")
     report(done, as_json, "\n".join(lines) or "The database has no day that is old enough.")
 
 
@@ -53,7 +56,7 @@ def erase(user_ids: tuple[str, ...], as_json: bool) -> None:
     """Remove people from the database and the archive, for good. Counts that name nobody stay."""
     with Recommender() as service:
         done = service.archive.erase(*user_ids)
-    text = f"Erased from {done.impressions:,} impressions, and {done.files:,} files of the archive."
+    text = f"Erased from {plural(done.impressions, 'impression')}, and {plural(done.files, 'file')} of the archive."
     report(done, as_json, f"{text} Backups keep them, and model versions keep their attributes' values until pruned.")
 
 

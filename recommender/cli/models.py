@@ -34,6 +34,7 @@ def show(version: int | None, as_json: bool) -> None:
     if tuned := stored.tuning:
         text += f"\n{'tuning':22}{tuned.option} = {tuned.value:g}, from {tuned.replicas:,} simulated sites:\n\n"
         text += table(tuned.evidence, ["value", "ctr", "error"], "")
+        text += "\n\nerror: the standard error of the difference from the chosen value's ctr"
     report(facts, as_json, text)
 
 

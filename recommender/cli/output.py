@@ -41,7 +41,7 @@ def cell(value: Any) -> str:
         case float():
             return f"{value:,.0f}" if abs(value) >= 100 or value.is_integer() else f"{value:.4g}"
         case dict():
-            return ", ".join(f"{cell(name)}={cell(one)}" for name, one in value.items()) or "-"
+            return ", ".join(f"{cell(name) or '(none)'}={cell(one)}" for name, one in value.items()) or "-"
     text = str(value)
     return text if text.isprintable() else repr(text)  # a user's text must not steer the terminal
 

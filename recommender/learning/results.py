@@ -36,5 +36,6 @@ class Tuned:
             return f"nothing was tuned: {self.reason}"
         option, value, replicas = self.tuning.option, self.tuning.value, self.tuning.replicas
         return (
-            f"{option} = {value:g} earned most on {replicas:,} simulated sites, and is set from version {self.version}"
+            f"{option} = {value:g} is set from version {self.version}: "
+            f"no other value was clearly better on {replicas:,} simulated sites"
         )

@@ -124,7 +124,7 @@ class DrawnUtilities:
         )
         self.twins = self._effects.twins[self.columns]
         self._values = self._effects.pool.values[self.columns]
-        self._equal_values = bool(len(columns) and self._values.min() == self._values.max() > 0)
+        self._equal_values = bool(len(columns) and self._values.min() == self._values.max())
         articles = Articles(self._effects.articles.take(self.columns))
         self._base = np.ascontiguousarray(draws.base(articles).T[:count])
         self._table = table_cache(partial(_table, draws, articles, count), 4 * count * len(self.columns))
@@ -161,7 +161,7 @@ class DrawnUtilities:
         return _earnings(utilities, self._values)
 
     def worth(self, utilities: np.ndarray) -> np.ndarray:
-        """Scores that rank as click probability times value does."""
+        """Scores that rank as click probability times value does, and as the probability if nothing has a value."""
         return utilities if self._equal_values else _worth(utilities, self._values)
 
 

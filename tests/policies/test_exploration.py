@@ -1,5 +1,7 @@
 """The default policy where readers differ in many ways, and where little is known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.special import expit, logit
@@ -48,3 +50,11 @@ def test_an_article_whose_first_impressions_failed_is_offered_to_readers_unlike_
     assert np.diag(shares)[:3].min() > 0.9
     assert max(one[3] for one in shares[:3]) < 0.01
     assert shares[3][3] > 0.06
+
+
+def test_articles_that_are_all_worth_nothing_rank_by_their_click_rate():
+    policy = make_policy("thompson")
+    model = policy.refit(counts_of([({}, f"a{n}", 5000, 100 * (n + 1)) for n in range(3)]), 0)
+    pool = replace(pool_of({f"a{n}": {} for n in range(3)}), values=np.zeros(3))
+    chooser = Chooser(policy, model, pool, uniform_share=0)
+    assert chooser.propensities(chooser.everything, (), 3).tolist() == [[0, 0, 1], [0, 1, 0], [1, 0, 0]]

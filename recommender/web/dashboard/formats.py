@@ -5,6 +5,8 @@ from datetime import datetime
 
 from flask import Blueprint
 
+from recommender.errors import plural
+
 UNITS = (("day", 86_400), ("hour", 3600), ("minute", 60), ("second", 1))
 
 
@@ -24,10 +26,6 @@ def percent(share: float, signed: bool = False) -> str:
 
 def money(amount: float) -> str:
     return f"{amount:,.{4 if 0 < abs(amount) < 0.1 else 2}f}".replace("-", "\N{MINUS SIGN}")
-
-
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def duration(seconds: float) -> str:
