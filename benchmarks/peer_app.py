@@ -23,7 +23,7 @@ def create_app():
     for statement in (
         "PRAGMA journal_mode = WAL",
         "PRAGMA synchronous = FULL",
-        "CREATE TABLE shown (id PRIMARY KEY, at, body, article, p)",
+        "CREATE TABLE IF NOT EXISTS shown (id PRIMARY KEY, at, body, article, p)",
     ):
         database.execute(statement)
 

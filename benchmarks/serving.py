@@ -2,6 +2,9 @@
 
 import sys
 import tempfile
+from functools import partial
+
+import numpy as np
 
 from benchmarks.common import Archive, header, our_rate, rate, row, server, timed
 from recommender import Recommender
@@ -18,6 +21,7 @@ PEER = [
     "--factory",
     "benchmarks.peer_app:create_app",
 ]
+ROUNDS = 3
 
 
 def serving(arguments):
@@ -26,18 +30,23 @@ def serving(arguments):
         with tempfile.TemporaryDirectory() as folder:
             archive, url = Archive(folder, size), f"sqlite:///{folder}/ours.db"
             key = archive.stock(url, 50_000)
-            with server(PEER, {"FOLDER": folder}) as (port, _):
-                theirs = rate(port)
-            ours = our_rate(url, key)
+            cases = {"peer": partial(_peer_rate, folder), "ours": partial(our_rate, url, key)}
+            if size > 100:
+                cases["slates of 10"] = partial(our_rate, url, key, count=10)
+                if other := arguments.postgresql:
+                    cases["PostgreSQL"] = partial(our_rate, other, archive.stock(other, 50_000))
+            # In turns, since a shared machine's speed wanders.
+            rounds = [[measure() for measure in cases.values()] for _ in range(ROUNDS)]
+            others = dict(zip(cases, np.median(rounds, axis=0), strict=True))
+            theirs, ours = others.pop("peer"), others.pop("ours")
             row(f"{size:,} articles", f"{ours:,.0f}", f"{ours / theirs:.1f}", f"the peer's {theirs:,.0f}")
-            if size == 100:
-                continue
-            others = {"slates of 10": our_rate(url, key, count=10)}
-            if arguments.postgresql:
-                others["PostgreSQL"] = our_rate(arguments.postgresql, archive.stock(arguments.postgresql, 50_000))
-            others |= _from_python(url)
-            for name, other in others.items():
+            for name, other in (others | _from_python(url) if others else {}).items():
                 row(f"{size:,} articles, {name}", f"{other:,.0f}", f"{other / ours:.2f}", "the row for 1,000")
+
+
+def _peer_rate(folder):
+    with server(PEER, {"FOLDER": folder}) as (port, _):
+        return rate(port)
 
 
 def _from_python(url):
