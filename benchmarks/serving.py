@@ -33,14 +33,16 @@ def serving(arguments):
             cases = {"peer": partial(_peer_rate, folder), "ours": partial(our_rate, url, key)}
             if size > 100:
                 cases["slates of 10"] = partial(our_rate, url, key, count=10)
-                if other := arguments.postgresql:
-                    cases["PostgreSQL"] = partial(our_rate, other, archive.stock(other, 50_000))
+                if postgresql := arguments.postgresql:
+                    cases["PostgreSQL"] = partial(our_rate, postgresql, archive.stock(postgresql, 50_000))
             # In turns, since a shared machine's speed wanders.
             rounds = [[measure() for measure in cases.values()] for _ in range(ROUNDS)]
             others = dict(zip(cases, np.median(rounds, axis=0), strict=True))
             theirs, ours = others.pop("peer"), others.pop("ours")
             row(f"{size:,} articles", f"{ours:,.0f}", f"{ours / theirs:.1f}", f"the peer's {theirs:,.0f}")
-            for name, other in (others | _from_python(url) if others else {}).items():
+            if size > 100:
+                others |= _from_python(url)
+            for name, other in others.items():
                 row(f"{size:,} articles, {name}", f"{other:,.0f}", f"{other / ours:.2f}", "the row for 1,000")
 
 
