@@ -1,6 +1,7 @@
 """Connections, transactions and locks, with the differences between SQLite and PostgreSQL."""
 
 import os
+import pkgutil
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ import sqlalchemy as sa
 from sqlalchemy import exc
 
 from recommender.errors import Conflict, InvalidInput, Unavailable
+from recommender.migrations import versions as migrations
 from recommender.store import analysts, sqlite
 from recommender.store.session import Session, lock_key
 
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
 
 __all__ = ["SCHEMA", "Database", "Session", "check_schema", "schema_of"]
 
-SCHEMA = "0007"  # the newest migration
+SCHEMA = max(one.name[:4] for one in pkgutil.iter_modules(migrations.__path__))  # the newest revision
 LOCK_SECONDS = 10.0
 HURRIED_SECONDS = 1.0  # the wait for a lock just after a write has failed, so that callers do not pile up behind it
 ABANDONED_SECONDS = 30  # after which PostgreSQL frees the locks of a host that went quiet within a transaction
