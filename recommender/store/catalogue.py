@@ -140,8 +140,8 @@ def put(session: Session, versions: Sequence[Version], now: float) -> None:
         add(session, change, new)
         publish(session, change, now)
         sql = """UPDATE article_versions SET ended = :ended
-            WHERE article_id IN :ids AND change <> :change AND status || '' = 'listed' AND ended IS NULL RETURNING 1"""
-        list(session.for_ids(sql, [one.article_id for one in new], ended=revision(session), change=change))
+            WHERE article_id IN :ids AND change <> :change AND status || '' = 'listed' AND ended IS NULL"""
+        session.change_ids(sql, [one.article_id for one in new], ended=revision(session), change=change)
 
 
 def retire(session: Session, article_ids: Sequence[str], now: float) -> None:

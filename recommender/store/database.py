@@ -14,7 +14,7 @@ import filelock
 import sqlalchemy as sa
 from sqlalchemy import exc
 
-from recommender.errors import Conflict, InvalidInput, Unavailable
+from recommender.errors import Conflict, InvalidInput, NotFound, Unavailable
 from recommender.migrations import versions as migrations
 from recommender.store import analysts, sqlite
 from recommender.store.session import Session, lock_key
@@ -35,10 +35,11 @@ SCRUB_TRIES = 10
 class Database:
     """Opening creates or migrates the schema. Any failure of the database itself is raised as `Unavailable`.
 
+    Without `create`, opening raises `NotFound` where no site has been begun, and leaves nothing behind.
     It pickles as its URL, password included, so that a task for another process can carry it.
     """
 
-    def __init__(self, url: str, migrate: bool = True) -> None:
+    def __init__(self, url: str, migrate: bool = True, create: bool = True) -> None:
         self._resources = ExitStack()
         address = _parse(url)
         self.path: Path | None = None  # of a SQLite file
@@ -50,7 +51,10 @@ class Database:
         if address.get_backend_name() == "sqlite":
             if address.database in (None, "", ":memory:"):  # threads must see one database, so it is a file after all
                 address = address.set(database=f"{self._resources.enter_context(tempfile.TemporaryDirectory())}/db")
+                create = True
             self.path = Path(str(address.database)).resolve()
+            if not create and not self.path.exists():
+                raise _missing(self.path)
             if not self.path.parent.is_dir():
                 raise InvalidInput(f"the folder {self.path.parent} does not exist", "setting database_url")
             address, self._file = address.set(database=str(self.path)), sqlite.File(self.path)
@@ -79,6 +83,10 @@ class Database:
         else:
             sa.event.listen(self.engine, "connect", sqlite.configure)
         try:
+            if not create:
+                with self.read() as session:
+                    if schema_of(session) is None:
+                        raise _missing(self.path or address.set(drivername="postgresql", query={}))
             if migrate:
                 self._migrate()
         except BaseException:
@@ -235,6 +243,12 @@ def schema_of(session: Session) -> str | None:
 def check_schema(schema: str | None) -> None:
     if schema is not None and not (schema.isdigit() and len(schema) == len(SCHEMA) and schema <= SCHEMA):
         raise _newer()
+
+
+def _missing(place: Path | sa.URL) -> NotFound:
+    return NotFound(
+        f"there is no recommender database at {place}; check RECOMMENDER_DATABASE_URL or the working folder"
+    )
 
 
 def _newer() -> Conflict:

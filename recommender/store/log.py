@@ -232,8 +232,7 @@ def activate(
         times, size = [deferred[name].shown_at for name in names], sum(deferred[name].learn for name in names)
         batch = add_batch(session, (min(times), max(times)), now + window(arm, placement), size, placement, arm=arm)
         for table, key, more in (("impressions", "id", ", deferred = 0"), ("outcomes", "impression", "")):
-            sql = f"UPDATE {table} SET batch = :batch{more} WHERE {key} IN :ids RETURNING 1"
-            list(session.for_ids(sql, names, batch=batch))
+            session.change_ids(f"UPDATE {table} SET batch = :batch{more} WHERE {key} IN :ids", names, batch=batch)
         moved |= {name: deferred[name]._replace(batch=batch, epoch=None, deferred=0) for name in names}
     return moved
 

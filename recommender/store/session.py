@@ -32,11 +32,13 @@ class Session:
 
     def for_ids(self, sql: str, ids: Sequence[Any], **parameters: Any) -> Iterator[Any]:
         """The rows of a query with `IN :ids`, however many ids there are."""
-        for start in range(0, len(ids), _IDS_PER_QUERY):
-            part = list(ids[start : start + _IDS_PER_QUERY])
-            if len(part) > _FEW:
-                part += part[-1:] * ((1 << (len(part) - 1).bit_length()) - len(part))
+        for part in _parts(ids):
             yield from self.run(sql, ids=part, **parameters).all()
+
+    def change_ids(self, sql: str, ids: Sequence[Any], **parameters: Any) -> None:
+        """Run an UPDATE or DELETE with `IN :ids`, however many ids there are."""
+        for part in _parts(ids):
+            self.run(sql, ids=part, **parameters)
 
     def among(self, column: str, ids: np.ndarray) -> tuple[str, dict[str, Any]]:
         """A condition, and its parameters, that an indexed column is one of any number of distinct integers."""
@@ -98,6 +100,14 @@ class Session:
         """Held until the transaction ends. On SQLite a writer is alone anyway."""
         if self.postgresql:
             self.run(f"SELECT pg_advisory_xact_lock{'_shared' if shared else ''}(:key)", key=lock_key(name))
+
+
+def _parts(ids: Sequence[Any]) -> Iterator[list[Any]]:
+    for start in range(0, len(ids), _IDS_PER_QUERY):
+        part = list(ids[start : start + _IDS_PER_QUERY])
+        if len(part) > _FEW:
+            part += part[-1:] * ((1 << (len(part) - 1).bit_length()) - len(part))
+        yield part
 
 
 def lock_key(name: str) -> int:
