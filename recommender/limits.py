@@ -1,6 +1,9 @@
 """Bounds on input. `docs/api.md` states each of them."""
 
 BODY_BYTES = 32 * 2**20
+BODY_CONTAINERS = 1_000_000  # an empty list is 3 bytes of JSON, and 20 times that once decoded
+ANSWER_BYTES = 128 * 2**20
+STORED_BYTES = 64 * 2**20
 ID_LENGTH = 256  # two ids of four-byte characters still fit in one PostgreSQL index entry
 TEXT_LENGTH = 8192
 ATTRIBUTES = 256
@@ -15,6 +18,7 @@ ARTICLES_PER_CALL = 100_000
 REQUESTS_PER_BATCH = 10_000
 IMPRESSIONS_PER_BATCH = 200_000
 OFFERED = 5000
+OFFERED_VALUES = 100_000
 SLOTS = 100
 BLOCKS = 5000
 CATEGORY_CAPS = 50

@@ -15,9 +15,11 @@ from recommender.errors import InvalidInput, NotFound, RecommenderError, quoted
 from recommender.features.attributes import Profile
 from recommender.features.nested import flatten, slot_context
 from recommender.group_commit import GroupCommit
-from recommender.records import Article, Id, Ids, Request, Reward, check_id
-from recommender.serving import events
+from recommender.records import Article, Id, Ids, Reward, check_id
+from recommender.serving import slots as serving
+from recommender.serving.decisions import Decision
 from recommender.serving.feedback import Feedback
+from recommender.serving.long_calls import LongCalls
 from recommender.serving.orders import Offer, Order, reply_key
 from recommender.store import log
 from recommender.store.database import Database
@@ -70,34 +72,39 @@ class MultiSlotRewarding(Struct):
 
 
 class Personalizer:
-    def __init__(self, database: Database, writer: GroupCommit, apprentice: bool) -> None:
-        self._database, self._writer, self._apprentice = database, writer, apprentice
+    def __init__(self, database: Database, writer: GroupCommit, long_calls: LongCalls, apprentice: bool) -> None:
+        self._database, self._writer, self._long_calls, self._apprentice = database, writer, long_calls, apprentice
 
     def rank(self, call: Rank) -> dict[str, Any]:
         excluded = frozenset(call.excluded_actions or ()) & {one.id for one in call.actions}
         if not (baseline := next((one.id for one in call.actions if one.id not in excluded), None)):
             raise InvalidInput("leaves no action", "excludedActions")
-        slot = events.Slot(ONLY_SLOT, _profile(call.context_features, "contextFeatures"), excluded, baseline)
-        event_id, ([chosen], chances) = self._decide(call, [slot])
+        slot = self._slot(ONLY_SLOT, _profile(call.context_features, "contextFeatures"), excluded, baseline)
+        with _in_their_words():
+            decision: Decision = self._writer.submit(_order(call, [slot])._replace(with_chances=True))
+        chosen, chances = decision.versions[0].article_id, decision.chances
         order = sorted(chances, key=lambda name: (name != chosen, name in excluded))
         ranking = [{"id": name, "probability": chances[name]} for name in order]
-        return {"ranking": ranking, "eventId": event_id, "rewardActionId": chosen}
+        return {"ranking": ranking, "eventId": decision.request_id, "rewardActionId": chosen}
 
     def rank_slots(self, call: MultiSlotRank) -> dict[str, Any]:
-        ids, slots = {one.id for one in call.actions}, list[events.Slot]()
+        ids, baselines, slots = {one.id for one in call.actions}, set[str](), list[serving.Slot]()
         _profile(call.context_features, "contextFeatures")
         for index, one in enumerate(call.slots):
             field, excluded = f"slots[{index}]", frozenset(one.excluded_actions or ()) & ids
             if check_id(one.id, f"{field}.id") in (slot.name for slot in slots):
                 raise InvalidInput(f"{quoted(one.id)} is given twice", f"{field}.id")
-            if one.baseline_action not in ids - excluded - {slot.baseline for slot in slots}:
+            if one.baseline_action not in ids - excluded - baselines:
                 reason = "must be one of the actions, not excluded from the slot, and no other slot's baseline"
                 raise InvalidInput(reason, f"{field}.baselineAction")
             profile = _profile(slot_context(call.context_features, one.id, one.features), f"{field}.features")
-            slots.append(events.Slot(one.id, profile, excluded, one.baseline_action))
-        event_id, (choices, _) = self._decide(call, slots)
-        filled = [{"id": slot.name, "rewardActionId": name} for slot, name in zip(slots, choices, strict=True)]
-        return {"slots": filled, "eventId": event_id}
+            slots.append(self._slot(one.id, profile, excluded, one.baseline_action))
+            baselines.add(one.baseline_action)
+        with _in_their_words():
+            [decision] = self._long_calls.decide([_order(call, slots)], "slots")
+        chosen = zip(slots, decision.versions, strict=True)
+        filled = [{"id": slot.name, "rewardActionId": version.article_id} for slot, version in chosen]
+        return {"slots": filled, "eventId": decision.request_id}
 
     def reward(self, event_id: str, values: Mapping[str, float]) -> None:
         """By slot. A plain reward, for `ONLY_SLOT`, goes to the first slot of an event that has several."""
@@ -106,28 +113,31 @@ class Personalizer:
         if unknown := values.keys() - impressions.keys():
             raise InvalidInput(f"the event has no slot {quoted(min(unknown))}", "reward")
         with _in_their_words():
-            self._writer.submit(Feedback((), {impressions[slot]: value for slot, value in values.items()}))
+            rewards = {impressions[slot]: value for slot, value in values.items()}
+            self._writer.submit(Feedback((), rewards, earliest_counts=True))
 
     def activate(self, event_id: str) -> None:
         with _in_their_words():
             self._writer.submit(Feedback(list(self._impressions(event_id).values()), {}))
 
-    def _decide(self, call: Ranking, slots: Sequence[events.Slot]) -> tuple[str, events.Ranked]:
-        event_id = check_id(call.event_id or uuid.uuid4().hex, "eventId")
-        articles = [_article(one, f"actions[{index}].features") for index, one in enumerate(call.actions)]
-        request = Request(event_id, request_id=event_id, defer=bool(call.defer_activation))
-        asked = [(one.name, one.profile.id, sorted(one.exclude)) for one in slots]
-        with _in_their_words():
-            order = Order(request, slots[0].profile, None, {}, Offer.of(articles, "actions"), asked)
-            return event_id, self._writer.submit(events.Event(order, slots, self._apprentice))
+    def _slot(self, name: str, profile: Profile, excluded: frozenset[str], baseline: str) -> serving.Slot:
+        return serving.Slot(profile, 1, None, {}, excluded, name, baseline if self._apprentice else None)
 
     def _impressions(self, event_id: str) -> dict[str, str]:
         key = reply_key(check_id(event_id, "eventId"), event_id)
         with self._database.read() as session:
             reply = log.replies(session, [key]).get(key)
-        if not (found := {item[3]: item[0] for item in (reply.items if reply else ()) if len(item) > 3}):
+        items = reply.items if reply else []
+        if not (found := {item.slot: item.impression_id for item in items if item.slot is not None}):
             raise NotFound(f"no event {quoted(event_id)} has been ranked", "eventId")
         return found
+
+
+def _order(call: Ranking, slots: Sequence[serving.Slot]) -> Order:
+    event_id = check_id(call.event_id or uuid.uuid4().hex, "eventId")
+    articles = [_article(one, f"actions[{index}].features") for index, one in enumerate(call.actions)]
+    offer = Offer.of(articles, "actions")
+    return Order(event_id, None, slots, offer, learn=True, defer=bool(call.defer_activation)).repeatable(event_id)
 
 
 def _profile(features: Sequence[Mapping[str, Any]] | None, field: str) -> Profile:

@@ -146,6 +146,8 @@ def configure(registry: Mapping[str, type[S]], name: str, options: Mapping[str, 
 
 def decode(body: bytes, kind: type[T]) -> T:
     """Check JSON against a type."""
+    if len(body) > limits.BODY_CONTAINERS and body.count(b"[") + body.count(b"{") > limits.BODY_CONTAINERS:
+        raise InvalidInput(f"the body has more than {limits.BODY_CONTAINERS:,} lists and objects")
     try:
         return msgspec.json.decode(body, type=kind)
     except msgspec.ValidationError as error:

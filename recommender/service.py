@@ -1,5 +1,6 @@
 """The one door that the web app, the commands and the jobs all use."""
 
+import asyncio
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -31,10 +32,11 @@ from recommender.policies import make_policy
 from recommender.records import LATEST, Answer, Article, Request, Reward, check_id, convert, parse_article
 from recommender.serving.desk import Desk
 from recommender.serving.feedback import Feedback
+from recommender.serving.long_calls import LongCalls
 from recommender.serving.orders import Order, profile_of
 from recommender.serving.watcher import Watcher
 from recommender.settings import load_settings
-from recommender.store import catalogue, exclusions, log, runs, versions
+from recommender.store import catalogue, exclusions, hidden, log, runs, versions
 from recommender.store.database import Database
 from recommender.store.exclusions import Exclusion
 from recommender.store.versions import ModelVersion
@@ -68,8 +70,9 @@ class Recommender:
         )
         desk = Desk(self._database, self._watcher, self.settings, self._now, np.random.default_rng(self.settings.seed))
         self._writer = GroupCommit(desk.commit)
+        self._long_calls = LongCalls(self._database, desk, self._writer, self._now)
         self.editorial = Editorial(self._database, self.settings.max_article_age_days, self._now, self._watcher.changed)
-        self.personalizer = Personalizer(self._database, self._writer, self.settings.apprentice_mode)
+        self.personalizer = Personalizer(self._database, self._writer, self._long_calls, self.settings.apprentice_mode)
         self.campaigns = Campaigns(self._database, self.settings, self._now)
         self.archive = Archive(self._database, self.settings, self._now, self._learning.settle)
         self.exports = Exports(self._database, self.settings, self._now)
@@ -116,21 +119,27 @@ class Recommender:
         """A slate, once it is in the log. The options are the other fields of `Request`."""
         return self.answer(convert({"user_id": user_id, "user": user, "count": count, **options}, Request))
 
-    def answer(self, request: Request) -> Answer:
-        """`recommend`, for a request that `records.decode` or `records.convert` has made."""
-        return self._writer.submit([Order.of(request)])[0]
+    def answer(self, request: Request, raw_metadata: bool = False) -> Answer:
+        """Do as `recommend`, for a request that `records.decode` or `records.convert` has made.
 
-    async def answer_async(self, request: Request) -> Answer:
-        """`answer`, without blocking an event loop."""
-        return (await self._writer.submit_async([Order.of(request)]))[0]
+        With `raw_metadata` the items' metadata stays JSON text, which saves work if the answer is only to be encoded.
+        """
+        return self._writer.submit(Order.of(request)).answer(raw_metadata)
 
-    def recommend_many(self, requests: Iterable[Request | Mapping[str, Any]]) -> list[Answer]:
-        """An answer for each request, logged in one transaction. If one is bad, none is logged."""
+    async def answer_async(self, request: Request, raw_metadata: bool = False) -> Answer:
+        """Do as `answer`, without blocking an event loop."""
+        many = len(request.articles or ()) > 10  # checking them can take long
+        order = await asyncio.to_thread(Order.of, request) if many else Order.of(request)
+        return (await self._writer.submit_async(order)).answer(raw_metadata)
 
+    def recommend_many(
+        self, requests: Iterable[Request | Mapping[str, Any]], raw_metadata: bool = False
+    ) -> list[Answer]:
+        """Return an answer for each request. All are logged, or none is."""
         orders = _each(requests, "requests", limits.IMPRESSIONS_PER_BATCH, lambda one: Order.of(convert(one, Request)))
-        if sum(one.request.count for one in orders) > limits.IMPRESSIONS_PER_BATCH:
+        if sum(slot.length for order in orders for slot in order.slots) > limits.IMPRESSIONS_PER_BATCH:
             raise InvalidInput(f"ask for more than {limits.IMPRESSIONS_PER_BATCH:,} articles in all", "requests")
-        return self._writer.submit(orders) if orders else []
+        return [one.answer(raw_metadata) for one in self._long_calls.decide(orders, "requests")] if orders else []
 
     def click(self, *impression_ids: str | Iterable[str], user_id: str | None = None) -> None:
         """Record clicks; a repeated one counts once. If an id is unknown, too old or not `user_id`'s, none is."""
@@ -147,7 +156,7 @@ class Recommender:
         await self._writer.submit_async(Feedback(_impression_ids([impression_ids]), {}, user_id))
 
     def reward(self, impression_id: str, value: float) -> None:
-        """An outcome up to 1, which is a click. An impression keeps its first, and a deferred one stays deferred."""
+        """Record an outcome of up to 1, which is a click. Raises `Conflict` if the impression has a different one."""
         try:
             checked: float = convert(value, Reward)
         except InvalidInput as error:
@@ -278,6 +287,7 @@ class Recommender:
 
     def _learn(self, refit: bool) -> Learnt:
         self.editorial.tidy()
+        hidden.discard_abandoned(self._database, self._now())
         learnt = self._learning.learn(refit)
         self._watcher.changed()
         return learnt

@@ -35,6 +35,10 @@ class Pool:
             passing &= matching
         return passing
 
+    def known_values(self, where: Where) -> Where:
+        """Return the filter without the values that no article here has."""
+        return {name: [one for one in wanted if (name, one) in self._by_value] for name, wanted in where.items()}
+
     def columns_of(self, article_ids: Iterable[str]) -> list[int]:
         """Sorted. An article has none if it is not here, and in an evaluation one for each of its versions."""
         return sorted({column for name in article_ids for column in self._by_id.get(name, ())})

@@ -1,19 +1,19 @@
-"""What one group of requests is going to add to the log."""
+"""What chosen slates add to the log, and writing it there."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from recommender.features.attributes import Profile, column_values
-from recommender.policies.chooser import Slate
-from recommender.serving.orders import Order
-from recommender.serving.stall import Stall
-from recommender.store import catalogue, counters, editorial, log
-from recommender.store.catalogue import Version
+from recommender.features.attributes import Profile
+from recommender.serving.orders import Offer
+from recommender.store import catalogue, counters, editorial, hidden, log
 from recommender.store.database import Session
 from recommender.store.editorial import Sighting
 from recommender.store.log import Impression, Reply
 
 _REMEMBERED = 200_000
+_BYTES_PER_ROW = 1000  # writing so many bytes takes about as long as writing an impression
 
 
 class Stored:
@@ -31,62 +31,77 @@ class Stored:
             self.ids, self._erasures = set(), erasures
 
 
+class Entry(NamedTuple):
+    """One slate's impressions, with the rows that they point at."""
+
+    arm: int | None
+    placement: str
+    impressions: list[Impression]
+    profile: Profile
+    eligible_set: tuple[int, str]  # its id and its JSON
+    offer: Offer | None
+
+    def shared_rows(self) -> dict[object, int]:
+        """Return the size in bytes of each thing that it points at, under a key that names that thing."""
+        sizes: dict[object, int] = {self.profile.id: len(self.profile.json)}
+        sizes[self.eligible_set[0]] = len(self.eligible_set[1])
+        if self.offer:
+            sizes[hash(self.offer.numbers)] = self.offer.size
+        return sizes
+
+
+@dataclass
 class Entries:
-    def __init__(self, now: float) -> None:
-        self.now, self.ids = now, log.new_ids(now)
-        self.replies: dict[str, Reply] = {}
-        self.sightings: list[Sighting] = []
-        self._impressions: defaultdict[tuple[int | None, str], list[Impression]] = defaultdict(list)
-        self._profiles: dict[int, Profile] = {}
-        self._eligible_sets: dict[int, str] = {}
-        self._offered: dict[int, Version] = {}
+    """Rows for one transaction."""
+
+    now: float
+    slates: list[Entry] = field(default_factory=list)
+    replies: dict[str, Reply] = field(default_factory=dict)
+    sightings: list[Sighting] = field(default_factory=list)
+    hide: bool = False  # write the slates out of sight
+    reveal: Sequence[int] = ()  # batches that were written so
 
     def __bool__(self) -> bool:
-        return bool(self._impressions or self.replies)
+        return bool(self.slates or self.replies or self.sightings or self.reveal)
 
-    def add(
-        self,
-        order: Order,
-        request_id: str,
-        profile: Profile,
-        stall: Stall,
-        slate: Slate,
-        eligible_set: tuple[int, str],
-        policy: str | None = None,
-    ) -> list[Impression]:
-        if not slate.columns:
-            return []
-        request, served, now, listings = order.request, stall.served, self.now, stall.display.listings
-        user_id, policy, version = request.user_id, policy or served.line.policy_name, served.model_version
-        kind = int(slate.is_uniform), slate.eligible_count, eligible_set[0], int(request.learn), int(request.defer)
-        impressions = []
-        for position, (column, propensity, rate, name) in enumerate(zip(*slate[:3], self.ids, strict=False), 1):
-            listing = listings[column]
-            age = 0 if order.offer else log.age(now, listing.version.born)
-            impression = Impression(
-                name, request_id, now, user_id, profile.id, listing.number, position, age, propensity, policy, version,
-                rate, *kind,
-            )  # fmt: skip
-            if column in slate.pinned:
-                impression = impression._replace(policy=log.PINNED, is_uniform=0, eligible_count=1)
-            impressions.append(impression)
-        placement = column_values(profile.attributes, ("placement",))[0] or ""
-        self._impressions[served.line.arm, placement] += impressions
-        self._profiles[profile.id], self._eligible_sets[eligible_set[0]] = profile, eligible_set[1]
-        if order.offer:
-            self._offered |= {one.number: one.version for one in listings}
-        return impressions
+    def pieces(self, rows: int) -> Iterator[list[Entry]]:
+        """Cut the slates into runs that each take about as long to write as that many impressions."""
+        piece, weight, shared = list[Entry](), 0.0, set[object]()
+        for entry in self.slates:
+            if weight >= rows:
+                yield piece
+                piece, weight, shared = [], 0.0, set()
+            sizes = {key: size for key, size in entry.shared_rows().items() if key not in shared}
+            own_articles = len(entry.offer.numbers) if entry.offer and hash(entry.offer.numbers) in sizes else 0
+            piece.append(entry)
+            shared.update(sizes)
+            weight += len(entry.impressions) + own_articles + len(sizes) + sum(sizes.values()) / _BYTES_PER_ROW
+        yield piece
 
-    def write(self, session: Session, stored: Stored, window: Callable[[int | None, str], float]) -> Iterable[int]:
-        """Returns the ids that will be stored once this commits."""
+    def write(
+        self, session: Session, stored: Stored, window: Callable[[int | None, str], float]
+    ) -> tuple[list[int], list[int]]:
+        """Insert the rows. Return the ids of the new batches, and the ids to add to `stored` once this commits."""
         stored.check(session)
-        log.add_profiles(session, [one for key, one in self._profiles.items() if key not in stored.ids])
-        log.add_eligible_sets(session, {key: one for key, one in self._eligible_sets.items() if key not in stored.ids})
-        catalogue.add_offered(session, {key: one for key, one in self._offered.items() if key not in stored.ids})
+        profiles = {one.profile.id: one.profile for one in self.slates if one.profile.id not in stored.ids}
+        eligible_sets = dict(one.eligible_set for one in self.slates if one.eligible_set[0] not in stored.ids)
+        offers = {one.offer.numbers: one.offer.listings for one in self.slates if one.offer}
+        offered = {one.number: one.version for some in offers.values() for one in some if one.number not in stored.ids}
+        log.add_profiles(session, profiles.values())
+        log.add_eligible_sets(session, eligible_sets)
+        catalogue.add_offered(session, offered)
         log.add_replies(session, self.replies)
         editorial.add_sightings(session, self.sightings)
-        for (arm, placement), impressions in self._impressions.items():
-            size, now = sum(one.learn > one.deferred for one in impressions), self.now
-            batch = log.add_batch(session, (now, now), now + window(arm, placement), size, placement, arm=arm)
-            log.add_impressions(session, batch, impressions)
-        return [*self._profiles, *self._eligible_sets, *self._offered]
+        hidden.reveal(session, self.reveal, self.now)
+
+        together: defaultdict[tuple[int | None, str], list[Impression]] = defaultdict(list)
+        for entry in self.slates:
+            together[entry.arm, entry.placement] += entry.impressions
+        batches, now, staged = [], self.now, hidden.HIDDEN if self.hide else 0
+        for (arm, placement), impressions in together.items():
+            size = sum(one.learn > one.deferred for one in impressions)
+            batches.append(
+                log.add_batch(session, (now, now), now + window(arm, placement), size, placement, staged, arm)
+            )
+            log.add_impressions(session, batches[-1], impressions)
+        return batches, [*profiles, *eligible_sets, *offered]

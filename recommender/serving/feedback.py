@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from recommender.clock import DAY
-from recommender.errors import Expired, InvalidInput, NotFound, RecommenderError, quoted
+from recommender.errors import Conflict, Expired, InvalidInput, NotFound, RecommenderError, quoted
 from recommender.store import archive_index, editorial, log
 from recommender.store.database import Session
 from recommender.store.editorial import Sighting
@@ -13,11 +13,12 @@ from recommender.store.log import Shown
 
 @dataclass(frozen=True)
 class Feedback:
-    """A click is a reward of 1 on an impression that was seen. Only an impression's first reward counts."""
+    """Impressions that were seen, and their rewards. A click is a reward of 1 on an impression that was seen."""
 
     seen: Sequence[str]
     rewards: Mapping[str, float]
     user_id: str | None = None  # whose impressions they must be
+    earliest_counts: bool = False  # Personalizer's rule: a different reward that comes later is passed over
 
     @classmethod
     def clicks(cls, ids: Sequence[str], user_id: str | None) -> "Feedback":
@@ -32,8 +33,10 @@ def record(
     window: Callable[[int | None, str], float],
     counts_sightings: bool,
 ) -> dict[int, RecommenderError | None]:
-    """Each piece is stored whole, or has a fault. `window` gives an arm's click window for a placement."""
+    """Store each piece of feedback whole, or return its error. `window` gives an arm's click window for a placement."""
     found = log.find_impressions(session, list({name for one in group.values() for name in (*one.seen, *one.rewards)}))
+    seen: dict[str, Shown] = {}
+    rewards: dict[str, float] = {}
 
     def fault(name: str, feedback: Feedback) -> RecommenderError | None:
         if name not in found and archive_index.of_impression(session, name):
@@ -42,19 +45,21 @@ def record(
             return NotFound(f"{quoted(name)} was never issued", "impression_id")
         if feedback.rewards.get(name, 0) < 0 and not shown.offered:
             return InvalidInput("can be below 0 only for an article that its request brought", "value")
-        is_new = (name in feedback.rewards and not shown.rewarded) or (shown.deferred and name in feedback.seen)
+        first, reward = rewards.get(name, shown.reward), feedback.rewards.get(name)
+        if first is not None and reward not in (None, first) and not feedback.earliest_counts:
+            outcome = "a click" if first == 1 else f"a reward of {first:g}"
+            return Conflict(f"{quoted(name)} already has {outcome}, and can have only one outcome", "impression_id")
+        is_new = (reward is not None and shown.reward is None) or (shown.deferred and name in feedback.seen)
         if is_new and now - shown.shown_at > attribution_days * DAY:
             return Expired(f"{quoted(name)} was shown more than {attribution_days:g} days ago", "impression_id")
         return None
 
     faults: dict[int, RecommenderError | None] = {}
-    seen: dict[str, Shown] = {}
-    rewards: dict[str, float] = {}
     for index, one in group.items():
         faults[index] = next(filter(None, (fault(name, one) for name in (*one.seen, *one.rewards))), None)
         if not faults[index]:
             seen |= {name: found[name] for name in one.seen if found[name].deferred}
-            rewards = {name: value for name, value in one.rewards.items() if not found[name].rewarded} | rewards
+            rewards = {name: value for name, value in one.rewards.items() if found[name].reward is None} | rewards
     if seen:
         found |= (seen := log.activate(session, seen, now, window))
     log.add_rewards(session, {name: (found[name], value) for name, value in rewards.items()}, now)

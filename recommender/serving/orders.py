@@ -11,6 +11,7 @@ from recommender import limits
 from recommender.errors import InvalidInput, quoted
 from recommender.features.attributes import Profile, attribute_name, canonical, check_text, fingerprint, values_of
 from recommender.records import Article, Request, check_id, parse_article
+from recommender.serving.slots import Slot
 from recommender.serving.stall import Listing
 from recommender.store import catalogue
 
@@ -22,9 +23,16 @@ class Offer(NamedTuple):
 
     listings: list[Listing]
     numbers: tuple[int, ...]
+    size: int  # about how many bytes they take in the log
 
     @classmethod
     def of(cls, articles: Sequence[Article], field: str) -> "Offer":
+        """Check a request's own articles. An error names the article within `field`."""
+        values = sum(
+            len(one) if type(one) is list else 1 for article in articles for one in article.attributes.values()
+        )
+        if values > limits.OFFERED_VALUES:
+            raise InvalidInput(f"have more than {limits.OFFERED_VALUES:,} attribute values in all", field)
         listings: dict[str, Listing] = {}
         for index, article in enumerate(articles):
             try:
@@ -34,50 +42,49 @@ class Offer(NamedTuple):
             except InvalidInput as error:
                 raise error.within(f"{field}[{index}]") from None
         ordered = [listings[name] for name in sorted(listings)]
-        return cls(ordered, tuple(one.number for one in ordered))
+        size = sum(one.version.answer_size + len(one.version.attributes) for one in ordered)
+        if size > limits.BODY_BYTES:
+            raise InvalidInput(f"are larger than {limits.BODY_BYTES // 2**20} MiB in all", field)
+        return cls(ordered, tuple(one.number for one in ordered), size)
 
 
 class Order(NamedTuple):
-    request: Request
-    profile: Profile
-    candidates: list[str] | None  # sorted and distinct
-    where: dict[str, list[str]]
-    offer: Offer | None = None
-    more: Sequence[object] = ()  # whatever else makes it another request
+    """A checked request: a reader, and the slots to fill for them, in order. No article fills two."""
+
+    user_id: str
+    request_id: str | None
+    slots: Sequence[Slot]
+    offer: Offer | None
+    learn: bool
+    defer: bool
+    reply_key: str | None = None  # under which its answer is kept for a retry
+    digest: int = 0  # equal for two requests that ask the same
+    with_chances: bool = False  # also tell each article's chance of filling the one slot
 
     @classmethod
     def of(cls, request: Request) -> "Order":
-        """`request` has the right types already."""
+        """Check a request for one slate. It has the right types already."""
         check_id(request.user_id, "user_id")
-        if request.request_id is not None:
-            check_id(request.request_id, "request_id")
         for field, ids in (("candidates", request.candidates), ("exclude", request.exclude)):
             if ids:
                 check_text("".join(ids), limits.ID_LIST * limits.ID_LENGTH, field)
         candidates = None if request.candidates is None else sorted(set(request.candidates))
         offer = None if request.articles is None else Offer.of(request.articles, "articles")
         where = _filter(request.where) if request.where else {}
-        return cls(request, profile_of(request.user), candidates, where, offer)
+        slot = Slot(profile_of(request.user), request.count, candidates, where, request.exclude or ())
+        order = cls(request.user_id, None, [slot], offer, request.learn, request.defer)
+        return order if request.request_id is None else order.repeatable(request.request_id)
 
-    @property
-    def reply_key(self) -> str | None:
-        return self.request.request_id and reply_key(self.request.user_id, self.request.request_id)
-
-    @property
-    def digest(self) -> int:
-        """Equal for two requests that ask the same."""
-        exclude = sorted(set(self.request.exclude or ()))
-        asked: list[object] = [
-            self.profile.id,
-            self.request.count,
-            self.candidates,
-            exclude,
-            self.where,
-            self.request.learn,
-        ]
-        if self.request.defer or self.offer:
-            asked += [self.request.defer, self.offer and self.offer.numbers, self.more]
-        return fingerprint(asked)[0]
+    def repeatable(self, request_id: str) -> "Order":
+        """Return the request with an id, under which a retry gets the first answer again."""
+        first, named = self.slots[0], [slot for slot in self.slots if slot.name is not None]
+        exclude = [] if named else sorted(set(first.exclude))
+        asked: list[object] = [first.profile.id, first.length, first.candidates, exclude, first.where, self.learn]
+        if self.defer or self.offer:  # digests are stored, so what goes into one must not change
+            slots = [(slot.name, slot.profile.id, sorted(slot.exclude)) for slot in named]
+            asked += [self.defer, self.offer and self.offer.numbers, slots]
+        key = reply_key(self.user_id, check_id(request_id, "request_id"))
+        return self._replace(request_id=request_id, reply_key=key, digest=fingerprint(asked)[0])
 
 
 def reply_key(user_id: str, request_id: str) -> str:

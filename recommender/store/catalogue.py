@@ -45,6 +45,11 @@ class Version(NamedTuple):
     def born(self) -> float:
         return self.first_seen if self.published_at is None else self.published_at
 
+    @property
+    def answer_size(self) -> int:
+        """The number of characters that it adds to an answer."""
+        return len(self.article_id) + len(self.title or "") + len(self.url or "") + len(self.metadata)
+
     def life(self, max_age_days: float) -> tuple[float, float]:
         """From when and until when it may be shown."""
         start = -math.inf if self.published_at is None else self.published_at

@@ -3,7 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -47,13 +47,20 @@ class Outcome(NamedTuple):
     shown_at: float
 
 
+class ReplyItem(NamedTuple):
+    impression_id: str
+    article_version: int
+    propensity: float
+    slot: str | None = None
+
+
 class Reply(NamedTuple):
-    """Enough to answer a repeated request: `items` holds (impression id, article version, propensity[, slot])."""
+    """What is kept of an answer, to give it again when its request is repeated."""
 
     digest: int
     model_version: int
     user_id: str
-    items: list[tuple[Any, ...]]
+    items: list[ReplyItem]
 
 
 class Shown(NamedTuple):
@@ -69,7 +76,7 @@ class Shown(NamedTuple):
     learn: int
     deferred: int
     offered: bool
-    rewarded: bool
+    reward: float | None
 
 
 class EligibleSet(msgspec.Struct, omit_defaults=True):
@@ -125,10 +132,13 @@ def add_batch(
     settles_at: float,
     size: int,
     placement: str = "",
-    staged: bool = False,
+    staged: int = 0,
     arm: int | None = None,
 ) -> int:
-    """`shown` is the first and last time, within one UTC day. `size` counts the impressions to learn from."""
+    """`shown` is the first and last time, within one UTC day. `size` counts the impressions to learn from.
+
+    A batch is out of sight while `staged` is 1, for an import, or `hidden.HIDDEN`, for a large call.
+    """
     times = {"first_shown": shown[0], "last_shown": shown[1], "day": int(shown[0] // DAY), "settles_at": settles_at}
     return session.create("batches", **times, size=size, placement=placement, staged=int(staged), arm=arm)
 
@@ -167,7 +177,7 @@ def add_replies(session: Session, replies: Mapping[str, Reply]) -> None:
 
 def replies(session: Session, keys: Sequence[str]) -> dict[str, Reply]:
     rows = session.for_ids("SELECT id, digest, model_version, user_id, items FROM replies WHERE id IN :ids", keys)
-    return {row[0]: Reply(row[1], row[2], row[3], msgspec.json.decode(row[4])) for row in rows}
+    return {row[0]: Reply(row[1], row[2], row[3], msgspec.json.decode(row[4], type=list[ReplyItem])) for row in rows}
 
 
 def recent_clicks(session: Session, user_ids: Sequence[str], since: float, most: int) -> Mapping[str, list[str]]:
@@ -192,12 +202,12 @@ def recent_clicks(session: Session, user_ids: Sequence[str], since: float, most:
 def find_impressions(session: Session, ids: Sequence[str]) -> dict[str, Shown]:
     """Those that we issued. No job seals a batch until the transaction ends, so `epoch` stays true."""
     session.lock("epoch", shared=True)
-    if session.postgresql:  # an activation in another process would move them under our feet
-        sql = "SELECT 1 FROM impressions WHERE id IN :ids AND deferred = 1 ORDER BY id FOR UPDATE"
+    if session.postgresql:  # or another process could activate one, or give it another outcome, meanwhile
+        sql = "SELECT 1 FROM impressions WHERE id IN :ids ORDER BY id FOR UPDATE"
         list(session.for_ids(sql, sorted(ids)))
     sql = """
         SELECT i.id, i.batch, b.epoch, b.arm, i.user_id, a.article_id, i.shown_at, b.placement, i.learn,
-            i.deferred, i.article_version < 0, o.impression IS NOT NULL
+            i.deferred, i.article_version < 0, o.reward
         FROM impressions i JOIN batches b ON b.id = i.batch JOIN article_versions a ON a.id = i.article_version
         LEFT JOIN outcomes o ON o.impression = i.id
         WHERE i.id IN :ids AND i.policy <> :imported"""

@@ -22,11 +22,11 @@ class Rewarded(Struct, forbid_unknown_fields=True):
 
 
 @blueprint.post("/clicks")
-@endpoint("serve", Click, errors=[404, 410])
+@endpoint("serve", Click, errors=[404, 409, 410])
 def click(service: Recommender, body: Click) -> None:
     """Record a click
 
-    A repeated click succeeds and counts once.
+    A repeated click succeeds and counts once. A click on an impression that has another reward is refused.
     """
     service.click(body.impression_id)
 
@@ -42,10 +42,11 @@ def activate(service: Recommender, body: Activations) -> None:
 
 
 @blueprint.post("/rewards")
-@endpoint("serve", Rewarded, errors=[404, 410])
+@endpoint("serve", Rewarded, errors=[404, 409, 410])
 def reward(service: Recommender, body: Rewarded) -> None:
     """Record an outcome that is not a whole click
 
-    An impression keeps its first reward or click. Only an article that its request brought can have one below 0.
+    An impression has one outcome: the same again counts once, and a different one is refused. Only an article that
+    its request brought can have a reward below 0.
     """
     service.reward(body.impression_id, body.value)

@@ -26,7 +26,7 @@ def recommend(service: Recommender, request: Request) -> Answer:
 
     The answer is sent once its impressions are committed. A reader's repeated `request_id` gets the first answer again.
     """
-    return service.answer(request)
+    return service.answer(request, raw_metadata=True)
 
 
 @blueprint.post("/batch")
@@ -34,6 +34,6 @@ def recommend(service: Recommender, request: Request) -> Answer:
 def recommend_many(service: Recommender, body: Requests) -> Answers:
     """Pick articles for many readers
 
-    All are logged in one transaction, or none is.
+    All are logged, or none is.
     """
-    return Answers(service.recommend_many(body.requests))
+    return Answers(service.recommend_many(body.requests, raw_metadata=True))

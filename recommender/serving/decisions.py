@@ -1,0 +1,147 @@
+"""The one path from checked requests to slates: for a lone request, a batch and a Personalizer event alike."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from recommender.clock import DAY
+from recommender.errors import Conflict, quoted
+from recommender.features.attributes import column_values
+from recommender.policies.chooser import Slate
+from recommender.records import Answer, Item
+from recommender.serving.entries import Entries, Entry
+from recommender.serving.orders import Order
+from recommender.serving.shelf import Shelf
+from recommender.serving.slots import Slot, needed_later
+from recommender.serving.stall import Stall
+from recommender.settings import Settings
+from recommender.store import catalogue, editorial, log
+from recommender.store.catalogue import Version
+from recommender.store.database import Session
+from recommender.store.editorial import Sighting
+from recommender.store.log import Impression, Reply, ReplyItem
+
+
+class Decision(NamedTuple):
+    """What was chosen for one request, through all of its slots."""
+
+    request_id: str
+    reply: Reply
+    versions: list[Version]  # of the reply's items
+    chances: dict[str, float]  # if the request asked for them
+
+    def answer(self, raw_metadata: bool = False) -> Answer:
+        """Return it as an answer. With `raw_metadata`, metadata stays JSON text, for a caller that only encodes it."""
+        read, items = msgspec.Raw if raw_metadata else msgspec.json.decode, []
+        for position, (item, one) in enumerate(zip(self.reply.items, self.versions, strict=True), 1):
+            metadata = {} if one.metadata == "{}" else read(one.metadata)
+            items.append(
+                Item(one.article_id, item.impression_id, position, item.propensity, one.title, one.url, metadata)
+            )  # type: ignore[arg-type]
+        return Answer(self.request_id, self.reply.model_version, items)
+
+
+class Decider:
+    """Chooses for some requests at one moment, and collects what that adds to the log in `entries`."""
+
+    def __init__(self, shelf: Shelf, now: float, settings: Settings, rng: np.random.Generator) -> None:
+        self.entries = Entries(now)
+        self._shelf, self._now, self._settings, self._rng, self._ids = shelf, now, settings, rng, log.new_ids(now)
+        self._expired, self._cap = shelf.expired(now), shelf.stock.rules.frequency_cap
+        self._pins = [(one.position, one.article_id) for one in shelf.stock.rules.at(now).pins]
+        self._clicked: Mapping[str, list[str]] = {}
+        self._seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._replies: dict[str, Reply] = {}
+        self._versions: dict[int, Version] = {}
+
+    def look_up(self, session: Session, orders: Sequence[Order]) -> None:
+        """Read what is known of the requests' readers, and the answers that any of the requests has had before."""
+        readers = list({order.user_id for order in orders if not order.offer})
+        if readers and self._settings.recent_clicks:
+            since = self._now - self._settings.recent_click_days * DAY
+            self._clicked = log.recent_clicks(session, readers, since, self._settings.recent_clicks)
+        if self._cap:
+            self._seen = editorial.sightings(session, readers, self._cap.since(self._now))
+        if keys := [order.reply_key for order in orders if order.reply_key]:
+            self._replies = log.replies(session, keys)
+            numbers = {item.article_version for reply in self._replies.values() for item in reply.items}
+            self._versions = catalogue.by_number(session, list(numbers))
+
+    def conflict(self, orders: Sequence[Order]) -> Conflict | None:
+        """Return the error for the first request whose id has been used with another body, if any."""
+        digests: dict[str, int] = {}
+        for index, order in enumerate(orders):
+            if key := order.reply_key:
+                first = self._replies[key].digest if key in self._replies else order.digest
+                if digests.setdefault(key, first) != order.digest:
+                    field = f"requests[{index}].request_id" if len(orders) > 1 else "request_id"
+                    return Conflict(f"{quoted(order.request_id)} was used before, with another body", field)
+        return None
+
+    def decide(self, order: Order) -> Iterator[Decision | None]:
+        """Fill a request's slots, and yield the decision. It yields None between slots, where a caller may pause."""
+        request_id, key = order.request_id or next(self._ids), order.reply_key
+        if key in self._replies:
+            reply = self._replies[key]
+            versions = [self._versions[item.article_version] for item in reply.items]
+        else:
+            stall, versions = self._shelf.stall(order.user_id, order.offer), []
+            reply = Reply(order.digest, stall.served.model_version, order.user_id, [])
+            for index, slot in enumerate(order.slots):
+                if index:
+                    yield None
+                unwanted = [*slot.exclude, *(() if order.offer else self._had_enough_of(order.user_id))]
+                if len(order.slots) > 1:
+                    taken = {one.article_id for one in versions}
+                    unwanted += [*taken, *needed_later(order.slots[index + 1 :], stall.display.pool.ids, taken)]
+                slate, eligible_set = stall.choose(slot, unwanted, () if order.offer else self._pins, self._rng)
+                for one in self._log(order, request_id, slot, stall, slate, eligible_set):
+                    reply.items.append(ReplyItem(one.id, one.article_version, one.propensity or 0.0, slot.name))
+                versions += [stall.display.listings[column].version for column in slate.columns]
+            self._remember(order, reply, versions)
+        chances = {}
+        if order.with_chances:
+            stall = self._shelf.stall(order.user_id, order.offer)
+            chances = stall.chances(order.slots[0], versions[0].article_id, reply.items[0].propensity)
+        yield Decision(request_id, reply, versions, chances)
+
+    def _had_enough_of(self, user_id: str) -> list[str]:
+        """List the catalogue's articles that a reader has clicked or ignored too often, and any that just expired."""
+        unwanted = [*self._clicked.get(user_id, ()), *self._expired]
+        if self._cap:
+            unwanted += [name for name, times in self._seen[user_id].items() if times >= self._cap.times]
+        return unwanted
+
+    def _log(
+        self, order: Order, request_id: str, slot: Slot, stall: Stall, slate: Slate, eligible_set: tuple[int, str]
+    ) -> list[Impression]:
+        if not slate.columns:
+            return []
+        served, now, user_id, profile = stall.served, self._now, order.user_id, slot.profile
+        policy, version = served.line.policy_name if slot.forced is None else log.APPRENTICE, served.model_version
+        kind = int(slate.is_uniform), slate.eligible_count, eligible_set[0], int(order.learn), int(order.defer)
+        impressions = []
+        for position, (column, propensity, rate, name) in enumerate(zip(*slate[:3], self._ids, strict=False), 1):
+            listing = stall.display.listings[column]
+            age = 0 if order.offer else log.age(now, listing.version.born)
+            impression = Impression(
+                name, request_id, now, user_id, profile.id, listing.number, position, age, propensity, policy, version,
+                rate, *kind,
+            )  # fmt: skip
+            if column in slate.pinned:
+                impression = impression._replace(policy=log.PINNED, is_uniform=0, eligible_count=1)
+            impressions.append(impression)
+        placement = column_values(profile.attributes, ("placement",))[0] or ""
+        self.entries.slates.append(Entry(served.line.arm, placement, impressions, profile, eligible_set, order.offer))
+        return impressions
+
+    def _remember(self, order: Order, reply: Reply, versions: list[Version]) -> None:
+        if self._cap and not order.offer and not order.defer:
+            self._seen[order.user_id].update(one.article_id for one in versions)
+            self.entries.sightings += [Sighting(order.user_id, one.article_id, self._now) for one in versions]
+        if key := order.reply_key:
+            self.entries.replies[key] = self._replies[key] = reply
+            self._versions |= {item.article_version: one for item, one in zip(reply.items, versions, strict=True)}

@@ -1,0 +1,91 @@
+"""Calls with many slates, which are worked in pieces so that other readers are served in between.
+
+All slates are chosen first, in short turns on the writer's thread. A call that turns out too large is so refused before
+anything is written. The impressions are then written out of sight, a piece to a transaction, and one last transaction
+reveals them all.
+"""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext, suppress
+
+from recommender import limits
+from recommender.errors import InvalidInput, Unavailable
+from recommender.group_commit import GroupCommit
+from recommender.serving.decisions import Decider, Decision
+from recommender.serving.desk import Desk, Turn
+from recommender.serving.entries import Entries
+from recommender.serving.orders import Order
+from recommender.store import hidden, log
+from recommender.store.database import Database
+
+PIECE = 4000  # impressions in one transaction
+SMALL = 500  # impressions, up to which a call does not wait for larger ones to be written
+
+
+class LongCalls:
+    def __init__(self, database: Database, desk: Desk, writer: GroupCommit, now: Callable[[], float]) -> None:
+        self._database, self._desk, self._writer, self._now = database, desk, writer, now
+        self._writing = threading.Lock()  # or a group could hold a piece of every call in hand
+
+    def decide(self, orders: Sequence[Order], field: str) -> list[Decision]:
+        """Choose for all the requests, and log all or none. `field` names them in an error."""
+        while True:
+            decider, decisions = self._desk.decider(orders), list[Decision]()
+            if conflict := decider.conflict(orders):
+                raise conflict
+            turn = Turn(_steps(decider, orders, decisions, field))
+            while not self._writer.submit(turn):
+                pass
+            try:
+                self._write(decider.entries)
+                return decisions
+            except Unavailable:
+                raise
+            except Exception:
+                # If a retry of this call got there first, the next round finds its answers.
+                with self._database.read() as session:
+                    if not log.replies(session, list(decider.entries.replies)):
+                        raise
+
+    def _write(self, entries: Entries) -> None:
+        small = len(list(entries.pieces(SMALL))) == 1
+        with nullcontext() if small else self._writing:
+            if small or len(pieces := list(entries.pieces(PIECE))) == 1:
+                self._writer.submit(entries)
+                return
+            batches: list[int] = []
+            try:
+                for piece in pieces:
+                    batches += self._writer.submit(Entries(entries.now, piece, hide=True))
+                self._writer.submit(Entries(self._now(), replies=entries.replies, reveal=batches))
+            except BaseException:
+                with suppress(Unavailable):  # then a later refresh clears them away
+                    hidden.discard(self._database, batches)
+                raise
+            # The frequency cap's counts are not part of the log, and an error now would say that nothing was logged.
+            with suppress(Unavailable):
+                for start in range(0, len(entries.sightings), PIECE):
+                    self._writer.submit(Entries(entries.now, sightings=entries.sightings[start : start + PIECE]))
+
+
+def _steps(decider: Decider, orders: Sequence[Order], decisions: list[Decision], field: str) -> Iterator[None]:
+    """Choose one slate at each step, and stop once the answers or what they store have passed their limits."""
+    answered, stored, counted, rows, slates = 0, 0, 0, set[object](), decider.entries.slates
+    for order in orders:
+        for decision in decider.decide(order):
+            if decision:
+                decisions.append(decision)
+                answered += sum(one.answer_size for one in decision.versions)
+            for entry in slates[counted:]:
+                sizes = entry.shared_rows()
+                stored += sum(size for key, size in sizes.items() if key not in rows)
+                rows.update(sizes)
+            counted = len(slates)
+            if answered > limits.ANSWER_BYTES:
+                reason = f"would be answered with over {limits.ANSWER_BYTES // 2**20} MiB of titles, URLs and metadata"
+                raise InvalidInput(f"{reason}; send fewer at a time", field)
+            if stored > limits.STORED_BYTES:
+                reason = f"would store over {limits.STORED_BYTES // 2**20} MiB of attributes, filters and own articles"
+                raise InvalidInput(f"{reason}; send fewer at a time", field)
+            yield

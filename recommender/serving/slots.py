@@ -1,0 +1,40 @@
+"""A request's slots. They are filled in order, so a propensity is exact given the slots before it."""
+
+from collections.abc import Collection, Sequence, Set
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse as sp
+from scipy.sparse.csgraph import structural_rank
+
+from recommender.features.attributes import Profile
+from recommender.features.pool import Where
+
+
+class Slot(NamedTuple):
+    """One slate to choose: the occasion, how many articles, and which ones may not be among them."""
+
+    profile: Profile
+    length: int
+    candidates: list[str] | None  # sorted and distinct
+    where: Where
+    exclude: Collection[str]
+    name: str | None = None
+    forced: str | None = None  # the caller's own choice, which is logged in place of the policy's
+
+
+def needed_later(later: Sequence[Slot], ids: Sequence[str], taken: Set[str]) -> list[str]:
+    """List the articles without which some later slot could not get one."""
+    # A slot with more choices than there are slots always finds one.
+    tight = [slot for slot in later if len(ids) - len(taken) - len(slot.exclude) <= len(later)]
+    if not tight:
+        return []
+    left = set(ids) - taken
+    choices = [left.difference(slot.exclude) for slot in tight]
+    wanted = sorted(set().union(*choices))
+    graph = sp.csc_array(np.array([[name in one for name in wanted] for one in choices], np.int8))
+    return [
+        name
+        for index, name in enumerate(wanted)
+        if len(wanted) == len(tight) or structural_rank(graph[:, np.arange(len(wanted)) != index]) < len(tight)
+    ]
