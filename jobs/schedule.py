@@ -1,4 +1,4 @@
-"""The jobs and their periods.
+"""The scheduler.
 
 Every scheduler asks, at start and then on each tick, whether a job's present period has been done; the database
 answers. That one rule runs a period once across hosts, catches up after downtime and takes over from a dead process.
@@ -6,7 +6,6 @@ answers. That one rule runs a period once across hosts, catches up after downtim
 
 import logging
 import time
-from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import structlog
@@ -14,31 +13,11 @@ from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.interval import IntervalTrigger
 
 from recommender import processes
-from recommender.clock import DAY, moment
+from recommender.clock import moment
+from recommender.jobs.periods import Job, jobs
 from recommender.service import Recommender
-from recommender.settings import Settings
 
 log = structlog.get_logger()
-
-
-@dataclass(frozen=True)
-class Job:
-    names: tuple[str, ...]  # run one after the other
-    length: float  # of a period, in seconds
-    offset: float = 0.0  # of its start from midnight UTC
-
-    def period(self, now: float) -> float:
-        """When the present period began."""
-        return (now - self.offset) // self.length * self.length + self.offset
-
-
-def jobs(settings: Settings) -> list[Job]:
-    return [
-        Job(("refresh",), settings.refresh_seconds),
-        Job(("refit", "tune"), DAY, settings.refit_hour * 3600),
-        Job(("bidding",), settings.refresh_seconds),  # apart, so that a long or failed refresh does not hold it up
-        Job(("reports",), 3600),
-    ]
 
 
 def run_if_due(service: Recommender, job: Job) -> None:
@@ -54,11 +33,6 @@ def run_if_due(service: Recommender, job: Job) -> None:
             processes.give_back_memory()
         if done and done.version:
             log.info("job succeeded", job=name, detail=str(done), seconds=round(time.monotonic() - started, 3))
-
-
-def keeping_up(service: Recommender) -> bool:
-    since = time.time() - service.settings.late_seconds
-    return any(run[:2] == ("refresh", "succeeded") and run[2] > since for run in service.last_job_runs())
 
 
 def follow_clock(scheduler: BackgroundScheduler) -> None:

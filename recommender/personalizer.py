@@ -114,11 +114,11 @@ class Personalizer:
             raise InvalidInput(f"the event has no slot {quoted(min(unknown))}", "reward")
         with _in_their_words():
             rewards = {impressions[slot]: value for slot, value in values.items()}
-            self._writer.submit(Feedback((), rewards, earliest_counts=True))
+            self._writer.submit(Feedback(set(), rewards, earliest_counts=True))
 
     def activate(self, event_id: str) -> None:
         with _in_their_words():
-            self._writer.submit(Feedback(list(self._impressions(event_id).values()), {}))
+            self._writer.submit(Feedback(set(self._impressions(event_id).values()), {}))
 
     def _slot(self, name: str, profile: Profile, excluded: frozenset[str], baseline: str) -> serving.Slot:
         return serving.Slot(profile, 1, None, {}, excluded, name, baseline if self._apprentice else None)

@@ -26,7 +26,8 @@ from recommender.files.options import FileOptions
 from recommender.group_commit import GroupCommit
 from recommender.learning import Learning, jobs
 from recommender.learning.results import Learnt, Tuned
-from recommender.overview import Overview, SignIns
+from recommender.overview import Overview, SignIns, status
+from recommender.overview.status import SiteStatus
 from recommender.personalizer import Personalizer
 from recommender.policies import make_policy
 from recommender.records import LATEST, Answer, Article, Request, Reward, check_id, convert, parse_article
@@ -51,16 +52,19 @@ T = TypeVar("T")
 class Recommender:
     """Picks articles, logs what it showed and what was clicked, and learns from that log. Safe to share among threads.
 
-    Opening creates or migrates the database. `clock` returns an aware datetime. Any setting is a keyword.
+    Opening migrates the database, and creates it unless `create` is false. `clock` returns an aware datetime. Any
+    setting is a keyword.
     """
 
-    def __init__(self, database_url: str | None = None, *, clock: Clock | None = None, **settings: Any) -> None:
+    def __init__(
+        self, database_url: str | None = None, *, clock: Clock | None = None, create: bool = True, **settings: Any
+    ) -> None:
         self.settings = load_settings(**settings, **({} if database_url is None else {"database_url": database_url}))
         self._now: Callable[[], float] = (lambda: seconds(clock(), "clock")) if clock else time.time
         make_policy(self.settings.policy, self.settings.policy_options)  # fails before a database is made
         logs.configure_ours()
         self._resources = ExitStack()
-        self._database = Database(self.settings.database_url)
+        self._database = Database(self.settings.database_url, create=create)
         self.keys = Keys(self._database, self._now)
         self._workers = workers_for(self.settings.scheduler_address)
         self._learning = Learning(self._database, self.settings, self._workers, self._now)
@@ -70,7 +74,7 @@ class Recommender:
         )
         desk = Desk(self._database, self._watcher, self.settings, self._now, np.random.default_rng(self.settings.seed))
         self._writer = GroupCommit(desk.commit)
-        self._long_calls = LongCalls(self._database, desk, self._writer, self._now)
+        self._long_calls = LongCalls(self._database, desk, self._writer)
         self.editorial = Editorial(self._database, self.settings.max_article_age_days, self._now, self._watcher.changed)
         self.personalizer = Personalizer(self._database, self._writer, self._long_calls, self.settings.apprentice_mode)
         self.campaigns = Campaigns(self._database, self.settings, self._now)
@@ -143,17 +147,17 @@ class Recommender:
 
     def click(self, *impression_ids: str | Iterable[str], user_id: str | None = None) -> None:
         """Record clicks; a repeated one counts once. If an id is unknown, too old or not `user_id`'s, none is."""
-        self._tell(Feedback.clicks(_impression_ids(impression_ids), user_id))
+        self._long_calls.tell(Feedback.clicks(_impression_ids(impression_ids), user_id))
 
     async def click_async(self, impression_id: str, user_id: str | None = None) -> None:
         await self._writer.submit_async(Feedback.clicks(_impression_ids([impression_id]), user_id))
 
     def activate(self, *impression_ids: str | Iterable[str], user_id: str | None = None) -> None:
         """Deferred impressions have been seen, and count from now on. If an id is unknown or too old, none does."""
-        self._tell(Feedback(_impression_ids(impression_ids), {}, user_id))
+        self._long_calls.tell(Feedback(set(_impression_ids(impression_ids)), {}, user_id))
 
     async def activate_async(self, impression_ids: Iterable[str], user_id: str | None = None) -> None:
-        await self._writer.submit_async(Feedback(_impression_ids([impression_ids]), {}, user_id))
+        await self._writer.submit_async(Feedback(set(_impression_ids([impression_ids])), {}, user_id))
 
     def reward(self, impression_id: str, value: float) -> None:
         """Record an outcome of up to 1, which is a click. Raises `Conflict` if the impression has a different one."""
@@ -161,7 +165,7 @@ class Recommender:
             checked: float = convert(value, Reward)
         except InvalidInput as error:
             raise error.within("value") from None
-        self._tell(Feedback((), {check_id(impression_id, "impression_id"): checked}))
+        self._long_calls.tell(Feedback(set(), {check_id(impression_id, "impression_id"): checked}))
 
     def url_of(self, impression_id: str) -> str | None:
         """The stored URL of an impression's article."""
@@ -171,10 +175,6 @@ class Recommender:
             raise NotFound(f"{quoted(impression_id)} was never issued", "impression_id")
         with self._database.read() as session:
             return log.url_of(session, version)
-
-    def _tell(self, feedback: Feedback) -> None:
-        if feedback.seen or feedback.rewards:
-            self._writer.submit(feedback)
 
     def predict(
         self, user: Mapping[str, Any] | None = None, candidates: Iterable[str] | None = None
@@ -227,6 +227,16 @@ class Recommender:
     def alarms(self) -> dict[str, str]:
         """The reason for each of `refit_rejected` and `clicks_collapsed` that is raised."""
         return self._learning.alarms()
+
+    def status(self) -> SiteStatus:
+        """Report what is served and what is wrong: alarms, late or failed jobs, and an empty catalogue."""
+        now = self._now()
+        return status.status(self._database, self.settings, self._watcher.shelf(now), self.alarms(), now)
+
+    def late_jobs(self) -> dict[str, str]:
+        """Say why each job that has not succeeded lately is late."""
+        with self._database.read() as session:
+            return status.late_jobs(session, self.settings, self._now())
 
     def last_job_runs(self) -> list[tuple[str, str, float]]:
         """(job, status, when a run last ended so)."""

@@ -55,7 +55,7 @@ def test_every_column_of_the_views_is_documented(service, sql):
 
 
 def test_every_link_leads_to_a_page_and_a_heading():
-    for one in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+    for one in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
         for target, anchor in re.findall(r"]\((?!https?:)([^)#]*)#?([^)]*)\)", one.read_text()):
             path = one.parent / target if target else one
             assert path.exists(), f"{one.name}: {target}"

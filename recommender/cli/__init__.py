@@ -18,6 +18,7 @@ from recommender.cli import (
     models,
     running,
     simulate,
+    status,
     uplift,
 )
 from recommender.errors import RecommenderError
@@ -36,6 +37,7 @@ def recommender() -> None:
 for command in (demo.demo, running.serve, running.jobs, keys.keys, articles.articles, log.log, models.models):
     recommender.add_command(command)
 for command in (
+    status.status,
     learning.refresh,
     learning.refit,
     learning.tune,

@@ -25,7 +25,7 @@ def archive(
     """
     if sum(map(bool, (verify, relocate, until, abandon))) > 1 or (url and (verify or abandon)):
         raise click.UsageError("--verify and --abandon take nothing else, and --relocate only a URL")
-    with Recommender() as service:
+    with Recommender(create=False) as service:
         if abandon is not None:
             file = service.archive.abandon(abandon)
             report(file, as_json, f"Gave up {file.impressions:,} impressions. Delete what is left of {file.url}.")
@@ -54,7 +54,7 @@ def archive(
 @json_option
 def erase(user_ids: tuple[str, ...], as_json: bool) -> None:
     """Remove people from the database and the archive, for good. Counts that name nobody stay."""
-    with Recommender() as service:
+    with Recommender(create=False) as service:
         done = service.archive.erase(*user_ids)
     text = f"Erased from {plural(done.impressions, 'impression')}, and {plural(done.files, 'file')} of the archive."
     report(done, as_json, f"{text} Backups keep them, and model versions keep their attributes' values until pruned.")

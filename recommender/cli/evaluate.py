@@ -46,7 +46,7 @@ def evaluate(
 ) -> None:
     """Estimate, from the log, the clicks that another policy would have earned."""
     plot = plot_path(plot, "evaluation.png", as_json)
-    with Recommender() as service, progress("Reading", "Evaluating", "impressions") as advance:
+    with Recommender(create=False) as service, progress("Reading", "Evaluating", "impressions") as advance:
         found = service.evaluate(
             *parse_policy(policy), since=since, until=until, by=by, periods=periods, progress=advance
         )

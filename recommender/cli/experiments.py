@@ -48,7 +48,7 @@ def _arm(text: str) -> dict[str, Any]:
 )
 def start(name: str, arms: Sequence[str], control: float, learn_from: str) -> None:
     """Fit a model for each arm, and then start. The first arm, or the control, is the baseline."""
-    with Recommender() as service:
+    with Recommender(create=False) as service:
         started = service.experiments.start(name, list(map(_arm, arms)), control, learn_from)
     click.echo(f"Started {started.name}: {', '.join(f'{arm.name} {arm.share:.1%}' for arm in started.arms)}.")
 
@@ -56,7 +56,7 @@ def start(name: str, arms: Sequence[str], control: float, learn_from: str) -> No
 @experiments.command()
 def stop() -> None:
     """Stop the running experiment. All readers get the site's policy again."""
-    with Recommender() as service:
+    with Recommender(create=False) as service:
         click.echo(f"Stopped {service.experiments.stop().name}.")
 
 
@@ -64,7 +64,7 @@ def stop() -> None:
 @json_option
 def list_experiments(as_json: bool) -> None:
     """List experiments, the latest first."""
-    with Recommender() as service:
+    with Recommender(create=False) as service:
         found = service.experiments.every()
     rows = [SimpleNamespace(**vars(one) | {"arms": ", ".join(arm.name for arm in one.arms)}) for one in found]
     report(found, as_json, table(rows, ["name", "started_at", "stopped_at", "arms"], "No experiments yet."))
@@ -77,7 +77,7 @@ def list_experiments(as_json: bool) -> None:
 def report_experiment(name: str | None, plot: Path | None, as_json: bool) -> None:
     """Compare the arms of an experiment, by default the latest. Look as often as you like."""
     plot = plot_path(plot, "experiment.png", as_json)
-    with Recommender() as service:
+    with Recommender(create=False) as service:
         found = service.experiments.report(name)
     rows = [
         SimpleNamespace(

@@ -28,7 +28,7 @@ def export(
     file: Path, format: str | None, since: datetime | None, until: datetime | None, actions: int, as_json: bool
 ) -> None:
     """Write the log, with its archive, to a .csv, .parquet or .dsjson file. Add .gz to gzip it."""
-    with Recommender() as service, progress("Reading", "Writing", "impressions") as advance:
+    with Recommender(create=False) as service, progress("Reading", "Writing", "impressions") as advance:
         done = service.exports.write(file, format, since=since, until=until, actions=actions, progress=advance)
     text = f"Wrote {done.impressions:,} impressions to {file}.{left_out(done.left_out)}"
     if done.unsettled:

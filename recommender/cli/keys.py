@@ -23,7 +23,7 @@ def create(role: str, name: str | None) -> None:
 @json_option
 def list_keys(as_json: bool) -> None:
     """List keys, by id and first characters."""
-    with Recommender() as service:
+    with Recommender(create=False) as service:
         found = service.keys.every()
     report(found, as_json, table(found, ["id", "prefix", "role", "name", "created_at", "revoked_at"], "No keys yet."))
 
@@ -32,6 +32,6 @@ def list_keys(as_json: bool) -> None:
 @click.argument("key")
 def revoke(key: str) -> None:
     """Revoke a key, given its id or the key itself. Servers refuse it within a second."""
-    with Recommender() as service:
+    with Recommender(create=False) as service:
         service.keys.revoke(key)
     click.echo("Revoked.")

@@ -1,14 +1,17 @@
+import time
+from contextlib import ExitStack
 from typing import Any, get_args
 
 import click
 
 from recommender.cli.output import json_option, report
+from recommender.jobs.periods import REPORTS
 from recommender.models.debiasing import Imputation
 from recommender.service import Recommender
 
 
 def _run(job: str, as_json: bool, **settings: Any) -> None:
-    with Recommender(**settings) as service:
+    with Recommender(create=False, **settings) as service:
         done = service.run_job(job)
     report(done, as_json, str(done))
 
@@ -16,8 +19,17 @@ def _run(job: str, as_json: bool, **settings: Any) -> None:
 @click.command()
 @json_option
 def refresh(as_json: bool) -> None:
-    """Fold newly settled events into a new model version."""
-    _run("refresh", as_json)
+    """Fold newly settled events into a new model version.
+
+    It also learns from new bids and, once an hour, renews the reports of experiments. Run it every minute from cron.
+    """
+    with Recommender(create=False) as service, ExitStack() as afterwards:  # a failed job does not stop the others
+        if service.experiments.every():
+            afterwards.callback(service.run_job, "reports", REPORTS.period(time.time()))
+        if service.campaigns.every():
+            afterwards.callback(service.run_job, "bidding")
+        done = service.run_job("refresh")
+        report(done, as_json, str(done))
 
 
 @click.command()

@@ -48,7 +48,7 @@ def exclude(user_id: str | None, since: datetime | None, until: datetime | None,
     """Unlearn a reader or a period, such as a bot or a broken click tracker. Nothing is deleted."""
     if user_id is None and since is None and until is None:
         raise click.UsageError("give --user, --since or --until")
-    with Recommender() as service:
+    with Recommender(create=False) as service:
         exclusion = service.exclude_from_learning(user_id, since, until, reason)
     click.echo(f"Added exclusion {exclusion}. The next refresh refits without those events.")
 
@@ -57,7 +57,7 @@ def exclude(user_id: str | None, since: datetime | None, until: datetime | None,
 @json_option
 def exclusions(as_json: bool) -> None:
     """List what is excluded from learning."""
-    with Recommender() as service:
+    with Recommender(create=False) as service:
         found = service.exclusions()
     report(found, as_json, table(found, ["id", "user_id", "since", "until", "reason"], "Nothing is excluded."))
 
@@ -66,6 +66,6 @@ def exclusions(as_json: bool) -> None:
 @click.argument("exclusion", type=int)
 def include(exclusion: int) -> None:
     """Undo an exclusion, given its id."""
-    with Recommender() as service:
+    with Recommender(create=False) as service:
         service.undo_exclusion(exclusion)
     click.echo(f"Removed exclusion {exclusion}. The next refresh refits with those events.")

@@ -17,7 +17,7 @@ def models() -> None:
 @json_option
 def list_models(as_json: bool) -> None:
     """List the stored versions, the latest first."""
-    with Recommender() as service:
+    with Recommender(create=False) as service:
         versions = service.model_versions()
     report(versions, as_json, table(versions, COLUMNS, "No model versions yet."))
 
@@ -27,7 +27,7 @@ def list_models(as_json: bool) -> None:
 @json_option
 def show(version: int | None, as_json: bool) -> None:
     """Describe a version, by default the active one."""
-    with Recommender() as service:
+    with Recommender(create=False) as service:
         stored, summary = service.describe_model(version)
     facts = asdict(stored) | summary
     text = "\n".join(f"{name:22}{cell(value)}" for name, value in facts.items() if name != "tuning")
@@ -42,7 +42,7 @@ def show(version: int | None, as_json: bool) -> None:
 @click.argument("version", type=int)
 def activate(version: int) -> None:
     """Serve a version, and hold it until `models resume`."""
-    with Recommender() as service:
+    with Recommender(create=False) as service:
         active = service.activate_model(version)
     click.echo(f"Version {version} of {active.policy} is active, and held until `recommender models resume`.")
 
@@ -50,6 +50,6 @@ def activate(version: int) -> None:
 @models.command()
 def resume() -> None:
     """End a rollback: serve the newest version, and those after it."""
-    with Recommender() as service:
+    with Recommender(create=False) as service:
         active = service.resume_models()
     click.echo(f"Version {active.version} of {active.policy} is active, and newer ones will follow.")

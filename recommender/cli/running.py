@@ -4,6 +4,7 @@ from contextlib import nullcontext
 
 import click
 
+from recommender.jobs.periods import NAMES
 from recommender.service import Recommender
 
 
@@ -29,14 +30,18 @@ def serve(host: str, port: int, workers: int, no_jobs: bool) -> None:
 
 @click.command()
 @click.option("--check", is_flag=True, help="Run nothing; fail unless a refresh has succeeded lately.")
-def jobs(check: bool) -> None:
+@click.option("--run", "job", type=click.Choice(NAMES), help="Run this one job now, and end.")
+def jobs(check: bool, job: str | None) -> None:
     """Run the scheduler alone. Any number may share a database."""
-    from recommender.jobs import process, schedule
+    if not check and not job:
+        from recommender.jobs import process
 
-    if not check:
         process.run()
         return
-    with Recommender() as service:
-        if not schedule.keeping_up(service):
-            raise click.ClickException("no refresh has succeeded lately; see the job_runs view")
-    click.echo("The jobs are keeping up.")
+    with Recommender(create=False) as service:
+        if job:
+            click.echo(str(service.run_job(job)))
+        if check:
+            if "refresh" in service.late_jobs():
+                raise click.ClickException("no refresh has succeeded lately; see the job_runs view")
+            click.echo("The jobs are keeping up.")

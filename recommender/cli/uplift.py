@@ -86,7 +86,7 @@ def uplift(
     elif treatment is not None or outcome is not None:
         raise click.UsageError("--treatment and --outcome are for a file; an experiment has its arms and its clicks")
     else:
-        with Recommender() as service:
+        with Recommender(create=False) as service:
             readers = service.experiments.readers(experiment)
             arms = [arm.name for one in service.experiments.every() if one.name == experiment for arm in one.arms]
         trial = experiment_trial(readers, arms, control, treated, options.ignore)

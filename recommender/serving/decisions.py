@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -37,10 +37,10 @@ class Decision(NamedTuple):
         """Return it as an answer. With `raw_metadata`, metadata stays JSON text, for a caller that only encodes it."""
         read, items = msgspec.Raw if raw_metadata else msgspec.json.decode, []
         for position, (item, one) in enumerate(zip(self.reply.items, self.versions, strict=True), 1):
-            metadata = {} if one.metadata == "{}" else read(one.metadata)
+            metadata: Any = {} if one.metadata == "{}" else read(one.metadata)
             items.append(
                 Item(one.article_id, item.impression_id, position, item.propensity, one.title, one.url, metadata)
-            )  # type: ignore[arg-type]
+            )
         return Answer(self.request_id, self.reply.model_version, items)
 
 

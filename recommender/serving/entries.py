@@ -92,7 +92,7 @@ class Entries:
         catalogue.add_offered(session, offered)
         log.add_replies(session, self.replies)
         editorial.add_sightings(session, self.sightings)
-        hidden.reveal(session, self.reveal, self.now)
+        hidden.reveal(session, self.reveal)
 
         together: defaultdict[tuple[int | None, str], list[Impression]] = defaultdict(list)
         for entry in self.slates:

@@ -1,7 +1,7 @@
 """What comes back about impressions: that they were seen, clicked or rewarded."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence, Set
+from dataclasses import dataclass, replace
 
 from recommender.clock import DAY
 from recommender.errors import Conflict, Expired, InvalidInput, NotFound, RecommenderError, quoted
@@ -15,14 +15,24 @@ from recommender.store.log import Shown
 class Feedback:
     """Impressions that were seen, and their rewards. A click is a reward of 1 on an impression that was seen."""
 
-    seen: Sequence[str]
+    seen: Set[str]
     rewards: Mapping[str, float]
     user_id: str | None = None  # whose impressions they must be
     earliest_counts: bool = False  # Personalizer's rule: a different reward that comes later is passed over
+    only_check: bool = False  # store nothing
 
     @classmethod
     def clicks(cls, ids: Sequence[str], user_id: str | None) -> "Feedback":
-        return cls(ids, dict.fromkeys(ids, 1.0), user_id)
+        return cls(frozenset(ids), dict.fromkeys(ids, 1.0), user_id)
+
+    def pieces(self, size: int) -> list["Feedback"]:
+        """Cut it into pieces about that many impressions each."""
+        names = sorted({*self.seen, *self.rewards})
+        parts = (names[start : start + size] for start in range(0, len(names), size))
+        return [
+            replace(self, seen=self.seen & set(part), rewards={n: self.rewards[n] for n in part if n in self.rewards})
+            for part in parts
+        ]
 
 
 def record(
@@ -56,8 +66,8 @@ def record(
 
     faults: dict[int, RecommenderError | None] = {}
     for index, one in group.items():
-        faults[index] = next(filter(None, (fault(name, one) for name in (*one.seen, *one.rewards))), None)
-        if not faults[index]:
+        faults[index] = next(filter(None, (fault(name, one) for name in sorted({*one.seen, *one.rewards}))), None)
+        if not faults[index] and not one.only_check:
             seen |= {name: found[name] for name in one.seen if found[name].deferred}
             rewards = {name: value for name, value in one.rewards.items() if found[name].reward is None} | rewards
     if seen:

@@ -6,8 +6,9 @@ reveals them all.
 """
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 
 from recommender import limits
 from recommender.errors import InvalidInput, Unavailable
@@ -15,6 +16,7 @@ from recommender.group_commit import GroupCommit
 from recommender.serving.decisions import Decider, Decision
 from recommender.serving.desk import Desk, Turn
 from recommender.serving.entries import Entries
+from recommender.serving.feedback import Feedback
 from recommender.serving.orders import Order
 from recommender.store import hidden, log
 from recommender.store.database import Database
@@ -24,8 +26,8 @@ SMALL = 500  # impressions, up to which a call does not wait for larger ones to 
 
 
 class LongCalls:
-    def __init__(self, database: Database, desk: Desk, writer: GroupCommit, now: Callable[[], float]) -> None:
-        self._database, self._desk, self._writer, self._now = database, desk, writer, now
+    def __init__(self, database: Database, desk: Desk, writer: GroupCommit) -> None:
+        self._database, self._desk, self._writer = database, desk, writer
         self._writing = threading.Lock()  # or a group could hold a piece of every call in hand
 
     def decide(self, orders: Sequence[Order], field: str) -> list[Decision]:
@@ -48,6 +50,18 @@ class LongCalls:
                     if not log.replies(session, list(decider.entries.replies)):
                         raise
 
+    def tell(self, feedback: Feedback) -> None:
+        """Record feedback about any number of impressions. If one of them is at fault, none is recorded.
+
+        An outage can leave some pieces recorded. They count once when the call is sent again.
+        """
+        pieces = feedback.pieces(PIECE)
+        with self._writing if len(pieces) > 1 else nullcontext():
+            for piece in pieces if len(pieces) > 1 else ():
+                self._writer.submit(replace(piece, only_check=True))
+            for piece in pieces:
+                self._writer.submit(piece)
+
     def _write(self, entries: Entries) -> None:
         small = len(list(entries.pieces(SMALL))) == 1
         with nullcontext() if small else self._writing:
@@ -58,7 +72,7 @@ class LongCalls:
             try:
                 for piece in pieces:
                     batches += self._writer.submit(Entries(entries.now, piece, hide=True))
-                self._writer.submit(Entries(self._now(), replies=entries.replies, reveal=batches))
+                self._writer.submit(Entries(entries.now, replies=entries.replies, reveal=batches))
             except BaseException:
                 with suppress(Unavailable):  # then a later refresh clears them away
                     hidden.discard(self._database, batches)

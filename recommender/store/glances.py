@@ -48,6 +48,18 @@ def has_articles(session: Session) -> bool:
     return session.run(f"{_LISTED} LIMIT 1").first() is not None
 
 
+def first_bid(session: Session) -> float | None:
+    """Return when the first bid was made. Ids begin with their time."""
+    return session.scalar("SELECT bid_at FROM bids ORDER BY id LIMIT 1")
+
+
+def needs_catalogue(session: Session) -> bool:
+    """Tell whether the site serves from a catalogue. It does, unless it has never had one and does other work."""
+    listed = session.scalar("SELECT 1 FROM article_versions WHERE id > 0 AND status = 'listed' LIMIT 1")
+    offered = session.scalar("SELECT 1 FROM article_versions WHERE id < 0 LIMIT 1")
+    return bool(listed) or not (offered or session.scalar("SELECT 1 FROM campaigns LIMIT 1"))
+
+
 def last_runs(session: Session, policy: str, since: float) -> list[Run]:
     """Each job's latest."""
     # Grouped by an expression, or SQLite would walk the index on jobs through every run that is kept.

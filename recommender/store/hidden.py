@@ -12,11 +12,10 @@ ABANDONED_SECONDS = 3600  # after which hidden batches are taken to be those of 
 _HIDDEN = f"epoch IS NULL AND staged = {HIDDEN}"
 
 
-def reveal(session: Session, batches: Sequence[int], now: float) -> None:
-    """Make hidden batches part of the log. Their click windows start now."""
-    sql = f"""UPDATE batches SET staged = 0, settles_at = settles_at + (:now - last_shown)
-        WHERE id = :batch AND {_HIDDEN}"""
-    if not all(session.run(sql, batch=batch, now=now).rowcount for batch in batches):
+def reveal(session: Session, batches: Sequence[int]) -> None:
+    """Make hidden batches part of the log."""
+    sql = f"UPDATE batches SET staged = 0 WHERE id = :batch AND {_HIDDEN}"
+    if not all(session.run(sql, batch=batch).rowcount for batch in batches):
         raise Unavailable("the call took so long that its impressions were cleared away")
 
 

@@ -64,3 +64,13 @@ def last_finished(session: Session, policy: str) -> list[tuple[str, str, float]]
     sql = """SELECT job, status, finished_at FROM runs WHERE id IN (
         SELECT max(id) FROM runs WHERE policy = :policy AND finished_at IS NOT NULL GROUP BY job, status)"""
     return [(row[0], row[1], row[2]) for row in session.run(sql, policy=policy)]
+
+
+def last_succeeded(session: Session, policy: str) -> dict[str, float]:
+    """Return when each job last succeeded."""
+    return {job: at for job, status, at in sorted(last_finished(session, policy)) if status == "succeeded"}
+
+
+def first_started(session: Session, policy: str) -> float | None:
+    """Return when the earliest run that is kept began."""
+    return session.scalar("SELECT min(started_at) FROM runs WHERE policy = :policy", policy=policy)

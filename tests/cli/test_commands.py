@@ -80,7 +80,7 @@ def test_keys(run, url):
         ("serve --port 70000", "--port"),
     ],
 )
-def test_a_mistake_gets_one_line_that_names_it(run, line, cause):
+def test_a_mistake_gets_one_line_that_names_it(run, service, line, cause):
     Path("a.csv").write_text("id\na\n")
     [message] = run(line, fails=True).splitlines()
     assert cause in message

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import pytest
 
 from recommender import Recommender
-from recommender.jobs.schedule import jobs
+from recommender.jobs.periods import jobs
 from recommender.settings import load_settings
 from tests.helpers import COMMAND, environment, eventually
 

@@ -1,4 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import chain
 
 import numpy as np
 import pytest
@@ -127,3 +129,32 @@ def test_features_that_change_with_each_request_are_learnt_in_a_bounded_model(se
     chosen = play(service, clock, offer, lambda one: 0.8 * one["attributes"]["discount"])
     assert np.mean([one["attributes"]["discount"] for one in chosen]) > 0.68  # at random 0.5, and at best 0.75
     assert service.describe_model()[1]["articles"] <= 3 * 8
+
+
+@pytest.mark.parametrize(("first", "second"), [(1, 0.5), (0, 1), (0.5, 0.25)])
+def test_a_second_outcome_is_refused_unless_it_is_the_same(service, sql, first, second):
+    def tell(name, value):
+        return service.click(name) if value == 1 else service.reward(name, value)
+
+    name = service.recommend("u").items[0].impression_id
+    tell(name, first)
+    tell(name, first)
+    with pytest.raises(Conflict, match="only one outcome"):
+        tell(name, second)
+    assert sql("SELECT reward FROM impression_log") == [(first,)]
+
+
+def test_of_outcomes_that_race_the_one_acknowledged_is_the_one_stored(service, open_service, sql):
+    ids = [one.items[0].impression_id for one in service.recommend_many([{"user_id": "u"}] * 40)]
+
+    def tell(through, value):
+        kept = []
+        for name in ids:
+            with suppress(Conflict):
+                through.reward(name, value)
+                kept.append((name, value))
+        return kept
+
+    with ThreadPoolExecutor(3) as pool:
+        acknowledged = pool.map(tell, [service, service, open_service()], [0.25, 0.5, 1])
+    assert sorted(chain(*acknowledged)) == sorted(sql("SELECT impression_id, reward FROM impression_log"))

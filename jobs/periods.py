@@ -1,0 +1,31 @@
+"""The jobs and their periods."""
+
+from dataclasses import dataclass
+
+from recommender.clock import DAY
+from recommender.settings import Settings
+
+NAMES = ("refresh", "refit", "tune", "bidding", "reports")
+
+
+@dataclass(frozen=True)
+class Job:
+    names: tuple[str, ...]  # run one after the other
+    length: float  # of a period, in seconds
+    offset: float = 0.0  # of its start from midnight UTC
+
+    def period(self, now: float) -> float:
+        """When the present period began."""
+        return (now - self.offset) // self.length * self.length + self.offset
+
+
+REPORTS = Job(("reports",), 3600)
+
+
+def jobs(settings: Settings) -> list[Job]:
+    return [
+        Job(("refresh",), settings.refresh_seconds),
+        Job(("refit", "tune"), DAY, settings.refit_hour * 3600),
+        Job(("bidding",), settings.refresh_seconds),  # apart, so that a long or failed refresh does not hold it up
+        REPORTS,
+    ]
