@@ -1,13 +1,16 @@
 """What a reader's browser may ask, and the checks that both lanes make of it."""
 
+import math
 from collections.abc import Callable
 from typing import Annotated
 
+import msgspec
 from msgspec import Meta, Struct
 from werkzeug.exceptions import Forbidden
 
 from recommender.clock import DAY
 from recommender.errors import quoted
+from recommender.features.filters import canonical_filter, intersection
 from recommender.records import Id, Ids, Request, SentAttributes
 from recommender.settings import Settings
 from recommender.web.rates import Rate
@@ -15,6 +18,7 @@ from recommender.web.tokens import Tokens
 
 BODY_BYTES = 16 * 2**10
 COUNT = 50
+FILTER_BYTES = 2**10  # of `where` and `exclude`, which count as one call
 
 Header = Callable[[str], str | None]  # of a name in lower case
 Token = Annotated[str, Meta(description="A reader token. It is in the body so that a browser needs no preflight.")]
@@ -62,9 +66,12 @@ class Doorman:
             raise Forbidden(f"the origin {quoted(origin)} is not in the setting cors_origins")
 
     def request(self, body: ReaderRequest) -> Request:
+        """Make the request of the token's reader, whose filter the browser can narrow and never widen."""
         reader = self._tokens.reader(body.token)
-        self._rates[ReaderRequest].spend(reader.sub)
-        where = (body.where or {}) | (reader.where or {})
+        where = intersection(canonical_filter(reader.where or {}), canonical_filter(body.where or {}))
+        # The log keeps each distinct filter. It is measured as it would be stored, which can be longer than as sent.
+        size = len(msgspec.json.encode((where, body.exclude)))
+        self._rates[ReaderRequest].spend(reader.sub, math.ceil(size / FILTER_BYTES))
         return Request(
             reader.sub, reader.user, body.count, exclude=body.exclude, where=where, learn=reader.learn, defer=body.defer
         )

@@ -26,15 +26,20 @@ class Rate:
         self._buckets: OrderedDict[int, tuple[float, float]] = OrderedDict()  # calls left, and when
         self._lock = threading.Lock()
 
-    def spend(self, user_id: str) -> None:
+    def spend(self, user_id: str, calls: int = 1) -> None:
+        """Count a call as so many `calls`, or raise `TooManyRequests` if the reader has none left.
+
+        The bucket may go into debt, so that a call which counts for more than it holds can still be made.
+        """
         most, key = self._per_minute, hash(user_id)  # of one size, however long the id is
         with self._lock:
             now = self._now()
             left, then = self._buckets.pop(key, (most, now))
             left = min(left + (now - then) * most / MINUTE, most)
-            self._buckets[key] = (left - 1 if left >= 1 else left), now
+            self._buckets[key] = (left - calls if left >= 1 else left), now
             if len(self._buckets) > self._remembered:
                 self._buckets.popitem(last=False)
         if left < 1:
             wait = math.ceil((1 - left) * MINUTE / most)
-            raise TooManyRequests(f"this reader has made more than {most:,} such calls a minute", retry_after=wait)
+            reason = f"this reader has made more than {most:,} such calls a minute; large filters count as several"
+            raise TooManyRequests(reason, retry_after=wait)

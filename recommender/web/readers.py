@@ -9,7 +9,7 @@ from flask import Blueprint, Response, current_app, request, send_from_directory
 from flask.blueprints import BlueprintSetupState
 from werkzeug.urls import iri_to_uri
 
-from recommender.errors import Expired, NotFound, Unavailable
+from recommender.errors import Conflict, Expired, NotFound, Unavailable
 from recommender.records import Answer
 from recommender.service import Recommender
 from recommender.web.doorman import BODY_BYTES, Doorman, ReaderActivations, ReaderClick, ReaderRequest
@@ -58,12 +58,13 @@ def reader_recommend(service: Recommender, body: ReaderRequest) -> Answer:
 
     The token is a JWT that your backend signs with HS256 and the setting `token_secret`. Its claims are `sub`, the
     reader's id; `exp`, at most an hour ahead; and optionally `user`, `where` and `learn`, as in a request.
+    The body's `where` is intersected with the token's.
     """
     return service.answer(_doorman().request(body))
 
 
 @calls.post("/clicks")
-@endpoint(None, ReaderClick, None, [404, 410, *REFUSALS], BODY_BYTES)
+@endpoint(None, ReaderClick, None, [404, 409, 410, *REFUSALS], BODY_BYTES)
 def reader_click(service: Recommender, body: ReaderClick) -> None:
     """Record a click by the reader that a token names
 
@@ -94,14 +95,14 @@ def script() -> Response:
 def go(service: Recommender, impression_id: str) -> Response:
     """Record a click, and redirect to the article
 
-    For links in e-mails. It leads only to the article's stored http or https URL. A HEAD, a prefetch and a click past
-    the attribution horizon are redirected, and not counted.
+    For links in e-mails. It leads only to the article's stored http or https URL. A HEAD, a prefetch, a click past
+    the attribution horizon and one on an impression that has another outcome are redirected, and not counted.
     """
     location = _web_address(service.url_of(impression_id) or "")
     if request.method == "GET" and "prefetch" not in request.headers.get("Sec-Purpose", ""):
         try:
             service.click(impression_id)
-        except Expired:
+        except (Expired, Conflict):
             pass
         except Unavailable as error:  # the reader came for the article, and will not send the call again
             log.error("click not recorded", exc_info=error)

@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import time
+from unittest import mock
 
 import jwt
 import pytest
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 from werkzeug.exceptions import TooManyRequests
 
 from recommender.clock import DAY
-from recommender.errors import InvalidInput, Unavailable
+from recommender.errors import Conflict, InvalidInput, Unavailable
 from recommender.settings import load_settings
 from recommender.web.app import create_app
 from recommender.web.rates import Rate
@@ -63,10 +64,10 @@ def test_the_browser_cannot_say_what_is_the_backends_to_say(client, sql):
     assert sql.count("impressions") == 0
 
     narrow = token(where={"category": "sports"}, learn=False)
-    for where in (None, {"category": "news"}, {"category": None}, {"Category": None}, {" category": []}):
+    for where in (None, {"category": ["news", "sports"]}, {"category": None}, {"Category": None}):
         items = call(client, "recommendations", token=narrow, where=where, count=4).json["items"]
         assert {item["article_id"] for item in items} == {"a1", "a3"}
-    assert call(client, "recommendations", token=narrow, where={"Category": "news"}).status_code == 400
+    assert call(client, "recommendations", token=narrow, where={"Category": "news"}).json["items"] == []
     assert sql("SELECT DISTINCT learn FROM impressions") == [(0,)]
 
 
@@ -138,6 +139,17 @@ def test_a_rate_is_never_passed_and_retry_after_is_enough(pauses, per_minute):
         taken.append(now)
     for index, start in enumerate(taken):
         assert len(taken) - index <= per_minute * (1 + (now - start) / 60) + 1e-6
+
+
+def test_a_call_that_counts_for_more_than_the_rate_is_made_and_then_paid_for():
+    now = 0
+    rate = Rate(2, now=lambda: now)
+    rate.spend("u", 7)
+    with pytest.raises(TooManyRequests) as refusal:
+        rate.spend("u")
+    assert refusal.value.retry_after == 180
+    now += 180
+    rate.spend("u")
 
 
 def test_a_rate_forgets_quiet_readers_and_not_busy_ones():
@@ -214,11 +226,9 @@ def test_a_link_leads_only_to_a_web_address(client, service, sql, monkeypatch):
     assert sql.one("SELECT sum(clicked) FROM impression_log") == 0
     path = link(service, " HTTPS://bücher.example/é ü%20 ")
 
-    def refuse(*_):
-        raise Unavailable("the disk is full")
-
-    monkeypatch.setattr(service, "click", refuse)
-    assert client.get(path).location == "https://xn--bcher-kva.example/%C3%A9%20%C3%BC%20"
+    for error in (Unavailable("the disk is full"), Conflict("it has another outcome")):
+        monkeypatch.setattr(service, "click", mock.Mock(side_effect=error))
+        assert client.get(path).location == "https://xn--bcher-kva.example/%C3%A9%20%C3%BC%20"
 
 
 @sqlite_only
