@@ -21,13 +21,14 @@
     :where(.recommender-title) { font-weight: bold; }
     :where(.recommender-teaser) { font-size: 0.9em; opacity: 0.8; }`;
 
-  const latest = new WeakMap(); // element -> its newest call
+  // element -> {reader: whom it is for, call: the one whose answer it awaits, restore: takes its cards away}
+  const states = new WeakMap();
 
   // A body of plain text needs no preflight, and keepalive lets a call outlive the page.
   const post = (call, body, options) =>
     fetch(new URL(call, SERVICE), { method: "POST", body: JSON.stringify(body), credentials: "omit", ...options });
 
-  // Reports count once however often they are sent.
+  // Reports count once however often they are sent. A refusal, such as a 409, is final.
   async function report(call, body) {
     for (const seconds of [...RETRY_SECONDS, null]) {
       const response = await post(call, body, { keepalive: true }).catch(() => null);
@@ -75,8 +76,8 @@
     return node;
   }
 
-  // Activates each card once half of it has been in view for a second. Returns a function that ends the wait for
-  // those in view now: after a quick click, the clicked card must not be the only one that counts.
+  // Activates each card once half of it has been in view for a second. `hurry` ends the wait for those in view now:
+  // after a quick click, the clicked card must not be the only one that counts. `stop` drops those still waiting.
   function watch(cards, activate) {
     const inView = new Map(); // card -> milliseconds
     let timer = null;
@@ -108,20 +109,85 @@
       { threshold: [0, 0.1, 0.2, 0.3, 0.4, 0.5] },
     );
     for (const node of cards.keys()) observer.observe(node);
-    return () => look(SEEN_MS);
+    return {
+      hurry: () => look(SEEN_MS),
+      stop() {
+        observer.disconnect();
+        inView.clear();
+        clearInterval(timer);
+      },
+    };
   }
 
+  // Puts cards in place of the element's own content, and returns a function that undoes it.
   function show(element, items, { token, defer }) {
     const cards = new Map(); // card -> impression id
     for (const item of items) {
       const clicked = () => {
+        checkReader(element); // the page may have changed the token during this very click
+        if (!element.contains(list)) return;
         report("clicks", { token, impression_id: item.impression_id });
-        hurry?.();
+        watcher?.hurry();
       };
       cards.set(card(item, clicked), item.impression_id);
     }
-    element.replaceChildren(make("ol", "list", null, ...cards.keys()));
-    const hurry = defer ? watch(cards, (ids) => report("activations", { token, impression_ids: ids })) : null;
+    const own = [...element.childNodes];
+    const list = make("ol", "list", null, ...cards.keys());
+    list.dataset.recommenderCards = "";
+    element.replaceChildren(list);
+    const watcher = defer ? watch(cards, (ids) => report("activations", { token, impression_ids: ids })) : null;
+    return () => {
+      watcher?.stop();
+      list.replaceWith(...own); // does nothing if the page has put something else there since
+    };
+  }
+
+  function clear(state) {
+    state.restore?.();
+    state.restore = null;
+  }
+
+  function announce(element, name, detail) {
+    element.dataset.recommenderState = name;
+    element.dispatchEvent(new CustomEvent(`recommender:${name}`, { bubbles: true, detail }));
+  }
+
+  // A token's `sub`, which a renewed one shares. One that cannot be read is like no other.
+  function readerOf(token) {
+    try {
+      const claims = atob(token.split(".")[1].replaceAll("-", "+").replaceAll("_", "/"));
+      return JSON.parse(new TextDecoder().decode(Uint8Array.from(claims, (byte) => byte.charCodeAt(0)))).sub;
+    } catch {
+      return Symbol.for(token);
+    }
+  }
+
+  // If the token now names another reader, or nobody, drops the last reader's cards and call. Says whether it did.
+  function changeReader(element) {
+    const state = states.get(element);
+    const reader = readerOf(element.dataset.recommender);
+    if (reader === state.reader) return false;
+    Object.assign(state, { reader, call: null });
+    clear(state);
+    return true;
+  }
+
+  function checkReader(element) {
+    if (changeReader(element) && element.dataset.recommenderState !== "fallback") {
+      announce(element, "fallback", { reason: "the reader has changed" });
+    }
+  }
+
+  const tokens = new MutationObserver((changes) => changes.forEach(({ target }) => checkReader(target)));
+
+  function stateOf(element) {
+    if (!states.has(element)) {
+      states.set(element, {});
+      tokens.observe(element, { attributeFilter: ["data-recommender"] });
+      // A copy of a filled element, as page caches make, has cards that may be anyone's.
+      element.querySelector(":scope > [data-recommender-cards]")?.remove();
+    }
+    return states.get(element);
   }
 
   function question({ dataset }) {
@@ -141,15 +207,15 @@
     };
   }
 
-  // Resolves to the items shown, of which there are none if the element has kept its content.
+  // Resolves to the items shown, of which there are none if the element has its own content.
   async function fill(element) {
+    const state = stateOf(element);
     const call = Symbol();
-    const announce = (state, detail) => {
-      element.dataset.recommenderState = state;
-      element.dispatchEvent(new CustomEvent(`recommender:${state}`, { bubbles: true, detail }));
-    };
-    latest.set(element, call);
-    announce("loading", {});
+    changeReader(element);
+    state.call = call;
+    announce(element, "loading", {});
+    checkReader(element); // a listener may have changed the token
+    if (state.call !== call) return [];
     try {
       const body = question(element);
       if (!body.token) throw new Error("data-recommender holds no token");
@@ -158,15 +224,17 @@
       const { items, detail } = await response.json();
       if (!response.ok) throw new Error(detail ?? `status ${response.status}`);
       if (!items.length) throw new Error("no article is eligible");
-      if (latest.get(element) !== call) return [];
-      show(element, items, body);
-      announce("filled", { items });
+      if (state.call !== call) return [];
+      clear(state);
+      state.restore = show(element, items, body);
+      announce(element, "filled", { items });
       return items;
     } catch (error) {
-      if (latest.get(element) !== call) return [];
+      if (state.call !== call) return [];
+      clear(state);
       const unreached = error.name === "TypeError" ? `; is the service up, and ${location.origin} in cors_origins?` : "";
       console.warn(`recommender: ${error.message}${unreached}`, element);
-      announce("fallback", { reason: error.message });
+      announce(element, "fallback", { reason: error.message });
       return [];
     }
   }
@@ -177,7 +245,7 @@
       sheet.replaceSync(STYLE);
       document.adoptedStyleSheets = [sheet, ...document.adoptedStyleSheets];
     }
-    for (const element of document.querySelectorAll("[data-recommender]")) if (!latest.has(element)) fill(element);
+    for (const element of document.querySelectorAll("[data-recommender]")) if (!states.has(element)) fill(element);
   }
 
   window.recommender = { fill };
