@@ -18,7 +18,7 @@ ERRORS = {
     401: "The key or the reader token is missing, wrong, revoked or expired",
     403: "The key's role is too low, or the browser's origin is not allowed",
     404: "There is no such article, impression, campaign or bid",
-    409: "The request id was used before with another body, or a daily budget has no room",
+    409: "The request id was used with another body, the impression has another outcome, or a daily budget has no room",
     410: "The impression is older than the attribution horizon",
     413: "The body is too large",
     429: "The reader has made too many calls; wait for `Retry-After` seconds",
@@ -47,6 +47,7 @@ def add_docs_page(app: Flask) -> None:
 
 
 def document(app: Flask) -> dict[str, Any]:
+    """Describe every view that has a contract, in OpenAPI 3.1."""
     views = [(rule, app.view_functions[rule.endpoint]) for rule in app.url_map.iter_rules()]
     calls = [(rule, view, view.contract) for rule, view in views if hasattr(view, "contract")]
     kinds = [kind for *_, one in calls for kind in (one.body, one.answer) if kind not in (None, Redirect)]
@@ -76,8 +77,18 @@ def document(app: Flask) -> dict[str, Any]:
         "openapi": "3.1.0",
         "info": {"title": "recommender", "version": version("recommender")},
         "paths": paths,
-        "components": {"schemas": components, "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}}},
+        "components": {
+            "schemas": _portable(components),
+            "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
+        },
     }
+
+
+def _portable(schema: Any) -> Any:
+    """Drop each tuple's `"items": false`, which client generators reject. Its `maxItems` says the same."""
+    if isinstance(schema, dict):
+        return {key: _portable(value) for key, value in schema.items() if not (key == "items" and value is False)}
+    return [_portable(one) for one in schema] if isinstance(schema, list) else schema
 
 
 def _messages(contract: Contract, schemas: dict[type, Any]) -> dict[str, Any]:
