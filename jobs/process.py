@@ -42,18 +42,22 @@ def run() -> None:
 
 @contextmanager
 def in_background() -> Iterator[None]:
-    """Keeps a child process running the jobs, so that a fit never shares an interpreter with requests."""
-    stop = threading.Event()
+    """Keep a child process running the jobs, so that a fit never shares an interpreter with requests.
+
+    It is replaced when the server reloads its settings, so that it trains the policy that the workers serve.
+    """
+    stop, reloads = threading.Event(), processes.reloads()
 
     def supervise() -> None:
         while not stop.is_set():
+            started_at = reloads.value
             child = multiprocessing.get_context("spawn").Process(target=run, name="recommender-jobs")
             child.start()
-            while child.is_alive() and not stop.wait(0.2):
+            while child.is_alive() and reloads.value == started_at and not stop.wait(0.2):
                 pass
             child.terminate()
             child.join()
-            if not stop.wait(RESPAWN_SECONDS):
+            if reloads.value == started_at and not stop.wait(RESPAWN_SECONDS):
                 log.error("the jobs process ended, and is started again", exit_code=child.exitcode)
 
     supervisor = threading.Thread(target=supervise, name="recommender-jobs-supervisor")

@@ -6,6 +6,7 @@ import os
 import signal
 import threading
 from contextlib import suppress
+from functools import cache
 
 from threadpoolctl import threadpool_limits
 
@@ -19,6 +20,7 @@ def prepare() -> None:
     logs.configure()
     threadpool_limits(1)
     if parent := multiprocessing.parent_process():
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # it may be sent to the whole group, and the parent acts on it
 
         def follow() -> None:
             parent.join()
@@ -27,6 +29,15 @@ def prepare() -> None:
             os._exit(1)
 
         threading.Thread(target=follow, name="recommender-orphan-guard", daemon=True).start()
+
+
+@cache
+def reloads() -> ctypes.c_int:
+    """Return the number of times that the server has accepted new settings, in memory that its children can share.
+
+    Children poll it. A signal would kill one that is still starting, and has no handler yet.
+    """
+    return multiprocessing.RawValue(ctypes.c_int)
 
 
 def give_back_memory() -> None:

@@ -55,9 +55,14 @@ class Admission:
 
     def __init__(self, app: App, calls: int = CALLS) -> None:
         self._app, self._refuse = app, refusal(_busy())
-        self._places, self._room = calls, SHARED_BYTES
+        self._calls = self._places = calls
+        self._room = SHARED_BYTES
         self._deadlines: dict[asyncio.Task[Any], float] = {}  # of those that wait for some of a body
         self._sweeper: asyncio.TimerHandle | None = None
+
+    def idle(self) -> bool:
+        """Say whether every call that was admitted has ended."""
+        return self._places == self._calls
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         if not self._places:

@@ -1,12 +1,19 @@
 """Runs the app on granian."""
 
+import ctypes
 import multiprocessing
 import os
 import resource
+import signal
 import socket
 import sys
 import tempfile
-from contextlib import suppress
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from functools import partial
+from http.client import HTTPConnection, HTTPException
 from typing import Any
 
 import structlog
@@ -15,7 +22,8 @@ from granian.constants import Interfaces, Loops
 from granian.log import LogLevels
 
 from recommender import processes
-from recommender.errors import InvalidInput
+from recommender.errors import InvalidInput, RecommenderError
+from recommender.service import Recommender
 
 SWITCH_SECONDS = 0.0002  # the longest that building the next shelf keeps the GIL from a request
 DRAIN_SECONDS = 10
@@ -36,7 +44,7 @@ def claim(host: str, port: int) -> str:
 
 
 def serve(address: str, port: int, workers: int) -> None:
-    """Until SIGTERM or SIGINT. Workers read their settings as this process did."""
+    """Serve until SIGTERM or SIGINT. Workers read their settings as this process did, and again on SIGHUP."""
     multiprocessing.set_start_method("spawn", force=True)
     with suppress(AttributeError, OSError):  # Linux only
         # Where a worker's threads share a core, one that wakes should wait its turn, and not cut in only to find the
@@ -64,14 +72,44 @@ def serve(address: str, port: int, workers: int) -> None:
             log_level=LogLevels.error,
             log_dictconfig={"loggers": {"_granian": {"handlers": [], "propagate": True}}},
         )
-        log.info("serving", url=f"http://{f'[{address}]' if ':' in address else address}:{port}", workers=workers)
-        server.serve(target_loader=_load_app, wrap_loader=False)
+        # Granian's own answer to SIGHUP is to replace the workers, which drops the connections that each has.
+        server.on_startup(lambda: signal.signal(signal.SIGHUP, lambda *_: _in_thread(_reload)))
+        server.on_startup(lambda: _in_thread(partial(_announce, address, port, workers)))
+        server.serve(target_loader=partial(_load_app, processes.reloads()), wrap_loader=False)
 
 
-def _load_app() -> Any:
+def _in_thread(task: Callable[[], None]) -> None:
+    threading.Thread(target=task, daemon=True).start()
+
+
+def _announce(address: str, port: int, workers: int) -> None:
+    """Log `serving` once a call has been answered. Nothing listens until a worker has loaded its model."""
+    while not _ready(address, port):
+        time.sleep(0.05)
+    log.info("serving", url=f"http://{f'[{address}]' if ':' in address else address}:{port}", workers=workers)
+
+
+def _ready(address: str, port: int) -> bool:
+    with suppress(OSError, HTTPException), closing(HTTPConnection(address, port, timeout=5)) as connection:
+        connection.request("GET", "/readyz")
+        return connection.getresponse().status == 200
+    return False
+
+
+def _reload() -> None:
+    """Have the workers and the jobs read their settings again, unless the service cannot open with them."""
+    try:
+        Recommender().close()
+    except RecommenderError as error:
+        log.error("settings not reloaded", reason=str(error))
+    else:
+        processes.reloads().value += 1
+
+
+def _load_app(reloads: ctypes.c_int) -> Any:
     from recommender.web.worker import Worker
 
     processes.prepare()
-    app = Worker()
+    app = Worker(reloads)
     sys.setswitchinterval(SWITCH_SECONDS)
     return app

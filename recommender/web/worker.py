@@ -1,11 +1,12 @@
 """The application in each of the server's processes."""
 
 import atexit
+import ctypes
 import gc
 import os
 import threading
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import msgspec
 import structlog
@@ -17,7 +18,7 @@ from recommender import processes
 from recommender.errors import Unavailable
 from recommender.service import Recommender
 from recommender.settings import load_settings
-from recommender.web.admission import Admission, App, Message, Receive, Send, Turns, refusal, reply
+from recommender.web.admission import Admission, Message, Receive, Send, Turns, refusal, reply
 from recommender.web.app import create_app
 from recommender.web.express import Express
 from recommender.web.status import Status
@@ -25,25 +26,31 @@ from recommender.web.status import Status
 CHECK_THREADS = 4
 CHECK_CALLS = 64
 TRIM_SECONDS = 10
+POLL_SECONDS = 0.25
 
 log = structlog.get_logger()
 
 
 class Worker:
-    """Health checks and metrics have a lane of their own, which overload does not fill.
+    """Passes calls to the service, which it opens anew whenever `reloads` changes, without closing a connection.
 
-    One that starts while the database is away answers 503 until it is back. Were it to end, so would the server.
+    Health checks and metrics have a lane of their own, which overload does not fill. A worker that starts while the
+    database is away answers 503 and retries rather than exits, because a worker's exit can stop the server.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, reloads: ctypes.c_int) -> None:
         self._alive = reply(Response(msgspec.json.encode(Status("ok")), content_type="application/json"))
-        self._calls: App = refusal(ServiceUnavailable("the server is waiting for its database", retry_after=1))
-        self._checks = self._calls
+        waiting = ServiceUnavailable("the server is waiting for its database", retry_after=1)
+        self._calls = self._checks = Admission(refusal(waiting))
+        self._service: Recommender | None = None
+        self._reloads, self._followed = reloads, -1
         try:
-            self._open()
+            self._open(reloads.value)
         except Unavailable as error:
             log.error("waiting for the database", exc_info=error)
-            threading.Thread(target=self._keep_trying, name="recommender-opener", daemon=True).start()
+        atexit.register(self._close)
+        threading.Thread(target=self._keep_open, name="recommender-opener", daemon=True).start()
+        threading.Thread(target=_keep_trimming, name="recommender-trimmer", daemon=True).start()
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         path = scope["path"]
@@ -53,28 +60,53 @@ class Worker:
             scope, receive, send
         )
 
-    def _open(self) -> None:
+    def _open(self, reload: int) -> None:
+        """Open a service with the present settings. It gets the calls once it has loaded its articles and model."""
         seed = load_settings().seed  # workers that shared one would make the same choices at the same moments
-        service = Recommender(seed=None if seed is None else seed + os.getpid())
-        atexit.register(service.close)
-        with suppress(Unavailable):
-            service.ready()
-        checks = WSGIMiddleware(create_app(service), workers=CHECK_THREADS)  # type: ignore[arg-type]
-        self._calls = Admission(Express(service))
-        self._checks = Admission(Turns(checks, CHECK_THREADS), CHECK_CALLS)
-        threading.Thread(target=_keep_trimming, name="recommender-trimmer", daemon=True).start()
+        with ExitStack() as on_failure:
+            service = Recommender(seed=None if seed is None else seed + os.getpid() + (reload << 32))
+            on_failure.callback(service.close)
+            with suppress(Unavailable):
+                service.ready()
+            checks = WSGIMiddleware(create_app(service), workers=CHECK_THREADS)  # type: ignore[arg-type]
+            lanes = Admission(Express(service)), Admission(Turns(checks, CHECK_THREADS), CHECK_CALLS)
+            on_failure.pop_all()
+        self._switch(service, *lanes)
+        self._followed = reload
+        gc.unfreeze()  # or a service that has been replaced would never be freed
+        gc.collect()
         gc.freeze()  # the libraries' objects would otherwise be walked in every full collection
 
-    def _keep_trying(self) -> None:
+    def _switch(self, service: Recommender, calls: Admission, checks: Admission) -> None:
+        """Send new calls to a service, and close the one before it once that has answered its own."""
+        previous, lanes = self._service, (self._calls, self._checks)
+        self._service, self._calls, self._checks = service, calls, checks
+        if previous:
+            log.info("settings reloaded")
+            time.sleep(POLL_SECONDS)  # a call may have picked its lane and not yet entered it
+            while not all(lane.idle() for lane in lanes):
+                time.sleep(POLL_SECONDS)
+            previous.close()
+
+    def _close(self) -> None:
+        if self._service:
+            self._service.close()
+
+    def _keep_open(self) -> None:
         while True:
-            time.sleep(0.5)
+            time.sleep(POLL_SECONDS)
+            if (reload := self._reloads.value) == self._followed:
+                continue
             try:
-                return self._open()
+                self._open(reload)
             except Unavailable:
                 pass
             except Exception:
-                log.exception("could not start")
-                os._exit(1)
+                if not self._service:
+                    log.exception("could not start")
+                    os._exit(1)
+                log.exception("settings not reloaded")
+                self._followed = reload
 
 
 def _keep_trimming() -> None:

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+from contextlib import ExitStack
 
 import pytest
 
@@ -45,8 +46,11 @@ def test_it_learns_by_itself_and_keeps_readers_out_of_its_log(url, key, sql):
 
 
 @sqlite_only
-def test_chunked_bodies_a_taken_port_and_orphans(url, key, sql):
-    with Server(url, key) as server:
+def test_the_first_call_chunked_bodies_a_taken_port_and_orphans(url, key, sql):
+    server = Server(url, key)
+    with ExitStack() as stack:
+        stack.push(server)  # without waiting until it is ready: the log line must be enough
+        eventually(lambda: '"serving"' in server.log.read_text())
         body = [b'{"user_id":', b'"u"}']
         assert server.call("POST", RECOMMEND, iter(body))[0] == 200
         assert server.call("POST", RECOMMEND, iter([*body, b" " * limits.BODY_BYTES]))[0] == 413
