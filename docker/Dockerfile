@@ -18,6 +18,7 @@ USER 10001
 WORKDIR /data
 VOLUME /data
 EXPOSE 8000
+# The empty ProxyHandler ignores http_proxy, which Docker may set in every container.
 HEALTHCHECK --interval=10s --timeout=5s --start-period=30s \
-    CMD ["python", "-c", "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/readyz', timeout=4)"]
+    CMD ["python", "-c", "from urllib.request import *; build_opener(ProxyHandler({})).open('http://127.0.0.1:8000/readyz', timeout=4)"]
 CMD ["recommender", "serve", "--host", "0.0.0.0"]

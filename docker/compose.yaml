@@ -4,10 +4,16 @@ x-service: &service
   build:
     context: ..
     dockerfile: docker/Dockerfile
+  # Settings, and credentials for an archive in a bucket.
+  env_file:
+    - path: .env
+      required: false
   environment:
     RECOMMENDER_DATABASE_URL: postgresql://recommender@database/recommender
     # Apart from the URL, so that any character may be in it.
     PGPASSWORD: ${POSTGRES_PASSWORD:?set POSTGRES_PASSWORD, for example in docker/.env}
+  # The working folder: the archive, backups and recommender.toml.
+  volumes: [data:/data]
   depends_on:
     database:
       condition: service_healthy
@@ -36,7 +42,12 @@ services:
     command: [recommender, serve, --host, 0.0.0.0, --no-jobs, --workers, "${WORKERS:-2}"]
     ports: ["127.0.0.1:${PORT:-8000}:8000"]
     healthcheck:
-      test: [CMD, python, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/readyz', timeout=4)"]
+      # The empty ProxyHandler ignores http_proxy, which Docker may set in every container.
+      test:
+        - CMD
+        - python
+        - -c
+        - "from urllib.request import *; build_opener(ProxyHandler({})).open('http://127.0.0.1:8000/readyz', timeout=4)"
       interval: 10s
       timeout: 5s
       start_period: 30s
@@ -51,4 +62,5 @@ services:
       start_period: 60s
 
 volumes:
+  data:
   database:
