@@ -9,7 +9,8 @@ import msgspec
 
 from recommender import limits
 from recommender.errors import InvalidInput, quoted
-from recommender.features.attributes import Profile, attribute_name, canonical, check_text, fingerprint, values_of
+from recommender.features.attributes import Profile, check_text, fingerprint
+from recommender.features.filters import canonical_filter
 from recommender.records import Article, Request, check_id, parse_article
 from recommender.serving.slots import Slot
 from recommender.serving.stall import Listing
@@ -70,7 +71,7 @@ class Order(NamedTuple):
                 check_text("".join(ids), limits.ID_LIST * limits.ID_LENGTH, field)
         candidates = None if request.candidates is None else sorted(set(request.candidates))
         offer = None if request.articles is None else Offer.of(request.articles, "articles")
-        where = _filter(request.where) if request.where else {}
+        where = canonical_filter(request.where) if request.where else {}
         slot = Slot(profile_of(request.user), request.count, candidates, where, request.exclude or ())
         order = cls(request.user_id, None, [slot], offer, request.learn, request.defer)
         return order if request.request_id is None else order.repeatable(request.request_id)
@@ -118,13 +119,3 @@ def _checked(article: Article) -> Listing:
         if getattr(article, field):
             raise InvalidInput("has no meaning for an article that lives for one request", field)
     return Listing.of(*catalogue.offered(parse_article(article)), 0)
-
-
-def _filter(where: Mapping[str, Any]) -> dict[str, list[str]]:
-    try:
-        wanted = canonical(where)
-    except InvalidInput as error:
-        raise error.within("where") from None
-    # An empty list allows nothing; null puts no condition on the attribute.
-    names = sorted({attribute_name(name) for name, value in where.items() if value is not None})
-    return {name: sorted(map(str, values_of(wanted.get(name, [])))) for name in names}

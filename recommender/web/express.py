@@ -98,7 +98,7 @@ class Express:
         return None
 
     async def _recommend(self, body: bytes) -> bytes:
-        return msgspec.json.encode(await self._service.answer_async(decode(body, Request)))
+        return msgspec.json.encode(await self._service.answer_async(decode(body, Request), raw_metadata=True))
 
     async def _click(self, body: bytes) -> bytes:
         await self._service.click_async(decode(body, Click).impression_id)
@@ -106,7 +106,7 @@ class Express:
 
     async def _reader_recommend(self, body: bytes) -> bytes:
         request = self._doorman.request(decode(body, ReaderRequest))
-        return msgspec.json.encode(await self._service.answer_async(request))
+        return msgspec.json.encode(await self._service.answer_async(request, raw_metadata=True))
 
     async def _reader_click(self, body: bytes) -> bytes:
         click = decode(body, ReaderClick)

@@ -60,7 +60,7 @@ def reader_recommend(service: Recommender, body: ReaderRequest) -> Answer:
     reader's id; `exp`, at most an hour ahead; and optionally `user`, `where` and `learn`, as in a request.
     The body's `where` is intersected with the token's.
     """
-    return service.answer(_doorman().request(body))
+    return service.answer(_doorman().request(body), raw_metadata=True)
 
 
 @calls.post("/clicks")
