@@ -1,16 +1,19 @@
-"""A PostgreSQL server of the tests' own, on loopback."""
+"""A PostgreSQL server and a PgBouncer of the tests' own, on loopback."""
 
 import itertools
 import os
 import shutil
+import socket
 import subprocess
 import tempfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
+import pytest
 import sqlalchemy as sa
 
-from tests.helpers import free_port
+from tests.helpers import eventually, free_port
 
 
 def find_programs():
@@ -67,3 +70,30 @@ class Cluster:
     def run(self, program, *arguments):
         command = [self.programs / program, "--pgdata", f"{self.folder}/data", *arguments]
         subprocess.run(command, user=self.user, cwd=self.folder, check=True, stdout=subprocess.DEVNULL)
+
+
+@contextmanager
+def pgbouncer(cluster, url, **settings):
+    """Gives the URL of a database through PgBouncer, in transaction mode unless the settings say otherwise."""
+    if not (program := shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("PgBouncer is not installed")
+    port = free_port()
+    settings = {"pool_mode": "transaction", "auth_type": "any", "unix_socket_dir": "", **settings}
+    lines = [
+        f"{name} = {value}" for name, value in {"listen_addr": "127.0.0.1", "listen_port": port, **settings}.items()
+    ]
+    file = Path(cluster.folder, f"pgbouncer-{port}.ini")
+    server = f"* = host=127.0.0.1 port={cluster.port} user=test"
+    file.write_text("\n".join(["[databases]", server, "[pgbouncer]", *lines]))
+    file.chmod(0o644)
+
+    def listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    with subprocess.Popen([program, "--quiet", file], user=cluster.user, cwd=cluster.folder) as process:
+        try:
+            eventually(listening)
+            yield url.replace(f":{cluster.port}/", f":{port}/")
+        finally:
+            process.kill()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import duckdb
 
+from recommender import disk
 from recommender.errors import InvalidInput
 from recommender.files.formats import Connection, literal
 
@@ -66,12 +67,11 @@ def write(
 
 @contextmanager
 def drafted(path: Path) -> Iterator[Path]:
-    """A file to write, which becomes `path` if the block ends well."""
+    """Give a file to write, which becomes `path` if the block ends well."""
     path = path.resolve()  # the draft goes beside the real file, as a rename is atomic only within one file system
     with tempfile.TemporaryDirectory(prefix=".writing-", dir=path.parent) as folder:
         yield (draft := Path(folder) / "draft")
-        with draft.open("rb") as written:
-            os.fsync(written.fileno())
+        disk.sync(draft)
         draft.replace(path)
 
 

@@ -2,10 +2,11 @@
 
 import os
 import pkgutil
+import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,10 +15,10 @@ import filelock
 import sqlalchemy as sa
 from sqlalchemy import exc
 
-from recommender.errors import Conflict, InvalidInput, NotFound, Unavailable
+from recommender.errors import Conflict, InvalidInput, NotFound, RecommenderError, Unavailable
 from recommender.migrations import versions as migrations
-from recommender.store import analysts, sqlite
-from recommender.store.session import Session, lock_key
+from recommender.store import analysts, locks, sqlite, urls
+from recommender.store.session import Session
 
 if TYPE_CHECKING:
     from recommender.store.postgresql import Link
@@ -33,22 +34,25 @@ SCRUB_TRIES = 10
 
 
 class Database:
-    """Opening creates or migrates the schema. Any failure of the database itself is raised as `Unavailable`.
+    """Gives transactions and locks on a site's database. Opening it creates or migrates the schema.
 
-    Without `create`, opening raises `NotFound` where no site has been begun, and leaves nothing behind.
-    It pickles as its URL, password included, so that a task for another process can carry it.
+    A failure of the database itself is raised as `Unavailable`, and a statement that no retry can help as a plain
+    `RecommenderError`. Without `create`, opening raises `NotFound` where no site has been begun, and leaves nothing
+    behind. It pickles as its URL, password included, so that a task for another process can carry it.
     """
 
     def __init__(self, url: str, migrate: bool = True, create: bool = True) -> None:
         self._resources = ExitStack()
-        address = _parse(url)
+        address = urls.parse(url)
         self.path: Path | None = None  # of a SQLite file
         self._file: sqlite.File | None = None
         self._link: Link | None = None
+        self._locks = locks.Locks()
         self._write_failed_at: float | None = None
         self._failures: tuple[type[Exception], ...] = (exc.OperationalError, exc.InterfaceError, exc.TimeoutError)
         options: dict[str, Any]
         if address.get_backend_name() == "sqlite":
+            sqlite.check_version()
             if address.database in (None, "", ":memory:"):  # threads must see one database, so it is a file after all
                 address = address.set(database=f"{self._resources.enter_context(tempfile.TemporaryDirectory())}/db")
                 create = True
@@ -56,7 +60,7 @@ class Database:
             if not create and not self.path.exists():
                 raise _missing(self.path)
             if not self.path.parent.is_dir():
-                raise InvalidInput(f"the folder {self.path.parent} does not exist", "setting database_url")
+                raise InvalidInput(f"the folder {self.path.parent} does not exist", urls.FIELD)
             address, self._file = address.set(database=str(self.path)), sqlite.File(self.path)
             options = {"timeout": LOCK_SECONDS / 2, "cached_statements": 128}
             self._failures += sqlite.FAILURES
@@ -80,13 +84,12 @@ class Database:
         self._resources.callback(self.engine.dispose)
         if self._link:
             sa.event.listen(self.engine, "do_connect", self._link.connect)
+            sa.event.listen(self.engine, "checkout", postgresql.replace_if_closed)
         else:
             sa.event.listen(self.engine, "connect", sqlite.configure)
         try:
-            if not create:
-                with self.read() as session:
-                    if schema_of(session) is None:
-                        raise _missing(self.path or address.set(drivername="postgresql", query={}))
+            if not create and not self._has_site():
+                raise _missing(self.path or urls.describe(address))
             if migrate:
                 self._migrate()
         except BaseException:
@@ -101,42 +104,38 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[Session]:
-        """Each statement sees the latest commit, and nothing stays open to hold up a checkpoint or a vacuum."""
+        """Give a session whose every statement sees the latest commit, and which holds up no checkpoint or vacuum."""
         try:
             if self._link:
                 self._link.check()
+                self._locks.stop_if_lost()
             with self.engine.connect() as connection:
                 yield Session(connection)
         except self._failures as error:
-            raise _unavailable(error) from None
+            raise _failure(error) from None
         except exc.DatabaseError as error:
             if type(error) in (exc.DatabaseError, exc.InternalError):  # a damaged file; a read-only standby
-                raise _unavailable(error) from None
+                raise _failure(error) from None
             raise
 
     @contextmanager
     def write(self) -> Iterator[Session]:
-        """A transaction that is on disk when the block ends."""
+        """Give a transaction that is on disk when the block ends. It is refused to a holder that has lost its lock."""
         failed_at = self._write_failed_at
         wait = HURRIED_SECONDS if failed_at and time.monotonic() < failed_at + LOCK_SECONDS else LOCK_SECONDS
         begin = (
-            "BEGIN IMMEDIATE"
-            if self._file
-            else f"BEGIN; SET LOCAL lock_timeout = {int(wait * 1000)};"
-            f"SET LOCAL idle_in_transaction_session_timeout = {int(ABANDONED_SECONDS * 1000)}"
+            "BEGIN IMMEDIATE" if self._file else f"BEGIN; SET LOCAL lock_timeout = {wait * 1000:.0f}; {_limit_idling()}"
         )
         try:
             with self.read() as session, self._file.turn(session, wait) if self._file else nullcontext():
                 driver = session.connection.connection.cursor()
                 try:
                     driver.execute(begin)
+                    self._locks.confirm(session)
                     yield session
                     driver.execute("COMMIT")
                 except BaseException:
-                    try:
-                        driver.execute("ROLLBACK")
-                    except Exception:
-                        session.connection.invalidate()
+                    session.roll_back()
                     raise
         except Unavailable:
             self._write_failed_at = time.monotonic()
@@ -160,33 +159,32 @@ class Database:
 
     @contextmanager
     def exclusive(self, name: str, wait: bool = True) -> Iterator[None]:
-        """A lock across all processes and hosts, which ends with its holder. Raises `Conflict` unless it may wait."""
-        busy = Conflict(f"another {name} is running")
-        if self._file:
-            lock = self._file.lock(name)
-            try:
-                lock.acquire(blocking=wait)
-            except filelock.Timeout:
-                raise busy from None
-            try:
+        """Hold a lock across all processes and hosts, which ends with its holder.
+
+        If another has it, wait, or without `wait` raise `Conflict`.
+        """
+        if not self._file:
+            with self.read() as session, self._locks.hold(session, name, wait):
                 yield
-            finally:
-                lock.release()
             return
-        with self.read() as session:
-            try:
-                session.run("SET tcp_keepalives_idle = 20")  # so that the server notices a host that has vanished
-                session.run("SET tcp_keepalives_interval = 5")
-                if (
-                    session.scalar(f"SELECT pg_{'' if wait else 'try_'}advisory_lock(:key)", key=lock_key(name))
-                    is False
-                ):
-                    raise busy
-                yield
-            finally:
-                with suppress(exc.SQLAlchemyError):
-                    session.run("SELECT pg_advisory_unlock_all()")
-                session.connection.invalidate()
+        lock = self._file.lock(name)
+        try:
+            lock.acquire(blocking=wait)
+        except filelock.Timeout:
+            raise Conflict(f"another {name} is running") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _has_site(self) -> bool:
+        try:
+            with self.read() as session:
+                return schema_of(session) is not None
+        except Unavailable as error:
+            if re.search('database ".*" does not exist|no such database', str(error)):  # libpq gives no code for it
+                return False
+            raise
 
     def _migrate(self) -> None:
         with self.read() as session:
@@ -204,30 +202,37 @@ class Database:
 
     def _upgrade(self) -> bool:
         """False if a table was in use. Waiting for it would make all that serves queue behind the upgrade."""
-        from alembic import command, config, util  # slow to import, and seldom needed
+        from alembic import util  # slow to import, and seldom needed
 
-        settings = config.Config()
-        settings.set_main_option("script_location", "recommender.migrations:")
         with self.write() as session:
             try:
                 if not session.connection.in_transaction():
                     session.connection.begin()  # or Alembic would commit for itself
                 if session.postgresql:
-                    session.run("SET LOCAL lock_timeout = 0")
+                    session.run(locks.NO_TIMEOUTS)  # an index on a large log would never be built within one
+                    session.run(_limit_idling())
                     session.lock("migration")
                     session.run("SET LOCAL lock_timeout = 100")
-                settings.attributes["connection"] = session.connection
                 with analysts.kept(session):
-                    command.upgrade(settings, "head")
+                    run_migrations(session.connection, "head")
             except util.CommandError:
                 raise _newer() from None
             except exc.ProgrammingError as error:
-                raise _unavailable(error) from None
+                raise _failure(error) from None
             except exc.OperationalError as error:
                 if getattr(error.orig, "sqlstate", None) != "55P03":  # lock_not_available; the commit then rolls back
                     raise
                 return False
         return True
+
+
+def run_migrations(connection: sa.Connection, revision: str) -> None:
+    """Bring the schema up to a revision, in the caller's transaction."""
+    from alembic import command, config
+
+    settings = config.Config(attributes={"connection": connection})
+    settings.set_main_option("script_location", "recommender.migrations:")
+    command.upgrade(settings, revision)
 
 
 def schema_of(session: Session) -> str | None:
@@ -237,7 +242,7 @@ def schema_of(session: Session) -> str | None:
     try:
         return session.scalar("SELECT version_num FROM alembic_version")
     except exc.ProgrammingError as error:  # not allowed, as for an analyst
-        raise _unavailable(error) from None
+        raise _failure(error) from None
 
 
 def check_schema(schema: str | None) -> None:
@@ -245,7 +250,11 @@ def check_schema(schema: str | None) -> None:
         raise _newer()
 
 
-def _missing(place: Path | sa.URL) -> NotFound:
+def _limit_idling() -> str:
+    return f"SET LOCAL idle_in_transaction_session_timeout = {ABANDONED_SECONDS * 1000:.0f}"
+
+
+def _missing(place: Path | str) -> NotFound:
     return NotFound(
         f"there is no recommender database at {place}; check RECOMMENDER_DATABASE_URL or the working folder"
     )
@@ -264,17 +273,13 @@ def _opened(url: str, _process: int) -> Database:
     return Database(url, migrate=False)
 
 
-def _parse(url: str) -> sa.URL:
-    with suppress(exc.ArgumentError, ValueError):
-        address = sa.make_url(url)
-        if address.get_backend_name() in ("postgres", "postgresql"):
-            return address.set(drivername="postgresql+psycopg")
-        if address.get_backend_name() == "sqlite" and not address.host:
-            return address.set(drivername="sqlite")
-    raise InvalidInput("must be sqlite:///FILE or postgresql://USER:PASSWORD@HOST/NAME", "setting database_url")
-
-
-def _unavailable(error: Exception) -> Unavailable:
-    # Only the first line: later ones can quote a row, and with it a user id.
-    cause = str(getattr(error, "orig", error)).partition("\n")[0]
+def _failure(error: Exception) -> RecommenderError:
+    original = getattr(error, "orig", error)
+    cause = str(original).partition("\n")[0]  # later lines can quote a row, and with it a user id
+    # SQLite's general error is one of syntax or names. PostgreSQL's class 54 is for a statement past a fixed limit.
+    if (
+        getattr(original, "sqlite_errorname", "") == "SQLITE_ERROR"
+        or str(getattr(original, "sqlstate", ""))[:2] == "54"
+    ):
+        return RecommenderError(f"the database refused a statement: {cause}")
     return Unavailable(f"the database cannot be used: {cause}")

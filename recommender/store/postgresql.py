@@ -6,6 +6,8 @@ fails at once until one does.
 """
 
 import os
+import re
+import select
 import threading
 import time
 from collections.abc import Callable, Generator
@@ -16,9 +18,14 @@ from typing import Any
 import psycopg
 import sqlalchemy as sa
 from psycopg.errors import ConnectionTimeout
+from sqlalchemy import exc
+
+from recommender.errors import InvalidInput
+from recommender.store import urls
 
 QUIET_SECONDS = 1
 CONNECT_SECONDS = 3
+RESTED_SECONDS = 0.5  # after which a connection is checked before it is used again
 # An internal error is also what a read-only standby gives.
 FAILURES = (psycopg.OperationalError, psycopg.InterfaceError, psycopg.InternalError)
 
@@ -26,12 +33,14 @@ _SILENCE = "it does not answer"
 _WORKING = """SELECT pid FROM pg_stat_activity
     WHERE wait_event_type IS DISTINCT FROM 'Client' OR state_change > now() - make_interval(secs => %s)"""
 _END = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE pid = %s AND backend_start = %s"
+_STAY_OPEN = "SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'idle_session_timeout'"  # from 14 on
 
 Backend = tuple[int, datetime]  # the server's process for a connection: its id, and when it started
 
 
 class _Connection(psycopg.Connection[Any]):
     is_lost: Callable[[float], bool]  # given since when it has been quiet
+    taken_at = 0.0  # from the pool
 
     def wait(self, gen: Generator[Any, Any, Any], *arguments: Any, **options: Any) -> Any:
         return super().wait(self._watched(gen), *arguments, **options)
@@ -66,7 +75,7 @@ class Link:
         self._probing, self._closed = threading.Lock(), threading.Event()
 
     def connect(self, _dialect: object, _record: object, _arguments: object, parameters: dict[str, Any]) -> _Connection:
-        """For SQLAlchemy's `do_connect`."""
+        """Open a connection, for SQLAlchemy's `do_connect`. Through a pooler it keeps no state between transactions."""
         self._parameters = parameters | {"autocommit": True}
         self._patience = psycopg.conninfo.timeout_from_conninfo(parameters)
         try:
@@ -74,8 +83,16 @@ class Link:
             # Behind a pooler there is none: the number that the connection was given is not a process of the server's.
             sql = "SELECT pid, backend_start FROM pg_stat_activity WHERE pid = pg_backend_pid() AND pid = %s"
             backend = connection.execute(sql, [connection.info.backend_pid]).fetchone()
+            if backend:
+                connection.execute(_STAY_OPEN)
+            else:
+                connection.prepare_threshold = None
         except ConnectionTimeout:
             self._silent = True
+            raise
+        except psycopg.OperationalError as error:
+            if refusal := re.match(r"connection is bad: (invalid .*value.*)", str(error)):  # by libpq, before it tries
+                raise InvalidInput(refusal[1], urls.FIELD) from None
             raise
         connection.is_lost = lambda since: self._is_lost(backend, since)
         return connection
@@ -128,3 +145,13 @@ class Link:
                 return False
             self._asked_at = asked_at
         return True
+
+
+def replace_if_closed(connection: _Connection, _record: object, _proxy: object) -> None:
+    """Have SQLAlchemy's pool replace a connection that the server or a pooler has closed while it was idle."""
+    before, connection.taken_at = connection.taken_at, time.monotonic()
+    if connection.taken_at > before + RESTED_SECONDS:
+        waiting = select.poll()
+        waiting.register(connection.fileno(), select.POLLIN)
+        if waiting.poll(0):  # an idle connection is sent nothing but the reason for closing it
+            raise exc.DisconnectionError

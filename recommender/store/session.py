@@ -96,6 +96,13 @@ class Session:
             sql = f"INSERT INTO {target} VALUES {','.join([marks] * len(part))} {ending}"
             self.connection.exec_driver_sql(sql, tuple(chain.from_iterable(part)))
 
+    def roll_back(self) -> None:
+        """End the transaction without its changes, or else close the connection, which has the same effect."""
+        try:
+            self.connection.connection.cursor().execute("ROLLBACK")
+        except Exception:
+            self.connection.invalidate()
+
     def lock(self, name: str, shared: bool = False) -> None:
         """Held until the transaction ends. On SQLite a writer is alone anyway."""
         if self.postgresql:

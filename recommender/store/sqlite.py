@@ -5,14 +5,16 @@ import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import filelock
 
+from recommender.errors import RecommenderError
 from recommender.store.session import Session
 
 FAILURES = (sqlite3.OperationalError, filelock.Timeout)
+OLDEST = (3, 32)  # the first that takes 32,766 parameters in a statement
 WAL_BYTES = 64 * 2**20  # the write-ahead log is cut back to this whenever it starts over
 CHECKPOINT_PAGES = 1000
 
@@ -50,8 +52,24 @@ class File:
         return CHECKPOINT_PAGES
 
 
+def check_version() -> None:
+    """Refuse a SQLite library that cannot run our statements."""
+    needed = f"SQLite {OLDEST[0]}.{OLDEST[1]} or later is needed, with its JSON functions"
+    remedy = "use a Python that has one, or PostgreSQL"
+    if sqlite3.sqlite_version_info < OLDEST:
+        raise RecommenderError(f"{needed}, and this Python has {sqlite3.sqlite_version}; {remedy}")
+    with closing(sqlite3.connect(":memory:")) as connection:
+        try:
+            connection.execute("SELECT json('1')")  # they were optional before 3.38
+        except sqlite3.OperationalError:
+            raise RecommenderError(f"{needed}, and this Python's was built without them; {remedy}") from None
+
+
 def configure(connection: sqlite3.Connection, _: object) -> None:
+    """Set up a new connection, so that its commits are durable."""
     connection.execute("PRAGMA synchronous = FULL")
+    connection.execute("PRAGMA fullfsync = ON")  # on macOS a plain fsync leaves the data in the drive's cache
+    connection.execute("PRAGMA checkpoint_fullfsync = ON")
     connection.execute("PRAGMA secure_delete = ON")  # or an erased person would stay in the file's free space
     connection.execute("PRAGMA cache_size = -16000")
     connection.execute(f"PRAGMA journal_size_limit = {WAL_BYTES}")
