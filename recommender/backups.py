@@ -5,6 +5,7 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
+from recommender import disk
 from recommender.errors import Conflict, InvalidInput
 from recommender.settings import load_settings
 from recommender.store import analysts, dumps
@@ -18,7 +19,7 @@ def backup(path: str | os.PathLike[str], database_url: str | None = None, replac
     """
     target = Path(path).absolute()
     taken = Conflict(f"{target} exists; choose another name, or ask to replace it")
-    with closing(_open(database_url)) as database:
+    with closing(_open(database_url, migrate=False, create=False)) as database:
         if not target.parent.is_dir() or (target.exists() and not target.is_file()):
             raise InvalidInput(f"{target} is not a file in a folder that exists")
         if _belongs_to(target, database):
@@ -31,44 +32,39 @@ def backup(path: str | os.PathLike[str], database_url: str | None = None, replac
             draft.touch(0o600)
             dumps.dump(database, draft)
             dumps.verify(database, draft)
-            _sync(draft)
+            disk.sync(draft)
             try:
                 target.touch(0o600, exist_ok=replace)
             except FileExistsError:
                 raise taken from None
             draft.replace(target)
-    _sync(target.parent)
+    disk.sync(target.parent)
     return target.stat().st_size
 
 
-def restore(path: str | os.PathLike[str], database_url: str | None = None) -> None:
-    """Fill an empty database from a backup, whole or not at all. An older one is upgraded when it is next opened."""
+def restore(path: str | os.PathLike[str], database_url: str | None = None) -> list[str]:
+    """Fill an empty database from a backup, whole or not at all. An older one is upgraded when it is next opened.
+
+    A PostgreSQL backup may also hold objects that the service did not make. Returns a line for each that was left out.
+    """
     source = Path(path).absolute()
     if not source.is_file():
         raise InvalidInput(f"{source} is not a file")
-    with closing(_open(database_url)) as database:
-        dumps.load(database, source)
+    with closing(_open(database_url, migrate=False, create=True)) as database:
+        return dumps.load(database, source)
 
 
 def admit_analyst(role: str, database_url: str | None = None) -> str | None:
     """Let a PostgreSQL role read the views and nothing else. If it had to be made, returns its password."""
-    with closing(_open(database_url, migrate=True)) as database, database.write() as session:
+    with closing(_open(database_url, migrate=True, create=False)) as database, database.write() as session:
         return analysts.admit(session, role)
 
 
-def _open(url: str | None, migrate: bool = False) -> Database:
-    return Database(url or load_settings().database_url, migrate)
+def _open(url: str | None, migrate: bool, create: bool) -> Database:
+    return Database(url or load_settings().database_url, migrate, create)
 
 
 def _belongs_to(path: Path, database: Database) -> bool:
     return bool(database.path) and any(
         path.resolve() == Path(f"{database.path}{ending}") for ending in ("", "-wal", "-shm", "-journal", "-lock")
     )
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

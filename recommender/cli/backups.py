@@ -21,7 +21,8 @@ def backup(file: Path, replace: bool) -> None:
 @click.argument("file", type=click.Path(path_type=Path))
 def restore(file: Path) -> None:
     """Fill an empty database from a backup."""
-    backups.restore(file)
+    for line in backups.restore(file):
+        click.echo(f"Left out, and not needed by the service: {line}", err=True)
     click.echo("Restored.")
 
 
