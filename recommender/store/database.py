@@ -213,6 +213,8 @@ class Database:
                     session.run(_limit_idling())
                     session.lock("migration")
                     session.run("SET LOCAL lock_timeout = 100")
+                else:  # or an older SQLite would miss the tables that another process has just made
+                    session.scalar("SELECT count(*) FROM sqlite_master")
                 with analysts.kept(session):
                     run_migrations(session.connection, "head")
             except util.CommandError:
