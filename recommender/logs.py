@@ -11,7 +11,7 @@ from typing import Any
 import structlog
 from structlog.typing import EventDict
 
-from recommender.errors import BrokenModel, Unavailable
+from recommender.errors import BrokenModel, RecommenderError, Unavailable
 
 REPEATS = 10  # lines a second for one kind of failure
 
@@ -54,7 +54,7 @@ def _describe_error(_logger: Any, _method: str, event: EventDict) -> EventDict:
     error = given[1] if isinstance(given, tuple) else given if isinstance(given, BaseException) else sys.exception()
     if given and error:
         event["error"] = type(error).__name__
-        if isinstance(error, Unavailable | BrokenModel):
+        if isinstance(error, Unavailable | BrokenModel) or type(error) is RecommenderError:
             event["reason"] = str(error)
         else:
             event["frames"] = [

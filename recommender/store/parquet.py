@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import fsspec
 import numpy as np
@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from fsspec.implementations.local import LocalFileSystem
 
+from recommender import disk
 from recommender.errors import InvalidInput, RecommenderError, Unavailable
 from recommender.features.attributes import ARTICLE_COLUMNS, VISITOR_COLUMNS
 from recommender.store import digests
@@ -91,9 +92,9 @@ def write(url: str, groups: Iterable[pa.Table]) -> int:
                 raise OSError("what was read back differs")
             count = stored.metadata.num_rows
         if isinstance(system, LocalFileSystem):
-            _flush(path + PART)
+            disk.sync(path + PART)
             os.replace(path + PART, path)
-            _flush(*Path(path).parents[:3])
+            disk.sync(*Path(path).parents[:3])
         else:
             system.mv(path + PART, path)
     return count
@@ -203,12 +204,3 @@ def _cause(error: Exception) -> str:
     if isinstance(error, FileNotFoundError):
         return "it is missing"
     return re.sub(r"\?\S+", "", str(error).partition("\n")[0]) or type(error).__name__  # a signed URL is a secret
-
-
-def _flush(*paths: Any) -> None:
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
