@@ -70,9 +70,8 @@ class Desk:
         now = self._now()  # only now, as midnight may have passed while we waited for the locks
         for campaign, version in versions.items():
             loaded = self._load(session, campaign, version)
-            ledger = Ledger(session, campaign, loaded.options, now)
-            _record(session, ledger, list(told[campaign].values()), loaded.revenue)
-            results |= dict.fromkeys(told[campaign])
+            ledger = Ledger(session, campaign, loaded.options, self._window, now)
+            results |= _record(session, ledger, told[campaign], loaded.revenue)
             answers = self._bid(session, ledger, campaign, list(asked[campaign].values()), now)
             results |= zip(asked[campaign], answers, strict=True)
             ledger.save()
@@ -91,24 +90,20 @@ class Desk:
         self, session: Session, ledger: Ledger, campaign: str, requests: list[BidRequest], now: float
     ) -> list[Bid | Conflict]:
         _, options, _, plans = self._loaded[campaign]
-        settles_at = now + (self._window if options.window_seconds is None else options.window_seconds)
+        settles_at = now + ledger.window
         known = bids.by_request(session, campaign, [one.request_id for one in requests if one.request_id])
         ids = log.new_ids(now)
-        rows, lapsed = list[Row](), False
+        rows = list[Row]()
 
         def answer(request: BidRequest) -> Bid | Conflict:
-            nonlocal lapsed
             location, key = request.location or SHARED, request.request_id
             if key and (first := known.get(key)):
                 if first.location != location:
                     return Conflict(f"{quoted(key)} was used before, with another location", "request_id")
                 return Bid(first.id, first.bid)
             amount = _affordable(options, (plans.get(location) or plans[SHARED]).next_bid(options, self._rng))
-            while not ledger.reserve(amount):
-                if lapsed:
-                    return Conflict("today's is spent, or reserved by open bids", "daily_budget")
-                lapsed = True
-                ledger.lapse()  # so that money is freed on time, whether or not the job runs
+            if not ledger.reserve(amount):
+                return Conflict("today's is spent, or reserved by open bids", "daily_budget")
             rows.append(Row(next(ids), campaign, key, location, options.policy, amount, now, settles_at, ledger.today))
             if key:
                 known[key] = rows[-1]
@@ -124,9 +119,16 @@ def _affordable(options: CampaignOptions, bid: float) -> float:
     return options.within_range(min(round(bid, 6), options.daily_budget or math.inf))
 
 
-def _record(session: Session, ledger: Ledger, told: list[Telling], usual_revenue: float) -> None:
-    before = bids.find(session, [one.bid_id for one in told])
-    rows = dict(before)
-    for bid_id, outcome in told:
-        rows[bid_id] = ledger.report(rows[bid_id], outcome, usual_revenue)
+def _record(
+    session: Session, ledger: Ledger, told: dict[int, Telling], usual_revenue: float
+) -> dict[int, Conflict | None]:
+    """Book outcomes in order. The bids are read under the campaign's lock, so no other process can come between."""
+    before = bids.find(session, [one.bid_id for one in told.values()])
+    rows, results = dict(before), dict[int, Conflict | None].fromkeys(told)
+    for index, (bid_id, outcome) in told.items():
+        try:
+            rows[bid_id] = ledger.report(rows[bid_id], outcome, usual_revenue)
+        except Conflict as refusal:
+            results[index] = refusal
     bids.settle(session, [row for row in rows.values() if row is not before[row.id]])
+    return results

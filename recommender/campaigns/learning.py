@@ -25,14 +25,17 @@ class BidsLearnt:
         return f"outcomes of bids learnt: {self.outcomes:,}; campaigns: {self.campaigns:,}"
 
 
-def learn(database: Database, now: Callable[[], float], rng: np.random.Generator) -> BidsLearnt:
-    """Runs may overlap: outcomes leave the queue in the transaction that stores their effect on the version read."""
+def learn(database: Database, click_window: float, now: Callable[[], float], rng: np.random.Generator) -> BidsLearnt:
+    """Settle overdue bids, and learn from the outcomes that wait.
+
+    Runs may overlap: outcomes leave the queue in the transaction that stores their effect on the version read.
+    """
     with database.read() as session:
         names = bids.with_work(session, now())
     counts, broken = [], []
     for campaign in names:
         try:
-            _lapse(database, campaign, now())
+            _lapse(database, campaign, click_window, now())
             counts.append(_learn(database, campaign, rng))
         except BrokenModel as error:  # it keeps its last beliefs, and must not hold up the others
             broken.append(f"campaign {quoted(campaign)}: {error}")
@@ -41,13 +44,14 @@ def learn(database: Database, now: Callable[[], float], rng: np.random.Generator
     return BidsLearnt(sum(map(bool, counts)), sum(counts))
 
 
-def _lapse(database: Database, campaign: str, now: float) -> None:
+def _lapse(database: Database, campaign: str, click_window: float, now: float) -> None:
     lapsed = LAPSED_AT_ONCE
     while lapsed == LAPSED_AT_ONCE:
         with database.write() as session:
             bids.use_indexes(session)
             campaigns.lock(session, [campaign])
-            ledger = Ledger(session, campaign, beliefs.options_of(campaigns.for_bidding(session, campaign)[0]), now)
+            options = beliefs.options_of(campaigns.for_bidding(session, campaign)[0])
+            ledger = Ledger(session, campaign, options, click_window, now)
             lapsed = ledger.lapse()
             ledger.save()
 

@@ -4,17 +4,22 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from recommender.bidding.budget import WINDOW
 from recommender.bidding.strategy import Money, Strategy
 from recommender.clock import DAY
 from recommender.records import Id
 
 
 class CampaignOptions(Strategy, frozen=True, forbid_unknown_fields=True):
-    """How a campaign bids. Without `window_seconds` it waits as long as the setting `click_window_seconds`."""
+    """How a campaign bids. Without `window_seconds` it waits a little over two hours for a click."""
 
     daily_budget: Money | None = None
     window_seconds: Annotated[float, Meta(ge=0, le=30 * DAY)] | None = None
     hold_unreported: bool = False
+
+    def window(self, click_window: float) -> float:
+        """Return how many seconds a bid stays open. The site's click window can only lengthen the default."""
+        return max(WINDOW, click_window) if self.window_seconds is None else self.window_seconds
 
 
 class BidRequest(Struct, frozen=True, forbid_unknown_fields=True):
@@ -25,7 +30,7 @@ class BidRequest(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Bid(Struct, frozen=True):
-    """A bid that is already in the log, with its amount reserved."""
+    """A bid that is already in the log, and counted against the budget."""
 
     bid_id: str
     bid: float

@@ -9,7 +9,7 @@ import numpy as np
 from recommender.bidding.strategy import checked
 from recommender.campaigns import beliefs, learning
 from recommender.campaigns.desk import Asking, Desk, Telling, no_campaign
-from recommender.campaigns.ledger import MILLION
+from recommender.campaigns.ledger import MILLION, reserved
 from recommender.campaigns.records import Bid, BidRequest, Campaign, CampaignOptions, Outcome
 from recommender.clock import DAY
 from recommender.errors import InvalidInput
@@ -26,7 +26,8 @@ class Campaigns:
 
     def __init__(self, database: Database, settings: Settings, now: Callable[[], float]) -> None:
         self._database, self._now, self._seed = database, now, settings.seed
-        desk = Desk(database, settings.click_window_seconds, now, np.random.default_rng(settings.seed))
+        self._click_window = settings.click_window_seconds
+        desk = Desk(database, self._click_window, now, np.random.default_rng(settings.seed))
         self._writer = GroupCommit(desk.commit)
 
     def close(self) -> None:
@@ -68,7 +69,7 @@ class Campaigns:
         return await self._writer.submit_async(_asking(campaign_id, request))
 
     def outcome(self, bid_id: str, clicked: bool, revenue: float | None = None) -> None:
-        """Record how a bid ended, however late. A repeated outcome counts once."""
+        """Record how a bid ended. A repeat counts once, and contradicting a click raises `Conflict`."""
         outcome = convert({"clicked": clicked, "revenue": revenue}, Outcome)
         self._writer.submit(Telling(check_id(bid_id, "id"), outcome))
 
@@ -77,11 +78,13 @@ class Campaigns:
 
     def learn(self) -> learning.BidsLearnt:
         """Learn from the outcomes that have come. The next bid, in any process, uses the result."""
-        return learning.learn(self._database, self._now, np.random.default_rng(self._seed))
+        return learning.learn(self._database, self._click_window, self._now, np.random.default_rng(self._seed))
 
     def _described(self, campaign_id: str | None) -> list[Campaign]:
+        now = self._now()
         with self._database.read() as session:
-            return [_campaign(one) for one in campaigns.listings(session, int(self._now() // DAY), campaign_id)]
+            listings = campaigns.listings(session, int(now // DAY), campaign_id)
+        return [_campaign(one, self._click_window, now) for one in listings]
 
 
 def _asking(campaign_id: str, request: BidRequest) -> Asking:
@@ -91,18 +94,19 @@ def _asking(campaign_id: str, request: BidRequest) -> Asking:
     return Asking(check_id(campaign_id, "id"), request)
 
 
-def _campaign(listing: campaigns.Listing) -> Campaign:
+def _campaign(listing: campaigns.Listing, click_window: float, now: float) -> Campaign:
     outlook, total, today = codec.load(listing.outlook, beliefs.Outlook), listing.total, listing.today
+    options = beliefs.options_of(listing.options)
     return Campaign(
         id=listing.id,
-        options=beliefs.options_of(listing.options),
+        options=options,
         bids=total.bids,
         clicks=total.clicks,
         spend=total.spent / MILLION,
         revenue=total.revenue,
         profit=total.revenue - total.spent / MILLION,
         spent_today=today.spent / MILLION,
-        reserved_today=today.reserved / MILLION,
+        reserved_today=reserved(today, options, click_window, now) / MILLION,
         best_bid=outlook.best_bid,
         revenue_per_click=outlook.revenue,
         outcomes_learnt=outlook.outcomes,

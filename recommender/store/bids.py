@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from recommender.clock import DAY
+from recommender.store import log
 from recommender.store.database import Session
 
 _IDS_PER_DELETE = 5000
@@ -61,6 +63,13 @@ def campaigns_of(session: Session, ids: Sequence[str]) -> dict[str, str]:
 def by_request(session: Session, campaign: str, request_ids: Sequence[str]) -> dict[str, Row]:
     sql = f"{_SELECT} WHERE campaign = :campaign AND request_id IS NOT NULL AND request_id IN :ids"
     return {row.request_id: Row(*row) for row in session.for_ids(sql, request_ids, campaign=campaign)}
+
+
+def of_day(session: Session, campaign: str, day: int) -> list[Row]:
+    """Return a day's bids, oldest first. Ids begin with the time, so their index finds the place to start."""
+    sql = f"{_SELECT} WHERE id > :after AND campaign = :campaign AND day = :day ORDER BY id"
+    after = next(log.new_ids(max(day * DAY - 1, 0)))
+    return [Row(*row) for row in session.run(sql, after=after, campaign=campaign, day=day).all()]
 
 
 def settle(session: Session, rows: Sequence[Row]) -> None:

@@ -18,13 +18,14 @@ class Stored(NamedTuple):
 
 @dataclass
 class Day:
-    """`spent` and `reserved` are in millionths."""
+    """The totals of the bids made on one day. `spent` and `reserved` are in millionths."""
 
     bids: int = 0
     clicks: int = 0
     spent: float = 0.0
     reserved: float = 0.0
     revenue: float = 0.0
+    exposure: bytes | None = None  # the summary by which the budget admits bids
 
 
 class Listing(NamedTuple):
@@ -64,28 +65,30 @@ def save(session: Session, campaign: str, version: int, stored: Stored) -> bool:
     return bool(session.run(sql, id=campaign, version=version, **stored._asdict()).rowcount)
 
 
-def days(session: Session, campaign: str, first: int) -> dict[int, Day]:
-    sql = """SELECT day, bids, clicks, spent, reserved, revenue FROM campaign_days
-        WHERE campaign = :campaign AND day >= :first"""
-    return {row[0]: Day(*row[1:]) for row in session.run(sql, campaign=campaign, first=first).all()}
+def day(session: Session, campaign: str, number: int) -> Day:
+    """Return a day's totals, which are zero if it has had no bid."""
+    sql = """SELECT bids, clicks, spent, reserved, revenue, exposure FROM campaign_days
+        WHERE campaign = :campaign AND day = :day"""
+    return Day(*session.run(sql, campaign=campaign, day=number).first() or ())
 
 
 def save_days(session: Session, campaign: str, changed: Mapping[int, Day]) -> None:
+    """Store the totals of these days, in place of any earlier ones."""
     sql = """
-        INSERT INTO campaign_days (campaign, day, bids, clicks, spent, reserved, revenue)
-        VALUES (:campaign, :day, :bids, :clicks, :spent, :reserved, :revenue)
-        ON CONFLICT (campaign, day) DO UPDATE
-        SET bids = :bids, clicks = :clicks, spent = :spent, reserved = :reserved, revenue = :revenue"""
-    for day, totals in changed.items():
-        session.run(sql, campaign=campaign, day=day, **vars(totals))
+        INSERT INTO campaign_days (campaign, day, bids, clicks, spent, reserved, revenue, exposure)
+        VALUES (:campaign, :day, :bids, :clicks, :spent, :reserved, :revenue, :exposure)
+        ON CONFLICT (campaign, day) DO UPDATE SET bids = :bids, clicks = :clicks, spent = :spent,
+            reserved = :reserved, revenue = :revenue, exposure = excluded.exposure"""
+    for number, totals in changed.items():
+        session.run(sql, campaign=campaign, day=number, **vars(totals))
 
 
 def listings(session: Session, today: int, campaign: str | None = None) -> list[Listing]:
-    """Of all campaigns, or of one."""
+    """Return the options and totals of all campaigns, or of one."""
     sql = f"""
         SELECT c.id, c.options, c.outlook,
             CAST(sum(d.bids) AS bigint), CAST(sum(d.clicks) AS bigint), sum(d.spent), sum(d.reserved), sum(d.revenue),
-            t.bids, t.clicks, t.spent, t.reserved, t.revenue
+            t.bids, t.clicks, t.spent, t.reserved, t.revenue, t.exposure
         FROM campaigns c LEFT JOIN campaign_days d ON d.campaign = c.id
         LEFT JOIN campaign_days t ON t.campaign = c.id AND t.day = :today
         {"" if campaign is None else "WHERE c.id = :id"} GROUP BY c.id, t.campaign, t.day ORDER BY c.id"""

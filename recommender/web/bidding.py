@@ -36,8 +36,8 @@ def get_campaign(service: Recommender, id: str) -> Campaign:
 def bid(service: Recommender, id: str) -> Bid:
     """Get a bid for one auction
 
-    The answer is sent once the bid is committed, with its amount reserved. 409 with the field `daily_budget` means
-    that today's budget has no room for it.
+    The answer is sent once the bid is committed. 409 with the field `daily_budget` means that today's budget has no
+    room for it now; there may be room later, as open bids close.
     """
     request = bid_request(read_body())
     return service.campaigns.bid(id, request.location, request.request_id)
@@ -47,10 +47,11 @@ bid.contract = replace(bid.contract, body=BidRequest)  # type: ignore[attr-defin
 
 
 @blueprint.post("/bids/<text:id>/outcome")
-@endpoint("serve", Outcome, errors=[404])
+@endpoint("serve", Outcome, errors=[404, 409])
 def outcome(service: Recommender, body: Outcome, id: str) -> None:
     """Record how a bid ended
 
-    A repeated outcome succeeds and counts once. A late one is still learnt from.
+    A repeated outcome succeeds and counts once. A late one is still learnt from. A click replaces a miss. After a
+    click, a miss or another revenue gets 409.
     """
     service.campaigns.outcome(id, body.clicked, body.revenue)
