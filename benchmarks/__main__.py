@@ -21,6 +21,7 @@ NAMES = (
     "uplift",
     "exports",
     "bidding",
+    "budget",
     "dashboard",
     "widget",
     "rules",

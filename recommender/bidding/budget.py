@@ -8,8 +8,11 @@ Bids are counted by time slot and price level, so the work does not grow with th
 """
 
 import math
+import operator
 from bisect import bisect_right
-from functools import cached_property
+from collections import defaultdict
+from functools import cached_property, reduce
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct, field
@@ -25,18 +28,18 @@ _HOUR = 60 * MINUTE
 _SHORTEST_DAY = 8 * _HOUR  # so that one quiet day does not make the next one hurry
 _COMMON = 0.25  # from this click rate on, holding the full price spends the budget in time
 _SLOTS = 24  # in a window
-_LEVEL = math.log(1.05)  # prices within 5% are counted together
-_ELASTICITY = 10.0  # the click rate is taken to grow no faster than this power of the price
+_LEVEL = math.log(1.03)  # prices within 3% are counted together
 _MEMORY = 40.0  # clicks, over which older evidence fades by a factor of e
 _SURGE_PRIOR = 3.0  # clicks, so that one or two early ones are not taken for a surge
 
 
-class Tally(Struct, array_like=True):
-    """Counts of bids, leaving out reported misses. `amount` is the sum of the prices of those that are open."""
+class Tally(Struct, array_like=True, gc=False):
+    """Counts of the bids at one price level, leaving out reported misses."""
 
     bids: float = 0.0
     clicks: float = 0.0
-    amount: float = 0.0
+    amount: float = 0.0  # the sum of the open bids' prices
+    price: float = 0.0  # the highest in a slot; for closed bids, the mean of those
 
 
 class Slot(Struct, array_like=True):
@@ -68,6 +71,15 @@ class Exposure(Struct):
         """Return what the open bids would cost if all were clicked."""
         return sum(tally.amount for slot in self.slots for tally in slot.levels.values())
 
+    def open_levels(self) -> dict[int, Tally]:
+        """Return the open amount and the highest price at each level."""
+        levels = defaultdict[int, Tally](Tally)
+        for slot in self.slots:
+            for level, tally in slot.levels.items():
+                total = levels[level]
+                total.amount, total.price = total.amount + tally.amount, max(total.price, tally.price)
+        return levels
+
     def add(self, price: float, at: float, window: float) -> None:
         """Count a new bid."""
         index = self._index(at)
@@ -78,12 +90,13 @@ class Exposure(Struct):
         tally = slot.levels.setdefault(_level(price), Tally())
         tally.bids += 1
         tally.amount += price
+        tally.price = max(tally.price, price)
 
     def report(self, price: float, at: float, clicked: bool, was_open: bool = True) -> None:
         """Count the outcome of the bid made at `at`. One that was not open had been reported as a miss."""
         index = self._index(at)
         recent = index >= 0 and at <= self.slots[index].last
-        tally = (self.slots[index].levels if recent else self.closed).setdefault(_level(price), Tally())
+        tally = (self.slots[index].levels if recent else self.closed).setdefault(_level(price), Tally(price=price))
         tally.clicks += clicked
         if recent:
             self.slots[index].spent += price * clicked
@@ -103,55 +116,83 @@ class Exposure(Struct):
             for level, tally in levels.items():
                 old = self.closed.setdefault(level, Tally())
                 old.bids, old.clicks = old.bids + tally.bids, old.clicks + tally.clicks
+                old.price += (tally.price - old.price) * (tally.bids / old.bids if old.bids else 1.0)
 
     def _index(self, at: float) -> int:
         return bisect_right(self.slots, at, key=lambda slot: slot.first) - 1
 
 
-class Allowance:
-    """Admits bids at one moment, and adds them to the day's exposure."""
+class _Forecast(NamedTuple):
+    """What some open bids will cost. Each field adds up over bids."""
 
-    def __init__(self, exposure: Exposure, budget: float, spent: float, now: float, window: float) -> None:
+    in_full: float = 0.0  # the price of those that are held in full
+    in_full_expected: float = 0.0
+    expected: float = 0.0  # the cost of the others
+    error: float = 0.0  # its standard error. The levels share evidence, so their errors add up too
+    squares: float = 0.0  # the same cost, with each bid's part multiplied by its price
+
+    def plus(self, other: "_Forecast") -> "_Forecast":
+        return _Forecast(*map(operator.add, self, other))
+
+    def fits(self, left: float) -> bool:
+        """Return whether the cost is all but sure to be no more than `left`."""
+        left -= self.in_full
+        if not 0 < MARGIN * self.expected <= left:
+            return False
+        # Poisson clicks at a rate that has a gamma posterior are negative binomial.
+        price, shape = self.squares / self.expected, (self.expected / self.error) ** 2
+        return bool(betainc(left // price + 1, shape, self.expected / (self.expected + shape * price)) <= RISK)
+
+
+class Allowance:
+    """Admits bids at one moment, and adds them to the day's exposure.
+
+    `slope` is the most by which the log of the click rate may rise for one unit of price.
+    """
+
+    def __init__(
+        self, exposure: Exposure, budget: float, spent: float, now: float, window: float, slope: float
+    ) -> None:
         exposure.close(now - window)
         exposure.asked_until = max(exposure.asked_until, (now // _HOUR + 1) * _HOUR)
-        self._exposure, self._budget, self._spent, self._now, self._window = exposure, budget, spent, now, window
-        self._open = dict[int, float]()  # amounts, by level
-        for slot in exposure.slots:
-            for level, tally in slot.levels.items():
-                self._open[level] = self._open.get(level, 0.0) + tally.amount
-        self._known_rates: dict[int, tuple[float, float]] = {}
+        self._exposure, self._budget, self._spent = exposure, budget, spent
+        self._now, self._window, self._slope = now, window, slope
+        self._amount = exposure.amount()
+        self._rates: dict[float, tuple[float, float]] = {}
+        self._forecast: _Forecast | None = None  # of all the open bids, once their full price no longer fits
 
     def admit(self, price: float) -> bool:
         """Count the bid and return true, if the budget has room for it."""
-        level = _level(price)
-        amounts = self._open | {level: self._open.get(level, 0.0) + price}
-        if self._spent + sum(amounts.values()) > self._budget and not self._worth_the_risk(amounts):
+        fits_in_full = self._spent + self._amount + price <= self._budget
+        if not (fits_in_full or self._worth_the_risk(price)):
             return False
-        self._open = amounts
+        self._forecast = None if fits_in_full else self._with(price)
+        self._amount += price
         self._exposure.add(price, self._now, self._window)
         return True
 
-    def _worth_the_risk(self, amounts: dict[int, float]) -> bool:
-        """Return whether the day is behind schedule, and open bids of these amounts are all but sure to fit."""
-        if not self._exposure.closed or self._spent >= self._scheduled():
+    def _worth_the_risk(self, price: float) -> bool:
+        """Return whether the day is behind schedule, and the open bids with one more are all but sure to fit."""
+        scheduled = self._scheduled()
+        if not self._exposure.closed or self._spent >= scheduled:
             return False
-        in_full = common = expected = deviation = squares = 0.0
-        for level, amount in amounts.items():
-            rate, evidence = self._rate(level)
-            cost = min(rate * self._surge, 1.0) * amount
-            if cost >= _COMMON * amount:
-                in_full, common = in_full + amount, common + cost
-            else:
-                expected += cost
-                deviation += cost / math.sqrt(evidence)  # the levels share evidence, so their errors add up
-                squares += cost * math.exp((level + 1) * _LEVEL)
-        left = self._budget - self._spent - in_full
-        to_come = common + expected - sum(slot.spent for slot in self._exposure.slots)
-        if not 0 < MARGIN * expected <= left or self._spent + to_come > self._scheduled():
-            return False
-        # Poisson clicks at a rate that has a gamma posterior are negative binomial.
-        price, shape = squares / expected, (expected / deviation) ** 2
-        return bool(betainc(left // price + 1, shape, expected / (expected + shape * price)) <= RISK)
+        forecast = self._with(price)
+        to_come = forecast.in_full_expected + forecast.expected - sum(slot.spent for slot in self._exposure.slots)
+        return self._spent + to_come <= scheduled and forecast.fits(self._budget - self._spent)
+
+    def _with(self, price: float) -> _Forecast:
+        """Return the forecast for the open bids and one more."""
+        if self._forecast is None:
+            parts = (self._part(one.price, one.amount) for one in self._exposure.open_levels().values())
+            self._forecast = reduce(_Forecast.plus, parts, _Forecast())
+        return self._forecast.plus(self._part(price, price))
+
+    def _part(self, price: float, amount: float) -> _Forecast:
+        rate, evidence = self._rate(price)
+        cost = min(rate * self._surge, 1.0) * amount
+        if cost >= _COMMON * amount:
+            return _Forecast(in_full=amount, in_full_expected=cost)
+        return _Forecast(expected=cost, error=cost / math.sqrt(evidence), squares=cost * price)
 
     def _scheduled(self) -> float:
         """Return what should be spent by now. Each hour takes the same share of what is left, and so the same risk."""
@@ -159,30 +200,31 @@ class Allowance:
         progress = (self._now - start) / max(self._exposure.ends - start, 1.0)
         return self._budget * (1 - LEFT_AT_END ** min(max(progress, 0.0), 1.0))
 
-    def _rate(self, level: int) -> tuple[float, float]:
-        """Return a cautious click rate for a price level, and the number of clicks that it rests on."""
-        if level not in self._known_rates:
-            levels, bids, clicks = self._closed
+    def _rate(self, price: float) -> tuple[float, float]:
+        """Return a cautious click rate for a price, and the number of clicks that it rests on."""
+        if price not in self._rates:
+            prices, bids, clicks = self._closed
             # Lower prices count for less, and as if the rate rose steeply from there. Higher ones count as they are.
-            weights = np.exp(-_ELASTICITY * _LEVEL * np.maximum(level - levels, 0))
-            evidence, own = float(weights @ clicks) + 1, self._exposure.closed.get(level, Tally())
+            weights = np.exp(-self._slope * np.maximum(price - prices, 0))
+            evidence, own = float(weights @ clicks) + 1, self._exposure.closed.get(_level(price), Tally())
             # A low price can have the higher rate, when it is bid for a better location.
             rate = max(evidence / (float(weights**2 @ bids) + 1), own.clicks / (own.bids + 1))
-            self._known_rates[level] = rate, evidence
-        return self._known_rates[level]
+            self._rates[price] = rate, evidence
+        return self._rates[price]
 
     @cached_property
     def _closed(self) -> np.ndarray:
-        return np.array([(level, one.bids, one.clicks) for level, one in self._exposure.closed.items()]).T
+        return np.array([(one.price, one.bids, one.clicks) for one in self._exposure.closed.values()]).T
 
     @cached_property
     def _surge(self) -> float:
         """Return by what factor, at least 1, the clicks on some run of recent slots already exceed the estimate."""
+        rates = {level: self._rate(one.price)[0] for level, one in self._exposure.open_levels().items()}
         clicks = expected = 0.0
         most = 1.0
         for slot in self._exposure.slots:
             clicks += sum(tally.clicks for tally in slot.levels.values())
-            expected += sum(tally.bids * self._rate(level)[0] for level, tally in slot.levels.items())
+            expected += sum(tally.bids * rates[level] for level, tally in slot.levels.items())
             most = max(most, (clicks + _SURGE_PRIOR) / (expected + _SURGE_PRIOR))
             if clicks <= expected:
                 clicks = expected = 0.0

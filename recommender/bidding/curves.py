@@ -10,6 +10,7 @@ from scipy.special import expit, gammaln, log_expit, wrightomega
 from recommender.models.weights import percentile, reweighted
 
 _STEPS = np.linspace(0, 1, 17)
+_STEEPEST = 0.95  # the quantile of the slopes that counts as the steepest
 _NEGLIGIBLE = 1e-12  # a weight
 
 
@@ -45,6 +46,10 @@ class Curves:
         """The click rates between which that share of the weight lies."""
         rates, tail = expit(self.logits(bids)), (1 - share) / 2
         return percentile(rates, tail, self.weights), percentile(rates, 1 - tail, self.weights)
+
+    def steepest(self) -> float:
+        """Return the greatest slope that the evidence still allows."""
+        return float(percentile(self.slopes[:, None], _STEEPEST, self.weights)[0])
 
     def profits(self, bids: np.ndarray, revenue: float) -> np.ndarray:
         """Expected, for one auction at each bid."""

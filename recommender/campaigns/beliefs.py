@@ -21,7 +21,7 @@ _REPLAN_GROWTH = 1.25  # of all outcomes, before the locations that have had non
 
 @dataclass(frozen=True)
 class Outlook:
-    """The little that reports need."""
+    """The little that reports and the budget need."""
 
     best_bid: float
     revenue: float
@@ -29,6 +29,7 @@ class Outlook:
     locations: int
     curve: ClickCurve
     outcomes_when_all_planned: int
+    steepest: float = 1e12  # slope; where none was stored, any rise in price may be a step
 
 
 def options_of(stored: str) -> CampaignOptions:
@@ -69,5 +70,6 @@ def _planned(knowledge: Knowledge, kept: dict[str, Plan], locations: Iterable[st
     bids = np.linspace(options.min_bid, options.max_bid, CURVE_POINTS)
     curve = ClickCurve(*(one.tolist() for one in (bids, shared.click_rates(bids), *shared.band(bids, BAND))))
     all_planned = memory.total if all_planned is None else all_planned
-    outlook = Outlook(plans[SHARED].best, memory.revenue, memory.total, len(plans) - 1, curve, all_planned)
+    best, located = plans[SHARED].best, len(plans) - 1
+    outlook = Outlook(best, memory.revenue, memory.total, located, curve, all_planned, shared.steepest())
     return Stored(msgspec.json.encode(options).decode(), *map(codec.dump, (outlook, plans, memory)))

@@ -32,7 +32,7 @@ class Telling(NamedTuple):
 class _Loaded(NamedTuple):
     version: int
     options: CampaignOptions
-    revenue: float
+    outlook: Outlook
     plans: dict[str, Plan]
 
 
@@ -71,7 +71,7 @@ class Desk:
         for campaign, version in versions.items():
             loaded = self._load(session, campaign, version)
             ledger = Ledger(session, campaign, loaded.options, self._window, now)
-            results |= _record(session, ledger, told[campaign], loaded.revenue)
+            results |= _record(session, ledger, told[campaign], loaded.outlook.revenue)
             answers = self._bid(session, ledger, campaign, list(asked[campaign].values()), now)
             results |= zip(asked[campaign], answers, strict=True)
             ledger.save()
@@ -82,14 +82,15 @@ class Desk:
     def _load(self, session: Session, campaign: str, version: int) -> _Loaded:
         if campaign not in self._loaded or self._loaded[campaign].version != version:
             options, outlook, plans = campaigns.for_bidding(session, campaign)
-            revenue = codec.load(outlook, Outlook).revenue
-            self._loaded[campaign] = _Loaded(version, options_of(options), revenue, codec.load(plans, dict[str, Plan]))
+            self._loaded[campaign] = _Loaded(
+                version, options_of(options), codec.load(outlook, Outlook), codec.load(plans, dict[str, Plan])
+            )
         return self._loaded[campaign]
 
     def _bid(
         self, session: Session, ledger: Ledger, campaign: str, requests: list[BidRequest], now: float
     ) -> list[Bid | Conflict]:
-        _, options, _, plans = self._loaded[campaign]
+        _, options, outlook, plans = self._loaded[campaign]
         settles_at = now + ledger.window
         known = bids.by_request(session, campaign, [one.request_id for one in requests if one.request_id])
         ids = log.new_ids(now)
@@ -102,7 +103,7 @@ class Desk:
                     return Conflict(f"{quoted(key)} was used before, with another location", "request_id")
                 return Bid(first.id, first.bid)
             amount = _affordable(options, (plans.get(location) or plans[SHARED]).next_bid(options, self._rng))
-            if not ledger.reserve(amount):
+            if not ledger.reserve(amount, outlook.steepest):
                 return Conflict("today's is spent, or reserved by open bids", "daily_budget")
             rows.append(Row(next(ids), campaign, key, location, options.policy, amount, now, settles_at, ledger.today))
             if key:

@@ -3,7 +3,6 @@
 import math
 from collections import Counter
 from dataclasses import replace
-from functools import cached_property
 
 from recommender.bidding.budget import Allowance, Exposure
 from recommender.campaigns.records import CampaignOptions, Outcome
@@ -37,13 +36,17 @@ class Ledger:
         self._stored: dict[int, Day] = {}
         self._days: dict[int, Day] = {}
         self._exposures: dict[int, Exposure] = {}
+        self._allowance: Allowance | None = None
         self._lessons: list[Lesson] = []
 
-    def reserve(self, bid: float) -> bool:
-        """Count a bid and return true, if today's budget has room for it. Call it after any `report`."""
+    def reserve(self, bid: float, slope: float) -> bool:
+        """Count a bid and return true, if today's budget has room for it. `slope` is the steepest click curve's."""
         amount, day = millionths(bid), self._day(self.today)
         if not self._budget or (self._options.hold_unreported and day.spent + day.reserved + amount > self._budget):
             return False
+        if self._allowance is None:
+            exposure = self._exposure(self.today)
+            self._allowance = Allowance(exposure, self._budget, day.spent, self._now, self.window, slope / MILLION)
         if not self._allowance.admit(amount):
             return False
         day.reserved += amount
@@ -60,6 +63,7 @@ class Ledger:
             return row
         amount, day, revenue = millionths(row.bid), self._day(row.day), None
         day.reserved -= amount * row.reserved
+        self._allowance = None
         if row.day >= self.today:  # an earlier day admits no more bids
             self._exposure(row.day).report(amount, row.bid_at, outcome.clicked, was_open=row.outcome_at is None)
         if outcome.clicked:
@@ -90,10 +94,6 @@ class Ledger:
         changed = {number: day for number, day in self._days.items() if day != self._stored[number]}
         campaigns.save_days(self._session, self._campaign, changed)
         bids.add_lessons(self._session, self._campaign, self._lessons)
-
-    @cached_property
-    def _allowance(self) -> Allowance:
-        return Allowance(self._exposure(self.today), self._budget, self._day(self.today).spent, self._now, self.window)
 
     def _day(self, number: int) -> Day:
         if number not in self._days:

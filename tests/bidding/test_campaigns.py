@@ -34,7 +34,7 @@ def test_a_bids_life(campaigns, sql):
     won, lost, _ = (campaigns.bid("c", location) for location in ("leeds", None, None))
     for _ in range(2):
         campaigns.outcome(won.bid_id, True, 6)
-        campaigns.outcome(won.bid_id, False)
+        campaigns.outcome(won.bid_id, True)
         campaigns.outcome(lost.bid_id, False)
     assert sql(
         "SELECT location, bid, clicked, cost, revenue, profit FROM bid_log WHERE bid_id = :id", id=won.bid_id
@@ -42,6 +42,34 @@ def test_a_bids_life(campaigns, sql):
     [one] = campaigns.every()
     assert (one.bids, one.clicks, one.spend, one.revenue, one.profit, one.reserved_today) == (3, 1, 2, 6, 4, 2)
     assert sql("SELECT count(*), sum(clicked), sum(reserved) FROM bid_log") == [(3, 1, 2)]
+
+
+def test_an_outcome_that_contradicts_a_click_is_refused(campaigns, sql):
+    campaigns.put("c", BIDS_TWO)
+    bid_id = campaigns.bid("c").bid_id
+    campaigns.outcome(bid_id, False)
+    campaigns.outcome(bid_id, True, 6)
+    for outcome, field in [((False,), "clicked"), ((True, 7), "revenue"), ((True, 0), "revenue")]:
+        with pytest.raises(Conflict) as refusal:
+            campaigns.outcome(bid_id, *outcome)
+        assert refusal.value.field == field
+    assert sql("SELECT clicked, cost, revenue FROM bid_log") == [(1, 2, 6)]
+
+
+def test_of_racing_outcomes_only_the_one_that_is_kept_succeeds(open_service, sql):
+    services = [open_service().campaigns for _ in range(2)]
+    services[0].put("c", BIDS_TWO)
+
+    def report(bid_id, turn):
+        with suppress(Conflict):
+            services[turn % 2].outcome(bid_id, True, turn % 3)
+            return turn % 3
+
+    with ThreadPoolExecutor(6) as pool:
+        for bid_id in [services[0].bid("c").bid_id for _ in range(5)]:
+            accepted = [revenue for revenue in pool.map(report, [bid_id] * 6, range(6)) if revenue is not None]
+            assert accepted == [sql.one("SELECT revenue FROM bid_log WHERE bid_id = :id", id=bid_id)] * 2
+    assert services[1].get("c").clicks == 5
 
 
 def test_a_retry_gets_the_first_bid_from_any_process(open_service, sql):
@@ -60,7 +88,9 @@ def test_late_and_missing_outcomes_teach_what_prompt_ones_would(campaigns, clock
     campaigns.outcome(early.bid_id, True, 8)
     assert campaigns.learn().outcomes == 0  # alone, the quick click would make the curve look too good
     campaigns.outcome(corrected.bid_id, False)
-    clock.advance(minutes=11)
+    clock.advance(hours=2)
+    assert campaigns.learn().outcomes == 0  # silence is not yet a miss
+    clock.advance(minutes=6)
     assert campaigns.learn().outcomes == 4
     for bid in (late, corrected, late):
         campaigns.outcome(bid.bid_id, True)
@@ -119,21 +149,32 @@ def test_an_open_bid_reserves_its_amount_until_it_is_lost_or_lapses(campaigns, c
     assert len(until_refused(campaigns)) == 2
 
 
-def test_a_click_after_its_reservation_was_released_is_paid_from_the_next_budget_with_room(campaigns, clock, sql):
+@pytest.mark.parametrize(("setting", "minutes"), [(600, 125), (3 * 3600, 180)])
+def test_by_default_a_bid_stays_open_for_over_two_hours(open_service, clock, setting, minutes):
+    campaigns = open_service(click_window_seconds=setting).campaigns
     campaigns.put("c", BIDS_TWO, daily_budget=6)
+    until_refused(campaigns)
+    clock.advance(minutes=minutes - 1)
+    assert (until_refused(campaigns), campaigns.get("c").reserved_today) == ([], 6)
+    clock.advance(minutes=1)
+    assert (campaigns.get("c").reserved_today, len(until_refused(campaigns))) == (0, 3)
+
+
+def test_a_click_after_its_window_is_still_charged_to_the_day_of_its_bid(campaigns, clock, sql):
+    campaigns.put("c", BIDS_TWO, daily_budget=6, window_seconds=600)
     lapsed = until_refused(campaigns)[:2]
     clock.advance(minutes=11)
     for bid_id in until_refused(campaigns)[:2] + lapsed:
         campaigns.outcome(bid_id, True)
-    assert (sql(SPEND_BY_DAY), campaigns.get("c").spent_today) == ([(4,), (4,)], 4)
+    assert (sql(SPEND_BY_DAY), campaigns.get("c").spent_today, until_refused(campaigns)) == ([(8,)], 8, [])
     clock.advance(days=1)
-    assert len(until_refused(campaigns)) == 1
+    assert (campaigns.get("c").spent_today, len(until_refused(campaigns))) == (0, 3)
 
 
-def test_a_campaign_that_holds_unreported_bids_never_draws_on_a_later_day(campaigns, clock, sql):
+def test_a_campaign_that_holds_unreported_bids_releases_none_of_them(campaigns, clock, sql):
     campaigns.put("c", BIDS_TWO, daily_budget=6, hold_unreported=True)
     made = until_refused(campaigns)
-    clock.advance(minutes=11)
+    clock.advance(hours=3)
     assert (campaigns.learn().outcomes, until_refused(campaigns)) == (3, [])
     clock.advance(days=1)
     for bid_id in made:
@@ -165,10 +206,14 @@ def test_the_books_balance_whatever_happens(campaigns, clock, sql):
     for _ in range(40):
         made += until_refused(campaigns)
         for bid_id in rng.choice(made[-30:], 3):
-            campaigns.outcome(bid_id, rng.random() < 0.6)
+            with suppress(Conflict):
+                campaigns.outcome(bid_id, rng.random() < 0.6)
         clock.advance(minutes=int(rng.choice([1, 20, 400])))
         campaigns.learn()
-    assert 25 < max(row[0] for row in sql("SELECT sum(cost + reserved) FROM bid_log GROUP BY budget_day")) <= 30
+    assert sql("SELECT count(*) FROM bids WHERE day <> floor(bid_at / 86400)") == [(0,)]
+    assert sql("SELECT sum(reserved) / 1e6 FROM campaign_days")[0] == pytest.approx(
+        sql("SELECT sum(reserved) FROM bid_log")[0]
+    )
     one = campaigns.get("c")
     assert sql("SELECT count(*), sum(clicked), sum(cost), sum(profit) FROM bid_log")[0] == pytest.approx(
         (one.bids, one.clicks, one.spend, one.profit)

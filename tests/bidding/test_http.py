@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from recommender.web.app import create_app
+from tests.dashboard.visitor import admin
 from tests.helpers import Server, sqlite_only
 
 CAMPAIGN = "/v1/campaigns/c"
@@ -53,6 +54,27 @@ def test_bad_input_gets_a_4xx_that_names_the_field(client, sql):
     assert sql("SELECT count(*), count(outcome_at) FROM bid_log") == [(1, 0)]
 
 
+@sqlite_only
+def test_a_contradicting_outcome_gets_409(client):
+    client.put(CAMPAIGN, data=f"{{{GOOD}}}")
+    path = f"/v1/bids/{client.post(f'{CAMPAIGN}/bids').json['bid_id']}/outcome"
+    assert [client.post(path, json={"clicked": one}).status_code for one in (True, True, False)] == [204, 204, 409]
+
+
+@sqlite_only
+def test_the_dashboard_shows_the_true_cost_and_marks_a_spent_budget(service):
+    campaigns, visitor = service.campaigns, admin(service)
+    options = {"curves": [(0, 0)], "revenue": 10, "min_bid": 2, "max_bid": 10}
+    campaigns.put("c", options, daily_budget=5)
+    for mark in (False, True):
+        campaigns.outcome(campaigns.bid("c").bid_id, True)
+        assert ("Budget spent" in visitor.read("/dashboard/bidding")) == mark
+    campaigns.put("c", options, daily_budget=3)
+    page = visitor.read("/dashboard/bidding")
+    assert "Over budget" in page
+    assert "Spent today 4.00 of 3.00" in page
+
+
 def test_two_workers_keep_to_the_budget_and_learn(url, service, sql):
     service.campaigns.put("c", revenue=10, max_bid=10, daily_budget=400, policy="excitation")
     options = ("--workers", "2", "--no-jobs")
@@ -63,8 +85,12 @@ def test_two_workers_keep_to_the_budget_and_learn(url, service, sql):
             clicked = int(answer[1]["bid_id"], 16) % 2 == 0
             for _ in range(2):
                 assert server.call("POST", f"/v1/bids/{answer[1]['bid_id']}/outcome", {"clicked": clicked})[0] == 204
-            won += [answer[1]["bid"]] * clicked
+            if clicked:
+                won.append(answer[1]["bid"])
+                last_won = answer[1]["bid_id"]
         assert (answer[0], answer[1]["field"]) == (409, "daily_budget")
+        if won:
+            assert server.call("POST", f"/v1/bids/{last_won}/outcome", {"clicked": False})[0] == 409
         return sum(won)
 
     with Server(url, service.keys.create("serve"), *options) as server, ThreadPoolExecutor(12) as pool:
