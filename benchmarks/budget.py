@@ -76,9 +76,9 @@ def budget(arguments):
     print()
     header("Click curve", "Budget", "Spent")
     for name, top, steepness, midpoints in [
-        ("Steepness 4 to 40", 1.0, (4, 40), (0, 9.5)),
+        ("Steepness 4 to 40", 1.0, (4, 40), (2, 9.5)),
         ("Steepness 40 to 400", 1.0, (40, 400), (5, 9.5)),
-        ("Levels off at 2%", 0.02, (4, 40), (0, 7)),
+        ("Levels off at 2%", 0.02, (4, 40), (2, 7)),
     ]:
         for amount in (300, 3000):
             row(name, f"{amount:,}", spread([learning(amount, top, steepness, midpoints, n) for n in range(DAYS)]))
@@ -105,7 +105,8 @@ def learning(amount, top, steepness, midpoints, number):
     def rate(now, price):
         return top * expit(slope * (price - midpoint))
 
-    return share_spent(amount, TRAFFIC["Plenty"], rate, DELAYS[number % len(DELAYS)], rng, Bidder(seed=number))
+    traffic = [(now, 300) for now in range(0, DAY, 5 * MINUTE)]  # bounded, as a bid of 0 always fits
+    return share_spent(amount, traffic, rate, DELAYS[number % len(DELAYS)], rng, Bidder(seed=number))
 
 
 def spread(shares):
