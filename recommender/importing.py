@@ -4,10 +4,12 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from recommender.clock import DAY
+from recommender.features.attributes import Profile
 from recommender.files import articles as article_files
 from recommender.files import log as log_files
 from recommender.files.options import FileOptions
@@ -82,12 +84,10 @@ def import_log(
                 if staging.was_imported(session, digest):  # other options would make other ids of the same rows
                     return LogImported(file.rows, 0, 0, 0, [], repeated=True)
             versions = versions_shown(stage, file.first_shown())
-            for profiles in file.profiles(IMPRESSIONS_PER_COMMIT):
-                with stage.write() as session:
-                    log.add_profiles(session, profiles)
             numbers, births = [number for number, _ in versions], [version.born for _, version in versions]
             chunks = file.impressions(numbers, births, IMPRESSIONS_PER_COMMIT)
-            added, clicks, too_late = add_new(database, stage, chunks, file.rows, progress, _add_batch)
+            added, clicks, too_late = add_new(database, stage, chunks, file.rows, progress, partial(_add_batch, stage))
+            add_profiles(stage, file.profiles(IMPRESSIONS_PER_COMMIT))
     unknown = sum(version.status == catalogue.UNLISTED for _, version in versions)
     return LogImported(file.rows, added, clicks, unknown, table.attributes, archived_clicks=too_late)
 
@@ -112,6 +112,14 @@ def add_new(
         done, clicks = done + len(rows), clicks + sum(row[-1] for row in news)
         progress(done, total)
     return added, clicks, too_late
+
+
+def add_profiles(stage: Stage, chunks: Iterable[Iterable[Profile]]) -> None:
+    """Store those of a file's profiles that its new impressions have."""
+    for profiles in chunks:
+        if needed := stage.needed({one.id: one for one in profiles}):
+            with stage.write() as session:
+                log.add_profiles(session, needed.values())
 
 
 def versions_shown(stage: Stage, first_shown: dict[str, float]) -> list[tuple[int, Version]]:
@@ -148,8 +156,10 @@ def _write(stage: Stage, rows: list[Any], known: Mapping[str, Known], add: AddBa
     return added
 
 
-def _add_batch(session: Session, shown: tuple[float, float], new: list[Any], clicked: list[Any]) -> None:
+def _add_batch(stage: Stage, session: Session, shown: tuple[float, float], new: list[Any], clicked: list[Any]) -> None:
     # The outcome is known, so the batch is settled from the start.
     batch = log.add_batch(session, shown, settles_at=0, size=len(new), staged=True)
     log.add_imported(session, batch, new)
-    log.add_outcomes(session, (log.Outcome(row[0], batch, 1.0, None, row[2], row[-2], row[1]) for row in clicked))
+    stage.used.add([row[3] for row in new])
+    outcomes = [log.Outcome(row[0], batch, 1.0, None, row[2], row[-2], row[1]) for row in clicked]
+    log.add_outcomes(session, outcomes if new else staging.as_logged(session, outcomes))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from recommender.importing import ARTICLES_PER_COMMIT, IMPRESSIONS_PER_COMMIT, L
 from recommender.store import catalogue, log, staging
 from recommender.store.catalogue import Version
 from recommender.store.database import Database, Session
+from recommender.store.id_set import IdSet
 from recommender.store.log import EligibleSet, Impression, Outcome
 from recommender.store.staging import Stage
 
@@ -40,33 +42,45 @@ def _import_export(
     with open_table(path, options, exported.REQUIRED, (*log_files.OPTIONAL, *exported.COLUMNS), verbatim=True) as table:
         file = exported.ExportedLog(table, now())
         with staging.staged(database, now) as stage:
-            listed = {one[1].article_id: one for one in importing.versions_shown(stage, file.first_shown())}
-            numbers, births = _versions_as_shown(stage, file, listed)
-            for profiles in file.profiles(IMPRESSIONS_PER_COMMIT):
-                with stage.write() as session:
-                    log.add_profiles(session, profiles)
+            first_shown = file.first_shown()
+            # The id of an article that a request brought may be an erased reader's, so it waits for a new impression.
+            own = {one.id for some in file.articles(ARTICLES_PER_COMMIT) for one, brought in some if not brought}
+            listed = _versions_shown(stage, first_shown, own)
+            numbers, births = _versions_as_shown(file, first_shown, listed)
             chunks = file.events(numbers, births, IMPRESSIONS_PER_COMMIT)
             added, clicks, too_late = _add_new(database, stage, chunks, file.rows, progress)
+            importing.add_profiles(stage, file.profiles(IMPRESSIONS_PER_COMMIT))
+            listed |= _versions_shown(stage, first_shown, _add_outside_catalogue(stage, file) - own)
     unknown = sum(version.status == catalogue.UNLISTED for _, version in listed.values())
     return LogImported(file.rows, added, clicks, unknown, [], archived_clicks=too_late)
 
 
+def _versions_shown(stage: Stage, first_shown: dict[str, float], ids: set[str]) -> dict[str, tuple[int, Version]]:
+    wanted = {name: time for name, time in first_shown.items() if name in ids}
+    return dict(zip(wanted, importing.versions_shown(stage, wanted), strict=True))
+
+
 def _versions_as_shown(
-    stage: Stage, file: exported.ExportedLog, listed: dict[str, tuple[int, Version]]
+    file: exported.ExportedLog, first_shown: dict[str, float], listed: dict[str, tuple[int, Version]]
 ) -> tuple[list[int], list[float]]:
     """An article that had other attributes than the catalogue now gives it keeps them, in a version outside that."""
     numbers, births = [], []
-    for articles in file.articles(ARTICLES_PER_COMMIT):
-        outside = {}
-        for article, brought in articles:
-            (number, current), (other, version) = listed[article.id], catalogue.offered(article, brought)
-            if version.attributes not in ("{}", current.attributes):
-                number, outside[other] = other, version
-            numbers.append(number)
-            births.append(current.born)
-        with stage.write() as session:
-            catalogue.add_offered(session, outside)
+    for article, brought in chain.from_iterable(file.articles(ARTICLES_PER_COMMIT)):
+        (outside, version), (number, current) = catalogue.offered(article, brought), listed.get(article.id, (0, None))
+        numbers.append(number if current and version.attributes in ("{}", current.attributes) else outside)
+        births.append(current.born if current else first_shown[article.id])
     return numbers, births
+
+
+def _add_outside_catalogue(stage: Stage, file: exported.ExportedLog) -> set[str]:
+    """Store the versions outside the catalogue that new impressions have, and return their articles' ids."""
+    ids = set[str]()
+    for articles in file.articles(ARTICLES_PER_COMMIT):
+        needed = stage.needed(dict(catalogue.offered(*one) for one in articles))
+        with stage.write() as session:
+            catalogue.add_offered(session, needed)
+        ids.update(one.article_id for one in needed.values())
+    return ids
 
 
 def _import_dsjson(
@@ -78,21 +92,26 @@ def _import_dsjson(
             names = _fill(spool, reader.decisions(path))
         events, repeats = spool.sort()
         with staging.staged(database, now) as stage:
-            for some in spool.defined("profiles", IMPRESSIONS_PER_COMMIT):
-                with stage.write() as session:
-                    log.add_profiles(
-                        session, (Profile(key, one, msgspec.json.decode(one)) for key, one in some.items())
-                    )
-            for some in spool.defined("articles", ARTICLES_PER_COMMIT):
-                with stage.write() as session:
-                    catalogue.add_offered(session, {key: Version(*one) for key, one in some.items()})
-            for some in spool.defined("sets", ARTICLES_PER_COMMIT):
-                with stage.write() as session:
-                    log.add_eligible_sets(session, some)
             chunks = spool.events(IMPRESSIONS_PER_COMMIT)
             added, clicks, too_late = _add_new(database, stage, chunks, events, progress)
+            _add_shared_rows(stage, spool)
     left_out = dict(reader.left_out) | ({"repeats of an event": repeats} if repeats else {})
     return LogImported(events, added, clicks, 0, names, archived_clicks=too_late, left_out=left_out)
+
+
+def _add_shared_rows(stage: Stage, spool: Spool) -> None:
+    """Store the profiles, eligible sets and articles that the new impressions need."""
+    for some in spool.defined("profiles", IMPRESSIONS_PER_COMMIT):
+        importing.add_profiles(stage, [(Profile(key, one, msgspec.json.decode(one)) for key, one in some.items())])
+    offered = IdSet()
+    for some in map(stage.needed, spool.defined("sets", ARTICLES_PER_COMMIT)):
+        with stage.write() as session:
+            log.add_eligible_sets(session, some)
+        offered.add([number for one in some.values() for number in msgspec.json.decode(one)["offered"]])
+    stage.used.add(offered.array())
+    for some in map(stage.needed, spool.defined("articles", ARTICLES_PER_COMMIT)):
+        with stage.write() as session:
+            catalogue.add_offered(session, {key: Version(*one) for key, one in some.items()})
 
 
 def _fill(spool: Spool, decisions: Iterable[dsjson.Decision]) -> list[str]:
@@ -143,7 +162,8 @@ def _add_new(
     def add(session: Session, shown: tuple[float, float], new: list[Any], with_outcome: list[Any]) -> None:
         nonlocal clicks
         rewarded = list(map(Event._make, with_outcome))
-        _add_batch(session, shown, list(map(Event._make, new)), rewarded)
+        _add_batch(session, shown, events := list(map(Event._make, new)), rewarded)
+        stage.used.add([key for one in events for key in (one.profile, one.article_version, one.eligible_set) if key])
         clicks += sum(one.reward > 0 for one in rewarded)
 
     added, _, too_late = importing.add_new(database, stage, chunks, total, progress, add)
@@ -161,8 +181,8 @@ def _add_batch(session: Session, shown: tuple[float, float], events: list[Event]
         for one in events
     ]  # fmt: skip
     log.add_impressions(session, batch, impressions)
-    outcomes = (
+    outcomes = [
         Outcome(one.id, batch, one.reward, one.clicked_at, one.user_id, one.article_id, one.shown_at)
         for one in rewarded
-    )
-    log.add_outcomes(session, outcomes)
+    ]
+    log.add_outcomes(session, outcomes if events else staging.as_logged(session, outcomes))

@@ -14,7 +14,7 @@ from recommender.clock import DAY, moment, period
 from recommender.errors import Conflict, InvalidInput, NotFound, RecommenderError, Unavailable, quoted
 from recommender.records import check_id
 from recommender.settings import Settings
-from recommender.store import archive_index, staging
+from recommender.store import archive_index, staging, tallies
 from recommender.store.archive_index import ArchiveFile
 from recommender.store.database import Database
 
@@ -52,7 +52,7 @@ class Archive:
         moved, waiting, sizes = [], {}, list[int]()
         with database.exclusive("archiving", wait=False):
             self._settle()
-            with database.exclusive("tally"):  # another process may have been counting
+            with database.exclusive(tallies.LOCK):  # another process may have been counting
                 pass
             self._settle()
             with database.exclusive(staging.LOCK):
@@ -118,14 +118,14 @@ class Archive:
         return file
 
     def erase(self, *user_ids: str) -> "Erased":
-        """Remove people from the database and the archive. Many take about as long as one."""
-        from recommender.archiving.erasure import Erasure
+        """Remove people from the database, the archive and the model versions. Many take about as long as one."""
+        from recommender.archiving import erasure
 
         if not 1 <= len(user_ids) <= MOST_ERASED:
             raise InvalidInput(f"name from 1 to {MOST_ERASED:,} people", "user_id")
         checked = sorted({check_id(one, "user_id") for one in user_ids})
         with self._erasing:
-            return Erasure(self._database, checked).run()
+            return erasure.erase(self._database, checked)
 
     def _move_day(self, day: int, folder: str, count: Callable[[int], None]) -> None:
         from recommender.archiving import shipping

@@ -1,40 +1,50 @@
 """Removing people from the archive's files, as `store/erasing.py` does from the tables."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from recommender.store import archived, exclusions, moving, parquet
+from recommender.store import archived, exclusions, log, moving, parquet
 from recommender.store.archive_index import ArchiveFile
 from recommender.store.database import Database
+from recommender.store.erasing import References, Replaced
 from recommender.store.readers import reader_digests
+from recommender.store.shared_rows import ARTICLE_VERSION, KINDS, PROFILE
 
 
-def of_readers(file: ArchiveFile, user_ids: Sequence[str], kinds: Sequence[str]) -> tuple[int, dict[str, set[int]]]:
-    """How many impressions they have there, and what those point at."""
-    if not np.isin(parquet.read(file, ["reader"])["reader"].to_numpy(), reader_digests(user_ids)).any():
-        return 0, {}
-    table = parquet.read(file, ["user_id", *kinds])
-    table = table.filter(_among(table, "user_id", user_ids))
-    return len(table), {kind: _distinct(table, kind) for kind in kinds}
+class Survey(NamedTuple):
+    """Says how many of a file's impressions name the readers, and what those and earlier erased ones point at."""
+
+    impressions: int
+    keys: dict[str, np.ndarray]
+
+    def needs_rewriting(self, replaced: Replaced) -> bool:
+        """Tell whether the file has a name or a shared row that must go."""
+        return bool(self.impressions) or any(
+            key in replaced[kind] for kind, keys in self.keys.items() for key in keys.tolist()
+        )
 
 
-def uses(file: ArchiveFile, kind: str, ids: set[int], user_ids: Sequence[str]) -> tuple[set[int], set[int]]:
-    """Those of `ids` that other readers point at, and those that readers who were erased do."""
-    if not _among(parquet.read(file, [kind]), kind, list(ids)).any():
-        return set(), set()
-    table = parquet.read(file, [kind, "user_id", "named", "eligible_set"])
-    table = table.filter(_among(table, kind, list(ids)) & ~_among(table, "user_id", user_ids))
-    erased = pc.and_(pc.is_null(table["user_id"]), pc.is_valid(table["eligible_set"]))  # served, so it had a name
-    return _distinct(table.filter(pc.invert(erased)), kind), _distinct(table.filter(erased), kind)
+def survey(file: ArchiveFile, user_ids: Sequence[str], references: References) -> Survey:
+    """Note in `references` what a file's impressions point at, counting these readers as erased."""
+    table = parquet.read(file, ["reader", "named", *KINDS])
+    theirs, named = np.isin(table["reader"].to_numpy(), reader_digests(user_ids)), table["named"].to_numpy()
+    if theirs.any():
+        theirs = _among(parquet.read(file, ["user_id"]), "user_id", user_ids)
+    keys = {kind: table[kind].fill_null(0).to_numpy() for kind in KINDS}
+    # Before schema 0008 nothing marked them, but an impression that we served has had a name.
+    if (unmarked := (named == 0) & (keys["eligible_set"] != 0)).any():
+        unmarked &= ~_among(parquet.read(file, ["policy"]), "policy", [log.IMPORTED])
+    erased = theirs | unmarked | (named == parquet.ERASED)
+    references.add(keys, erased)
+    return Survey(int(theirs.sum()), {kind: np.unique(ids[erased]) for kind, ids in keys.items()})
 
 
-def redacted(
-    database: Database, file: ArchiveFile, user_ids: Sequence[str], replaced: Mapping[str, Mapping[int, int]]
-) -> Iterator[pa.Table]:
-    """The file's rows without these readers' names, and with other profiles and eligible sets for some."""
+def redacted(database: Database, file: ArchiveFile, user_ids: Sequence[str], replaced: Replaced) -> Iterator[pa.Table]:
+    """Yield the file's rows without these readers' names, and with the replacements of shared rows."""
     with database.read() as session:
         rules = [rule for rule in exclusions.rules(session) if rule.user_id in user_ids]
     for table in parquet.groups(file):
@@ -44,23 +54,20 @@ def redacted(
         new = {
             **{name: pc.if_else(theirs, None, table[name]) for name in ("user_id", "request_id")},
             "reader": reader,
-            "named": table["named"].to_numpy() * ~theirs,
+            "named": np.where(theirs, np.int8(parquet.ERASED), table["named"].to_numpy()),
             "learn": table["learn"].to_numpy() * ~archived.excluded(table, rules),
         }
         for kind, mapping in replaced.items():
             index = pc.index_in(table[kind], pa.array(list(mapping), pa.int64()))
             new[kind] = pc.coalesce(pa.array(list(mapping.values()), pa.int64()).take(index), table[kind])
-        if (changed := _among(table, "profile", list(replaced["profile"]))).any():
-            with database.read() as session:
-                plain = moving.described(session, "profile", new["profile"].filter(changed).to_numpy())
-            name = "visitor_attributes"
-            new[name] = pc.replace_with_mask(table[name].combine_chunks(), changed, plain[name])
+        for kind in (PROFILE, ARTICLE_VERSION):
+            if (changed := _among(table, kind, list(replaced[kind]))).any():
+                with database.read() as session:
+                    plain = moving.described(session, kind, new[kind].filter(changed).to_numpy())
+                for name, values in plain.items():
+                    new[name] = pc.replace_with_mask(table[name].combine_chunks(), changed, values)
         yield pa.table({name: new.get(name, table[name]) for name in parquet.SCHEMA.names}, parquet.SCHEMA)
 
 
 def _among(table: pa.Table, name: str, values: Sequence[object]) -> np.ndarray:
     return pc.is_in(table[name], pa.array(values, table[name].type)).to_numpy()
-
-
-def _distinct(table: pa.Table, name: str) -> set[int]:
-    return set(table[name].unique().drop_null().to_pylist())

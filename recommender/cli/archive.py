@@ -53,11 +53,11 @@ def archive(
 @click.argument("user_ids", metavar="USER_ID...", nargs=-1, required=True)
 @json_option
 def erase(user_ids: tuple[str, ...], as_json: bool) -> None:
-    """Remove people from the database and the archive, for good. Counts that name nobody stay."""
+    """Remove people from the database, the archive and the models, for good. Counts that name nobody stay."""
     with Recommender(create=False) as service:
         done = service.archive.erase(*user_ids)
     text = f"Erased from {plural(done.impressions, 'impression')}, and {plural(done.files, 'file')} of the archive."
-    report(done, as_json, f"{text} Backups keep them, and model versions keep their attributes' values until pruned.")
+    report(done, as_json, f"{text} Backups and exports keep them.")
 
 
 COMMANDS: list[click.Command] = [archive, erase]

@@ -27,8 +27,11 @@ class Learning:
         self.site = lines.of_site(settings)
 
     def learn(self, refit: bool) -> Learnt:
-        """Returns what became of the site's line."""
-        return self._learn(self._lines(), refit)
+        """Fit each line that serves, and prune those that no longer do. Returns what became of the site's line."""
+        learnt = self._learn(self._lines(), refit)
+        with self._database.write() as session:
+            versions.prune_lines(session, self.site.name, self.site.policy.recipe_key(), self._now())
+        return learnt
 
     def prepare(self, experiment: Experiment) -> None:
         self._learn(lines.of_arms(experiment), refit=False)

@@ -21,7 +21,7 @@ from recommender.policies import training, tuning
 from recommender.policies.forgetting import Calendar, Forgetting
 from recommender.policies.tuning import Tuning
 from recommender.settings import Settings
-from recommender.store import batches, evidence, exclusions, versions
+from recommender.store import batches, counters, evidence, exclusions, versions
 from recommender.store.batches import Batches, Span
 from recommender.store.database import Database, Session
 from recommender.store.evidence import StoredLog
@@ -70,7 +70,9 @@ class Learner:
         tuned = tuning.tune(line.policy, model, log, traffic, rng, lambda: time.monotonic() > deadline)
         if isinstance(tuned, str):
             return Tuned(None, reason=tuned)
-        with self._database.write() as session:
+        with self._database.exclusive(versions.LOCK), self._database.write() as session:
+            if not versions.newest(session, line.name):  # its experiment was stopped meanwhile
+                return Tuned(None, reason=f"{line.name} no longer serves")
             version = versions.publish_tuning(session, line.name, self._options, tuned, now)
             versions.prune(session, line.name, settings.keep_versions, settings.keep_nightly_versions)
         return Tuned(version, tuned)
@@ -78,6 +80,7 @@ class Learner:
     def _attempt(self, now: float, afresh: bool, refit: bool, alarm: str | None) -> Learnt | None:
         started, settings, line = time.perf_counter(), self._settings, self._line
         with self._database.read() as session:
+            redactions = counters.get(session, counters.REDACTIONS)
             previous, before = versions.newest(session, line.name) or (0, None)
             epoch, (days, latest) = batches.last_epoch(session), batches.days(session)
             if not (start := self._start(session, previous, before, afresh, epoch, latest)):
@@ -126,9 +129,15 @@ class Learner:
             clicks=basis.clicks + fitted.clicks,
         )
         verdict, seconds = fitted.verdict or Verdict(False, alarm), time.perf_counter() - started
-        with self._database.write() as session:
-            version = versions.publish(session, lineage, payloads, self._options, now, seconds, verdict)
-            versions.prune(session, line.name, settings.keep_versions, settings.keep_nightly_versions)
+        with self._database.exclusive(versions.LOCK):
+            with self._database.read() as session:
+                overtaken = counters.get(session, counters.REDACTIONS) != redactions
+            if overtaken:  # by an erasure. Fitting again instead might never end on a site that erases often.
+                payloads, delays = versions.without_erased(self._database, payloads, delays)
+                lineage = lineage._replace(delays=delays)
+            with self._database.write() as session:
+                version = versions.publish(session, lineage, payloads, self._options, now, seconds, verdict)
+                versions.prune(session, line.name, settings.keep_versions, settings.keep_nightly_versions)
         return None if version is None else Learnt(version, lineage.kind, fitted.impressions, fitted.clicks, *verdict)
 
     def _start(

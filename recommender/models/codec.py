@@ -21,10 +21,23 @@ def dump(model: object) -> bytes:
 
 
 def load(stored: bytes, kind: type[T]) -> T:
+    """Rebuild a model of a known type. Raises `BrokenModel` if it fails its checksum."""
+    return msgspec.msgpack.decode(_body(stored), type=kind, dec_hook=_rebuild)
+
+
+def load_plain(stored: bytes) -> Any:
+    """Read a model of any type as dicts, lists and bytes, which `dump` stores again as they were."""
+    try:
+        return msgspec.msgpack.decode(_body(stored))
+    except msgspec.DecodeError:
+        raise BrokenModel("the stored model cannot be decoded") from None
+
+
+def _body(stored: bytes) -> memoryview:
     body = memoryview(stored)[4:]
     if zlib.crc32(body).to_bytes(4) != stored[:4]:
         raise BrokenModel("the stored model fails its checksum")
-    return msgspec.msgpack.decode(body, type=kind, dec_hook=_rebuild)
+    return body
 
 
 def _flatten(value: Any) -> Any:

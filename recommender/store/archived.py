@@ -54,6 +54,8 @@ def columns(
     index = order[np.searchsorted(ours[order], theirs).clip(max=len(ours) - 1)]
     wanted = (ours[index] == theirs) & _learnt(table, rules)
     found = {name: _array(table, column)[wanted] for name, column in stored.items()}
+    if "named" in found:
+        found["named"] = found["named"].clip(0)  # an erased reader has no name
     return found | ({"batch": batches.ids[index[wanted]]} if "batch" in names else {})
 
 

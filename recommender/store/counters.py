@@ -3,7 +3,8 @@
 from recommender.store.database import Session
 
 TALLIED = "tallied"  # the last epoch that is in the tallies
-ERASURES = "erasures"  # rises whenever a profile or an eligible set is deleted
+ERASURES = "erasures"  # rises whenever profiles, eligible sets or offered articles are deleted
+REDACTIONS = "redactions"  # rises when an erasure has been through the model versions
 
 
 def get(session: Session, name: str) -> int:

@@ -1,5 +1,6 @@
 """Readers and periods that are taken out of learning. Their events stay in the log."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -12,6 +13,7 @@ from recommender.errors import NotFound
 from recommender.features.attributes import fingerprint
 from recommender.store.database import Session
 
+_ERASED = "a reader who was erased"
 _WITHIN = "(x.since IS NULL OR i.shown_at >= x.since) AND (x.until IS NULL OR i.shown_at < x.until)"
 OF_READER = f"EXISTS (SELECT 1 FROM exclusions x WHERE x.user_id = i.user_id AND {_WITHIN})"
 
@@ -59,9 +61,18 @@ def rules(session: Session) -> list[Rule]:
 
 
 def forget_readers(session: Session, user_ids: Sequence[str]) -> None:
-    """Their rules stay, naming nobody and covering no time, so that `digest` still calls for a refit that is due."""
+    """Take readers out of their own rules, and out of the reasons of other rules.
+
+    Their rules stay, naming nobody and covering no time, so that `digest` still calls for a refit that is due.
+    """
     sql = "UPDATE exclusions SET user_id = NULL, since = 0, until = 0, reason = :reason WHERE user_id IN :ids"
-    session.run(sql, ids=user_ids, reason="a reader who was erased")
+    session.run(sql, ids=user_ids, reason=_ERASED)
+    longest_first = "|".join(map(re.escape, sorted(user_ids, key=len, reverse=True)))
+    mention = re.compile(rf"(?<!\w)(?:{longest_first})(?!\w)")
+    for rule in every(session):
+        if rule.reason and rule.reason != _ERASED and mention.search(rule.reason):
+            sql = "UPDATE exclusions SET reason = :reason WHERE id = :id"
+            session.run(sql, id=rule.id, reason=mention.sub("(erased)", rule.reason))
 
 
 def digest(session: Session) -> int:

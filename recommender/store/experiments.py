@@ -13,6 +13,7 @@ from xxhash import xxh3_64_intdigest
 
 from recommender.clock import moment
 from recommender.errors import Conflict, NotFound, quoted
+from recommender.store import versions
 from recommender.store.database import Session
 
 
@@ -54,8 +55,7 @@ def create(session: Session, name: str, learn_from: str, arms: Sequence[Arm]) ->
     for old in _where(session, "name = :name", name=name):
         if old.started_at:
             raise Conflict(f"there has been an experiment named {quoted(name)}", "name")
-        for table in ("models", "active_models"):
-            session.run(f"DELETE FROM {table} WHERE policy IN :lines", lines=[old.line(arm) for arm in old.arms])
+        versions.delete_lines(session, [old.line(arm) for arm in old.arms])
         session.run("DELETE FROM arms WHERE experiment = :id", id=old.id)
         session.run("DELETE FROM experiments WHERE id = :id", id=old.id)
     experiment = session.create("experiments", name=name, learn_from=learn_from)
@@ -72,15 +72,12 @@ def start(session: Session, experiment: Experiment, now: float) -> Experiment:
 
 
 def stop(session: Session, now: float) -> Experiment:
+    """End the running experiment, and delete its arms' versions."""
     session.lock("experiments")
     if not (experiment := running(session)):
         raise NotFound("no experiment is running")
     session.run("UPDATE experiments SET stopped_at = :now WHERE id = :id", now=now, id=experiment.id)
-    lines = [experiment.line(arm) for arm in experiment.arms]
-    session.run(
-        "DELETE FROM models WHERE policy IN :lines AND id NOT IN (SELECT version FROM active_models)", lines=lines
-    )
-    session.run("DELETE FROM active_models WHERE policy IN :lines", lines=lines)
+    versions.delete_lines(session, [experiment.line(arm) for arm in experiment.arms])
     return get(session, experiment.name)
 
 

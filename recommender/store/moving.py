@@ -22,7 +22,8 @@ _PLAIN = ("request_id", "user_id", "policy", "position", "eligible_count", "prop
 _NUMBERS = ("model_version", "is_uniform", "learn", "batch", "age_seconds", "profile", "article_version")
 _STORED = {
     **{name: f"i.{name}" for name in (*_PLAIN, *_NUMBERS, "eligible_set")},
-    **{name: rows.SQL[name] for name in ("reward", "named", "chosen")},
+    **{name: rows.SQL[name] for name in ("reward", "chosen")},
+    "named": f"CASE WHEN i.erased = 1 THEN {parquet.ERASED} ELSE {rows.SQL['named']} END",
     "impression_id": "i.id",
     "seconds": "i.shown_at",
     "clicked_at": "o.clicked_at",

@@ -24,6 +24,7 @@ FORMAT = "1"
 PART = ".part"  # ends the name of a file until it is verified, which keeps it out of `*.parquet`
 GROUP = 100_000  # rows that are held, and stored, together
 TIME = pa.timestamp("us", "UTC")
+ERASED = -1  # in `named`, which is otherwise 1 if the impression has a user id and 0 if not
 
 VISITOR = (*VISITOR_COLUMNS, "visitor_attributes")
 ARTICLE = ("article_id", *ARTICLE_COLUMNS, "article_attributes")

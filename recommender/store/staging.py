@@ -1,20 +1,35 @@
 """Imports write in many short transactions, out of sight, and appear in one."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import NamedTuple
+from itertools import compress
+from typing import NamedTuple, TypeVar
 
 from recommender.errors import Unavailable
 from recommender.store import archive_index, catalogue, steps
 from recommender.store.database import Database, Session
+from recommender.store.id_set import IdSet
+from recommender.store.log import Outcome
 
 LOCK = "import"  # archiving and erasure take it too, as each counts on the others leaving old rows alone
 _ROWS_PER_DELETE = 5000
 
+T = TypeVar("T")
+
 
 class Stage:
+    """Stands for one import's hidden work.
+
+    `used` has the ids of the shared rows that its new impressions point at. Only those are stored, since a row that is
+    skipped may be of a reader who has been erased.
+    """
+
     def __init__(self, database: Database, change: int) -> None:
-        self._database, self.change = database, change
+        self._database, self.change, self.used = database, change, IdSet()
+
+    def needed(self, rows: Mapping[int, T]) -> dict[int, T]:
+        """Return those of these shared rows that are `used`."""
+        return dict(compress(rows.items(), self.used.has(list(rows))))
 
     def write(self) -> AbstractContextManager[Session]:
         return steps.write(self._database)
@@ -76,6 +91,18 @@ def staged(database: Database, now: Callable[[], float], digest: str | None = No
         with database.read() as session:
             if session.postgresql:  # without fresh statistics the first refit is planned for empty tables
                 session.run("ANALYZE batches, impressions, outcomes, article_versions, catalogue_changes")
+
+
+def as_logged(session: Session, outcomes: Sequence[Outcome]) -> list[Outcome]:
+    """Give outcomes the reader and the article that their impressions have now, which an erasure may have changed."""
+    sql = """SELECT i.id, i.user_id, a.article_id FROM impressions i
+        JOIN article_versions a ON a.id = i.article_version WHERE i.id IN :ids"""
+    logged = {row[0]: row for row in session.for_ids(sql, [one.impression for one in outcomes])}
+    return [
+        one._replace(user_id=row.user_id, article_id=row.article_id)
+        for one in outcomes
+        if (row := logged.get(one.impression))
+    ]
 
 
 def was_imported(session: Session, digest: str) -> bool:

@@ -9,6 +9,7 @@ from recommender.store.database import Database, Session
 
 READ = 200_000  # rows that one statement looks at
 WRITTEN = 2000  # rows that one transaction changes
+STATEMENTS = 200  # rows that one transaction changes, where each takes statements of its own
 _PAUSE_SECONDS = 0.002  # lets a server that is polling for SQLite's lock have its turn
 
 

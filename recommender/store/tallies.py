@@ -12,7 +12,7 @@ In `daily` a click is any reward above 0, as in `impression_log`. In the others 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Set
 from contextlib import suppress
 from functools import cache, partial
 from typing import Any
@@ -23,9 +23,10 @@ from recommender.clock import DAY
 from recommender.errors import Conflict
 from recommender.features.attributes import VISITOR_COLUMNS
 from recommender.policies.training import CHUNK
-from recommender.store import batches, counters, rows
+from recommender.store import batches, counters, rows, steps, terms
 from recommender.store.batches import Batches, Span
 from recommender.store.database import Database, Session
+from recommender.store.terms import LABEL_LENGTH, Term
 from recommender.workers import Threads
 
 Key = tuple[str, int, str, str, str]  # report, period, labels
@@ -35,14 +36,16 @@ Labelled = tuple[np.ndarray, np.ndarray]  # distinct labels, and each event's in
 
 REPORTS = ("daily", "timeline", "segment", "article")
 KINDS = np.array(["other", "policy", "uniform"], object)
-LABEL_LENGTH = 200  # three fit in one PostgreSQL index entry
+LOCK = "tally"
+ERASED_ARTICLE = "erased"  # stands for all articles that only erased readers brought
 
 _COLUMNS = ("batch", "profile", "article_version", "learn", "is_uniform", "chosen")
+_KEY, _SUMS = ("report", "period", "first", "second", "third"), ("impressions", "clicks", "losses")
 
 
 def update(database: Database, epoch: int) -> None:
     """Add the batches up to an epoch, unless another process is at it."""
-    with suppress(Conflict), database.exclusive("tally", wait=False):
+    with suppress(Conflict), database.exclusive(LOCK, wait=False):
         with database.read() as session:
             done = counters.get(session, counters.TALLIED)
             new = batches.sealed(session, Span(done, epoch))
@@ -50,8 +53,7 @@ def update(database: Database, epoch: int) -> None:
             sums = [(*key, *counts) for key, counts in sorted(count(database, new).items())]
             with database.write() as session:
                 if counters.get(session, counters.TALLIED) == done:  # the lock goes with its connection
-                    key = ("report", "period", "first", "second", "third")
-                    session.add_up("tallies", key, ("impressions", "clicks", "losses"), sums)
+                    session.add_up("tallies", _KEY, _SUMS, sums)
                     counters.add(session, counters.TALLIED, epoch - done)
 
 
@@ -70,6 +72,52 @@ def timeline(session: Session, minutes: int) -> list[tuple[int, int, int]]:
     sql = f"""SELECT period, sum(impressions), sum(clicks) {mine} AND period > (SELECT max(period) {mine}) - :minutes
         GROUP BY period ORDER BY period DESC"""
     return [(row[0], int(row[1]), int(row[2])) for row in session.run(sql, minutes=minutes)]
+
+
+def labels(database: Database) -> Iterator[Term]:
+    """Yield the terms that the tallies have as labels."""
+    return (term for key, _ in _labelled_rows(database) for term in _terms(key) if term and term[2])
+
+
+def forget_labels(database: Database, gone: Set[Term]) -> None:
+    """Add each row that has one of these terms to the row without it, so that totals stay. The caller holds `LOCK`."""
+    moves = []
+    for key, counts in _labelled_rows(database) if gone else ():
+        blank = ERASED_ARTICLE if key[0] == "article" else ""
+        if not gone.isdisjoint(found := _terms(key)):
+            new = (*key[:2], *(blank if term in gone else one for one, term in zip(key[2:], found, strict=True)))
+            moves.append((key, new, counts))
+    delete = f"DELETE FROM tallies WHERE {' AND '.join(f'{name} = :{name}' for name in _KEY)}"
+    for start in range(0, len(moves), steps.STATEMENTS):
+        with steps.write(database) as session:
+            for key, new, counts in moves[start : start + steps.STATEMENTS]:
+                session.run(delete, **dict(zip(_KEY, key, strict=True)))
+                session.add_up("tallies", _KEY, _SUMS, [(*new, *counts)])
+
+
+def _labelled_rows(database: Database) -> Iterator[tuple[Key, tuple[float, ...]]]:
+    """Yield the key and the sums of each row whose labels come from callers, reading a day at a time."""
+    earliest = "SELECT min(period) FROM tallies WHERE report = :report AND period > :period"
+    sql = f"SELECT {', '.join(_KEY + _SUMS)} FROM tallies WHERE report = :report AND period = ({earliest})"
+    for report in ("daily", "segment", "article"):
+        period = -1
+        while True:
+            with database.read() as session:
+                found: Any = session.run(sql, report=report, period=period).all()
+            if not found:
+                break
+            yield from ((row[: len(_KEY)], row[len(_KEY) :]) for row in found)
+            period = found[0].period
+
+
+def _terms(key: Key) -> tuple[Term | None, ...]:
+    """Return the term of each of a row's three labels, if it is one."""
+    report, _, first, second, third = key
+    if report == "daily":
+        return terms.label("placement", first), terms.label("category", second), terms.label("source", third)
+    if report == "segment":
+        return None, terms.label(first, second), terms.label("category", third)
+    return None if first == ERASED_ARTICLE else terms.article_id(first), None, None
 
 
 def _count(database: Database, reports: Collection[str], piece: Batches) -> list[Row]:

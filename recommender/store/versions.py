@@ -1,6 +1,6 @@
-"""Model versions: immutable rows, and for each line the one that is active."""
+"""Model versions: rows that only an erasure changes, and for each line the one that is active."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
@@ -13,7 +13,12 @@ from recommender.features.delays import Delays
 from recommender.models import codec
 from recommender.policies.forgetting import Forgetting
 from recommender.policies.tuning import Tuning
-from recommender.store.database import Session
+from recommender.store import counters, model_terms, shared_rows, steps
+from recommender.store.database import Database, Session
+from recommender.store.terms import Term
+
+LOCK = "versions"  # held to store a version, and by an erasure while it redacts them
+IDLE_SECONDS = DAY  # after which a line that nobody fits or serves is pruned
 
 
 class Lineage(NamedTuple):
@@ -165,7 +170,7 @@ def publish(
 
 
 def publish_tuning(session: Session, policy: str, options: Options, tuned: Tuning, now: float) -> int:
-    """Versions never change, so this stores the newest one's model again."""
+    """Store the newest version's model again, as a new version with this tuning."""
     session.lock("models")
     latest = newest(session, policy)
     assert latest
@@ -223,6 +228,93 @@ def prune(session: Session, policy: str, latest: int, nightly: int) -> None:
     if old := [row.id for row in rows[latest:] if row.id not in list(by_day.values())[:nightly]]:
         session.run("DELETE FROM models WHERE id IN :old AND id NOT IN (SELECT version FROM active_models)", old=old)
         session.run("DELETE FROM verdicts WHERE version NOT IN (SELECT id FROM models)")
+
+
+def prune_lines(session: Session, policy: str, recipe: str, now: float) -> None:
+    """Delete the versions of lines that no longer serve, for a site that has this policy.
+
+    A stopped experiment's go at once. Other hosts may still have another policy, so its line stays while it is fitted,
+    has jobs or serves impressions, and for `IDLE_SECONDS` after. So does one whose version this policy borrows.
+    """
+    session.lock("models")
+    sql = """SELECT r.line, e.stopped_at FROM arms r JOIN experiments e ON e.id = r.experiment
+        WHERE e.started_at IS NOT NULL"""
+    stopped = {line: time is not None for line, time in session.run(sql)}
+    rows = session.run("SELECT id, policy, created_at FROM models").all()
+    since, served = now - IDLE_SECONDS, serving(session, policy, recipe)
+    idle = {row.policy for row in rows} - {policy, *stopped}
+    idle -= {row.policy for row in rows if row.id == served or row.created_at > since}
+    if idle:
+        idle -= set(session.run("SELECT DISTINCT policy FROM runs WHERE started_at > :since", since=since).scalars())
+    if idle:
+        sql = f"""SELECT DISTINCT model_version FROM (
+            SELECT model_version, shown_at FROM impressions ORDER BY batch DESC LIMIT {steps.READ}
+        ) latest WHERE shown_at > :since"""
+        shown = set(session.run(sql, since=since).scalars())
+        idle -= {row.policy for row in rows if row.id in shown}
+    delete_lines(session, [*idle, *{row.policy for row in rows if stopped.get(row.policy)}])
+
+
+def delete_lines(session: Session, lines: Sequence[str]) -> None:
+    """Delete all versions of these lines."""
+    if lines:
+        session.lock("models")
+        for table in ("models", "active_models"):
+            session.run(f"DELETE FROM {table} WHERE policy IN :lines", lines=lines)
+        session.run("DELETE FROM verdicts WHERE version NOT IN (SELECT id FROM models)")
+
+
+def terms(database: Database) -> set[Term]:
+    """Return the terms that any version has."""
+    found: set[Term] = set()
+    for _, payloads, delays in _contents(database):
+        found |= model_terms.of(map(_readable, payloads), _decoded(delays, Delays) or Delays())
+    return found
+
+
+def redact(database: Database, gone: Set[Term]) -> None:
+    """Remove terms from every version, and empty what is too damaged to be searched. The caller holds `LOCK`."""
+    sql = """UPDATE models SET payload = :payload, settled_payload = :settled_payload, delays = :delays,
+        size_bytes = :size WHERE id = :id"""
+    for version, payloads, text in _contents(database):
+        new, delays = _without(payloads, _decoded(text, Delays) or Delays(), gone)
+        new_text = msgspec.json.encode(delays).decode() if _decoded(text, Delays) else ""
+        if (new, new_text) != (payloads, text):
+            with steps.write(database) as session:
+                session.run(sql, id=version, delays=new_text, size=sum(len(one or b"") for one in new), **new._asdict())
+    with steps.write(database) as session:
+        counters.add(session, counters.REDACTIONS)
+
+
+def without_erased(database: Database, payloads: Payloads, delays: Delays) -> tuple[Payloads, Delays]:
+    """Remove from a fit's result the terms that have been erased since it read them."""
+    return _without(payloads, delays, shared_rows.absent(database, model_terms.of(payloads, delays)))
+
+
+def _without(payloads: Payloads, delays: Delays, gone: Set[Term]) -> tuple[Payloads, Delays]:
+    served, settled = (one and model_terms.without(one, gone) for one in map(_readable, payloads))
+    return Payloads(served or b"", settled), model_terms.delays_without(delays, gone)
+
+
+def _readable(payload: bytes | None) -> bytes | None:
+    """Return a payload as it is, or an empty one, which is just as unusable, if it is damaged."""
+    try:
+        if payload:
+            codec.load_plain(payload)
+    except BrokenModel:
+        return b""
+    return payload
+
+
+def _contents(database: Database) -> Iterator[tuple[int, Payloads, str]]:
+    """Yield each version with its payloads and its click delays, reading one at a time."""
+    sql = "SELECT id, payload, settled_payload, delays FROM models WHERE id > :after ORDER BY id LIMIT 1"
+    after = 0
+    while True:
+        with database.read() as session:
+            if not (row := session.run(sql, after=after).first()):
+                return
+        yield (after := row.id), Payloads(row.payload, row.settled_payload), row.delays
 
 
 def activate(session: Session, version: int, held: bool) -> ModelVersion:

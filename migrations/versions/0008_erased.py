@@ -1,0 +1,12 @@
+"""Telling an erased reader's imported impressions from those that never had a name."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0008"
+down_revision = "0007"
+
+
+def upgrade() -> None:
+    op.add_column("impressions", sa.Column("erased", sa.SmallInteger))  # 1 or empty
+    op.drop_table("forsaken")  # an erasure now finds for itself the rows that nothing points at
