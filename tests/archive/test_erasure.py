@@ -1,3 +1,4 @@
+import random
 from pathlib import Path
 
 import pytest
@@ -278,9 +279,10 @@ def test_every_kind_of_model_loses_it_and_scores_others_as_before(open_service, 
 @sqlite_only
 def test_no_copy_stays_in_the_unused_space_of_sqlites_pages(service, sql):
     service.put_articles(articles(2))
-    people = [f"{'zqxv' if n % 2 else 'other'}{n}" for n in range(4000)]
-    for start in range(0, len(people), 100):  # which splits pages again and again
-        service.recommend_many({"user_id": one, "user": {"email": one * 3}} for one in people[start : start + 100])
+    people, rng = [f"{'zqxv' if n % 2 else 'other'}{n}" for n in range(8000)], random.Random(0)
+    for _ in range(10):  # rows of uneven size, in no order, make SQLite move them between pages
+        some = rng.sample(people, 800)
+        service.recommend_many({"user_id": one, "user": {"email": one * rng.randint(1, 20)}} for one in some)
     service.archive.erase(*people[1::2])
     assert traces(sql) == set()
 

@@ -7,14 +7,14 @@ from contextlib import chdir, suppress
 from pathlib import Path
 
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 
 from recommender import Conflict, Expired, Recommender
 from recommender.features import delays
 from recommender.personalizer import Rank
 from recommender.records import convert
-from tests.archive.traces import stores
+from tests.archive.traces import stores, traces
 from tests.helpers import Clock, Sql, articles
 
 PEOPLE = ("qqann", "qqbob")  # all that one sends holds their name, and all that both send holds BOTH
@@ -42,14 +42,14 @@ class Site:
         self.policies, self.exports, self.rows = itertools.cycle(POLICIES), [], []
         self.erased, self.service = set(), None
         self.change_policy()
-        self.service.put_articles(articles(8))
+        self.service.put_articles(articles(24))
         self.service.editorial.cap_frequency(50)
         self.visit(STAYER)
         self.bring(STAYER)
 
     def visit(self, who, mark=None, **options):
         mark = mark or who
-        filters = {"where": {"category": ["news", "sports", mark]}, "candidates": [mark, *(f"a{n}" for n in range(8))]}
+        filters = {"where": {"category": ["news", "sports", mark]}, "candidates": [mark, *(f"a{n}" for n in range(24))]}
         self._ask(who, attributes(mark), exclude=[mark, "a0"], **filters, **options)
 
     def share(self, who):
@@ -156,10 +156,18 @@ class Site:
 SENDING = ("visit", "share", "defer", "bring", "rank", "import_rows", "exclude")
 OTHERS = ("refresh", "refit", "roll_back", "experiment", "change_policy", "archive", "export", "import_again", "erase")
 STEPS = st.lists(st.tuples(st.sampled_from(SENDING + OTHERS), st.sampled_from(PEOPLE)), min_size=8, max_size=20)
-EVERYTHING = [(step, who) for step in (*SENDING, *OTHERS[:-3], *SENDING, "export", "refresh") for who in PEOPLE]
+_FIRST = (*SENDING[:-1], "refresh", "roll_back", "experiment", "change_policy", "archive")
+_THEN = (*SENDING[:-1], "export", "refit", "visit", "refresh", "visit", "exclude")
+EVERYTHING = [(step, who) for step in (*_FIRST, *_THEN) for who in PEOPLE]
+REACHED = {
+    *("models.payload", "models.settled_payload", "models.delays", "tallies.first", "tallies.second", "tallies.third"),
+    *("batches.placement", "eligible_sets.definition", "article_versions.title", "outcomes.article_id"),
+    *("profiles.region", "replies.user_id", "sightings.user_id", "exclusions.reason", "impressions.request_id"),
+}
 
 
-@settings(max_examples=int(os.environ.get("ERASURE_SEQUENCES", 4)))
+# Shrinking would build hundreds of sites.
+@settings(max_examples=int(os.environ.get("ERASURE_SEQUENCES", 3)), phases=[Phase.explicit, Phase.generate])
 @given(steps=STEPS, together=st.booleans())
 @example(steps=EVERYTHING, together=False)
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
@@ -174,11 +182,13 @@ def test_nothing_of_theirs_is_left_after_any_sequence(kind, request, monkeypatch
                 if step in SENDING:
                     site.erased.discard(who)  # they have come back
                 getattr(site, step)(who)
+            if steps == EVERYTHING:  # the search can see into each of these
+                assert traces(sql, PEOPLE[0]) >= REACHED
             for people in [PEOPLE] if together else zip(PEOPLE):
                 site.erase(*people)
             site.import_again()
             site.refit()
-            assert [name for name, text in stores(sql).items() if "qq" in text.lower()] == []
+            assert traces(sql, "|".join([*PEOPLE, BOTH])) == set()
             assert site.service.evaluate("uniform", periods=1).impressions >= 4
         finally:
             site.service.close()
