@@ -16,7 +16,7 @@ from recommender.policies import tuning
 from recommender.serving.shelf import LARGE, Shelf, Stock
 from recommender.serving.stall import Listing, Served
 from recommender.settings import Settings
-from recommender.store import catalogue, editorial, experiments, versions
+from recommender.store import catalogue, counters, editorial, experiments, versions
 from recommender.store.database import Database, Session
 
 POLL_SECONDS = 0.25
@@ -31,7 +31,7 @@ class Watcher:
         self._database, self._settings, self._real_time = database, settings, real_time
         self._stock = Stock(0, {}, Served.empty(line))
         self._shelf: Shelf | None = None
-        self._stale, self._now = True, 0.0
+        self._stale, self._now, self._redactions = True, 0.0, 0
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._poll, name="recommender-watcher", daemon=True)
 
@@ -105,7 +105,10 @@ class Watcher:
             if (experiment := experiments.running(session)) != stock.experiment:
                 stock = replace(stock, experiment=experiment, arms=list(map(Served.empty, lines.of_arms(experiment))))
             before = [stock.site, *stock.arms]
-            site, *arms = now = [_current(session, one) for one in before]
+            redactions = counters.get(session, counters.REDACTIONS)
+            known = before if redactions == self._redactions else [one._replace(wanted=-1) for one in before]
+            site, *arms = now = [_current(session, one) for one in known]  # an erasure changes versions in place
+        self._redactions = redactions
         self._stock = stock if all(map(is_, before, now)) else replace(stock, site=site, arms=arms)
 
     def _listings(self, session: Session, known: Stock | None) -> dict[str, Listing]:

@@ -211,7 +211,8 @@ def describe(session: Session, numbers: list[int]) -> list[tuple[str, Attributes
     rows = session.for_ids("SELECT id, article_id, status, attributes FROM article_versions WHERE id IN :ids", numbers)
     found = {row[0]: Version(row[1], row[2], 0, attributes=row[3]) for row in rows}
     later = current(session, [version.article_id for version in found.values() if version.status == UNLISTED])
-    versions = (later[one.article_id][1] if one.status == UNLISTED else one for one in map(found.__getitem__, numbers))
+    shown = (found.get(number, Version("", OFFERED, 0)) for number in numbers)  # one may just have been erased
+    versions = (later[one.article_id][1] if one.status == UNLISTED else one for one in shown)
     return [(version.article_id, msgspec.json.decode(version.attributes)) for version in versions]
 
 

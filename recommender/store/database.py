@@ -31,6 +31,7 @@ HURRIED_SECONDS = 1.0  # the wait for a lock just after a write has failed, so t
 ABANDONED_SECONDS = 30  # after which PostgreSQL frees the locks of a host that went quiet within a transaction
 MIGRATION_SECONDS = 60.0  # for which an upgrade tries to get its locks
 SCRUB_TRIES = 10
+VACUUM_BYTES = 64 * 2**20  # a SQLite file up to this size is rebuilt so quickly that writers can wait for it
 
 
 class Database:
@@ -143,7 +144,13 @@ class Database:
         self._write_failed_at = None
 
     def scrub(self) -> None:
-        """Empty SQLite's write-ahead log, which holds pages as they were. A long reader can prevent that."""
+        """Remove old copies of rows from SQLite's write-ahead log and, in a small file, from its pages' unused space.
+
+        A long reader can keep the log from being emptied.
+        """
+        if self._file and self._file.path.stat().st_size <= VACUUM_BYTES:
+            with self.read() as session, self._file.turn(session, LOCK_SECONDS):
+                session.run("VACUUM")
         for _ in range(SCRUB_TRIES if self._file else 0):
             assert self._file
             with self.read() as session, self._file.turn(session, LOCK_SECONDS):
