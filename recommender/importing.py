@@ -60,11 +60,7 @@ def import_articles(
             for articles in file.chunks(ARTICLES_PER_COMMIT):
                 moment = now()
                 versions = [catalogue.version_of(article, moment) for article in articles]
-                with database.read() as session:
-                    new = catalogue.changed(session, versions)
-                with stage.write() as session:
-                    catalogue.add(session, stage.change, new)
-                done, changed = done + len(articles), changed + len(new)
+                done, changed = done + len(articles), changed + stage.put(versions)
                 not_live += sum(
                     not start <= moment < end for start, end in (one.life(max_age_days) for one in versions)
                 )

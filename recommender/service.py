@@ -37,7 +37,7 @@ from recommender.serving.long_calls import LongCalls
 from recommender.serving.orders import Order, profile_of
 from recommender.serving.watcher import Watcher
 from recommender.settings import load_settings
-from recommender.store import catalogue, exclusions, hidden, log, runs, versions
+from recommender.store import catalogue, exclusions, hidden, log, runs, staging, versions
 from recommender.store.database import Database
 from recommender.store.exclusions import Exclusion
 from recommender.store.versions import ModelVersion
@@ -102,8 +102,7 @@ class Recommender:
         checked = _each(
             articles, "articles", limits.ARTICLES_PER_CALL, lambda one: catalogue.version_of(parse_article(one), now)
         )
-        with self._database.write() as session:
-            catalogue.put(session, checked, now)
+        staging.put_articles(self._database, checked, self._now)
         self._watcher.changed()
 
     def get_article(self, article_id: str) -> Article:

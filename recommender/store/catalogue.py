@@ -144,9 +144,16 @@ def put(session: Session, versions: Sequence[Version], now: float) -> None:
         change = begin_change(session, now)
         add(session, change, new)
         publish(session, change, now)
-        sql = """UPDATE article_versions SET ended = :ended
-            WHERE article_id IN :ids AND change <> :change AND status || '' = 'listed' AND ended IS NULL"""
-        session.change_ids(sql, [one.article_id for one in new], ended=revision(session), change=change)
+        mark_ended(session, change, [one.article_id for one in new])
+
+
+def mark_ended(session: Session, change: int, article_ids: Sequence[str]) -> None:
+    """Note on these articles' earlier versions that a published change has replaced them, to save later work."""
+    sql = """UPDATE article_versions SET ended = (SELECT revision FROM catalogue_changes WHERE id = :change)
+        WHERE article_id IN :ids AND status || '' = 'listed' AND ended IS NULL AND id < (
+            SELECT max(id) FROM article_versions new
+            WHERE new.article_id = article_versions.article_id AND new.change + 0 = :change)"""
+    session.change_ids(sql, article_ids, change=change)
 
 
 def retire(session: Session, article_ids: Sequence[str], now: float) -> None:

@@ -14,7 +14,7 @@ from recommender.store.terms import Term
 
 Replaced = Mapping[str, Mapping[int, int]]  # for each kind of shared row, from an old id to the new
 
-# Before schema 0008 nothing marked them, but an impression that we served has had a name.
+# Before schema 0009 nothing marked them, but an impression that we served has had a name.
 _ERASED = f"(erased = 1 OR user_id IS NULL AND eligible_set IS NOT NULL AND policy <> '{log.IMPORTED}')"
 _KEYS = [f"coalesce({kind}, 0)" for kind in KINDS]
 _IN_RANGE = "batch > :low AND batch <= :high"

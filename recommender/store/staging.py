@@ -7,11 +7,13 @@ from typing import NamedTuple, TypeVar
 
 from recommender.errors import Unavailable
 from recommender.store import archive_index, catalogue, steps
+from recommender.store.catalogue import Version
 from recommender.store.database import Database, Session
 from recommender.store.id_set import IdSet
 from recommender.store.log import Outcome
 
 LOCK = "import"  # archiving and erasure take it too, as each counts on the others leaving old rows alone
+PUT_AT_ONCE = 10_000  # articles, which one transaction stores in a fraction of a second
 _ROWS_PER_DELETE = 5000
 
 T = TypeVar("T")
@@ -33,6 +35,14 @@ class Stage:
 
     def write(self) -> AbstractContextManager[Session]:
         return steps.write(self._database)
+
+    def put(self, versions: Sequence[Version]) -> int:
+        """Add those of the articles that differ from the catalogue's, and return how many did."""
+        with self._database.read() as session:
+            new = catalogue.changed(session, versions)
+        with self.write() as session:
+            catalogue.add(session, self.change, new)
+        return len(new)
 
 
 class Known(NamedTuple):
@@ -103,6 +113,21 @@ def as_logged(session: Session, outcomes: Sequence[Outcome]) -> list[Outcome]:
         for one in outcomes
         if (row := logged.get(one.impression))
     ]
+
+
+def put_articles(database: Database, versions: Sequence[Version], now: Callable[[], float]) -> None:
+    """Put articles, all or none. Many are staged as an import is, so that serving goes on meanwhile."""
+    if len(versions) <= PUT_AT_ONCE:
+        with database.write() as session:
+            catalogue.put(session, versions, now())
+        return
+    latest = list({one.article_id: one for one in versions}.values())
+    pieces = [latest[start : start + steps.WRITTEN] for start in range(0, len(latest), steps.WRITTEN)]
+    with staged(database, now) as stage:
+        pieces = [piece for piece in pieces if stage.put(piece)]
+    for piece in pieces:
+        with stage.write() as session:
+            catalogue.mark_ended(session, stage.change, [one.article_id for one in piece])
 
 
 def was_imported(session: Session, digest: str) -> bool:

@@ -18,7 +18,7 @@ ERRORS = {
     401: "The key or the reader token is missing, wrong, revoked or expired",
     403: "The key's role is too low, or the browser's origin is not allowed",
     404: "There is no such article, impression, campaign or bid",
-    409: "The request id was used with another body, the impression has another outcome, or a daily budget has no room",
+    409: "The request id was used with another body, there is another outcome already, or a daily budget has no room",
     410: "The impression is older than the attribution horizon",
     413: "The body is too large",
     429: "The reader has made too many calls; wait for `Retry-After` seconds",

@@ -11,7 +11,7 @@ from recommender.errors import InvalidInput, NotFound, Unavailable
 from recommender.records import Request, convert, decode
 from recommender.serving import desk, long_calls
 from recommender.serving.entries import Entries
-from recommender.store import hidden
+from recommender.store import hidden, staging, steps
 from tests.helpers import articles, sqlite_only
 
 BATCH = [{"user_id": f"u{n}", "user": {"n": n % 7}, "count": 5, "request_id": "r"} for n in range(60)]
@@ -97,10 +97,10 @@ def test_feedback_about_many_impressions_is_recorded_whole_or_refused(service, s
 
 @sqlite_only
 def test_a_lone_reader_is_answered_while_a_batch_is_being_chosen(service, monkeypatch):
-    steps, lone = long_calls._steps, []
+    unwatched, lone = long_calls._steps, []
 
     def watched(*arguments):
-        for step, _ in enumerate(steps(*arguments)):
+        for step, _ in enumerate(unwatched(*arguments)):
             if step == 0:
                 lone.append(pool.submit(service.recommend, "lone"))
             yield
@@ -154,3 +154,12 @@ def test_the_log_keeps_only_the_parts_of_a_filter_that_articles_have(service, sq
         assert item.article_id == "a1"
     [(definition,)] = sql("SELECT definition FROM eligible_sets")
     assert "secret" not in definition
+
+
+def test_a_large_put_is_staged_and_replaces_articles_as_a_small_one_does(service, sql, monkeypatch):
+    monkeypatch.setattr(staging, "PUT_AT_ONCE", 4)
+    monkeypatch.setattr(steps, "WRITTEN", 4)
+    service.put_articles([*({"id": f"a{n}", "title": "draft"} for n in range(5, 15)), {"id": "a5", "title": "final"}])
+    titles = {item.article_id: item.title for item in service.recommend("u", count=20).items}
+    assert titles == {f"a{n}": None if n < 5 else "final" if n == 5 else "draft" for n in range(15)}
+    assert sql("SELECT count(*), min(ended) FROM article_versions WHERE ended IS NOT NULL") == [(5, 2)]
