@@ -35,7 +35,7 @@ def survey(file: ArchiveFile, user_ids: Sequence[str], references: References) -
     if theirs.any():
         theirs = _among(parquet.read(file, ["user_id"]), "user_id", user_ids)
     keys = {kind: table[kind].fill_null(0).to_numpy() for kind in KINDS}
-    # Before schema 0008 nothing marked them, but an impression that we served has had a name.
+    # Before schema 0009 nothing marked them, but an impression that we served has had a name.
     if (unmarked := (named == 0) & (keys["eligible_set"] != 0)).any():
         unmarked &= ~_among(parquet.read(file, ["policy"]), "policy", [log.IMPORTED])
     erased = theirs | unmarked | (named == parquet.ERASED)

@@ -5,6 +5,7 @@ import pytest
 
 from recommender import InvalidInput, Recommender
 from recommender.archiving import replacing, shipping
+from recommender.features.pool import Pool
 from recommender.models import codec
 from recommender.policies import POLICIES, training
 from recommender.store import erasing, tallies, versions
@@ -217,8 +218,9 @@ def test_the_versions_of_stopped_arms_and_former_policies_lose_it(open_service, 
     assert service.ready() == first
 
 
-def test_a_long_filter_goes_and_what_it_allowed_is_still_known(service, sql, clock):
+def test_a_long_filter_goes_and_what_it_allowed_is_still_known(service, sql, clock, monkeypatch):
     service.put_articles(articles(4))
+    monkeypatch.setattr(Pool, "known_values", lambda _, where: where)  # older logs hold whole filters
     where = {"category": ["news", *(f"xvzq{n:012}" for n in range(1000))]}
     service.click(service.recommend(PERSON, where=where).items[0].impression_id)
     clock.advance(hours=1)

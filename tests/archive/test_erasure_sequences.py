@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from recommender import Conflict, Expired, Recommender
 from recommender.features import delays
+from recommender.features.pool import Pool
 from recommender.personalizer import Rank
 from recommender.records import convert
 from tests.archive.traces import stores, traces
@@ -173,6 +174,7 @@ REACHED = {
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
 def test_nothing_of_theirs_is_left_after_any_sequence(kind, request, monkeypatch, steps, together):
     monkeypatch.setattr(delays, "FEWEST_CLICKS", 1)
+    monkeypatch.setattr(Pool, "known_values", lambda _, where: where)  # older logs hold whole filters
     (folder := Path(f"site-{next(_folders)}").resolve()).mkdir()
     url = f"sqlite:///{folder}/site.db" if kind == "sqlite" else request.getfixturevalue("cluster").new_database()
     with chdir(folder), Sql(url) as sql:
