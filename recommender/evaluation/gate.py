@@ -1,7 +1,6 @@
 """Is a new fit clearly worse than the model that it would replace? Have clicks collapsed?"""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ FEWEST_CLICKS = 20
 ERRORS = 3.0  # standard errors that make a difference clear
 MARGIN = 0.01  # nats for each click that make it matter
 SLACK = 1.25  # how far a level may be off for nothing
+POOL = 4096  # articles that are scored together
 COLLAPSE = 0.3  # of the usual click rate
 COLLAPSE_CLICKS = 60  # a collapse is judged on the latest impressions that would usually have had so many
 
@@ -70,18 +70,29 @@ def collapse(timeline: Sequence[tuple[int, int, int]]) -> str | None:
     )
 
 
-def _fit(policy: Policy, model: Model, events: Events, clicks: np.ndarray, lookups: Lookups) -> _Fit:
-    """The cells are in order of profile."""
-    shown, column = np.unique(
+def _rates(policy: Policy, model: Model, events: Events, lookups: Lookups) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's click rate, and its reader's average over the articles. The cells are in order of profile.
+
+    Many articles are dealt into pools, of which a reader meets only those that hold what they were shown.
+    """
+    shown, article = np.unique(
         np.column_stack([events.article_version, events.age_seconds]), axis=0, return_inverse=True
     )
-    ids, attributes = map(list, zip(*lookups.articles(shown[:, 0].astype(np.int64).tolist()), strict=True))
-    scorer, rates = policy.scorer(model, Pool(ids, attributes, np.ones(len(ids)), shown[:, 1])), np.zeros(len(column))
-    averages = np.zeros(len(column))
-    profiles, starts = np.unique(events.profile, return_index=True)
-    for profile, (start, end) in zip(lookups.profiles(profiles.tolist()), pairwise([*starts, len(rates)]), strict=True):
-        every = scorer.click_rates(model.space.context.encode(profile))
-        rates[start:end], averages[start:end] = every[column[start:end]], every.mean()
+    profiles, reader = np.unique(events.profile, return_inverse=True)
+    visitors = list(map(model.space.context.encode, lookups.profiles(profiles.tolist())))
+    pools, (rates, averages) = -(-len(shown) // POOL), np.zeros((2, len(article)))
+    for index in range(pools):
+        some, cells = shown[index::pools], np.flatnonzero(article % pools == index)
+        ids, attributes = map(list, zip(*lookups.articles(some[:, 0].astype(np.int64).tolist()), strict=True))
+        scorer = policy.scorer(model, Pool(ids, attributes, np.ones(len(ids)), some[:, 1]))
+        for own in np.split(cells, np.flatnonzero(np.diff(reader[cells])) + 1):
+            every = scorer.click_rates(visitors[reader[own[0]]])
+            rates[own], averages[own] = every[article[own] // pools], every.mean()
+    return rates, averages
+
+
+def _fit(policy: Policy, model: Model, events: Events, clicks: np.ndarray, lookups: Lookups) -> _Fit:
+    rates, averages = _rates(policy, model, events, lookups)
     rates, steps = np.maximum(rates, max(0.01 * rates.mean(), 1e-9)), position_step(events.position)
     scales = (np.bincount(steps, clicks) + 1e-9) / (np.bincount(steps, rates * events.impressions) + 1e-9)
     rates *= scales[steps]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
+from itertools import pairwise
 
 import numpy as np
 import scipy.sparse as sp
@@ -133,13 +134,20 @@ class Tally:
             self._space.article.extend(attributes := [one for _, one in described], impressions)
             encoded = rows_of(self._space.article.encode_many(attributes)[0])
             for version, article, features in zip(new, described, encoded, strict=True):
-                number = self._version_numbers[version] = numbers.setdefault(self._space.arm(*article), len(numbers))
+                arm = self._space.arm(*article, features[1:])
+                number = self._version_numbers[version] = numbers.setdefault(arm, len(numbers))
                 if number not in self._latest or self._latest[number][0] < version:
                     self._latest[number] = version, features
                 if OFFERED_ID in article[1]:
                     self._offered.add(number)
 
         return _translate(events.article_version, events.impressions, self._version_numbers, learn)
+
+
+def runs(sizes: np.ndarray, chunk: int) -> list[slice]:
+    """Split a sequence into consecutive runs whose sizes each add up to about `chunk`."""
+    starts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // chunk, prepend=-1)).tolist()
+    return [slice(start, end) for start, end in pairwise([*starts, len(sizes)])]
 
 
 def _cell(major: np.ndarray, minor: np.ndarray, events: Events) -> np.ndarray:

@@ -2,10 +2,10 @@
 
 import zlib
 from bisect import bisect_right
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import chain, compress, filterfalse, pairwise
 from typing import Any
 
 import numpy as np
@@ -14,12 +14,14 @@ import scipy.sparse as sp
 from recommender.features.attributes import NAMES, Attributes, Value, as_number, values_of
 
 MOST_ATTRIBUTES = 256
+MOST_LISTED = 64  # features from all the lists of one visitor or article
 OVERFLOW_BUCKETS = 32
 QUANTILE_BINS = 8
 FEW_NUMBERS = 32  # up to here each number is a value of its own, as the hours of a day should be
 RECURRING = 3  # impressions that earn a value its own feature when there is no room for all
 
 _BIN_LABELS = [f"\0bin {index}" for index in range(128)]
+_BUCKET_LABELS = [f"\0bucket {index}" for index in range(OVERFLOW_BUCKETS)]
 
 
 @dataclass
@@ -35,8 +37,17 @@ class Attribute:
             return _BIN_LABELS[bisect_right(self.cuts, number)]
         text = str(value)
         if self.overflowed and text not in self.features:
-            return f"\0bucket {zlib.crc32(text.encode()) % OVERFLOW_BUCKETS}"
+            return _BUCKET_LABELS[zlib.crc32(text.encode()) % OVERFLOW_BUCKETS]
         return text
+
+    def features_of(self, values: list[Value]) -> tuple[list[int], bool]:
+        """Return the sorted features of some values, and whether any value has none."""
+        get: Callable[[Any], int | None] = self.features.get
+        found = set(map(get, map(self.label, values) if self.cuts else values))
+        if None in found and not self.cuts:  # the slow way, for numbers and for text without a feature of its own
+            found.remove(None)
+            found.update(map(get, map(self.label, filterfalse(self.features.__contains__, values))))
+        return sorted(filter(None, found)), None in found
 
     def plain_features(self, values: list[Any]) -> np.ndarray | list[int]:
         """The quick way for the usual values, which are known text or a number to cut; -1 for any other."""
@@ -73,52 +84,72 @@ class Vocabulary:
         return replace(self, owners=list(self.owners), attributes=attributes)
 
     def encode(self, attributes: Attributes) -> tuple[int, ...]:
-        """The sorted features of those values that have been seen before."""
-        found = set()
+        """Return the sorted features of those values that have been seen before. Long lists are cut short."""
+        single, lists = [], []
         for name, value in attributes.items():
             if known := self.attributes.get(name):
-                for one in values_of(value):
-                    if (feature := known.features.get(known.label(one))) is not None:
-                        found.add(feature)
-        return tuple(sorted(found))
+                if isinstance(value, list):
+                    lists.append(known.features_of(value)[0])
+                elif (feature := known.features.get(known.label(value))) is not None:
+                    single.append(feature)
+        return tuple(sorted(single + _shortened(lists) if lists else single))
 
     def encode_many(self, rows: Sequence[Attributes]) -> tuple[sp.csr_array, sp.csr_array]:
-        """(rows, features) with the constant, and (rows, attributes) marking where a value was never seen before."""
-        grid = np.zeros((len(rows), 1 + len(self.attributes)), np.int32)  # a feature for each cell, or -1
-        more: list[tuple[int, int]] = []
-        unseen: list[tuple[int, int]] = []
-        for column, (name, known) in enumerate(self.attributes.items(), 1):
-            values = [row.get(name) for row in rows]
+        """Return (rows, features) with the constant, and (rows, attributes) marking values never seen before."""
+        wide = np.fromiter(map(len, rows), int, len(rows)) > MOST_LISTED
+        if wide.all() or not wide.any():
+            return self._encode_alike(rows)
+        # Apart, so that the names of a few wide rows are not looked for in all the others.
+        parts = (self._encode_alike(list(compress(rows, wide == kind))) for kind in (False, True))
+        order = np.argsort(np.argsort(wide, kind="stable"))
+        features, unseen = (sp.vstack(both, "csr")[order] for both in zip(*parts, strict=True))
+        return features, unseen
+
+    def _encode_alike(self, rows: Sequence[Attributes]) -> tuple[sp.csr_array, sp.csr_array]:
+        names = sorted(self.attributes.keys() & set(chain.from_iterable(rows)))
+        grid = np.zeros((len(rows), 1 + len(names)), np.int32)  # a feature for each cell, or -1
+        lists: defaultdict[int, list[list[int]]] = defaultdict(list)
+        unseen: defaultdict[int, list[int]] = defaultdict(list)
+        for column, name in enumerate(names, 1):
+            known, values = self.attributes[name], [row.get(name) for row in rows]
             grid[:, column] = known.plain_features(values)
             for row in np.flatnonzero(grid[:, column] < 0).tolist():
-                if (value := values[row]) is not None:
-                    found = {known.features.get(known.label(one)) for one in values_of(value)}
-                    more += [(row, feature) for feature in found if feature is not None]
-                    unseen += [(row, known.index)] * (None in found)
-        places = np.hstack(
-            [np.array([np.nonzero(grid >= 0)[0], grid[grid >= 0]]), np.array(more, int).reshape(-1, 2).T]
-        )
-        return (
-            _marks(places, (len(rows), len(self.owners))),
-            _marks(np.array(unseen, np.int64).reshape(-1, 2).T, (len(rows), self.attribute_count)),
-        )
+                if (value := values[row]) is None:
+                    continue
+                if isinstance(value, list):
+                    found, lacking = known.features_of(value)
+                    lists[row].append(found)
+                else:
+                    feature = grid[row, column] = known.features.get(known.label(value), -1)
+                    lacking = feature < 0
+                if lacking:
+                    unseen[row].append(known.index)
+        starts = np.append(0, np.cumsum((grid >= 0).sum(axis=1))).astype(np.int32)
+        shape = len(rows), len(self.owners)
+        features = sp.csr_array((np.ones(starts[-1], np.float32), grid[grid >= 0], starts), shape=shape)
+        features.sort_indices()
+        if lists:
+            features += _marks({row: _shortened(found) for row, found in lists.items()}, shape)
+        return features, _marks(unseen, (len(rows), self.attribute_count))
 
     def extend(self, rows: Sequence[Attributes], impressions: Sequence[int]) -> None:
         """Give features to new values, busiest first. An attribute's cuts are fixed when it is first seen."""
-        seen: defaultdict[str, Counter[Value]] = defaultdict(Counter)
+        seen: defaultdict[str, defaultdict[Value, float]] = defaultdict(lambda: defaultdict(float))
         # Nothing can be added to these, and in a stream of numbers they are nearly all of the work.
         complete = {name for name, known in self.attributes.items() if known.cuts and known.bins().min() >= 0}
         # Nor can text that has its feature, which in a refresh is nearly all of the rest.
         labels = {name: known.features for name, known in self.attributes.items() if not known.cuts}
-        for attributes, weight in zip(rows, impressions, strict=True):
+        for attributes, weight in zip(rows, map(_weight, rows, impressions), strict=True):
             for name, value in attributes.items():
                 if type(value) is str and value in labels.get(name, ()):
                     continue
                 if name not in complete or type(value) not in (float, int):
+                    weights = seen[name]
                     for one in values_of(value):
-                        seen[name][one] += weight
-        for name in sorted(seen, key=lambda name: (-seen[name].total(), name)):
-            wanted = self.only is None or name in self.only
+                        weights[one] += weight
+        totals = {name: sum(weights.values()) for name, weights in seen.items()}
+        for name in sorted(seen, key=lambda name: (-totals[name], name)):
+            wanted = totals[name] >= 1 and (self.only is None or name in self.only)
             if wanted and name not in self.attributes and len(self.attributes) < MOST_ATTRIBUTES:
                 self.attributes[name] = Attribute(
                     self.attribute_count, [] if name in NAMES else _cuts(seen[name], self.bins)
@@ -126,15 +157,15 @@ class Vocabulary:
             if name in self.attributes:
                 self._add_values(self.attributes[name], seen[name])
 
-    def _add_values(self, attribute: Attribute, seen: Counter[Value]) -> None:
-        def new_labels() -> list[tuple[str, int]]:
-            labels: Counter[str] = Counter()
+    def _add_values(self, attribute: Attribute, seen: Mapping[Value, float]) -> None:
+        def new_labels() -> list[tuple[str, float]]:
+            labels: defaultdict[str, float] = defaultdict(float)
             for value, weight in seen.items():
                 if (label := attribute.label(value)) not in attribute.features:
                     labels[label] += weight
-            return sorted(labels.items(), key=lambda item: (-item[1], item[0]))
+            return sorted((item for item in labels.items() if item[1] >= 1), key=lambda item: (-item[1], item[0]))
 
-        def add(labels: list[tuple[str, int]]) -> None:
+        def add(labels: list[tuple[str, float]]) -> None:
             for label, _ in labels:
                 attribute.features[label] = len(self.owners)
                 self.owners.append(attribute.index)
@@ -150,7 +181,7 @@ class Vocabulary:
 def indicator_matrix(rows: Sequence[Sequence[int]], width: int) -> sp.csr_array:
     """A (rows, width) matrix with a 1 at each listed column."""
     starts = np.cumsum([0, *map(len, rows)])
-    columns = np.fromiter((column for row in rows for column in row), np.int32, starts[-1])
+    columns = np.fromiter(chain.from_iterable(rows), np.int32, starts[-1])
     return sp.csr_array((np.ones(len(columns), np.float32), columns, starts), shape=(len(rows), width))
 
 
@@ -160,11 +191,28 @@ def rows_of(matrix: sp.csr_array) -> list[tuple[int, ...]]:
     return [tuple(columns[start:end]) for start, end in pairwise(matrix.indptr.tolist())]
 
 
-def _marks(places: np.ndarray, shape: tuple[int, int]) -> sp.csr_array:
-    return sp.csr_array((np.ones(places.shape[1], np.float32), tuple(places.astype(np.int32))), shape=shape)
+def _marks(columns: Mapping[int, list[int]], shape: tuple[int, int]) -> sp.csr_array:
+    rows = np.repeat(np.fromiter(columns, np.int32), list(map(len, columns.values())))
+    places = rows, np.fromiter(chain.from_iterable(columns.values()), np.int32, len(rows))
+    return sp.csr_array((np.ones(len(rows), np.float32), places), shape=shape)
 
 
-def _cuts(seen: Counter[Value], bins: int) -> list[float]:
+def _shortened(lists: list[list[int]]) -> list[int]:
+    """The first-numbered, and so busiest, features of each list. They share the room evenly, and each keeps one."""
+    room, lengths = MOST_LISTED, sorted(map(len, lists), reverse=True)
+    while lengths and lengths[-1] * len(lengths) <= room:
+        room -= lengths.pop()
+    each = max(room // len(lengths), 1) if lengths else None
+    return [feature for features in lists for feature in features[:each]]
+
+
+def _weight(attributes: Attributes, impressions: int) -> float:
+    """A row's claim to features. That of a very wide row is weak, so that it takes no room from ordinary ones."""
+    width = len(attributes) + sum([len(value) - 1 for value in attributes.values() if type(value) is list])
+    return impressions if width <= MOST_LISTED else impressions**0.5 * (MOST_LISTED / width) ** 2
+
+
+def _cuts(seen: Mapping[Value, float], bins: int) -> list[float]:
     numbers = [(value, weight) for value, weight in seen.items() if not isinstance(value, str)]
     if len(numbers) <= FEW_NUMBERS:
         return []

@@ -33,11 +33,16 @@ class Covariance:
             gain[:] = half.mT @ explained  # how much of a shift in the shared part they take back
             message[:] = given - explained.mT @ explained  # what is left for the shared part to learn from
 
-        weighted = blocks.sparse(self.message) @ links
-        learnt = np.maximum(links.multiply(weighted).sum(axis=0), 0)
+        # A shared coefficient has one pair in each block, unless it is a step of a ladder. So the diagonal needs only
+        # the entries between pairs that have their first link in common, which spares a block's size times its links.
+        left, first = blocks.sparse(self.message), _first_links(links)
+        related = blocks.sparse(self.message * (first[blocks.rows] == first[blocks.columns]))
+        related.eliminate_zeros()
+        learnt = np.maximum(links.multiply(related @ links).sum(axis=0), 0)
         self.diagonal = precision + learnt
         self.dense = np.sort(np.argsort(-learnt / precision, kind="stable")[:MOST_DENSE])
-        inner = (links[:, self.dense].T @ weighted[:, self.dense]).toarray()
+        dense = links[:, self.dense]
+        inner = (dense.T @ (left @ dense)).toarray()
         inner[np.diag_indices_from(inner)] = self.diagonal[self.dense] * (1 + 1e-10)
         self._factor = la.cholesky(inner, check_finite=False)  # upper
 
@@ -76,3 +81,10 @@ class Covariance:
         inherited = self.gain_matrix @ (self.links @ noise)
         own = np.bincount(self.blocks.rows, self.root**2, self.blocks.size)
         return np.append(shared, own + np.einsum("pk,pk->p", inherited, inherited) / draws)
+
+
+def _first_links(links: sp.csr_array) -> np.ndarray:
+    """Each pair's lowest shared coefficient, or -1."""
+    first, linked = np.full(links.shape[0], -1), np.diff(links.indptr) > 0
+    first[linked] = np.minimum.reduceat(links.indices, links.indptr[:-1][linked])
+    return first

@@ -23,7 +23,7 @@ FEWEST_CLICKS = 20
 def debiased(biased: Counts, uniform: Counts, imputation: Imputation, crosses: bool, seed: int) -> Logistic:
     """`uniform.space` extends `biased.space`. Half of `uniform` is held out to choose omega, and then used as well.
 
-    The plain fit supplies the prior variances, the effects of age and position, and the uncertainty.
+    The plain fit supplies the prior variances, the effects of age, position and chosen crosses, and the uncertainty.
     """
     rng, everything, is_uniform = np.random.default_rng(0), *joined(biased, uniform)
     plain = Logistic.fit(everything, crosses, seed)
@@ -54,7 +54,14 @@ class Problem:
     """The machine for one log. Any counts given to it share that log's profiles."""
 
     def __init__(self, plain: Logistic, counts: Counts) -> None:
-        self._plain, self._counts, self._variances = plain, counts, plain.posterior.variances
+        posterior = plain.posterior
+        self._plain, self._counts = plain, counts
+        self._variances = posterior.variances * posterior.crossing.full_groups(posterior.space)
+        # A few factors cannot single out one cross of two long lists, so those keep the plain fit's coefficients.
+        self._is_chosen = np.isin(posterior.shared, design.key(*posterior.crossing.chosen.nonzero()))
+        crosses = posterior.shared_mean[self._is_chosen], design.split(posterior.shared[self._is_chosen])
+        shape = counts.profiles.shape[1], counts.space.article_features.shape[1]
+        self._tastes = counts.profiles @ sp.csr_array(crosses, shape=shape)
         self._ages = ladder(plain.posterior, FIRST_AGE, FIRST_POSITION)
         self._positions = ladder(plain.posterior, FIRST_POSITION, FIRST_VISITOR)
         self.machine = Machine(counts, self._variances)
@@ -78,13 +85,14 @@ class Problem:
         return np.append(parameters[0] + shift, parameters[1:])
 
     def served(self, parameters: np.ndarray) -> Logistic:
+        """Return the plain model with the machine's factors in place of the coefficients that they stand for."""
         posterior = self._plain.posterior
         context, _ = design.split(posterior.shared)
-        ladders = posterior.shared_mean * ((context >= FIRST_AGE) & (context < FIRST_VISITOR))
+        kept = posterior.shared_mean * ((context >= FIRST_AGE) & (context < FIRST_VISITOR) | self._is_chosen)
         factors = self.machine.factors(parameters)
         return replace(
             self._plain,
-            posterior=replace(posterior, shared_mean=ladders, own_mean=0 * posterior.own_mean, factors=factors),
+            posterior=replace(posterior, shared_mean=kept, own_mean=0 * posterior.own_mean, factors=factors),
         )
 
     def scores(self, parameters: np.ndarray, counts: Counts) -> np.ndarray:
@@ -95,7 +103,10 @@ class Problem:
         return total / max(float(counts.impressions.sum()), 1)
 
     def _offsets(self, counts: Counts) -> np.ndarray:
-        return self._ages[counts.age_step] + self._positions[counts.position_step]
+        offsets = self._ages[counts.age_step] + self._positions[counts.position_step]
+        if self._tastes.nnz:
+            offsets += self._tastes[counts.profile].multiply(counts.space.article_features[counts.article]).sum(axis=1)
+        return offsets
 
 
 def joined(first: Counts, second: Counts) -> tuple[Counts, np.ndarray]:

@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from recommender.features.counts import Counts
+from recommender.features.crossing import Crossing
 from recommender.features.space import CONSTANT, FIRST_AGE, FIRST_POSITION, FIRST_VISITOR, ITSELF, FeatureSpace
 
 
@@ -36,11 +37,15 @@ def take(values: np.ndarray, index: np.ndarray, missing: np.ndarray | float = 0.
     return np.where(index >= 0, values[index] if len(values) else missing, missing)
 
 
+def run(keys: np.ndarray, high: int) -> slice:
+    """Return where the keys with one high half lie."""
+    return slice(*keys.searchsorted((high << 32, high + 1 << 32)))
+
+
 def row(keys: np.ndarray, values: np.ndarray, high: int, width: int) -> np.ndarray:
-    """The values of the keys with one high half, laid out by their low half."""
-    run = slice(*np.searchsorted(keys, (high << 32, high + 1 << 32)))
-    dense = np.zeros(width, values.dtype)
-    dense[split(keys[run])[1]] = values[run]
+    """Return the values of the keys with one high half, laid out by their low half."""
+    dense, found = np.zeros(width, values.dtype), run(keys, high)
+    dense[split(keys[found])[1]] = values[found]
     return dense
 
 
@@ -71,22 +76,23 @@ def cell_matrix(counts: Counts, variances: np.ndarray, known_pairs: np.ndarray) 
 
 
 def link_matrix(
-    space: FeatureSpace, variances: np.ndarray, pairs: np.ndarray, known_shared: np.ndarray
+    space: FeatureSpace, crossing: Crossing, variances: np.ndarray, pairs: np.ndarray, known_shared: np.ndarray
 ) -> tuple[np.ndarray, sp.csr_array]:
-    """All shared coefficients, the known ones included, and the (pairs, shared) indicators.
+    """Return all shared coefficients, the known ones included, and the (pairs, shared) indicators.
 
     A group of features whose prior variance is 0 has no coefficients. Age and position are ladders: a step includes
     the coefficients of all steps below it, which makes neighbouring steps alike.
     """
     context, article = split(pairs)
+    crossed = crossing.crossed(space, space.article_features, context, article)
     on_ladder = (context >= FIRST_AGE) & (context < FIRST_VISITOR)
     bottom = np.where(on_ladder, np.where(context < FIRST_POSITION, FIRST_AGE, FIRST_POSITION), context)
-    lengths = np.where(on_ladder, context - bottom + 1, np.diff(space.article_features.indptr)[article])
+    lengths = np.where(on_ladder, context - bottom + 1, np.diff(crossed.indptr))
     pair = np.repeat(np.arange(len(pairs)), lengths)
     within = np.arange(len(pair)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
     climbs = on_ladder[pair]
     contexts = bottom[pair] + within * climbs
-    features = space.article_features.indices[space.article_features.indptr[article][pair] + within * ~climbs]
+    features = crossed.indices[crossed.indptr[pair] + within * ~climbs]
     exists = variances[np.array(space.context.owners)[contexts], np.array(space.article.owners)[features]] > 0
     shared, index = number(known_shared, contexts[exists], features[exists])
     starts = np.append(0, np.cumsum(np.bincount(pair[exists], minlength=len(pairs))))

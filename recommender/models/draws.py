@@ -1,6 +1,6 @@
 """Posterior draws that every worker makes alike from a version's seed, for articles that came later too."""
 
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -55,6 +55,8 @@ class Draws:
         covariance = posterior.covariance
         self._context_owners = np.array(posterior.space.context.owners)
         self._article_owners = np.array(posterior.space.article.owners)
+        self._full = posterior.crossing.full_features(posterior.space)
+        self._unseen_variances = posterior.variances * posterior.crossing.full_groups(posterior.space)
         self._dense_keys = posterior.shared[covariance.dense]
         self._dense = covariance.correlate(noise(self._dense_keys, self._seed)).astype(np.float32)
         self._variance = 1 / covariance.diagonal
@@ -79,18 +81,28 @@ class Draws:
         return _overwrite(drawn, self._dense, design.find(self._dense_keys, keys))
 
     def pairs(self, context: int, articles: "Articles") -> np.ndarray:
-        """(articles, DRAWS) for the effects of one context feature."""
+        """Draw (articles, DRAWS) deviations of the effects of one context feature."""
         posterior = self.posterior
-        variances = posterior.variances[self._context_owners[context]]
+        variances = self._unseen_variances[self._context_owners[context]]
         keys = design.key(context, articles.encoded.numbers)  # -1 for a new article, which no pair has
         information = design.take(posterior.information, design.find(posterior.pairs, keys))
         left = 1 / (1 + variances[ITSELF] * information)
-        drawn = articles.features @ self.shared(design.key(context, articles.used))
+        drawn = self._inherited(context, articles)
         drawn *= left.astype(np.float32)[:, None]
         if self._own:
             spread = np.sqrt(variances[ITSELF] * left + articles.encoded.unseen @ variances, dtype=np.float32)
             drawn += noise(design.key(context, articles.encoded.hashes) ^ 1 << 62, self._seed + 1) * spread[:, None]
         return _overwrite(drawn, self._coupled, design.find(self._coupled_keys, keys))
+
+    def _inherited(self, context: int, articles: "Articles") -> np.ndarray:
+        """The sum of the draws of the shared coefficients that cross a context feature with each article."""
+        features = self.posterior.crossing.partners(context, articles.used, self._full)
+        drawn = self.shared(design.key(context, features))
+        if len(features) == 1:  # the constant
+            return np.repeat(drawn, articles.features.shape[0], axis=0)
+        if np.array_equal(features, articles.used):
+            return articles.features @ drawn
+        return articles.by_feature[:, articles.used.searchsorted(features)] @ drawn
 
     def base(self, articles: "Articles") -> np.ndarray:
         """(articles, DRAWS) for the part of the utility that is the same for every visitor."""
@@ -108,6 +120,11 @@ class Articles:
     def __init__(self, encoded: Encoded) -> None:
         self.encoded = encoded
         self.used, self.features = compacted(encoded.features)
+
+    @cached_property
+    def by_feature(self) -> sp.csc_array:
+        """Return `features` in a form from which a few columns are quickly taken."""
+        return self.features.tocsc()
 
 
 def compacted(matrix: sp.csr_array) -> tuple[np.ndarray, sp.csr_array]:

@@ -72,10 +72,11 @@ def table_cache(make: Callable[[K], T], size: int) -> Callable[[K], T]:
 
 
 def mean_effects(posterior: Posterior, articles: Encoded, context: int) -> np.ndarray:
-    """(articles,) for one context feature."""
-    shared = design.row(posterior.shared, posterior.shared_mean, context, articles.features.shape[1])
+    """Return the effect of one context feature on each article."""
+    found = design.run(posterior.shared, context)
+    shared = articles.sums(design.split(posterior.shared[found])[1], posterior.shared_mean[found])
     own = design.row(posterior.pairs, posterior.own_mean, context, len(posterior.space.article_numbers) + 1)
-    effects = articles.features @ shared + own[articles.numbers]  # number -1 reads the spare 0 at the end
+    effects = shared + own[articles.numbers]  # number -1 reads the spare 0 at the end
     return (effects + posterior.factors.effects(articles, context)).astype(np.float32) if posterior.factors else effects
 
 

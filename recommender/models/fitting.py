@@ -40,9 +40,11 @@ class Fit:
         self.counts, self.variances, self._loss = counts, variances, loss
         days, kept = ageing
         self.pairs, self._cells = design.cell_matrix(counts, variances, before.pairs)
-        self.shared, self._links = design.link_matrix(counts.space, variances, self.pairs, before.shared)
+        self.shared, self._links = design.link_matrix(
+            counts.space, before.crossing, variances, self.pairs, before.shared
+        )
         self.groups = design.groups(counts.space, self.shared, self.pairs)
-        self._factors = before.factors
+        self._factors, self._crossing = before.factors, before.crossing
         self._fixed = before.factors.of_pairs(counts.space, *design.split(self.pairs)) if before.factors else 0.0
 
         old_shared, old_pairs = np.searchsorted(self.shared, before.shared), np.searchsorted(self.pairs, before.pairs)
@@ -148,7 +150,7 @@ class Fit:
             self.mean - self._start
         )
         return Posterior(
-            self.counts.space,
+            self.counts.space.describing(design.split(self.pairs[pairs])[1]),
             self.variances,
             self.shared[shared],
             shared_mean[shared].astype(np.float32),
@@ -161,6 +163,7 @@ class Fit:
             momentum[np.append(shared, pairs)].astype(np.float32),
             self._clicks,
             self._factors,
+            self._crossing,
         )
 
     def _blocks_for(self, clicks: float) -> float:

@@ -14,6 +14,7 @@ import scipy.sparse as sp
 from recommender.features.counts import Counts
 from recommender.features.pool import Pool
 from recommender.features.space import AGE, CONSTANT, ITSELF, POSITION, FeatureSpace, Visitor
+from recommender.features.thinning import wide_thinned
 from recommender.models import design
 from recommender.models.base import Ageing, Totals
 from recommender.models.draws import DRAWS, Articles, Draws, noise
@@ -43,9 +44,14 @@ class Ridge:
         return cls(Posterior(space, _variances(space, hybrid, ridge or 1)), hybrid, ridge, Totals(), 0)
 
     def updated(self, counts: Counts, ageing: Ageing, seed: int) -> "Ridge":
+        """Return the model with these counts folded in."""
         totals = self.totals.updated(counts, ageing.kept)
         ridge = self.ridge or default_ridge(totals.rate)
-        fit = Fit(self.posterior, counts, _variances(counts.space, self.hybrid, ridge), _loss, ageing)
+        before, variances = (
+            self.posterior.crossed_for(counts, self.hybrid),
+            _variances(counts.space, self.hybrid, ridge),
+        )
+        fit = Fit(before, wide_thinned(counts, before.crossing), variances, _loss, ageing)
         fit.step(fit.covariance(), accuracy=1e-8)  # the loss is quadratic
         return replace(self, posterior=fit.posterior(), ridge=ridge, totals=totals, seed=seed)
 

@@ -12,9 +12,10 @@ import numpy as np
 from scipy.special import expit, logit
 
 from recommender.features.counts import Counts
+from recommender.features.crossing import Crossing
 from recommender.features.pool import Pool
 from recommender.features.space import CONSTANT, FeatureSpace, Visitor
-from recommender.features.thinning import some_articles, thinned
+from recommender.features.thinning import sample, thinned, wide_thinned
 from recommender.models import design, priors
 from recommender.models.base import Ageing, Pace, Trend
 from recommender.models.draws import DRAWS, Articles, Draws, turns
@@ -26,7 +27,7 @@ from recommender.models.shortlist import shortlist
 OFFSET = -3.0  # the intercept's prior mean: a click rate near 5%
 PRIOR_ROUNDS = 8
 FEW_CELLS, ROUNDS_FOR_FEW = 5000, 24  # variances settle slowly where there is little to go on, and a round is cheap
-PRIOR_CELLS = 120_000
+PRIOR_CELLS, PRIOR_ENTRIES = 120_000, 300_000
 GUESSED_LAGS = 24  # in a log whose pace is not known
 
 
@@ -54,30 +55,34 @@ class Logistic:
     @classmethod
     def empty(cls, crosses: bool, seed: int = 0) -> "Logistic":
         space = FeatureSpace()
-        return cls(Posterior(space, priors.STARTING_VARIANCES[priors.kinds(space, crosses)]), crosses, seed)
+        return cls(Posterior(space, priors.STARTING_VARIANCES[priors.kinds(space, crosses, Crossing())]), crosses, seed)
 
     @classmethod
     def fit(cls, counts: Counts, crosses: bool, seed: int) -> "Logistic":
         """Alternate Newton steps with updates of the prior variances, on a sample if the log is large."""
-        kinds, rng = priors.kinds(counts.space, crosses), np.random.default_rng(0)
-        nothing, sample = cls.empty(crosses).posterior, some_articles(counts, PRIOR_CELLS, rng)
-        fit = _started(Fit(nothing, sample, priors.STARTING_VARIANCES[kinds], loss))
+        nothing, rng = cls.empty(crosses).posterior.crossed_for(counts, crosses), np.random.default_rng(0)
+        kinds = priors.kinds(counts.space, crosses, nothing.crossing)
+        some = sample(counts, nothing.crossing, PRIOR_CELLS, PRIOR_ENTRIES, rng)
+        fit = _started(Fit(nothing, some, priors.STARTING_VARIANCES[kinds], loss))
+        cheap = len(some) < FEW_CELLS and nothing.crossing.costs(some).sum() < PRIOR_ENTRIES / 4
         fit.step(fit.covariance(), accuracy=0.2)
-        for _ in range(ROUNDS_FOR_FEW if len(sample) < FEW_CELLS else PRIOR_ROUNDS):
+        for _ in range(ROUNDS_FOR_FEW if cheap else PRIOR_ROUNDS):
             covariance, before = fit.covariance(), fit.variances
             fit.step(covariance, accuracy=0.2)
             fit.variances = priors.learn(before, kinds, fit.groups, fit.mean, covariance.variances(rng))
             if np.allclose(fit.variances, before, rtol=0.1, atol=1e-3):
                 break
-        if sample is not counts:
-            fit = _started(Fit(nothing, thinned(counts), fit.variances, loss))
+        if some is not counts:
+            fit = _started(Fit(nothing, wide_thinned(thinned(counts), nothing.crossing), fit.variances, loss))
         fit.converge()
         pace = Pace(impressions=float(counts.impressions.sum()) / GUESSED_LAGS)
         return cls(fit.posterior(), crosses, seed, information=fit.information(), pace=pace)
 
     def updated(self, counts: Counts, ageing: Ageing, seed: int) -> "Logistic":
-        variances = priors.widened(self.posterior.variances, priors.kinds(counts.space, self.crosses))
-        fit = Fit(self.posterior, thinned(counts), variances, loss, ageing)
+        """Return the model with these counts folded in."""
+        before = self.posterior.crossed_for(counts, self.crosses)
+        variances = priors.widened(before.variances, priors.kinds(counts.space, self.crosses, before.crossing))
+        fit = Fit(before, wide_thinned(thinned(counts), before.crossing), variances, loss, ageing)
         trend = fit.trend()
         fit.converge()
         information = fit.information() or self.information

@@ -1,10 +1,13 @@
 """A Gaussian belief over shared and own coefficients: the state of the logistic and the LinUCB models."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
+import scipy.sparse as sp
 
+from recommender.features.counts import Counts
+from recommender.features.crossing import Crossing
 from recommender.features.space import FeatureSpace
 from recommender.models import design
 from recommender.models.blocks import Blocks
@@ -31,10 +34,29 @@ class Posterior:
     momentum: np.ndarray = field(default_factory=_no_numbers)  # how the shared means, then the own, have lately moved
     clicks: float = 0.0  # in the evidence, faded
     factors: Factors | None = None  # from a debiased refit; the coefficients then hold only what came after it
+    crossing: Crossing = field(default_factory=Crossing)
 
     @property
     def size(self) -> int:
         return len(self.shared) + len(self.pairs)
+
+    def crossed_for(self, counts: Counts, crosses: bool) -> "Posterior":
+        """Return the prior for a fit to these counts: with the crosses that they call for, and without any others."""
+        if not crosses:
+            return replace(self, crossing=Crossing.none(counts.space))
+        context, feature = design.split(self.shared)
+        shape = len(self.space.context.owners), len(self.space.article.owners)
+        crossing = self.crossing.updated(counts, sp.coo_array((np.abs(self.shared_mean), (context, feature)), shape))
+        full = crossing.full_groups(counts.space).ravel()[design.groups(counts.space, self.shared, self.pairs[:0])]
+        kept = full | np.isin(self.shared, design.key(*crossing.chosen.nonzero()))
+        return replace(
+            self,
+            shared=self.shared[kept],
+            shared_mean=self.shared_mean[kept],
+            folded=self.folded[kept],
+            momentum=self.momentum[np.append(kept, np.ones(len(self.pairs), bool))],
+            crossing=crossing,
+        )
 
     @cached_property
     def blocks(self) -> Blocks:
@@ -47,7 +69,7 @@ class Posterior:
 
     @cached_property
     def covariance(self) -> Covariance:
-        shared, links = design.link_matrix(self.space, self.variances, self.pairs, self.shared)
+        shared, links = design.link_matrix(self.space, self.crossing, self.variances, self.pairs, self.shared)
         links = links if len(shared) == len(self.shared) else links[:, design.find(shared, self.shared)]
         prior = self.variances.ravel()[design.groups(self.space, self.shared, self.pairs)]
         shared_prior, own_prior = np.split(prior, [len(self.shared)])

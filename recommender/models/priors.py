@@ -6,6 +6,7 @@ many strong attributes loosens all its crosses after a few clicks, and a group t
 
 import numpy as np
 
+from recommender.features.crossing import Crossing
 from recommender.features.space import (
     AGE,
     CONSTANT,
@@ -16,8 +17,10 @@ from recommender.features.space import (
     FeatureSpace,
 )
 
-ABSENT, INTERCEPT, ARTICLE, ARTICLE_ATTRIBUTE, AGE_STEP, POSITION_STEP, VISITOR, OWN_CROSS, SHARED_CROSS = range(9)
-STARTING_VARIANCES = np.array([0.0, 9.0, 0.2, 0.1, 0.01, 0.05, 0.1, 0.03, 0.03])
+ABSENT, INTERCEPT, ARTICLE, ARTICLE_ATTRIBUTE, AGE_STEP, POSITION_STEP, VISITOR = range(7)
+# Features that come by the dozen start with a small part each, and are pooled apart from the ordinary ones.
+WIDE_ARTICLE_ATTRIBUTE, WIDE_VISITOR, WIDE_OWN_CROSS, CHOSEN_CROSS, OWN_CROSS, SHARED_CROSS = range(7, 13)
+STARTING_VARIANCES = np.array([0.0, 9.0, 0.2, 0.1, 0.01, 0.05, 0.1, 0.003, 0.003, 0.001, 0.1, 0.03, 0.03])
 
 # The hyperpriors, as the number of well-determined coefficients that each is worth.
 GROUP_TOWARD_KIND = 2.0
@@ -27,8 +30,8 @@ DAMPING = 4.0
 SMALLEST, LARGEST = 1e-4, 16.0
 
 
-def kinds(space: FeatureSpace, crosses: bool) -> np.ndarray:
-    """(context attributes, article attributes): the kind of each group."""
+def kinds(space: FeatureSpace, crosses: bool, crossing: Crossing) -> np.ndarray:
+    """Return the kind of each group, by (context attribute, article attribute)."""
     kind = np.full((space.context.attribute_count, space.article.attribute_count), ABSENT)
     kind[CONSTANT, CONSTANT], kind[CONSTANT, ITSELF] = INTERCEPT, ARTICLE
     kind[CONSTANT, FIRST_ARTICLE_ATTRIBUTE:] = ARTICLE_ATTRIBUTE
@@ -37,6 +40,10 @@ def kinds(space: FeatureSpace, crosses: bool) -> np.ndarray:
     if crosses:
         kind[FIRST_VISITOR_ATTRIBUTE:, ITSELF] = OWN_CROSS
         kind[FIRST_VISITOR_ATTRIBUTE:, FIRST_ARTICLE_ATTRIBUTE:] = SHARED_CROSS
+        kind = np.where(crossing.full_groups(space), kind, np.where(crossing.used_groups(space), CHOSEN_CROSS, ABSENT))
+        contexts, articles = crossing.full_attributes(space)
+        kind[CONSTANT, ~articles] = WIDE_ARTICLE_ATTRIBUTE
+        kind[~contexts, CONSTANT], kind[~contexts, ITSELF] = WIDE_VISITOR, WIDE_OWN_CROSS
     return kind
 
 
@@ -52,14 +59,13 @@ def by_name(space: FeatureSpace, variances: np.ndarray) -> dict[str, float]:
 
 
 def widened(variances: np.ndarray, kind: np.ndarray) -> np.ndarray:
-    """Learnt variances with room for new attributes, whose groups start from the median of their kind."""
-    known = np.s_[: variances.shape[0], : variances.shape[1]]
-    typical = STARTING_VARIANCES.copy()
+    """Return the learnt variances with room for new groups, which start from the median of their kind."""
+    learnt, typical = np.zeros(kind.shape), STARTING_VARIANCES.copy()
+    learnt[: variances.shape[0], : variances.shape[1]] = variances
+    known = (learnt > 0) & (kind != ABSENT)
     for one in np.unique(kind[known]):
-        typical[one] = np.median(variances[kind[known] == one])
-    wider = typical[kind]
-    wider[known] = variances
-    return wider
+        typical[one] = np.median(learnt[known & (kind == one)])
+    return np.where(known, learnt, typical[kind])
 
 
 def learn(

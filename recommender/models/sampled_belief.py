@@ -27,6 +27,7 @@ from recommender.models.weights import effective_count, reweighted
 
 REDRAW_BELOW = 0.5  # of the candidates, as an effective count
 MOST_CELLS = 50_000  # so much evidence leaves one candidate standing, and is not worth scoring them on
+MOST_ENTRIES = 20_000  # the same, for wide cells
 
 
 @dataclass
@@ -52,8 +53,9 @@ class SampledBelief:
         return np.exp(self.log_weights)
 
     def updated(self, counts: Counts, ageing: Ageing, seed: int) -> "SampledBelief":
+        """Return the belief with its candidates reweighted by these counts, or with new candidates."""
         latest, candidates = self.latest.updated(counts, ageing, seed), len(self.log_weights)
-        if len(counts) <= MOST_CELLS:
+        if len(counts) <= MOST_CELLS and latest.posterior.crossing.costs(counts).sum() <= MOST_ENTRIES:
             utilities = _utilities(self.drawn_from, counts, candidates)
             losses = np.array([loss(column, counts.impressions, counts.rewards)[0] for column in utilities.T])
             belief = SampledBelief(self.drawn_from, reweighted(self.log_weights, -losses), latest)

@@ -12,7 +12,8 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.special import softmax
 
-from recommender.features.counts import Counts
+from recommender.features.counts import Counts, runs
+from recommender.features.crossing import Crossing
 from recommender.features.pool import Pool
 from recommender.features.space import (
     CONSTANT,
@@ -23,6 +24,7 @@ from recommender.features.space import (
     Visitor,
     name_hashes,
 )
+from recommender.features.thinning import wide_thinned
 from recommender.models import design
 from recommender.models.base import Ageing, Totals
 from recommender.models.effects import table_cache
@@ -33,8 +35,10 @@ QUANTILES = 100
 BUCKETS = 256
 CROSS_BUCKETS = 1024  # for crosses, and for article ids
 MOST_SUMMARIES = 512
+FIRST_ATTRIBUTES = 32  # the busiest of each side get their summaries before any other does
 BAGS = 8
 SMOOTHING_CLICKS = 10  # a node counts for as much as its parent once it has the rows for this many clicks
+_CROSSES_AT_ONCE = 500_000
 
 Combination = Literal["mean", "exponential", "bagging"]
 
@@ -58,6 +62,7 @@ class Stumps:
     earned: np.ndarray = field(default_factory=partial(np.zeros, 0))  # by each tree, on events it had not yet seen
     exposure: Exposure = field(default_factory=Exposure)
     totals: Totals = field(default_factory=Totals)
+    crossing: Crossing = field(default_factory=Crossing)
 
     @classmethod
     def empty(cls, combine: Combination, depth: int) -> "Stumps":
@@ -66,16 +71,12 @@ class Stumps:
         return cls(space, combine, depth, rows=nothing, clicks=nothing)
 
     def updated(self, counts: Counts, ageing: Ageing, seed: int) -> "Stumps":
+        """Return the model with these counts added to its summaries."""
         # Articles are forgotten, as only their buckets are needed. That is what bounds memory.
-        model = self._widened(FeatureSpace(counts.space.context, counts.space.article), ageing.kept)
+        space, crossing = FeatureSpace(counts.space.context, counts.space.article), self.crossing.updated(counts)
+        model = self._widened(space, crossing, ageing.kept)
         exposure, rng = self.exposure.updated(counts, ageing.kept), np.random.default_rng(seed)
-        pairs, cells = design.cell_matrix(counts, np.zeros((FIRST_VISITOR_ATTRIBUTE, 1)), np.zeros(0, np.int64))
-        context, article = design.split(pairs)
-        buckets = model.buckets(
-            context, counts.space.article_features[article], name_hashes(counts.space.article_numbers)[article]
-        )
-        plays = counts.impressions * exposure.factors[counts.position_step]
-        rows, clicks = (plays @ cells) @ buckets, np.maximum((counts.rewards @ cells) @ buckets, 0)
+        rows, clicks = model._summed(wide_thinned(counts, crossing), exposure)
         model = replace(model, exposure=exposure, totals=self.totals.updated(counts, ageing.kept))
 
         if self.combine == "bagging":  # a sum of n weights from Poisson(1) is Poisson(n)
@@ -96,21 +97,42 @@ class Stumps:
     def summary(self) -> dict[str, Any]:
         return {"summaries": len(self.summaries), "buckets": self.rows.size}
 
-    def buckets(self, context: np.ndarray, features: sp.csr_array, hashes: np.ndarray) -> sp.csr_array:
-        """(pairs, buckets), for pairs given by their context feature, article features and name hash."""
+    def _buckets(self, context: np.ndarray, features: sp.csr_array, hashes: np.ndarray) -> sp.csr_array:
+        """Return (pairs, buckets), from each pair's context feature, crossed article features and name hash."""
         pair = np.append(np.repeat(np.arange(len(context)), np.diff(features.indptr)), np.arange(len(context)))
-        value = np.append(features.indices, hashes)
-        owner = np.append(np.array(self.space.article.owners)[features.indices], np.full(len(context), ITSELF))
-        summary = self._grid[np.array(self.space.context.owners)[context][pair], owner]
-        pair, value, summary = (one[summary >= 0] for one in (pair, value, summary))
+        owner = np.append(self._owners[1][features.indices], np.full(len(context), ITSELF))
+        counted, bucket = self._place(context[pair], owner, np.append(features.indices, hashes))
+        return sp.csr_array((np.ones(len(bucket)), (pair[counted], bucket)), (len(context), self.rows.shape[1]))
 
-        mixed = design.key(context[pair], value).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    def votes_of(self, context: int, values: np.ndarray, itself: bool = False) -> np.ndarray:
+        """Return what a context feature adds to the click rate with each article feature or, if `itself`, name hash."""
+        owners = np.full(len(values), ITSELF) if itself else self._owners[1][values]
+        counted, bucket = self._place(np.full(len(values), context), owners, values)
+        votes = np.zeros(len(values))
+        votes[counted] = self.votes[bucket]
+        return votes
+
+    def _place(self, context: np.ndarray, owner: np.ndarray, value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Which crosses have a summary, and the bucket of each that does."""
+        summary = self._grid[self._owners[0][context], owner]
+        counted = summary >= 0
+        context, value, summary = context[counted], value[counted], summary[counted]
+        mixed = design.key(context, value).astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
         bucket = ((mixed ^ mixed >> np.uint64(29)) * np.uint64(0xBF58476D1CE4E5B9) >> np.uint64(40)).astype(np.int64)
         bucket %= np.diff(self.starts, append=self.rows.shape[1])[summary]
         bucket[self._ordered[summary]] = self._bins[value[self._ordered[summary]]]
-        return sp.csr_array(
-            (np.ones(len(pair)), (pair, self.starts[summary] + bucket)), (len(context), self.rows.shape[1])
-        )
+        return counted, self.starts[summary] + bucket
+
+    def _summed(self, counts: Counts, exposure: Exposure) -> tuple[np.ndarray, np.ndarray]:
+        """The plays and the clicks in each bucket."""
+        pairs, cells = design.cell_matrix(counts, np.zeros((FIRST_VISITOR_ATTRIBUTE, 1)), np.zeros(0, np.int64))
+        (context, article), hashes = design.split(pairs), name_hashes(counts.space.article_numbers)
+        crossed = self.crossing.crossed(self.space, counts.space.article_features, context, article)
+        by_pair = np.array([counts.impressions * exposure.factors[counts.position_step], counts.rewards]) @ cells
+        sums = np.zeros((2, self.rows.shape[1]))
+        for run in runs(np.diff(crossed.indptr), _CROSSES_AT_ONCE):
+            sums += by_pair[:, run] @ self._buckets(context[run], crossed[run], hashes[article[run]])
+        return sums[0], np.maximum(sums[1], 0)
 
     @cached_property
     def starts(self) -> np.ndarray:
@@ -137,6 +159,15 @@ class Stumps:
         return (self.rates - self.totals.rate) * np.repeat(weights, [one.width for one in self.summaries])
 
     @cached_property
+    def full_features(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return, for each side's features, whether they are crossed in full."""
+        return self.crossing.full_features(self.space)
+
+    @cached_property
+    def _owners(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.array(self.space.context.owners), np.array(self.space.article.owners)
+
+    @cached_property
     def _ordered(self) -> np.ndarray:
         return np.array([one.ordered for one in self.summaries], bool)
 
@@ -159,23 +190,29 @@ class Stumps:
     def _with(self, rows: np.ndarray, clicks: np.ndarray) -> "Stumps":
         return replace(self, rows=self.rows + rows, clicks=self.clicks + clicks)
 
-    def _widened(self, space: FeatureSpace, kept: float) -> "Stumps":
+    def _widened(self, space: FeatureSpace, crossing: Crossing, kept: float) -> "Stumps":
         visitor = [one.index for one in space.context.attributes.values()]
         article = {one.index: bool(one.cuts) for one in space.article.attributes.values()}
         wanted = [Summary(CONSTANT, ITSELF, CROSS_BUCKETS, False)]
         wanted += [Summary(CONSTANT, one, QUANTILES + 2 if cut else BUCKETS, cut) for one, cut in article.items()]
-        wanted += [Summary(one, other, CROSS_BUCKETS, False) for other in (ITSELF, *article) for one in visitor]
+        used, full = crossing.used_groups(space), crossing.full_groups(space)
+        crosses = ((one, other) for other in (ITSELF, *article) for one in visitor if used[one, other])
+        wanted += [Summary(*cross, CROSS_BUCKETS, False) for cross in crosses]
+        wanted.sort(key=lambda one: max(one.context, one.article) // FIRST_ATTRIBUTES * full[one.context, one.article])
         summaries = list(dict.fromkeys(self.summaries + wanted))[:MOST_SUMMARIES]
         padding = (0, 0), (0, sum(one.width for one in summaries[len(self.summaries) :]))
         rows, clicks = (np.pad(kept * one, padding) for one in (self.rows, self.clicks))
         earned = np.pad(kept * self.earned, (0, len(summaries) - len(self.summaries)))
-        return replace(self, space=space, summaries=summaries, rows=rows, clicks=clicks, earned=earned)
+        return replace(
+            self, space=space, crossing=crossing, summaries=summaries, rows=rows, clicks=clicks, earned=earned
+        )
 
 
 class StumpsScorer:
     def __init__(self, model: Stumps, pool: Pool) -> None:
         self.pool, self._exposure = pool, model.exposure
-        self._table = table_cache(partial(_table, model, model.space.encode(pool)), 8 * len(pool))
+        articles = model.space.encode(pool)
+        self._table = table_cache(partial(_table, model, articles, np.unique(articles.features.indices)), 8 * len(pool))
         self._base = model.totals.rate + self._table(CONSTANT)
 
     def click_rates(self, visitor: Visitor) -> np.ndarray:
@@ -186,5 +223,7 @@ class StumpsScorer:
         return self._exposure.down_the_slate(sum(table.item(column) for table in tables) for column in columns)
 
 
-def _table(model: Stumps, articles: Encoded, context: int) -> np.ndarray:
-    return model.buckets(np.full(len(articles.hashes), context), articles.features, articles.hashes) @ model.votes
+def _table(model: Stumps, articles: Encoded, used: np.ndarray, context: int) -> np.ndarray:
+    features = model.crossing.partners(context, used, model.full_features)
+    votes = articles.sums(features, model.votes_of(context, features))
+    return votes + model.votes_of(context, articles.hashes, itself=True)

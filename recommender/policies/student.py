@@ -6,7 +6,7 @@ import numpy as np
 
 from recommender.clock import DAY
 from recommender.features.attributes import Attributes
-from recommender.features.counts import Events
+from recommender.features.counts import Events, runs
 from recommender.models.base import Pace
 from recommender.policies import training
 from recommender.policies.base import Policy
@@ -23,7 +23,7 @@ class MemoryLog:
         first_day = calendar.first_day if calendar else 0
         parts = [one for one in reversed(self._parts) if one[1] >= first_day]
         sizes = np.array([len(events.profile) for events, _ in parts], int)
-        for run in training.runs(sizes, chunk):
+        for run in runs(sizes, chunk):
             weight = (
                 np.repeat(calendar.weight(np.array([time for _, time in parts[run]])), sizes[run]) if calendar else 1.0
             )

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from recommender.features.attributes import Attributes
 from recommender.features.counts import Counts, Events, Tally
+from recommender.features.counts import runs as runs
 from recommender.features.space import FeatureSpace
 from recommender.models.base import Ageing, Model
 from recommender.models.plays import WINDOW_SLICES
@@ -59,12 +59,6 @@ class Reading:
     parts: list[Counts]
     impressions: int = 0
     clicks: int = 0
-
-
-def runs(sizes: np.ndarray, chunk: int) -> list[slice]:
-    """Consecutive runs of sizes that each add up to about `chunk`."""
-    starts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // chunk, prepend=-1)).tolist()
-    return [slice(start, end) for start, end in pairwise([*starts, len(sizes)])]
 
 
 def outgrown(logged: int, new: int, logged_at_refit: int) -> bool:

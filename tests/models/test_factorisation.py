@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from recommender.features.crossing import Crossing
 from recommender.models import priors
 from recommender.models.factorisation import Machine, Objective, all_pairs
 from recommender.models.logistic import OFFSET
@@ -30,7 +31,7 @@ def test_the_objective_and_its_gradient_are_the_papers():
         for k in range(2)
     ]
     counts = counts_of(rows, {f"a{n}": {"category": f"c{n % 3}"} for n in range(60)})
-    machine = Machine(counts, priors.STARTING_VARIANCES[priors.kinds(counts.space, True)])
+    machine = Machine(counts, priors.STARTING_VARIANCES[priors.kinds(counts.space, True, Crossing())])
     at, other, step = (rng.normal(0, 0.3, len(machine.start(rng))) for _ in range(3))
     objective = Objective(counts, np.zeros(len(counts)), 0.1, machine.sides(other), np.ones(60))
 
