@@ -11,6 +11,7 @@ NAMES = (
     "serving",
     "latency",
     "learning",
+    "tags",
     "regret",
     "delay",
     *OF_POLICIES,
