@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recommender.clock import DAY, MINUTE
-from recommender.policies.training import runs
+from recommender.features.counts import runs
 from recommender.store import archive_index
 from recommender.store.database import Database, Session
 

@@ -9,7 +9,7 @@ import pyarrow as pa
 from recommender.clock import MINUTE
 from recommender.errors import Conflict
 from recommender.features.attributes import ARTICLE_COLUMNS, VISITOR_COLUMNS
-from recommender.policies.training import runs
+from recommender.features.counts import runs
 from recommender.store import archive_index, batches, counters, parquet, rows, steps
 from recommender.store.batches import Batches
 from recommender.store.database import Database, Session
