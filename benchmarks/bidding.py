@@ -11,7 +11,7 @@ from recommender import Recommender
 from recommender.bidding import Bidder
 from recommender.bidding.curves import Curves
 from recommender.bidding.market import Market, play, share_of_oracle
-from recommender.comparing import Interval
+from recommender.simulation.comparing import Interval
 
 MARKETS = {
     "Bids 0 to 10, revenue 10": Market(truths=200),

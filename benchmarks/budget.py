@@ -9,7 +9,7 @@ from benchmarks.common import header, row
 from recommender.bidding import Bidder
 from recommender.bidding.budget import Allowance
 from recommender.bidding.spending import share_spent
-from recommender.clock import DAY, MINUTE
+from recommender.runtime.clock import DAY, MINUTE
 
 HOUR = 60 * MINUTE
 DAYS = 30  # for each row, with the delays in turn

@@ -9,9 +9,9 @@ from functools import partial
 
 from benchmarks.common import RECOMMENDER, Archive, header, row, server, timed
 from recommender import Recommender
-from recommender.overview.reports import MOST_LIVE
+from recommender.reports.experiment_reports import MOST_LIVE
 from recommender.simulation import news
-from recommender.store.figures import MOST_UNTALLIED
+from recommender.store.log.figures import MOST_UNTALLIED
 
 ARTICLES = 50_000
 PAGES = {

@@ -12,14 +12,14 @@ from sklearn.metrics import log_loss, roc_auc_score
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import header, row
-from recommender.features.attributes import canonical
-from recommender.features.counts import Events, Tally
-from recommender.features.pool import Pool
-from recommender.features.space import FeatureSpace
-from recommender.models import debiasing as method
-from recommender.models.factorisation import Machine, Objective
-from recommender.models.logistic import Logistic, LogisticScorer
-from recommender.models.priors import STARTING_VARIANCES, kinds
+from recommender.bandit.features.attributes import canonical
+from recommender.bandit.features.counts import Events, Tally
+from recommender.bandit.features.pool import Pool
+from recommender.bandit.features.space import FeatureSpace
+from recommender.bandit.models import debiasing as method
+from recommender.bandit.models.factorisation import Machine, Objective
+from recommender.bandit.models.logistic import Logistic, LogisticScorer
+from recommender.bandit.models.priors import STARTING_VARIANCES, kinds
 from recommender.simulation import news
 
 SEEDS = range(5)

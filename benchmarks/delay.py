@@ -9,8 +9,8 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.common import header, row
 from recommender import Recommender
-from recommender.comparing import Interval
 from recommender.simulation import make_site
+from recommender.simulation.comparing import Interval
 
 SITE = make_site(
     "news",

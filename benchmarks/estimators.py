@@ -8,10 +8,10 @@ from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import header, row
+from recommender.bandit.features.pool import Pool
+from recommender.bandit.policies import make_policy
+from recommender.bandit.slates.chooser import Chooser
 from recommender.evaluation import estimate, sequential
-from recommender.features.pool import Pool
-from recommender.policies import make_policy
-from recommender.policies.chooser import Chooser
 from recommender.simulation import news
 from recommender.simulation.agent import Agent
 from recommender.simulation.site import Tick

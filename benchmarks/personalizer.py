@@ -6,8 +6,8 @@ from pathlib import Path
 
 from benchmarks.common import RECOMMENDER, Archive, header, our_rate, rate, row, server
 from recommender import Recommender
-from recommender.personalizer import Rank
-from recommender.records import convert
+from recommender.runtime.validation import convert
+from recommender.serving.personalizer import Rank
 from recommender.simulation import news
 
 CALLS, LEARNT = 5000, 1000

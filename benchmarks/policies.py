@@ -7,9 +7,9 @@ import numpy as np
 
 from benchmarks.common import Archive, header, our_rate, row, timed
 from recommender import Recommender
-from recommender.comparing import CURVE_POINTS, Interval, compare, curve_requests, play
-from recommender.policies import POLICIES
+from recommender.bandit.policies import POLICIES
 from recommender.simulation import make_site
+from recommender.simulation.comparing import CURVE_POINTS, Interval, compare, curve_requests, play
 
 SEEDS = (1, 2, 3)
 

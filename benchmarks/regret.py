@@ -8,9 +8,8 @@ from threadpoolctl import threadpool_limits
 from benchmarks.common import HERE, header, row
 from benchmarks.players import BayesianBandits, VowpalWabbit
 from benchmarks.sites import Digits, Panel
-from recommender import comparing
 from recommender.cli.simulate import draw_regret
-from recommender.simulation import make_site
+from recommender.simulation import comparing, make_site
 
 SMALL = {"requests": 40_000, "per_tick": 400, "live": 15, "count": 1}
 SITES = {

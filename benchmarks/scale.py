@@ -13,14 +13,15 @@ import sqlalchemy as sa
 from benchmarks.commands import command
 from benchmarks.common import Archive, header, row, timed
 from recommender import Recommender
-from recommender.archiving import shipping
-from recommender.clock import DAY, MINUTE
-from recommender.features.attributes import Profile
-from recommender.policies.training import runs
+from recommender.bandit.features.attributes import Profile
+from recommender.bandit.training.learning_step import runs
+from recommender.runtime.clock import DAY, MINUTE
+from recommender.runtime.workers import Threads
 from recommender.simulation import news
-from recommender.store import batches, catalogue, log, moving, parquet, tallies
-from recommender.store.database import Database
-from recommender.workers import Threads
+from recommender.store import catalogue
+from recommender.store.archive import moving, parquet, shipping
+from recommender.store.engine.database import Database
+from recommender.store.log import batches, impression_log, tallies
 
 SIZES = (1_000_000, 10_000_000, 100_000_000)
 MOST_IN_DATABASE = 10_000_000
@@ -103,10 +104,10 @@ def fill_archive(site, url, size):
     start = (time.time() // MINUTE - minutes - 60) * MINUTE
     profiles, names = [Profile.of(one) for one in PROFILES], [f"a{n}" for n in range(len(site.popularity))]
     with database.write() as session:
-        log.add_profiles(session, profiles)
+        impression_log.add_profiles(session, profiles)
         stored = catalogue.current(session, names)
         for minute, count in enumerate(np.diff(np.linspace(0, size, minutes + 1).astype(int)).tolist()):
-            log.add_batch(session, (start + minute * MINUTE, start + minute * MINUTE + 59.999), 0, count)
+            impression_log.add_batch(session, (start + minute * MINUTE, start + minute * MINUTE + 59.999), 0, count)
     tallies.update(database, batches.seal(database, time.time()))
     ids = np.array([one.id for one in profiles]), np.array([stored[name][0] for name in names])
 
@@ -130,7 +131,7 @@ def _impressions(site, some, start, profile_ids, versions):
     batch, clicked = np.repeat(some.ids, some.sizes), rng.random(count) < rates
     seconds = np.sort(np.repeat(some.minutes * MINUTE, some.sizes) + 59.999 * rng.random(count))
     readers = pc.binary_join_element_wise("u", pa.array(rng.integers(10**6, size=count)).cast(pa.string()), "")
-    same = {"policy": log.IMPORTED, "position": 1, "is_uniform": 0, "learn": 1, "named": 1, "chosen": 0}
+    same = {"policy": impression_log.IMPORTED, "position": 1, "is_uniform": 0, "learn": 1, "named": 1, "chosen": 0}
     lacking = ("request_id", "eligible_count", "eligible_set", "predicted_ctr", "model_version", "clicked_at")
     return {
         **{name: pa.repeat(value, count) for name, value in same.items()},

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.special import expit
 from sklearn.datasets import load_digits
 
-from recommender.features.pool import Pool
+from recommender.bandit.features.pool import Pool
 from recommender.simulation.site import Site, Tick
 
 TICK_SECONDS = 1800

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from recommender.clock import DAY
+from recommender.runtime.clock import DAY
 from recommender.settings import Settings
 
 NAMES = ("refresh", "refit", "tune", "bidding", "reports")

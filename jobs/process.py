@@ -9,8 +9,8 @@ from contextlib import contextmanager
 
 import structlog
 
-from recommender import processes
 from recommender.jobs import schedule
+from recommender.runtime import processes
 from recommender.service import Recommender
 
 FINISH_SECONDS = 5

@@ -12,9 +12,9 @@ import structlog
 from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.interval import IntervalTrigger
 
-from recommender import processes
-from recommender.clock import moment
 from recommender.jobs.periods import Job, jobs
+from recommender.runtime import processes
+from recommender.runtime.clock import moment
 from recommender.service import Recommender
 
 log = structlog.get_logger()

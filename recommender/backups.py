@@ -5,11 +5,12 @@ import tempfile
 from contextlib import closing
 from pathlib import Path
 
-from recommender import disk
 from recommender.errors import Conflict, InvalidInput
+from recommender.runtime import disk
 from recommender.settings import load_settings
-from recommender.store import analysts, dumps
-from recommender.store.database import Database
+from recommender.store.backup import dumps
+from recommender.store.engine import analysts
+from recommender.store.engine.database import Database
 
 
 def backup(path: str | os.PathLike[str], database_url: str | None = None, replace: bool = False) -> int:

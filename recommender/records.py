@@ -1,22 +1,16 @@
 """What callers send and receive, checked in the same way whether it came by HTTP, from Python or from a file."""
 
-import re
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from datetime import UTC, datetime
-from decimal import Decimal
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any
 
 import msgspec
-import numpy as np
 from msgspec import Meta, Struct
 
 from recommender import limits
-from recommender.errors import InvalidInput, quoted
-from recommender.features.attributes import canonical, check_text
-
-T = TypeVar("T")
-S = TypeVar("S", bound=Struct)
+from recommender.bandit.features.attributes import canonical, check_text
+from recommender.errors import InvalidInput
+from recommender.runtime.validation import convert
 
 Id = Annotated[str, Meta(min_length=1, max_length=limits.ID_LENGTH)]
 Ids = Annotated[list[Id], Meta(max_length=limits.ID_LIST)]
@@ -33,7 +27,6 @@ SentAttributes = Annotated[
 Reward = Annotated[float, Meta(ge=-1, le=1)]
 
 EARLIEST, LATEST = datetime(1000, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
-_LEFT_ALONE = (bytes, bytearray, memoryview, Decimal)  # or they would pass as text
 
 
 class Article(Struct, frozen=True, forbid_unknown_fields=True):
@@ -116,48 +109,6 @@ class Rules(Struct, frozen=True):
         return msgspec.structs.replace(self, pins=[one for one in self.pins if now < one.until.timestamp()])
 
 
-def convert(sent: object, kind: type[T]) -> T:
-    """Check Python values against a type. numpy's scalars and arrays count as Python's."""
-    with suppress(TypeError, RecursionError):  # the checks that follow name the value at fault
-        sent = msgspec.to_builtins(sent, builtin_types=_LEFT_ALONE, enc_hook=_plain)
-    try:
-        return msgspec.convert(sent, kind)
-    except msgspec.ValidationError as error:
-        raise _invalid(error) from None
-    except UnicodeError:
-        raise InvalidInput("text holds an unpaired surrogate") from None
-
-
-def configure(registry: Mapping[str, type[S]], name: str, options: Mapping[str, Any], field: str) -> S:
-    """The registry's entry of that name, with those options. An error lists what is valid."""
-    if name not in registry:
-        raise InvalidInput(f"{quoted(name)} is not one of {', '.join(registry)}", field)
-    valid = get_type_hints(registry[name])
-    for option in options:
-        if option not in (fields := registry[name].__struct_fields__):
-            raise InvalidInput(f"{name} has no option {quoted(option)}; it has {', '.join(fields)}", f"{field}_options")
-    try:
-        return convert(options, registry[name])
-    except InvalidInput as error:
-        hint = valid.get(error.field or "")
-        choices = f"; it is one of {', '.join(get_args(hint))}" if get_origin(hint) is Literal else ""
-        raise InvalidInput(error.reason + choices, error.field).within(f"{field}_options") from None
-
-
-def decode(body: bytes, kind: type[T]) -> T:
-    """Check JSON against a type."""
-    if len(body) > limits.BODY_CONTAINERS and body.count(b"[") + body.count(b"{") > limits.BODY_CONTAINERS:
-        raise InvalidInput(f"the body has more than {limits.BODY_CONTAINERS:,} lists and objects")
-    try:
-        return msgspec.json.decode(body, type=kind)
-    except msgspec.ValidationError as error:
-        raise _invalid(error) from None
-    except (msgspec.DecodeError, UnicodeError) as error:
-        raise InvalidInput(f"the body is not valid JSON in UTF-8 ({error})") from None
-    except RecursionError:
-        raise InvalidInput(f"the body is nested more than {limits.METADATA_DEPTH} levels deep") from None
-
-
 def check_id(sent: object, field: str) -> str:
     if not isinstance(sent, str) or not sent.strip():
         raise InvalidInput("must be text that is not blank", field)
@@ -186,16 +137,6 @@ def parse_article(sent: Article | Mapping[str, Any]) -> Article:
     return article
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    if isinstance(value, datetime):  # a subclass, such as that of pandas
-        return value.isoformat()
-    if isinstance(value, Mapping | Iterable) and not isinstance(value, str):
-        return dict(value) if isinstance(value, Mapping) else list(value)
-    raise TypeError
-
-
 def _check_metadata(value: object, depth: int) -> None:
     if isinstance(value, dict | list | tuple):
         if depth > limits.METADATA_DEPTH:
@@ -208,12 +149,3 @@ def _check_metadata(value: object, depth: int) -> None:
         check_text(value, limits.METADATA_BYTES, "metadata")
     elif value is not None and not (type(value) in (bool, int, float) and abs(value) < 1e308):  # type: ignore[arg-type]
         raise InvalidInput("holds something that JSON cannot, such as NaN or an object", "metadata")
-
-
-def _invalid(error: msgspec.ValidationError) -> InvalidInput:
-    reason, _, path = str(error).rpartition(" - at `$") if " - at `$" in str(error) else (str(error), "", "")
-    parts = [path.strip(".`")]
-    if named := re.fullmatch(r"Object (missing required|contains unknown) field `(.*)`", reason, re.DOTALL):
-        reason = "is required" if named[1] == "missing required" else "is not a known field"
-        parts.append(repr(named[2][:60])[1:-1])
-    return InvalidInput(reason[:1].lower() + reason[1:200], ".".join(filter(None, parts)) or None)

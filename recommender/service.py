@@ -11,40 +11,44 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
 
-from recommender import limits, logs
-from recommender.access import Keys
-from recommender.analysis import Experiments, evaluating
-from recommender.analysis.evaluating import Evaluation
-from recommender.archiving import Archive
-from recommender.campaigns import Campaigns
-from recommender.clock import Clock, period, seconds
-from recommender.editorial import Editorial
+from recommender import limits
+from recommender.bandit.features.attributes import check_text
+from recommender.bandit.policies import make_policy
+from recommender.bidding.campaigns import Campaigns
 from recommender.errors import InvalidInput, NotFound, quoted
-from recommender.exporting import Exports
-from recommender.features.attributes import check_text
+from recommender.evaluation import off_policy
+from recommender.evaluation.experiments import Experiments
+from recommender.evaluation.off_policy import Evaluation
+from recommender.files.exporting import Exports
 from recommender.files.options import FileOptions
-from recommender.group_commit import GroupCommit
 from recommender.learning import Learning, jobs
 from recommender.learning.results import Learnt, Tuned
-from recommender.overview import Overview, SignIns, status
-from recommender.overview.status import SiteStatus
-from recommender.personalizer import Personalizer
-from recommender.policies import make_policy
-from recommender.records import LATEST, Answer, Article, Request, Reward, check_id, convert, parse_article
-from recommender.serving.desk import Desk
+from recommender.records import LATEST, Answer, Article, Request, Reward, check_id, parse_article
+from recommender.reports import Overview, SignIns, status
+from recommender.reports.status import SiteStatus
+from recommender.runtime import logs
+from recommender.runtime.clock import Clock, period, seconds
+from recommender.runtime.group_commit import GroupCommit
+from recommender.runtime.validation import convert
+from recommender.runtime.workers import one_core, workers_for
+from recommender.serving.editorial import Editorial
 from recommender.serving.feedback import Feedback
+from recommender.serving.handler import Desk
+from recommender.serving.keys import Keys
 from recommender.serving.long_calls import LongCalls
-from recommender.serving.orders import Order, profile_of
+from recommender.serving.personalizer import Personalizer
+from recommender.serving.requests import Order, profile_of
 from recommender.serving.watcher import Watcher
 from recommender.settings import load_settings
-from recommender.store import catalogue, exclusions, hidden, log, runs, staging, versions
-from recommender.store.database import Database
-from recommender.store.exclusions import Exclusion
+from recommender.store import catalogue, runs, versions
+from recommender.store.archive.manager import Archive
+from recommender.store.engine.database import Database
+from recommender.store.log import exclusions, hidden, impression_log, staging
+from recommender.store.log.exclusions import Exclusion
 from recommender.store.versions import ModelVersion
-from recommender.workers import one_core, workers_for
 
 if TYPE_CHECKING:
-    from recommender.importing import ArticlesImported, LogImported, Progress
+    from recommender.files.importing import ArticlesImported, LogImported, Progress
 
 T = TypeVar("T")
 
@@ -169,11 +173,11 @@ class Recommender:
     def url_of(self, impression_id: str) -> str | None:
         """The stored URL of an impression's article."""
         with self._database.read() as session:
-            version = log.article_version(session, check_id(impression_id, "impression_id"))
+            version = impression_log.article_version(session, check_id(impression_id, "impression_id"))
         if not (version := version or self.archive.article_version(impression_id)):
             raise NotFound(f"{quoted(impression_id)} was never issued", "impression_id")
         with self._database.read() as session:
-            return log.url_of(session, version)
+            return impression_log.url_of(session, version)
 
     def predict(
         self, user: Mapping[str, Any] | None = None, candidates: Iterable[str] | None = None
@@ -320,7 +324,7 @@ class Recommender:
             raise InvalidInput("must be at least 1", "periods")
         times = start or 0, LATEST.timestamp() if end is None else end, self._now()
         with one_core():
-            return evaluating.evaluate(
+            return off_policy.evaluate(
                 self._database,
                 self.settings,
                 self._workers,
@@ -338,7 +342,7 @@ class Recommender:
         self, path: str | os.PathLike[str], progress: "Progress | None" = None, **options: Any
     ) -> "ArticlesImported":
         """Put a file's articles, all or none. The options are those of `FileOptions`."""
-        from recommender import importing
+        from recommender.files import importing
 
         days, report = self.settings.max_article_age_days, progress or _silent
         imported = importing.import_articles(
@@ -351,7 +355,7 @@ class Recommender:
         self, path: str | os.PathLike[str], progress: "Progress | None" = None, **options: Any
     ) -> "LogImported":
         """Add a file's impressions and clicks, all or none. Rows that are in the log already are skipped."""
-        from recommender import log_import
+        from recommender.files import log_import
 
         imported = log_import.import_log(
             self._database, Path(path), convert(options, FileOptions), self._now, progress or _silent

@@ -14,10 +14,10 @@ from pydantic_settings import (
     TomlConfigSettingsSource,
 )
 
-from recommender.clock import DAY
+from recommender.bandit.models.debiasing import Imputation
+from recommender.bandit.training.forgetting import HALF_LIFE_DAYS
 from recommender.errors import InvalidInput
-from recommender.models.debiasing import Imputation
-from recommender.policies.forgetting import HALF_LIFE_DAYS
+from recommender.runtime.clock import DAY
 
 
 class Settings(BaseSettings):

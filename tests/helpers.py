@@ -15,11 +15,11 @@ import numpy as np
 import pytest
 import sqlalchemy as sa
 
-from recommender.features.attributes import canonical
-from recommender.features.counts import Events, Tally
-from recommender.features.pool import Pool
-from recommender.features.space import FeatureSpace
-from recommender.policies import POLICIES
+from recommender.bandit.features.attributes import canonical
+from recommender.bandit.features.counts import Events, Tally
+from recommender.bandit.features.pool import Pool
+from recommender.bandit.features.space import FeatureSpace
+from recommender.bandit.policies import POLICIES
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "recommender"]

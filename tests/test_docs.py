@@ -4,8 +4,8 @@ import re
 
 import click
 
+from recommender.bandit.policies import POLICIES
 from recommender.cli import recommender
-from recommender.policies import POLICIES
 from recommender.settings import Settings
 from recommender.web.app import create_app
 from tests.helpers import ROOT, articles, sqlite_only, traffic

@@ -18,7 +18,7 @@ import numpy as np
 from msgspec import Struct, field
 from scipy.special import betainc
 
-from recommender.clock import DAY, MINUTE
+from recommender.runtime.clock import DAY, MINUTE
 
 WINDOW = 125 * MINUTE  # the default wait for a click: two hours, and a little for its report to arrive
 RISK = 1e-3  # the accepted chance that the open bids cost more than is left, at a steady click rate

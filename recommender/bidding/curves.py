@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, gammaln, log_expit, wrightomega
 
-from recommender.models.weights import percentile, reweighted
+from recommender.bandit.models.weights import percentile, reweighted
 
 _STEPS = np.linspace(0, 1, 17)
 _STEEPEST = 0.95  # the quantile of the slopes that counts as the steepest

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from recommender.bandit.models.weights import effective_count, reweighted
 from recommender.bidding import policies, posterior
 from recommender.bidding.curves import Curves, log_likelihood
 from recommender.bidding.posterior import Cells, Prior
 from recommender.bidding.strategy import MOST_LOCATIONS, Strategy
-from recommender.models.weights import effective_count, reweighted
 
 SHARED = ""  # the location of an auction that has none
 LEAST_HORIZON = 2000  # without a horizon, as many auctions are expected as were seen, and at least these

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, ndtri
 
+from recommender.bandit.models.weights import reweighted
 from recommender.bidding.curves import Curves, log_likelihood
 from recommender.bidding.strategy import Strategy
-from recommender.models.weights import reweighted
 
 CANDIDATES = 96
 FIRST_SPREAD = 1.5  # of the locations' shifts, on the log odds, until there are enough locations to tell

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, TypeVar, get_args
 from msgspec import Meta, Struct
 
 from recommender.errors import InvalidInput, quoted
-from recommender.records import convert
+from recommender.runtime.validation import convert
 
 MOST_MONEY = 1e9
 NARROWEST_RANGE = 1e-6

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from flask import Flask, Response, render_template, request
 
-from recommender.features.attributes import fingerprint
+from recommender.bandit.features.attributes import fingerprint
 from recommender.simulation import news
 from recommender.web.tokens import Tokens
 

@@ -8,12 +8,12 @@ import click
 from recommender.cli.options import time_option
 from recommender.cli.output import cell, interval, json_option, progress, report, table
 from recommender.cli.plots import drawing, plot_option, plot_path
-from recommender.comparing import parse_policy
 from recommender.evaluation import Estimate
 from recommender.service import Recommender
+from recommender.simulation.comparing import parse_policy
 
 if TYPE_CHECKING:
-    from recommender.analysis.evaluating import Evaluation
+    from recommender.evaluation.off_policy import Evaluation
 
 PLOTTED_SEGMENTS = 20
 METHODS = {

@@ -6,12 +6,12 @@ from typing import Any
 
 import click
 
-from recommender.analysis import LEARN_FROM
-from recommender.analysis.experimenting import ExperimentReport
 from recommender.cli.output import cell, interval, json_option, report, table
 from recommender.cli.plots import drawing, plot_option, plot_path
-from recommender.comparing import parse_policy
+from recommender.evaluation.experimenting import ExperimentReport
+from recommender.evaluation.experiments import LEARN_FROM
 from recommender.service import Recommender
+from recommender.simulation.comparing import parse_policy
 
 
 @click.group()

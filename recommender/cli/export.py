@@ -7,7 +7,7 @@ from recommender import limits
 from recommender.cli.files import left_out
 from recommender.cli.options import time_option
 from recommender.cli.output import json_option, progress, report
-from recommender.exporting import ACTIONS, FORMATS
+from recommender.files.exporting import ACTIONS, FORMATS
 from recommender.service import Recommender
 
 

@@ -1,8 +1,8 @@
 import click
 
-from recommender.access import ROLES
 from recommender.cli.output import json_option, report, table
 from recommender.service import Recommender
+from recommender.serving.keys import ROLES
 
 
 @click.group()

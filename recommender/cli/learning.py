@@ -4,9 +4,9 @@ from typing import Any, get_args
 
 import click
 
+from recommender.bandit.models.debiasing import Imputation
 from recommender.cli.output import json_option, report
 from recommender.jobs.periods import REPORTS
-from recommender.models.debiasing import Imputation
 from recommender.service import Recommender
 
 

@@ -17,8 +17,8 @@ from recommender.service import Recommender
 @click.option("--no-jobs", is_flag=True, help="Leave refresh and refit to `recommender jobs` or cron.")
 def serve(host: str, port: int, workers: int, no_jobs: bool) -> None:
     """Serve the HTTP API, and run the jobs in a process beside it."""
-    from recommender import logs
     from recommender.jobs import process
+    from recommender.runtime import logs
     from recommender.web import server
 
     address = server.claim(host, port)

@@ -4,13 +4,12 @@ from types import SimpleNamespace
 
 import click
 
-from recommender import comparing
+from recommender.bandit.policies import POLICIES
 from recommender.cli.output import json_option, progress, report, table
 from recommender.cli.plots import drawing, plot_option, plot_path
 from recommender.cli.simulate_bidding import simulate_bidding
-from recommender.comparing import Result
-from recommender.policies import POLICIES
-from recommender.simulation import SCENARIOS, make_site
+from recommender.simulation import SCENARIOS, comparing, make_site
+from recommender.simulation.comparing import Result
 
 
 @click.command()

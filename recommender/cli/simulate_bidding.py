@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from recommender import comparing
 from recommender.bidding.market import Market
 from recommender.bidding.strategy import POLICIES
 from recommender.cli.output import progress, report, table
 from recommender.cli.plots import drawing
-from recommender.comparing import BiddingResult
-from recommender.records import configure
+from recommender.runtime.validation import configure
+from recommender.simulation import comparing
+from recommender.simulation.comparing import BiddingResult
 
 
 def simulate_bidding(

@@ -2,7 +2,7 @@ import click
 
 from recommender.cli.output import cell, json_option, report
 from recommender.errors import plural
-from recommender.overview.status import Serving
+from recommender.reports.status import Serving
 from recommender.service import Recommender
 
 

@@ -8,17 +8,17 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from recommender import limits
+from recommender.bandit.features.attributes import Attributes
+from recommender.bandit.features.counts import Events
+from recommender.bandit.features.pool import Pool
+from recommender.bandit.features.space import Visitor
+from recommender.bandit.features.vocabulary import rows_of
+from recommender.bandit.models.base import Model
+from recommender.bandit.models.logistic import Logistic, LogisticScorer
+from recommender.bandit.policies.base import Policy
+from recommender.bandit.slates.candidate_sets import Menu
+from recommender.bandit.slates.chooser import Chooser
 from recommender.evaluation.estimators import CLUSTERS, DIRECT, ROBUST, SHOWN, Sums
-from recommender.features.attributes import Attributes
-from recommender.features.counts import Events
-from recommender.features.pool import Pool
-from recommender.features.space import Visitor
-from recommender.features.vocabulary import rows_of
-from recommender.models.base import Model
-from recommender.models.logistic import Logistic, LogisticScorer
-from recommender.policies.base import Policy
-from recommender.policies.chooser import Chooser
-from recommender.policies.menus import Menu
 
 
 @dataclass(frozen=True)

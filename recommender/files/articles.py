@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from recommender.clock import moment
 from recommender.errors import InvalidInput
 from recommender.files import times
 from recommender.files.table import Table
 from recommender.files.values import NO_NUMBER, AttributeColumns, Reader, id_text, parse_json, reader
 from recommender.records import EARLIEST, LATEST, Article, parse_article
+from recommender.runtime.clock import moment
 
 REQUIRED = ("id",)
 OPTIONAL = ("title", "url", "published_at", "expires_at", "value", "metadata")

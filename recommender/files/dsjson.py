@@ -14,14 +14,15 @@ import msgspec
 from msgspec import Meta, Raw, Struct, field
 
 from recommender import limits
-from recommender.clock import DAY
+from recommender.bandit.features.attributes import Profile, fingerprint
+from recommender.bandit.features.nested import flatten, slot_context
 from recommender.errors import InvalidInput, quoted
-from recommender.features.attributes import Profile, fingerprint
-from recommender.features.nested import flatten, slot_context
 from recommender.files import formats
 from recommender.files.options import FileOptions
 from recommender.files.table import matches
-from recommender.records import Article, Reward, check_id, convert, decode, parse_article
+from recommender.records import Article, Reward, check_id, parse_article
+from recommender.runtime.clock import DAY
+from recommender.runtime.validation import convert, decode
 
 POSITION = "Position"  # the namespace in which an export tells Vowpal Wabbit the place in the slate
 _CACHED_BYTES = 2**22  # of text, in each of the three caches

@@ -10,9 +10,8 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from recommender.clock import DAY
+from recommender.bandit.features.attributes import OFFERED_ID
 from recommender.errors import InvalidInput
-from recommender.features.attributes import OFFERED_ID
 from recommender.files import log, times
 from recommender.files.events import impression_id
 from recommender.files.formats import literal
@@ -20,6 +19,7 @@ from recommender.files.table import Table
 from recommender.files.values import parse_json
 from recommender.files.writing import FORMULA, HARMLESS
 from recommender.records import Article, parse_article
+from recommender.runtime.clock import DAY
 
 COLUMNS = (
     *("impression_id", "request_id", "shown_at", "user_id", "gender", "age_band", "device", "region", "article_id"),

@@ -8,12 +8,12 @@ import msgspec
 import numpy as np
 
 from recommender import limits
-from recommender.clock import DAY
+from recommender.bandit.features.attributes import Profile
 from recommender.errors import InvalidInput
-from recommender.features.attributes import Profile
 from recommender.files import times
 from recommender.files.table import Table
 from recommender.files.values import AttributeColumns, id_text
+from recommender.runtime.clock import DAY
 
 REQUIRED = ("shown_at", "article_id", "clicked")
 # These name an event or give its outcome away, so they would be bad features. They are passed over.

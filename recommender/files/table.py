@@ -11,8 +11,8 @@ from typing import Any
 
 import duckdb
 
+from recommender.bandit.features.attributes import NAMES, attribute_name
 from recommender.errors import InvalidInput, quoted
-from recommender.features.attributes import NAMES, attribute_name
 from recommender.files import formats
 from recommender.files.formats import Column, Connection
 from recommender.files.options import FileOptions

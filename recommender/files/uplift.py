@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from recommender import limits
+from recommender.bandit.features.attributes import Attributes, attribute_name, values_of
 from recommender.errors import InvalidInput, quoted
-from recommender.features.attributes import Attributes, attribute_name, values_of
 from recommender.files import writing
 from recommender.files.formats import literal
 from recommender.files.options import FileOptions

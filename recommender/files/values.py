@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
+from recommender.bandit.features.attributes import NAMES
 from recommender.errors import InvalidInput
-from recommender.features.attributes import NAMES
 from recommender.files.table import Table
 
 NO_NUMBER = r"(?i)n/?a|nan|null|none|-|#[a-z/0!?]+"

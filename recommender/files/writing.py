@@ -8,9 +8,9 @@ from pathlib import Path
 
 import duckdb
 
-from recommender import disk
 from recommender.errors import InvalidInput
 from recommender.files.formats import Connection, literal
+from recommender.runtime import disk
 
 _FORMATS = {
     ".csv": "FORMAT csv, HEADER false, COMPRESSION none",

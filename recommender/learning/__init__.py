@@ -3,20 +3,21 @@
 from collections.abc import Callable
 from typing import Any
 
-from recommender import lines
+from recommender.bandit.models.base import Model
+from recommender.bandit.policies import make_policy
+from recommender.bandit.training import gate
 from recommender.errors import NotFound
-from recommender.evaluation import gate
+from recommender.learning import lineages
 from recommender.learning.learner import Learner
+from recommender.learning.lineages import Line
 from recommender.learning.results import Learnt, Tuned
-from recommender.lines import Line
-from recommender.models.base import Model
-from recommender.policies import make_policy
+from recommender.runtime.workers import Workers, one_core
 from recommender.settings import Settings
-from recommender.store import batches, experiments, tallies, versions
-from recommender.store.database import Database
+from recommender.store import experiments, versions
+from recommender.store.engine.database import Database
 from recommender.store.experiments import Experiment
+from recommender.store.log import batches, tallies
 from recommender.store.versions import ModelVersion
-from recommender.workers import Workers, one_core
 
 USUAL_MINUTES = 7 * 24 * 60
 
@@ -24,7 +25,7 @@ USUAL_MINUTES = 7 * 24 * 60
 class Learning:
     def __init__(self, database: Database, settings: Settings, workers: Workers, now: Callable[[], float]) -> None:
         self._database, self._settings, self._workers, self._now = database, settings, workers, now
-        self.site = lines.of_site(settings)
+        self.site = lineages.of_site(settings)
 
     def learn(self, refit: bool) -> Learnt:
         """Fit each line that serves, and prune those that no longer do. Returns what became of the site's line."""
@@ -34,7 +35,7 @@ class Learning:
         return learnt
 
     def prepare(self, experiment: Experiment) -> None:
-        self._learn(lines.of_arms(experiment), refit=False)
+        self._learn(lineages.of_arms(experiment), refit=False)
 
     def tune(self, seconds: float) -> Tuned:
         every = self._lines()
@@ -75,4 +76,4 @@ class Learning:
 
     def _lines(self) -> list[Line]:
         with self._database.read() as session:
-            return [*lines.of_arms(experiments.running(session)), self.site]
+            return [*lineages.of_arms(experiments.running(session)), self.site]

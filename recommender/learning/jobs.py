@@ -6,7 +6,7 @@ from typing import Protocol
 
 from recommender.errors import Conflict, RecommenderError, Unavailable
 from recommender.store import runs
-from recommender.store.database import Database
+from recommender.store.engine.database import Database
 
 
 class Done(Protocol):

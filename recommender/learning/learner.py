@@ -8,25 +8,26 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from recommender.clock import DAY
+from recommender.bandit.features.delays import Delays
+from recommender.bandit.features.pool import Pool
+from recommender.bandit.models import codec
+from recommender.bandit.models.base import Model, Pace
+from recommender.bandit.training import learning_step, tuning
+from recommender.bandit.training.forgetting import Calendar, Forgetting
+from recommender.bandit.training.tuning import Tuning
 from recommender.errors import BrokenModel
-from recommender.features.delays import Delays
-from recommender.features.pool import Pool
+from recommender.learning.lineages import Line
 from recommender.learning.refit import Fitted, Refit
 from recommender.learning.results import Learnt, Tuned
-from recommender.lines import Line
-from recommender.models import codec
-from recommender.models.base import Model, Pace
-from recommender.policies import training, tuning
-from recommender.policies.forgetting import Calendar, Forgetting
-from recommender.policies.tuning import Tuning
+from recommender.runtime.clock import DAY
+from recommender.runtime.workers import Threads, Workers
 from recommender.settings import Settings
-from recommender.store import batches, counters, evidence, exclusions, versions
-from recommender.store.batches import Batches, Span
-from recommender.store.database import Database, Session
-from recommender.store.evidence import StoredLog
+from recommender.store import counters, versions
+from recommender.store.engine.database import Database, Session
+from recommender.store.log import batches, evidence, exclusions
+from recommender.store.log.batches import Batches, Span
+from recommender.store.log.evidence import StoredLog
 from recommender.store.versions import Lineage, Payloads, Verdict
-from recommender.workers import Threads, Workers
 
 
 class Start(NamedTuple):
@@ -49,7 +50,7 @@ class Learner:
             try:
                 if learnt := self._attempt(now, afresh, refit, alarm):
                     return learnt
-            except training.Rescaled:
+            except learning_step.Rescaled:
                 afresh = True
 
     def tune(self, now: float, seconds: float) -> Tuned:
@@ -108,12 +109,12 @@ class Learner:
             elif refit:
                 fitted = Refit(line, log, calendar, seed).gated(basis, now)
             else:
-                model, reading = training.train(self._policy, parent, log, calendar, ageing, seed)
+                model, reading = learning_step.train(self._policy, parent, log, calendar, ageing, seed)
                 if not (any(map(len, reading.parts)) or young()) and (parent or not previous):
                     return Learnt(None, "refresh")
                 fitted = Fitted(model, reading.impressions, reading.clicks)
             settled = self._policy.paced(fitted.model, pace)
-            served = training.with_young(self._policy, settled, log, young(), seed) if young() else settled
+            served = learning_step.with_young(self._policy, settled, log, young(), seed) if young() else settled
         except (np.linalg.LinAlgError, FloatingPointError) as error:
             raise BrokenModel(f"the fit failed: {error}") from error
         finally:
@@ -159,7 +160,7 @@ class Learner:
     def _parent(self, session: Session, version: int, before: Lineage, new: Batches) -> Model | None:
         """The model to build on, or None if a refit is better."""
         # An archived batch has merged several, of which that model may know some.
-        if new.files.any() or training.outgrown(before.logged, new.size, before.logged_at_refit):
+        if new.files.any() or learning_step.outgrown(before.logged, new.size, before.logged_at_refit):
             return None
         try:
             return versions.load(session, version, self._policy.model_type, settled=True)

@@ -5,19 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recommender.clock import DAY
+from recommender.bandit.features.counts import Events
+from recommender.bandit.models import debiasing
+from recommender.bandit.models.base import Ageing, Model
+from recommender.bandit.models.debiasing import Imputation
+from recommender.bandit.policies.logistic import LogisticPolicy
+from recommender.bandit.training import gate, learning_step
+from recommender.bandit.training.forgetting import Calendar
 from recommender.errors import BrokenModel
-from recommender.evaluation import gate
-from recommender.features.counts import Events
-from recommender.lines import Line
-from recommender.models import debiasing
-from recommender.models.base import Ageing, Model
-from recommender.models.debiasing import Imputation
-from recommender.policies import training
-from recommender.policies.forgetting import Calendar
-from recommender.policies.logistic import LogisticPolicy
+from recommender.learning.lineages import Line
+from recommender.runtime.clock import DAY
 from recommender.store import versions
-from recommender.store.evidence import StoredLog
+from recommender.store.log.evidence import StoredLog
 from recommender.store.versions import Lineage, Verdict
 
 TRIAL_CLICKS = 2000  # the cutoff is the latest that leaves so many, or else the earliest
@@ -46,8 +45,8 @@ class Refit:
             onto or (None, 0, 0, None),
         )
         try:
-            model, reading = training.train(self.line.policy, parent, log, self.calendar, Ageing(), self.seed)
-        except training.Rescaled:
+            model, reading = learning_step.train(self.line.policy, parent, log, self.calendar, Ageing(), self.seed)
+        except learning_step.Rescaled:
             return self.plain()
         return Fitted(model, impressions + reading.impressions, clicks + reading.clicks)
 
@@ -56,8 +55,8 @@ class Refit:
         policy = self.line.policy
         if not isinstance(policy, LogisticPolicy):
             return self.plain()._replace(verdict=Verdict(False, "not debiased, as the policy has no logistic model"))
-        biased = training.read(replace(self.log, uniform=False), policy.empty().space, self.calendar)
-        uniform = training.read(replace(self.log, uniform=True), biased.parts[0].space, self.calendar)
+        biased = learning_step.read(replace(self.log, uniform=False), policy.empty().space, self.calendar)
+        uniform = learning_step.read(replace(self.log, uniform=True), biased.parts[0].space, self.calendar)
         if uniform.clicks < debiasing.FEWEST_CLICKS:
             reason = f"not debiased, as random slates have had under {debiasing.FEWEST_CLICKS} clicks"
             return self.plain()._replace(verdict=Verdict(False, reason))
@@ -72,14 +71,14 @@ class Refit:
         version, old, later = found
         trial, policy = replace(self.log, batches=self.log.batches[later]), self.line.policy
         pieces = trial.batches.pieces(TRIAL_IMPRESSIONS)  # the earliest are the fairest to both
-        chunks = replace(trial, batches=trial.batches[: sum(map(len, pieces[-2:]))]).events(None, training.CHUNK)
+        chunks = replace(trial, batches=trial.batches[: sum(map(len, pieces[-2:]))]).events(None, learning_step.CHUNK)
         events = [chunk.events for chunk in chunks]
         if sum(np.maximum(one.rewards, 0).sum() for one in events) < gate.FEWEST_CLICKS:
             return self.plain()
         new = self.plain(~later)
         reason = gate.worse(policy, new.model, old, Events.joined(events), self.log)
         size = self.log.batches.size
-        folds = size > training.SHORT_LOG and trial.batches.size <= SMALL_SHARE * size
+        folds = size > learning_step.SHORT_LOG and trial.batches.size <= SMALL_SHARE * size
         whole = self.plain(later, onto=new) if folds else self.plain()
         return whole._replace(verdict=Verdict(True, f"against version {version}, {reason}") if reason else None)
 

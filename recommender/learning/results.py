@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from recommender.policies.tuning import Tuning
+from recommender.bandit.training.tuning import Tuning
 
 
 @dataclass(frozen=True)

@@ -7,22 +7,23 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from recommender.clock import DAY
+from recommender.bandit.features.attributes import column_values
+from recommender.bandit.slates.chooser import Slate
 from recommender.errors import Conflict, quoted
-from recommender.features.attributes import column_values
-from recommender.policies.chooser import Slate
 from recommender.records import Answer, Item
+from recommender.runtime.clock import DAY
 from recommender.serving.entries import Entries, Entry
-from recommender.serving.orders import Order
-from recommender.serving.shelf import Shelf
+from recommender.serving.requests import Order
+from recommender.serving.selector import Stall
 from recommender.serving.slots import Slot, needed_later
-from recommender.serving.stall import Stall
+from recommender.serving.snapshot import Shelf
 from recommender.settings import Settings
-from recommender.store import catalogue, editorial, log
+from recommender.store import catalogue, editorial
 from recommender.store.catalogue import Version
-from recommender.store.database import Session
 from recommender.store.editorial import Sighting
-from recommender.store.log import Impression, Reply, ReplyItem
+from recommender.store.engine.database import Session
+from recommender.store.log import impression_log
+from recommender.store.log.impression_log import Impression, Reply, ReplyItem
 
 
 class Decision(NamedTuple):
@@ -49,7 +50,13 @@ class Decider:
 
     def __init__(self, shelf: Shelf, now: float, settings: Settings, rng: np.random.Generator) -> None:
         self.entries = Entries(now)
-        self._shelf, self._now, self._settings, self._rng, self._ids = shelf, now, settings, rng, log.new_ids(now)
+        self._shelf, self._now, self._settings, self._rng, self._ids = (
+            shelf,
+            now,
+            settings,
+            rng,
+            impression_log.new_ids(now),
+        )
         self._expired, self._cap = shelf.expired(now), shelf.stock.rules.frequency_cap
         self._pins = [(one.position, one.article_id) for one in shelf.stock.rules.at(now).pins]
         self._clicked: Mapping[str, list[str]] = {}
@@ -62,11 +69,11 @@ class Decider:
         readers = list({order.user_id for order in orders if not order.offer})
         if readers and self._settings.recent_clicks:
             since = self._now - self._settings.recent_click_days * DAY
-            self._clicked = log.recent_clicks(session, readers, since, self._settings.recent_clicks)
+            self._clicked = impression_log.recent_clicks(session, readers, since, self._settings.recent_clicks)
         if self._cap:
             self._seen = editorial.sightings(session, readers, self._cap.since(self._now))
         if keys := [order.reply_key for order in orders if order.reply_key]:
-            self._replies = log.replies(session, keys)
+            self._replies = impression_log.replies(session, keys)
             numbers = {item.article_version for reply in self._replies.values() for item in reply.items}
             self._versions = catalogue.by_number(session, list(numbers))
 
@@ -121,18 +128,21 @@ class Decider:
         if not slate.columns:
             return []
         served, now, user_id, profile = stall.served, self._now, order.user_id, slot.profile
-        policy, version = served.line.policy_name if slot.forced is None else log.APPRENTICE, served.model_version
+        policy, version = (
+            served.line.policy_name if slot.forced is None else impression_log.APPRENTICE,
+            served.model_version,
+        )
         kind = int(slate.is_uniform), slate.eligible_count, eligible_set[0], int(order.learn), int(order.defer)
         impressions = []
         for position, (column, propensity, rate, name) in enumerate(zip(*slate[:3], self._ids, strict=False), 1):
             listing = stall.display.listings[column]
-            age = 0 if order.offer else log.age(now, listing.version.born)
+            age = 0 if order.offer else impression_log.age(now, listing.version.born)
             impression = Impression(
                 name, request_id, now, user_id, profile.id, listing.number, position, age, propensity, policy, version,
                 rate, *kind,
             )  # fmt: skip
             if column in slate.pinned:
-                impression = impression._replace(policy=log.PINNED, is_uniform=0, eligible_count=1)
+                impression = impression._replace(policy=impression_log.PINNED, is_uniform=0, eligible_count=1)
             impressions.append(impression)
         placement = column_values(profile.attributes, ("placement",))[0] or ""
         self.entries.slates.append(Entry(served.line.arm, placement, impressions, profile, eligible_set, order.offer))

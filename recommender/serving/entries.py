@@ -5,12 +5,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from recommender.features.attributes import Profile
-from recommender.serving.orders import Offer
-from recommender.store import catalogue, counters, editorial, hidden, log
-from recommender.store.database import Session
+from recommender.bandit.features.attributes import Profile
+from recommender.serving.requests import Offer
+from recommender.store import catalogue, counters, editorial
 from recommender.store.editorial import Sighting
-from recommender.store.log import Impression, Reply
+from recommender.store.engine.database import Session
+from recommender.store.log import hidden, impression_log
+from recommender.store.log.impression_log import Impression, Reply
 
 _REMEMBERED = 200_000
 _BYTES_PER_ROW = 1000  # writing so many bytes takes about as long as writing an impression
@@ -87,10 +88,10 @@ class Entries:
         eligible_sets = dict(one.eligible_set for one in self.slates if one.eligible_set[0] not in stored.ids)
         offers = {one.offer.numbers: one.offer.listings for one in self.slates if one.offer}
         offered = {one.number: one.version for some in offers.values() for one in some if one.number not in stored.ids}
-        log.add_profiles(session, profiles.values())
-        log.add_eligible_sets(session, eligible_sets)
+        impression_log.add_profiles(session, profiles.values())
+        impression_log.add_eligible_sets(session, eligible_sets)
         catalogue.add_offered(session, offered)
-        log.add_replies(session, self.replies)
+        impression_log.add_replies(session, self.replies)
         editorial.add_sightings(session, self.sightings)
         hidden.reveal(session, self.reveal)
 
@@ -101,7 +102,9 @@ class Entries:
         for (arm, placement), impressions in together.items():
             size = sum(one.learn > one.deferred for one in impressions)
             batches.append(
-                log.add_batch(session, (now, now), now + window(arm, placement), size, placement, staged, arm)
+                impression_log.add_batch(
+                    session, (now, now), now + window(arm, placement), size, placement, staged, arm
+                )
             )
-            log.add_impressions(session, batches[-1], impressions)
+            impression_log.add_impressions(session, batches[-1], impressions)
         return batches, [*profiles, *eligible_sets, *offered]

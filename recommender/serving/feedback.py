@@ -3,12 +3,14 @@
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
-from recommender.clock import DAY
 from recommender.errors import Conflict, Expired, InvalidInput, NotFound, RecommenderError, quoted
-from recommender.store import archive_index, editorial, log
-from recommender.store.database import Session
+from recommender.runtime.clock import DAY
+from recommender.store import editorial
+from recommender.store.archive import archive_index
 from recommender.store.editorial import Sighting
-from recommender.store.log import Shown
+from recommender.store.engine.database import Session
+from recommender.store.log import impression_log
+from recommender.store.log.impression_log import Shown
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,9 @@ def record(
     counts_sightings: bool,
 ) -> dict[int, RecommenderError | None]:
     """Store each piece of feedback whole, or return its error. `window` gives an arm's click window for a placement."""
-    found = log.find_impressions(session, list({name for one in group.values() for name in (*one.seen, *one.rewards)}))
+    found = impression_log.find_impressions(
+        session, list({name for one in group.values() for name in (*one.seen, *one.rewards)})
+    )
     seen: dict[str, Shown] = {}
     rewards: dict[str, float] = {}
 
@@ -71,8 +75,8 @@ def record(
             seen |= {name: found[name] for name in one.seen if found[name].deferred}
             rewards = {name: value for name, value in one.rewards.items() if found[name].reward is None} | rewards
     if seen:
-        found |= (seen := log.activate(session, seen, now, window))
-    log.add_rewards(session, {name: (found[name], value) for name, value in rewards.items()}, now)
+        found |= (seen := impression_log.activate(session, seen, now, window))
+    impression_log.add_rewards(session, {name: (found[name], value) for name, value in rewards.items()}, now)
     if counts_sightings:
         named = (one for one in seen.values() if one.user_id and not one.offered)
         editorial.add_sightings(session, [Sighting(str(one.user_id), one.article_id, now) for one in named])

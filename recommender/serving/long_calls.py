@@ -12,14 +12,14 @@ from dataclasses import replace
 
 from recommender import limits
 from recommender.errors import InvalidInput, Unavailable
-from recommender.group_commit import GroupCommit
+from recommender.runtime.group_commit import GroupCommit
 from recommender.serving.decisions import Decider, Decision
-from recommender.serving.desk import Desk, Turn
 from recommender.serving.entries import Entries
 from recommender.serving.feedback import Feedback
-from recommender.serving.orders import Order
-from recommender.store import hidden, log
-from recommender.store.database import Database
+from recommender.serving.handler import Desk, Turn
+from recommender.serving.requests import Order
+from recommender.store.engine.database import Database
+from recommender.store.log import hidden, impression_log
 
 PIECE = 4000  # impressions in one transaction
 SMALL = 500  # impressions, up to which a call does not wait for larger ones to be written
@@ -47,7 +47,7 @@ class LongCalls:
             except Exception:
                 # If a retry of this call got there first, the next round finds its answers.
                 with self._database.read() as session:
-                    if not log.replies(session, list(decider.entries.replies)):
+                    if not impression_log.replies(session, list(decider.entries.replies)):
                         raise
 
     def tell(self, feedback: Feedback) -> None:

@@ -7,8 +7,8 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import structural_rank
 
-from recommender.features.attributes import Profile
-from recommender.features.pool import Where
+from recommender.bandit.features.attributes import Profile
+from recommender.bandit.features.pool import Where
 
 
 class Slot(NamedTuple):

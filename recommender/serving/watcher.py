@@ -8,16 +8,16 @@ from operator import is_
 
 import structlog
 
-from recommender import lines
-from recommender.clock import DAY
+from recommender.bandit.training import tuning
 from recommender.errors import BrokenModel, Unavailable
-from recommender.lines import Line
-from recommender.policies import tuning
-from recommender.serving.shelf import LARGE, Shelf, Stock
-from recommender.serving.stall import Listing, Served
+from recommender.learning import lineages
+from recommender.learning.lineages import Line
+from recommender.runtime.clock import DAY
+from recommender.serving.selector import Listing, Served
+from recommender.serving.snapshot import LARGE, Shelf, Stock
 from recommender.settings import Settings
 from recommender.store import catalogue, counters, editorial, experiments, versions
-from recommender.store.database import Database, Session
+from recommender.store.engine.database import Database, Session
 
 POLL_SECONDS = 0.25
 MOST_CHANGES = 20_000  # beyond that, as after the import of an archive, it is cheaper to read what is live
@@ -103,7 +103,9 @@ class Watcher:
             if (change := editorial.latest(session)) != stock.editorial_change:
                 stock = replace(stock, editorial_change=change, rules=editorial.rules(session, change))
             if (experiment := experiments.running(session)) != stock.experiment:
-                stock = replace(stock, experiment=experiment, arms=list(map(Served.empty, lines.of_arms(experiment))))
+                stock = replace(
+                    stock, experiment=experiment, arms=list(map(Served.empty, lineages.of_arms(experiment)))
+                )
             before = [stock.site, *stock.arms]
             redactions = counters.get(session, counters.REDACTIONS)
             known = before if redactions == self._redactions else [one._replace(wanted=-1) for one in before]

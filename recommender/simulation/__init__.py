@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from recommender.records import configure
+from recommender.runtime.validation import configure
 from recommender.simulation.bernoulli import Bernoulli
 from recommender.simulation.challenge import Challenge
 from recommender.simulation.news import News, Shift

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from recommender.clock import DAY
-from recommender.features.attributes import Attributes
-from recommender.features.counts import Events
-from recommender.features.space import Visitor
-from recommender.policies import tuning
-from recommender.policies.base import Policy
-from recommender.policies.chooser import Chooser
-from recommender.policies.student import Student
+from recommender.bandit.features.attributes import Attributes
+from recommender.bandit.features.counts import Events
+from recommender.bandit.features.space import Visitor
+from recommender.bandit.policies.base import Policy
+from recommender.bandit.slates.chooser import Chooser
+from recommender.bandit.training import tuning
+from recommender.bandit.training.in_memory import Student
+from recommender.runtime.clock import DAY
 from recommender.simulation.site import Tick
 
 TUNING_ROUNDS = 4  # in place of a time budget, so that a run can be repeated

@@ -6,7 +6,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from recommender.features.pool import Pool
+from recommender.bandit.features.pool import Pool
 from recommender.simulation.site import Site, Size, Tick
 
 BEDS = [(0.9, 0.6), (0.9, 0.8), (0.55, 0.45), (0.9, *[0.6] * 9), (0.9, *[0.8] * 9), (0.55, *[0.45] * 9)]

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import expit
 
-from recommender.features.pool import Pool
+from recommender.bandit.features.pool import Pool
 from recommender.simulation.site import Site, Size, Tick
 
 OFFERED = 6

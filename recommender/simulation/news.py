@@ -8,8 +8,8 @@ import numpy as np
 from msgspec import Meta
 from scipy.special import expit, logit
 
-from recommender.features.attributes import AGE_BANDS, Attributes
-from recommender.features.pool import Pool
+from recommender.bandit.features.attributes import AGE_BANDS, Attributes
+from recommender.bandit.features.pool import Pool
 from recommender.simulation.site import Site, Size, Spread, Tick
 
 VISITORS = {

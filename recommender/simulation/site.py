@@ -7,8 +7,8 @@ from typing import Annotated, ClassVar
 import msgspec
 import numpy as np
 
-from recommender.features.attributes import Attributes
-from recommender.features.pool import Pool
+from recommender.bandit.features.attributes import Attributes
+from recommender.bandit.features.pool import Pool
 
 Size = Annotated[int, msgspec.Meta(ge=1, le=10**8)]
 Spread = Annotated[float, msgspec.Meta(ge=0, le=10)]

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from recommender.clock import DAY
-from recommender.store import log
-from recommender.store.database import Session
+from recommender.runtime.clock import DAY
+from recommender.store.engine.database import Session
+from recommender.store.log import impression_log
 
 _IDS_PER_DELETE = 5000
 _OPEN = "campaign = :campaign AND settled = 0"
@@ -68,7 +68,7 @@ def by_request(session: Session, campaign: str, request_ids: Sequence[str]) -> d
 def of_day(session: Session, campaign: str, day: int) -> list[Row]:
     """Return a day's bids, oldest first. Ids begin with the time, so their index finds the place to start."""
     sql = f"{_SELECT} WHERE id > :after AND campaign = :campaign AND day = :day ORDER BY id"
-    after = next(log.new_ids(max(day * DAY - 1, 0)))
+    after = next(impression_log.new_ids(max(day * DAY - 1, 0)))
     return [Row(*row) for row in session.run(sql, after=after, campaign=campaign, day=day).all()]
 
 

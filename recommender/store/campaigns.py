@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from recommender.store.database import Session
+from recommender.store.engine.database import Session
 
 
 class Stored(NamedTuple):

@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from recommender.clock import DAY, moment
-from recommender.errors import NotFound, quoted
-from recommender.features.attributes import (
+from recommender.bandit.features.attributes import (
     ARTICLE_COLUMNS,
     OFFERED_ID,
     Attributes,
@@ -16,8 +14,10 @@ from recommender.features.attributes import (
     column_values,
     fingerprint,
 )
+from recommender.errors import NotFound, quoted
 from recommender.records import Article
-from recommender.store.database import Session
+from recommender.runtime.clock import DAY, moment
+from recommender.store.engine.database import Session
 
 LISTED, RETIRED, UNLISTED, OFFERED = "listed", "retired", "unlisted", "offered"
 

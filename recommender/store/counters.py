@@ -1,6 +1,6 @@
 """A few named numbers that processes share."""
 
-from recommender.store.database import Session
+from recommender.store.engine.database import Session
 
 TALLIED = "tallied"  # the last epoch that is in the tallies
 ERASURES = "erasures"  # rises whenever profiles, eligible sets or offered articles are deleted

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct
 
-from recommender.clock import moment
 from recommender.records import Rules
-from recommender.store.database import Session
+from recommender.runtime.clock import moment
+from recommender.store.engine.database import Session
 
 _FORGOTTEN_AT_ONCE = 20_000
 

@@ -11,10 +11,10 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from recommender.clock import moment
 from recommender.errors import Conflict, NotFound, quoted
+from recommender.runtime.clock import moment
 from recommender.store import versions
-from recommender.store.database import Session
+from recommender.store.engine.database import Session
 
 
 @dataclass(frozen=True)

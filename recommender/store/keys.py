@@ -5,9 +5,9 @@ import secrets
 from dataclasses import dataclass
 from datetime import datetime
 
-from recommender.clock import moment
 from recommender.errors import InvalidInput, NotFound, quoted
-from recommender.store.database import Session
+from recommender.runtime.clock import moment
+from recommender.store.engine.database import Session
 
 ROLES = ("serve", "admin")  # each may do all that those before it may
 

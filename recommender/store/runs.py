@@ -1,7 +1,7 @@
 """The ledger of job runs, with one row for each job and period."""
 
-from recommender.clock import DAY
-from recommender.store.database import Session
+from recommender.runtime.clock import DAY
+from recommender.store.engine.database import Session
 
 KEPT_DAYS = 90
 RETRY_SECONDS = 900

@@ -3,7 +3,7 @@
 import hashlib
 import secrets
 
-from recommender.store.database import Session
+from recommender.store.engine.database import Session
 
 
 def create(session: Session, key: int, now: float, expires_at: float) -> str:

@@ -7,15 +7,17 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from recommender.clock import DAY, moment
+from recommender.bandit.features.delays import Delays
+from recommender.bandit.models import codec
+from recommender.bandit.training.forgetting import Forgetting
+from recommender.bandit.training.tuning import Tuning
 from recommender.errors import BrokenModel, NotFound
-from recommender.features.delays import Delays
-from recommender.models import codec
-from recommender.policies.forgetting import Forgetting
-from recommender.policies.tuning import Tuning
-from recommender.store import counters, model_terms, shared_rows, steps
-from recommender.store.database import Database, Session
-from recommender.store.terms import Term
+from recommender.runtime.clock import DAY, moment
+from recommender.store import counters
+from recommender.store.engine import steps
+from recommender.store.engine.database import Database, Session
+from recommender.store.erasure import model_terms, shared_rows
+from recommender.store.erasure.terms import Term
 
 LOCK = "versions"  # held to store a version, and by an erasure while it redacts them
 IDLE_SECONDS = DAY  # after which a line that nobody fits or serves is pruned

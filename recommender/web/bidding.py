@@ -2,8 +2,8 @@ from dataclasses import replace
 
 from flask import Blueprint
 
-from recommender.campaigns.records import Bid, BidRequest, Campaign, CampaignOptions, Outcome
-from recommender.records import decode
+from recommender.bidding.campaigns.records import Bid, BidRequest, Campaign, CampaignOptions, Outcome
+from recommender.runtime.validation import decode
 from recommender.service import Recommender
 from recommender.web.endpoint import endpoint, read_body
 

@@ -5,9 +5,9 @@ from msgspec import Meta, Struct
 from werkzeug.exceptions import Unauthorized
 
 from recommender import limits
-from recommender.editorial import Change
 from recommender.records import CategoryCap, FrequencyCap, Rules, Time
 from recommender.service import Recommender
+from recommender.serving.editorial import Change
 from recommender.web.endpoint import bearer, endpoint
 
 blueprint = Blueprint("editorial", __name__, url_prefix="/v1/rules")

@@ -11,9 +11,9 @@ from flask import Response, current_app, request
 from werkzeug.exceptions import Forbidden, RequestEntityTooLarge, Unauthorized
 
 from recommender import limits
-from recommender.access import ROLES
-from recommender.records import decode
+from recommender.runtime.validation import decode
 from recommender.service import Recommender
+from recommender.serving.keys import ROLES
 
 View = Callable[..., Any]
 

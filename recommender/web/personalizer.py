@@ -8,10 +8,10 @@ from flask import Blueprint, Response, current_app, request
 from werkzeug.exceptions import Unauthorized
 from werkzeug.routing import BaseConverter
 
-from recommender import personalizer
-from recommender.access import ROLES
-from recommender.personalizer import Personalizer
-from recommender.records import decode
+from recommender.runtime.validation import decode
+from recommender.serving import personalizer
+from recommender.serving.keys import ROLES
+from recommender.serving.personalizer import Personalizer
 from recommender.web import endpoint, problems
 
 blueprint = Blueprint("personalizer", __name__)

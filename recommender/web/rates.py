@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from werkzeug.exceptions import TooManyRequests
 
-from recommender.clock import MINUTE
+from recommender.runtime.clock import MINUTE
 
 REMEMBERED = 50_000
 

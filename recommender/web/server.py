@@ -21,8 +21,8 @@ from granian import Granian
 from granian.constants import Interfaces, Loops
 from granian.log import LogLevels
 
-from recommender import processes
 from recommender.errors import InvalidInput, RecommenderError
+from recommender.runtime import processes
 from recommender.service import Recommender
 
 SWITCH_SECONDS = 0.0002  # the longest that building the next shelf keeps the GIL from a request

@@ -9,7 +9,8 @@ from msgspec import Struct
 from werkzeug.exceptions import Unauthorized
 
 from recommender.errors import InvalidInput
-from recommender.records import Id, SentAttributes, check_id, convert
+from recommender.records import Id, SentAttributes, check_id
+from recommender.runtime.validation import convert
 
 ALGORITHM = "HS256"
 LONGEST_SECONDS = 3600

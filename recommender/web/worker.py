@@ -14,13 +14,13 @@ from a2wsgi import WSGIMiddleware
 from flask import Response
 from werkzeug.exceptions import ServiceUnavailable
 
-from recommender import processes
 from recommender.errors import Unavailable
+from recommender.runtime import processes
 from recommender.service import Recommender
 from recommender.settings import load_settings
 from recommender.web.admission import Admission, Message, Receive, Send, Turns, refusal, reply
 from recommender.web.app import create_app
-from recommender.web.express import Express
+from recommender.web.fast_path import Express
 from recommender.web.status import Status
 
 CHECK_THREADS = 4

@@ -9,11 +9,11 @@ import pytest
 from scipy.special import expit
 
 from recommender import Conflict
+from recommender.bandit.models import codec
 from recommender.bidding import Bidder
 from recommender.bidding.budget import WINDOW, Allowance, Exposure
 from recommender.bidding.spending import share_spent
-from recommender.clock import DAY
-from recommender.models import codec
+from recommender.runtime.clock import DAY
 from tests.fixtures.test_upgrade import restore
 from tests.helpers import sqlite_only
 

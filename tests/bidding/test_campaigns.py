@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from recommender import Conflict
 from recommender.bidding import Bidder
-from recommender.campaigns import learning
+from recommender.bidding.campaigns import learning
 from tests.helpers import ROOT, postgresql_only, sqlite_only
 
 CURVES = [(-5.0, 1.0), (-3.0, 1.5)]

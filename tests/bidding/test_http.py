@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from recommender.web.app import create_app
-from tests.dashboard.visitor import admin
 from tests.helpers import Server, sqlite_only
+from tests.web.dashboard.visitor import admin
 
 CAMPAIGN = "/v1/campaigns/c"
 GOOD = '"revenue": 10, "max_bid": 10'

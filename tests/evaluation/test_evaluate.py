@@ -6,9 +6,9 @@ import pytest
 from click.testing import CliRunner
 
 from recommender import InvalidInput
-from recommender.analysis import evaluating
 from recommender.cli import recommender
-from recommender.personalizer import Action, Rank
+from recommender.evaluation import off_policy
+from recommender.serving.personalizer import Action, Rank
 from tests.helpers import articles, sqlite_only, traffic
 
 USERS = ({"gender": "f"}, {"gender": "m"})
@@ -62,7 +62,7 @@ def test_a_policy_that_learns_is_seen_to_do_better(service, tmp_path, monkeypatc
         *(one.estimates["ips"] for one in found.segments.values()),
     ):
         assert 0.25 < one.low < one.value < 0.43
-    monkeypatch.setattr(evaluating, "PIECE", 1000)
+    monkeypatch.setattr(off_policy, "PIECE", 1000)
     assert service.evaluate(policy, periods=2).estimates["dr"].value == pytest.approx(0.33, abs=0.08)
 
 
@@ -108,7 +108,7 @@ def test_a_sample_of_situations_gives_the_same_answer_within_its_interval(open_s
     service.put_articles(articles(4))
     traffic(service, clock, tastes, 4000, [{"gender": "fm"[n % 2], "region": f"r{n // 2}"} for n in range(900)])
     whole = service.evaluate("uniform", periods=2)
-    monkeypatch.setattr(evaluating, "SITUATIONS", 700)
+    monkeypatch.setattr(off_policy, "SITUATIONS", 700)
     part = service.evaluate("uniform", periods=2)
     assert (whole.sampled, part.sampled) == (False, True)
     exact, sampled = whole.estimates["dr"], part.estimates["dr"]

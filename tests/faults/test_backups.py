@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from recommender import Conflict, InvalidInput, NotFound, Recommender, Unavailable, backups
 from recommender.cli import recommender
-from recommender.store.analysts import VIEWS
+from recommender.store.engine.analysts import VIEWS
 from tests.faults.rig import InProcess, Readers
 from tests.helpers import Sql, articles, free_port, postgresql_only, sqlite_only, traffic
 

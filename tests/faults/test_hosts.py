@@ -12,9 +12,9 @@ from click.testing import CliRunner
 
 from recommender import Conflict, InvalidInput, backups
 from recommender.cli import recommender
-from recommender.store import sqlite
-from recommender.store.analysts import VIEWS
-from recommender.store.database import Database
+from recommender.store.engine import sqlite
+from recommender.store.engine.analysts import VIEWS
+from recommender.store.engine.database import Database
 from tests.faults.rig import RECOMMEND, Readers
 from tests.helpers import COMMAND, ROOT, Server, Sql, environment, eventually, postgresql_only, sqlite_only, traffic
 

@@ -12,8 +12,8 @@ import pytest
 import sqlalchemy as sa
 
 from recommender import Recommender, Unavailable
-from recommender.store import database, postgresql
-from recommender.store.database import Database
+from recommender.store.engine import database, postgresql
+from recommender.store.engine.database import Database
 from tests.faults.rig import InProcess, Proxy, Readers, children, locked
 from tests.helpers import Server, Sql, articles, eventually, postgresql_only, sqlite_only
 from tests.postgresql import Cluster

@@ -13,7 +13,7 @@ import pytest
 
 from recommender.web import admission
 from recommender.web.admission import Admission
-from recommender.web.express import FLASK_THREADS, Express
+from recommender.web.fast_path import FLASK_THREADS, Express
 from tests.faults.rig import RECOMMEND, locked
 from tests.helpers import Server, eventually, sqlite_only
 

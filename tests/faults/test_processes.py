@@ -111,7 +111,7 @@ def run_until(moment, url, clock, period):
 @pytest.fixture(scope="module")
 def processes():
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["recommender.service", "recommender.store.postgresql", "pytest"])
+    context.set_forkserver_preload(["recommender.service", "recommender.store.engine.postgresql", "pytest"])
     return context
 
 

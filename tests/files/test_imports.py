@@ -9,7 +9,8 @@ from pathlib import Path
 import duckdb
 import pytest
 
-from recommender import InvalidInput, NotFound, importing
+from recommender import InvalidInput, NotFound
+from recommender.files import importing
 from tests.helpers import articles, as_json, as_time, sqlite_only
 
 LOG = """shown_at,article_id,clicked,user_id,position,propensity,gender,age,town,income

@@ -4,18 +4,18 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from recommender.clock import DAY
-from recommender.comparing import play
-from recommender.features import thinning
-from recommender.features.delays import EDGES, Delays
-from recommender.features.pool import Pool
-from recommender.models import logistic
-from recommender.models.base import Ageing, Pace, Trend
-from recommender.models.logistic import Logistic, LogisticScorer
-from recommender.policies import make_policy
-from recommender.policies.chooser import Chooser
-from recommender.policies.forgetting import Calendar, Forgetting
+from recommender.bandit.features import thinning
+from recommender.bandit.features.delays import EDGES, Delays
+from recommender.bandit.features.pool import Pool
+from recommender.bandit.models import logistic
+from recommender.bandit.models.base import Ageing, Pace, Trend
+from recommender.bandit.models.logistic import Logistic, LogisticScorer
+from recommender.bandit.policies import make_policy
+from recommender.bandit.slates.chooser import Chooser
+from recommender.bandit.training.forgetting import Calendar, Forgetting
+from recommender.runtime.clock import DAY
 from recommender.simulation import make_site
+from recommender.simulation.comparing import play
 from tests.helpers import articles, counts_of, pool_of
 
 

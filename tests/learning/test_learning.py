@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 from recommender import BrokenModel, NotFound
-from recommender.models.logistic import Logistic
-from recommender.policies import POLICIES, training
-from recommender.store import batches, log
-from recommender.store.database import Database
+from recommender.bandit.models.logistic import Logistic
+from recommender.bandit.policies import POLICIES
+from recommender.bandit.training import learning_step
+from recommender.store.engine.database import Database
+from recommender.store.log import batches, impression_log
 from tests.helpers import articles, by_segment, eventually, postgresql_only, sqlite_only, traffic
 
 USERS = ({"gender": "female"}, {"gender": "male"})
@@ -77,9 +78,9 @@ def test_pending_impressions_count_neither_way(service, clock):
 
 
 def test_every_event_is_learnt_from_once(service, clock, monkeypatch, sql):
-    monkeypatch.setattr(training, "CHUNK", 15)
+    monkeypatch.setattr(learning_step, "CHUNK", 15)
     monkeypatch.setattr(batches, "_PER_PAGE", 3)
-    monkeypatch.setattr(training, "GROWTH", 1e9)
+    monkeypatch.setattr(learning_step, "GROWTH", 1e9)
     rng, shown = np.random.default_rng(0), []
     for turn in range(60):
         shown += [
@@ -102,11 +103,11 @@ def test_every_event_is_learnt_from_once(service, clock, monkeypatch, sql):
 @postgresql_only
 def test_a_commit_that_is_overtaken_is_not_missed(service, clock, url, sql):
     traffic(service, clock, likes("a0"), 100)
-    template = sql(f"SELECT {', '.join(log.Impression._fields)} FROM impressions")[0]
+    template = sql(f"SELECT {', '.join(impression_log.Impression._fields)} FROM impressions")[0]
     database = Database(url)
     with database.write() as slow:
-        batch = log.add_batch(slow, (template.shown_at,) * 2, 0, size=1)
-        log.add_impressions(slow, batch, [log.Impression(*template)._replace(id="slow")])
+        batch = impression_log.add_batch(slow, (template.shown_at,) * 2, 0, size=1)
+        impression_log.add_impressions(slow, batch, [impression_log.Impression(*template)._replace(id="slow")])
         traffic(service, clock, likes("a0"), 100)
         assert service.refresh().impressions == 200
     database.close()

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from recommender.features.counts import Events
-from recommender.policies import POLICIES, make_policy, tuning
-from recommender.policies.student import MemoryLog
+from recommender.bandit.features.counts import Events
+from recommender.bandit.policies import POLICIES, make_policy
+from recommender.bandit.training import tuning
+from recommender.bandit.training.in_memory import MemoryLog
 from tests.helpers import articles, as_json, sqlite_only, traffic
 
 

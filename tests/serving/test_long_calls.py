@@ -6,12 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from recommender import limits, personalizer
+from recommender import limits
 from recommender.errors import InvalidInput, NotFound, Unavailable
-from recommender.records import Request, convert, decode
-from recommender.serving import desk, long_calls
+from recommender.records import Request
+from recommender.runtime.validation import convert, decode
+from recommender.serving import handler, long_calls, personalizer
 from recommender.serving.entries import Entries
-from recommender.store import hidden, staging, steps
+from recommender.store.engine import steps
+from recommender.store.log import hidden, staging
 from tests.helpers import articles, sqlite_only
 
 BATCH = [{"user_id": f"u{n}", "user": {"n": n % 7}, "count": 5, "request_id": "r"} for n in range(60)]
@@ -108,7 +110,7 @@ def test_a_lone_reader_is_answered_while_a_batch_is_being_chosen(service, monkey
                 yield
 
     monkeypatch.setattr(long_calls, "_steps", watched)
-    monkeypatch.setattr(desk, "TURN_SECONDS", 0.001)
+    monkeypatch.setattr(handler, "TURN_SECONDS", 0.001)
     with ThreadPoolExecutor(1) as pool:
         assert len(service.recommend_many(BATCH)) == 60
     assert len(lone[0].result().items) == 1

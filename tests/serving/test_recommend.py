@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from recommender import Conflict, Expired, InvalidInput, NotFound, Recommender, Unavailable
-from recommender.group_commit import GroupCommit
+from recommender.runtime.group_commit import GroupCommit
 from recommender.serving import watcher
 from tests.helpers import articles, as_json, as_time, eventually, traffic
 

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recommender import Conflict, InvalidInput, NotFound
-from recommender.policies import make_policy
-from recommender.policies.chooser import Chooser
-from recommender.policies.layout import Layout
+from recommender.bandit.policies import make_policy
+from recommender.bandit.slates.chooser import Chooser
+from recommender.bandit.slates.layout import Layout
 from recommender.web.app import create_app
 from tests.helpers import articles, counts_of, eventually, pool_of, sqlite_only, traffic
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from recommender.comparing import Interval, play
 from recommender.simulation import SCENARIOS, make_site
+from recommender.simulation.comparing import Interval, play
 from tests.helpers import COMMAND
 
 

@@ -10,10 +10,11 @@ import pytest
 from alembic.script import ScriptDirectory
 from psycopg.conninfo import conninfo_to_dict
 
-from recommender import Conflict, InvalidInput, Recommender, Unavailable, disk
+from recommender import Conflict, InvalidInput, Recommender, Unavailable
 from recommender.errors import RecommenderError
-from recommender.store import urls
-from recommender.store.database import SCHEMA, Database
+from recommender.runtime import disk
+from recommender.store.engine import urls
+from recommender.store.engine.database import SCHEMA, Database
 from tests.faults.rig import RECOMMEND, InProcess
 from tests.helpers import ROOT, articles, free_port, postgresql_only, sqlite_only
 

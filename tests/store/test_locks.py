@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from recommender import Conflict, Unavailable
-from recommender.store.database import Database
+from recommender.store.engine.database import Database
 from tests.helpers import eventually, postgresql_only
 from tests.postgresql import pgbouncer
 

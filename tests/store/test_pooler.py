@@ -7,13 +7,13 @@ import psycopg
 import pytest
 
 from recommender import InvalidInput, Recommender, backups
-from recommender.store import postgresql
-from recommender.store.database import Database
-from tests.archive.history import old_rows, write_log
-from tests.dashboard.visitor import PATHS, admin
+from recommender.store.engine import postgresql
+from recommender.store.engine.database import Database
 from tests.faults.rig import InProcess, Readers
 from tests.helpers import articles, postgresql_only
 from tests.postgresql import pgbouncer
+from tests.store.history import old_rows, write_log
+from tests.web.dashboard.visitor import PATHS, admin
 
 pytestmark = postgresql_only
 STATE = """SELECT name FROM pg_settings WHERE source = 'session'

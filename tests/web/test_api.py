@@ -10,7 +10,7 @@ from recommender import limits
 from recommender.web.app import create_app
 from recommender.web.endpoint import route_of
 from tests.helpers import articles, eventually, sqlite_only
-from tests.widget.signing import SECRET, token
+from tests.web.widget.signing import SECRET, token
 
 RECOMMEND = "/v1/recommendations"
 

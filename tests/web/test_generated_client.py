@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from tests.helpers import Server, sqlite_only
-from tests.widget.signing import SECRET, token
+from tests.web.widget.signing import SECRET, token
 
 
 @sqlite_only

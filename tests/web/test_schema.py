@@ -16,7 +16,7 @@ from schemathesis.specs.openapi.checks import (
 )
 
 from tests.helpers import Server, sqlite_only
-from tests.widget.signing import SECRET, token
+from tests.web.widget.signing import SECRET, token
 
 EXAMPLES = 12  # for each call, of each kind
 CHECKS = [

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import pygal
 from markupsafe import Markup
 
-from recommender.analysis.experimenting import ExperimentReport
-from recommender.campaigns.records import ClickCurve
-from recommender.clock import DAY, moment
+from recommender.bidding.campaigns.records import ClickCurve
 from recommender.evaluation.estimators import Estimate
-from recommender.overview.rates import Rate
-from recommender.overview.traffic import STEPS, Traffic
+from recommender.evaluation.experimenting import ExperimentReport
+from recommender.reports.rates import Rate
+from recommender.reports.traffic import STEPS, Traffic
+from recommender.runtime.clock import DAY, moment
 
 SIZES = {"wide": (1000, 300, 8), "narrow": (340, 240, 4)}  # width, height, most labels across
 KINDS = {"policy": "Recommended", "uniform": "Random", "other": "Other: imported, pinned or apprentice"}

@@ -3,9 +3,9 @@
 from flask import Blueprint, render_template, request
 from werkzeug import Response
 
+from recommender.bandit.features.attributes import VISITOR_COLUMNS
 from recommender.errors import BrokenModel, InvalidInput, NotFound
-from recommender.features.attributes import VISITOR_COLUMNS
-from recommender.overview.health import RUN_DAYS
+from recommender.reports.health import RUN_DAYS
 from recommender.web.dashboard import charts, forms
 from recommender.web.dashboard.guard import go_to, problem, service
 

@@ -5,7 +5,7 @@ from typing import Any
 from flask import Blueprint, render_template, request
 
 from recommender.errors import InvalidInput, NotFound
-from recommender.records import decode
+from recommender.runtime.validation import decode
 from recommender.web.dashboard.guard import problem, service
 
 PREFIX = "user."

@@ -1,0 +1,185 @@
+"""Events summed into cells. With indicator features these sums are all that a fit needs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields
+from itertools import pairwise
+
+import numpy as np
+import scipy.sparse as sp
+
+from recommender.bandit.features.attributes import OFFERED_ID, Attributes
+from recommender.bandit.features.space import AGE_STEPS, POSITION_STEPS, FeatureSpace, age_step, position_step
+from recommender.bandit.features.vocabulary import indicator_matrix, rows_of
+
+_STEP_BITS, _PROFILE_BITS = 5, 27
+_CELLS_BEFORE_MERGING = 4_000_000
+_REMEMBERED_PROFILES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Events:
+    """Impressions and clicks, one to a row. A click is a row with a reward and no impression, so it can come late."""
+
+    profile: np.ndarray
+    article_version: np.ndarray  # a higher number is a later version of an article
+    position: np.ndarray
+    age_seconds: np.ndarray
+    impressions: np.ndarray
+    rewards: np.ndarray
+
+    def __getitem__(self, which: np.ndarray | slice) -> "Events":
+        return Events(*(getattr(self, one.name)[which] for one in fields(self)))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Events"]) -> "Events":
+        return cls(*(np.concatenate([getattr(part, one.name) for part in parts]) for one in fields(cls)))
+
+    def summed(self) -> "Events":
+        """The same evidence in one row for each cell, in order of profile."""
+        profiles, profile = np.unique(self.profile, return_inverse=True)
+        versions, version = np.unique(self.article_version, return_inverse=True)
+        cell, *sums = _summed(_cell(profile, version, self), self.impressions, self.rewards)
+        profile, version, position, age = _parts(cell)
+        steps = np.append(1, POSITION_STEPS)[position], np.append(0, AGE_STEPS).astype(np.int64)[age]
+        return Events(profiles[profile], versions[version], *steps, *sums)
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Every array has one entry for each cell, in order of article."""
+
+    space: FeatureSpace
+    profiles: sp.csr_array  # (distinct visitors, context features), the constant included
+    profile: np.ndarray  # a row of `profiles`
+    article: np.ndarray  # an article number of `space`
+    position_step: np.ndarray
+    age_step: np.ndarray
+    impressions: np.ndarray
+    rewards: np.ndarray
+    clipped: bool = field(default=False, kw_only=True)  # some rewards were below 0, for which the space has no scale
+
+    def __len__(self) -> int:
+        return len(self.profile)
+
+
+class Tally:
+    """Sums chunks of events in memory that grows with the cells alone. It extends `space`, which it owns."""
+
+    def __init__(
+        self,
+        space: FeatureSpace,
+        profiles: Callable[[list[int]], Sequence[Attributes]],
+        articles: Callable[[list[int]], Sequence[tuple[str, Attributes]]],
+    ) -> None:
+        self._space, self._read_profiles, self._read_articles = space, profiles, articles
+        self._visitors: dict[tuple[int, ...], int] = {}
+        self._profile_rows: dict[int, int] = {}
+        self._version_numbers: dict[int, int] = {}
+        self._latest: dict[int, tuple[int, tuple[int, ...]]] = {}  # article number -> its version and features
+        self._offered: set[int] = set()
+        self._fresh = not space.article_numbers
+        self._parts = [(np.zeros(0, np.int64), np.zeros(0), np.zeros(0))]
+
+    def add(self, events: Events) -> None:
+        cell = _cell(self._articles(events), self._profiles(events), events)
+        self._parts.append(_summed(cell, events.impressions, events.rewards))
+        if sum(len(part[0]) for part in self._parts[1:]) > max(len(self._parts[0][0]), _CELLS_BEFORE_MERGING):
+            self._merge()
+
+    def counts(self) -> Counts:
+        self._merge()
+        [(cell, impressions, rewards)] = self._parts
+        space = self._space
+        rows = np.arange(len(space.article_numbers))
+        changed = indicator_matrix([features for _, features in self._latest.values()], len(space.article.owners))
+        space.article_features.resize((len(rows), changed.shape[1]))
+        rows[list(self._latest)] = len(rows) + np.arange(len(self._latest))
+        space.article_features = sp.vstack([space.article_features, changed], format="csr")[rows]
+        article, profile, position, age = _parts(cell)
+        profiles = indicator_matrix(list(self._visitors), len(space.context.owners))
+        clipped = False
+        if self._offered:
+            offered = np.isin(article, list(self._offered))
+            negative = bool((rewards[offered] < 0).any())
+            space.signed |= negative and self._fresh
+            clipped = negative and not space.signed
+            rewards = np.where(offered, (rewards + impressions) / 2 if space.signed else rewards.clip(0), rewards)
+        return Counts(space, profiles, profile, article, position, age, impressions, rewards, clipped=clipped)
+
+    def _merge(self) -> None:
+        parts = [part for part in self._parts if len(part[0])] or self._parts[:1]
+        if len(parts) > 1:
+            cell, impressions, rewards = map(np.concatenate, zip(*parts, strict=True))
+            parts = self._parts = []  # frees them
+            parts.append(_summed(cell, impressions, rewards, merging=True))
+        self._parts = parts
+
+    def _profiles(self, events: Events) -> np.ndarray:
+        if len(self._profile_rows) > _REMEMBERED_PROFILES:
+            self._profile_rows.clear()
+
+        def learn(new: list[int], impressions: list[int]) -> None:
+            described = self._read_profiles(new)
+            self._space.context.extend(described, impressions)
+            # Sorted, so that alike profiles get neighbouring rows, which evens out a systematic sample of cells.
+            encoded = rows_of(self._space.context.encode_many(described)[0])
+            for features, profile in sorted(zip(encoded, new, strict=True)):
+                self._profile_rows[profile] = self._visitors.setdefault(features, len(self._visitors))
+
+        return _translate(events.profile, events.impressions, self._profile_rows, learn)
+
+    def _articles(self, events: Events) -> np.ndarray:
+        def learn(new: list[int], impressions: list[int]) -> None:
+            described, numbers = self._read_articles(new), self._space.article_numbers
+            self._space.article.extend(attributes := [one for _, one in described], impressions)
+            encoded = rows_of(self._space.article.encode_many(attributes)[0])
+            for version, article, features in zip(new, described, encoded, strict=True):
+                arm = self._space.arm(*article, features[1:])
+                number = self._version_numbers[version] = numbers.setdefault(arm, len(numbers))
+                if number not in self._latest or self._latest[number][0] < version:
+                    self._latest[number] = version, features
+                if OFFERED_ID in article[1]:
+                    self._offered.add(number)
+
+        return _translate(events.article_version, events.impressions, self._version_numbers, learn)
+
+
+def runs(sizes: np.ndarray, chunk: int) -> list[slice]:
+    """Split a sequence into consecutive runs whose sizes each add up to about `chunk`."""
+    starts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // chunk, prepend=-1)).tolist()
+    return [slice(start, end) for start, end in pairwise([*starts, len(sizes)])]
+
+
+def _cell(major: np.ndarray, minor: np.ndarray, events: Events) -> np.ndarray:
+    cell = major.astype(np.int64) << _PROFILE_BITS | minor
+    return (cell << _STEP_BITS | position_step(events.position)) << _STEP_BITS | age_step(events.age_seconds)
+
+
+def _parts(cell: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The inverse of `_cell`, with position and age as steps."""
+    return (
+        (cell >> _PROFILE_BITS + 2 * _STEP_BITS).astype(np.int32),
+        (cell >> 2 * _STEP_BITS & 2**_PROFILE_BITS - 1).astype(np.int32),
+        (cell >> _STEP_BITS & 2**_STEP_BITS - 1).astype(np.int8),
+        (cell & 2**_STEP_BITS - 1).astype(np.int8),
+    )
+
+
+def _translate(
+    ids: np.ndarray, impressions: np.ndarray, known: dict[int, int], learn: Callable[[list[int], list[int]], None]
+) -> np.ndarray:
+    """Look each id up in `known`, after `learn` has added the new ones, given their impressions."""
+    distinct, inverse = np.unique(ids, return_inverse=True)
+    if new := [index for index, one in enumerate(distinct.tolist()) if one not in known]:
+        shown = np.maximum(np.ceil(np.bincount(inverse, impressions)[new] - 1e-6), 1).astype(int)
+        learn(distinct[new].tolist(), shown.tolist())
+    return np.array([known[one] for one in distinct.tolist()], dtype=np.int64)[inverse]
+
+
+def _summed(
+    cell: np.ndarray, impressions: np.ndarray, rewards: np.ndarray, merging: bool = False
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    order = np.argsort(cell, kind="stable" if merging else None)  # the stable sort makes use of sorted runs
+    cell = cell[order]
+    starts = np.flatnonzero(np.diff(cell, prepend=-1))
+    return cell[starts], np.add.reduceat(impressions[order], starts), np.add.reduceat(rewards[order], starts)

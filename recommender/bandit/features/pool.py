@@ -1,0 +1,60 @@
+"""The articles that can be shown at one moment."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from recommender.bandit.features.attributes import Attributes, values_of
+
+Where = Mapping[str, list[str]]
+
+
+@dataclass(frozen=True)
+class Pool:
+    """An article's place in these sequences is its *column* in every table of scores."""
+
+    ids: list[str]
+    attributes: list[Attributes]
+    values: np.ndarray
+    age_seconds: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def passing(self, candidates: list[str] | None, where: Where) -> np.ndarray:
+        """For each column: is it among the candidates, with one of the wanted values of each attribute?"""
+        passing = np.full(len(self), candidates is None)
+        passing[self.columns_of(candidates or [])] = True
+        for name, wanted in where.items():
+            matching = np.zeros(len(self), bool)
+            for value in wanted:
+                matching[self._by_value.get((name, value), [])] = True
+            passing &= matching
+        return passing
+
+    def known_values(self, where: Where) -> Where:
+        """Return the filter without the values that no article here has."""
+        return {name: [one for one in wanted if (name, one) in self._by_value] for name, wanted in where.items()}
+
+    def columns_of(self, article_ids: Iterable[str]) -> list[int]:
+        """Sorted. An article has none if it is not here, and in an evaluation one for each of its versions."""
+        return sorted({column for name in article_ids for column in self._by_id.get(name, ())})
+
+    @cached_property
+    def _by_id(self) -> Mapping[str, tuple[int, ...]]:
+        columns: dict[str, tuple[int, ...]] = {}
+        for column, name in enumerate(self.ids):
+            columns[name] = (*columns.get(name, ()), column)
+        return columns
+
+    @cached_property
+    def _by_value(self) -> Mapping[tuple[str, str], list[int]]:
+        columns = defaultdict(list)
+        for column, attributes in enumerate(self.attributes):
+            for name, value in attributes.items():
+                for one in values_of(value):
+                    columns[name, str(one)].append(column)
+        return columns

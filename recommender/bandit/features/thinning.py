@@ -1,0 +1,95 @@
+"""Leaves out most of the cells without a click, which in a large log are nearly all cells and say little each."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from recommender.bandit.features.counts import Counts
+from recommender.bandit.features.crossing import Crossing
+
+FEWEST_CELLS = 200_000  # fewer are all kept
+# A kept cell stands for misses that were worth about this many clicks. The variance of an estimate grows by at most
+# this share.
+CLICKS_PER_CELL = 0.25
+# Wide cells count by the entries that they add to a fit. Misses are thinned above the first, all above the second.
+FEWEST_ENTRIES, MOST_ENTRIES = 600_000, 4_000_000
+# A cell costs this much only if both sides have long lists where the site's are short. Few such cells are used.
+OUTLIER, OUTLIER_ENTRIES = 3500, 100_000
+
+
+def thinned(counts: Counts) -> Counts:
+    """A systematic sample of each article's misses, weighted so that the article keeps its exact total."""
+    if len(counts) <= FEWEST_CELLS:
+        return counts
+    size, site = len(counts.space.article_numbers), counts.rewards.sum() / max(counts.impressions.sum(), 1)
+    shown, clicks = (np.bincount(counts.article, one, size) for one in (counts.impressions, counts.rewards))
+    rate = np.maximum((clicks + 2) / (shown + 2 / max(site, 1e-6)), 1e-6)
+    # A cell's chance follows its impressions, and not its misses, so that one without a click is certain if it is big.
+    chance = np.where(
+        counts.rewards != 0, 1, np.minimum(counts.impressions * rate[counts.article] / CLICKS_PER_CELL, 1)
+    )
+    sampled = chance < 1
+    running = np.cumsum(chance * sampled)  # cells are in order of article, and then of profile
+    kept = ~sampled | (np.diff(running.astype(np.int64), prepend=0) > 0)
+    first = np.flatnonzero(sampled)[np.diff(counts.article[sampled], prepend=-1) > 0]
+    covered = np.bincount(counts.article[kept & sampled], minlength=size) > 0
+    kept[first[~covered[counts.article[first]]]] = True
+
+    total = np.bincount(counts.article, counts.impressions * sampled, size)
+    result, sampled = subset(counts, kept), sampled[kept]
+    each = total / np.maximum(np.bincount(result.article[sampled], minlength=size), 1)
+    return replace(result, impressions=np.where(sampled, each[result.article], result.impressions))
+
+
+def wide_thinned(counts: Counts, crossing: Crossing) -> Counts:
+    """Sample the wide cells, the costliest the most, so that a fit has a bounded number of entries from them."""
+    rng, costs = np.random.default_rng(0), crossing.costs(counts)
+    counts, costs = _within(counts, costs, costs > OUTLIER, OUTLIER_ENTRIES, rng)
+    if costs.sum() <= FEWEST_ENTRIES:
+        return counts
+    wide = costs > 0
+    shown = max(counts.impressions[wide].sum(), 1)
+    each = np.maximum(
+        counts.rewards[wide].sum() / shown / CLICKS_PER_CELL, FEWEST_ENTRIES / shown / np.maximum(costs, 1)
+    )
+    chance = np.where(wide & (counts.rewards == 0), np.clip(counts.impressions * each, 1e-9, 1), 1)
+    kept = rng.random(len(counts)) < chance
+    weighted = subset(replace(counts, impressions=counts.impressions / chance), kept)
+    return _within(weighted, costs[kept], wide[kept], MOST_ENTRIES, rng)[0]
+
+
+def sample(counts: Counts, crossing: Crossing, cells: int, entries: int, rng: np.random.Generator) -> Counts:
+    """Take an unweighted sample, with about so many narrow cells and so many entries from wide ones."""
+    costs = crossing.costs(counts)
+    counts, costs = _within(counts, costs, costs > OUTLIER, 0, rng)
+    return _some_articles(_within(counts, costs, costs > 0, entries, rng)[0], cells, rng)
+
+
+def _within(
+    counts: Counts, costs: np.ndarray, among: np.ndarray, entries: int, rng: np.random.Generator
+) -> tuple[Counts, np.ndarray]:
+    """The cells and their costs, with only so many entries left among some of them. The costliest tend to go first."""
+    if costs[among].sum() <= entries:
+        return counts, costs
+    # All the cells of some articles say more about how articles differ than some cells of all.
+    order = np.argsort(rng.random(len(counts.space.article_numbers))[counts.article] * costs, kind="stable")
+    kept = ~among
+    kept[order[np.cumsum((costs * among)[order], dtype=float) <= entries]] = True
+    return subset(counts, kept), costs[kept]
+
+
+def _some_articles(counts: Counts, cells: int, rng: np.random.Generator) -> Counts:
+    """All the evidence on a sample of the articles, which has about that many cells."""
+    if len(counts) <= cells:
+        return counts
+    sizes = np.bincount(counts.article)
+    # Busy articles say the most about how articles differ, so they are likelier to be taken.
+    order = np.argsort(rng.exponential(size=len(sizes)) / np.sqrt(sizes + 1e-9))
+    taken = np.zeros(len(sizes), bool)
+    taken[order[: max(int(np.searchsorted(np.cumsum(sizes[order]), cells)), 20)]] = True
+    return subset(counts, taken[counts.article])
+
+
+def subset(counts: Counts, wanted: np.ndarray) -> Counts:
+    index, names = np.flatnonzero(wanted), ("profile", "article", "position_step", "age_step", "impressions", "rewards")
+    return replace(counts, **{name: getattr(counts, name)[index] for name in names})

@@ -1,0 +1,135 @@
+"""A refit that corrects for what was never displayed, with the random slates as its guide."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+import scipy.sparse as sp
+
+from recommender.bandit.features.counts import Counts
+from recommender.bandit.features.space import CONSTANT, FIRST_AGE, FIRST_POSITION, FIRST_VISITOR, ITSELF
+from recommender.bandit.features.thinning import subset, thinned
+from recommender.bandit.models import design
+from recommender.bandit.models.effects import ladder
+from recommender.bandit.models.factorisation import Machine, Objective, Sides, at_cells
+from recommender.bandit.models.logistic import Debiased, Logistic, loss
+
+Imputation = Literal["average", "article", "model"]
+
+OMEGAS = (0.0, *(2.0**-power for power in range(16, 3, -2)))
+FEWEST_CLICKS = 20
+
+
+def debiased(biased: Counts, uniform: Counts, imputation: Imputation, crosses: bool, seed: int) -> Logistic:
+    """`uniform.space` extends `biased.space`. Half of `uniform` is held out to choose omega, and then used as well.
+
+    The plain fit supplies the prior variances, the effects of age, position and chosen crosses, and the uncertainty.
+    """
+    rng, everything, is_uniform = np.random.default_rng(0), *joined(biased, uniform)
+    plain = Logistic.fit(everything, crosses, seed)
+    problem = Problem(plain, everything)
+    guide, held_out = halves(everything, is_uniform, rng)
+    seen = replace(
+        everything,
+        impressions=everything.impressions - held_out.impressions,
+        rewards=everything.rewards - held_out.rewards,
+    )
+    seen, guide, held_out = (subset(one, one.impressions > 1e-9) for one in (seen, guide, held_out))
+
+    imputed, parameters, trials = problem.imputed(guide, imputation, rng), problem.machine.start(rng), []
+    for omega in OMEGAS:
+        parameters = problem.fit(parameters + 0.2 * problem.machine.start(rng), seen, omega, imputed)
+        trials.append((problem.loss(problem.levelled(parameters, guide), held_out), omega, parameters))
+    _, omega, parameters = min(trials, key=lambda trial: trial[:2])
+
+    uniform = subset(everything, is_uniform)
+    parameters = problem.fit(
+        parameters, everything, omega, problem.imputed(uniform, imputation, rng) if omega else None
+    )
+    tried = Debiased(imputation, omega, [(omega, error) for error, omega, _ in trials])
+    return replace(problem.served(problem.levelled(parameters, uniform)), debiased=tried)
+
+
+class Problem:
+    """The machine for one log. Any counts given to it share that log's profiles."""
+
+    def __init__(self, plain: Logistic, counts: Counts) -> None:
+        posterior = plain.posterior
+        self._plain, self._counts = plain, counts
+        self._variances = posterior.variances * posterior.crossing.full_groups(posterior.space)
+        # A few factors cannot single out one cross of two long lists, so those keep the plain fit's coefficients.
+        self._is_chosen = np.isin(posterior.shared, design.key(*posterior.crossing.chosen.nonzero()))
+        crosses = posterior.shared_mean[self._is_chosen], design.split(posterior.shared[self._is_chosen])
+        shape = counts.profiles.shape[1], counts.space.article_features.shape[1]
+        self._tastes = counts.profiles @ sp.csr_array(crosses, shape=shape)
+        self._ages = ladder(plain.posterior, FIRST_AGE, FIRST_POSITION)
+        self._positions = ladder(plain.posterior, FIRST_POSITION, FIRST_VISITOR)
+        self.machine = Machine(counts, self._variances)
+
+    def fit(self, start: np.ndarray, counts: Counts, omega: float = 0, imputed: Sides | None = None) -> np.ndarray:
+        requests, cells = np.bincount(counts.profile, counts.impressions, counts.profiles.shape[0]), thinned(counts)
+        return self.machine.fit(start, Objective(cells, self._offsets(cells), omega, imputed, requests))
+
+    def imputed(self, uniform: Counts, imputation: Imputation, rng: np.random.Generator) -> Sides:
+        wanted = np.full(self._variances.shape, imputation == "model")
+        wanted[CONSTANT, [CONSTANT, ITSELF]] = True, imputation != "average"
+        machine = Machine(self._counts, self._variances * wanted)
+        return machine.sides(machine.fit(machine.start(rng), Objective(uniform, self._offsets(uniform))))
+
+    def levelled(self, parameters: np.ndarray, uniform: Counts) -> np.ndarray:
+        """With the intercept at which it expects the clicks that the random slates had."""
+        scores, shift = self.scores(parameters, uniform), 0.0
+        for _ in range(20):
+            _, slope, bend = loss(scores + shift, uniform.impressions, uniform.rewards)
+            shift -= float(np.clip((slope.sum() + shift) / (bend.sum() + 1), -1, 1))
+        return np.append(parameters[0] + shift, parameters[1:])
+
+    def served(self, parameters: np.ndarray) -> Logistic:
+        """Return the plain model with the machine's factors in place of the coefficients that they stand for."""
+        posterior = self._plain.posterior
+        context, _ = design.split(posterior.shared)
+        kept = posterior.shared_mean * ((context >= FIRST_AGE) & (context < FIRST_VISITOR) | self._is_chosen)
+        factors = self.machine.factors(parameters)
+        return replace(
+            self._plain,
+            posterior=replace(posterior, shared_mean=kept, own_mean=0 * posterior.own_mean, factors=factors),
+        )
+
+    def scores(self, parameters: np.ndarray, counts: Counts) -> np.ndarray:
+        return at_cells(self.machine.sides(parameters), counts) + self._offsets(counts)
+
+    def loss(self, parameters: np.ndarray, counts: Counts) -> float:
+        total = loss(self.scores(parameters, counts), counts.impressions, counts.rewards)[0]
+        return total / max(float(counts.impressions.sum()), 1)
+
+    def _offsets(self, counts: Counts) -> np.ndarray:
+        offsets = self._ages[counts.age_step] + self._positions[counts.position_step]
+        if self._tastes.nnz:
+            offsets += self._tastes[counts.profile].multiply(counts.space.article_features[counts.article]).sum(axis=1)
+        return offsets
+
+
+def joined(first: Counts, second: Counts) -> tuple[Counts, np.ndarray]:
+    """In the second's space, and for each cell whether it is the second's."""
+    profiles = first.profiles.copy()
+    profiles.resize((profiles.shape[0], second.profiles.shape[1]))
+    second = replace(second, profile=second.profile + profiles.shape[0])
+    order = np.argsort(np.append(first.article, second.article), kind="stable")
+    names = ("profile", "article", "position_step", "age_step", "impressions", "rewards")
+    cells = (np.append(getattr(first, name), getattr(second, name))[order] for name in names)
+    return Counts(second.space, sp.vstack([profiles, second.profiles], "csr"), *cells), order >= len(first)
+
+
+def halves(counts: Counts, wanted: np.ndarray, rng: np.random.Generator) -> tuple[Counts, Counts]:
+    """The wanted cells' clicks and misses, each dealt at random to one of two. Both keep every cell."""
+
+    def half(amounts: np.ndarray) -> np.ndarray:
+        events = np.ceil(np.abs(amounts) - 1e-9).astype(np.int64)
+        return amounts * rng.binomial(events, 0.5) / np.maximum(events, 1)
+
+    impressions, rewards = counts.impressions * wanted, counts.rewards * wanted
+    clicks = half(rewards)
+    shown = clicks + half(impressions - rewards)
+    return replace(counts, impressions=shown, rewards=clicks), replace(
+        counts, impressions=impressions - shown, rewards=rewards - clicks
+    )

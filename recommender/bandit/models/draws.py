@@ -1,0 +1,139 @@
+"""Posterior draws that every worker makes alike from a version's seed, for articles that came later too."""
+
+from functools import cache, cached_property
+
+import numpy as np
+import scipy.sparse as sp
+
+from recommender.bandit.features.space import CONSTANT, FIRST_AGE, FIRST_POSITION, ITSELF, Encoded
+from recommender.bandit.models import design
+from recommender.bandit.models.posterior import Posterior
+
+DRAWS = 64
+_NOISE_BITS, _TURN_BITS = 15, 12
+
+
+@cache
+def _noise_rows() -> np.ndarray:
+    """Rows of standard normal noise for coefficients to pick from, each with mean 0 and variance 1 exactly."""
+    rows = np.random.default_rng(0).standard_normal((2**_NOISE_BITS, DRAWS), np.float32)
+    rows -= rows.mean(axis=1, keepdims=True)
+    return rows / rows.std(axis=1, keepdims=True)
+
+
+@cache
+def _turn_rows() -> np.ndarray:
+    rng, count = np.random.default_rng(0), 2**_TURN_BITS
+    orders = rng.permuted(np.tile(np.arange(DRAWS), (count, 1)), axis=1)
+    return ((orders + rng.random((count, 1))) / DRAWS).astype(np.float32)
+
+
+def noise(keys: np.ndarray, seed: int) -> np.ndarray:
+    """(keys, DRAWS) noise that depends on nothing but each key and the seed."""
+    return _noise_rows()[_hashed(keys, seed, _NOISE_BITS)]
+
+
+def turns(keys: np.ndarray, seed: int) -> np.ndarray:
+    """(keys, DRAWS) numbers that are evenly spaced between 0 and 1, in an order of each key's own."""
+    return _turn_rows()[_hashed(keys, seed, _TURN_BITS)]
+
+
+def _hashed(keys: np.ndarray, seed: int, bits: int) -> np.ndarray:
+    """By SplitMix64."""
+    mixed = keys.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    mixed = (mixed ^ mixed >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ mixed >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return mixed >> np.uint64(64 - bits)
+
+
+class Draws:
+    """Deviations from the posterior mean. Those that are correlated are drawn here, the others on demand."""
+
+    def __init__(self, posterior: Posterior, seed: int, own: bool = True) -> None:
+        """Without `own`, the draws leave out the noise that own coefficients have given the shared ones."""
+        self.posterior, self._seed, self._own = posterior, 2 * seed, own
+        covariance = posterior.covariance
+        self._context_owners = np.array(posterior.space.context.owners)
+        self._article_owners = np.array(posterior.space.article.owners)
+        self._full = posterior.crossing.full_features(posterior.space)
+        self._unseen_variances = posterior.variances * posterior.crossing.full_groups(posterior.space)
+        self._dense_keys = posterior.shared[covariance.dense]
+        self._dense = covariance.correlate(noise(self._dense_keys, self._seed)).astype(np.float32)
+        self._variance = 1 / covariance.diagonal
+
+        coupled = np.flatnonzero(posterior.blocks.coupled)
+        self._coupled_keys = posterior.pairs[coupled]
+        used, links = compacted(covariance.links[coupled])
+        inherited = links @ self.shared(posterior.shared[used])
+        gain, root = (
+            one[coupled][:, coupled].astype(np.float32) for one in (covariance.gain_matrix, covariance.root_matrix)
+        )
+        self._coupled = inherited - gain @ inherited
+        if own:
+            self._coupled += root @ noise(self._coupled_keys, self._seed + 1)
+
+    def shared(self, keys: np.ndarray) -> np.ndarray:
+        """(keys, DRAWS) for shared coefficients. One that has no data yet is drawn from its prior."""
+        context, feature = design.split(keys)
+        prior = self.posterior.variances[self._context_owners[context], self._article_owners[feature]]
+        variance = design.take(self._variance, design.find(self.posterior.shared, keys), prior)
+        drawn = noise(keys, self._seed) * np.sqrt(variance, dtype=np.float32)[:, None]
+        return _overwrite(drawn, self._dense, design.find(self._dense_keys, keys))
+
+    def pairs(self, context: int, articles: "Articles") -> np.ndarray:
+        """Draw (articles, DRAWS) deviations of the effects of one context feature."""
+        posterior = self.posterior
+        variances = self._unseen_variances[self._context_owners[context]]
+        keys = design.key(context, articles.encoded.numbers)  # -1 for a new article, which no pair has
+        information = design.take(posterior.information, design.find(posterior.pairs, keys))
+        left = 1 / (1 + variances[ITSELF] * information)
+        drawn = self._inherited(context, articles)
+        drawn *= left.astype(np.float32)[:, None]
+        if self._own:
+            spread = np.sqrt(variances[ITSELF] * left + articles.encoded.unseen @ variances, dtype=np.float32)
+            drawn += noise(design.key(context, articles.encoded.hashes) ^ 1 << 62, self._seed + 1) * spread[:, None]
+        return _overwrite(drawn, self._coupled, design.find(self._coupled_keys, keys))
+
+    def _inherited(self, context: int, articles: "Articles") -> np.ndarray:
+        """The sum of the draws of the shared coefficients that cross a context feature with each article."""
+        features = self.posterior.crossing.partners(context, articles.used, self._full)
+        drawn = self.shared(design.key(context, features))
+        if len(features) == 1:  # the constant
+            return np.repeat(drawn, articles.features.shape[0], axis=0)
+        if np.array_equal(features, articles.used):
+            return articles.features @ drawn
+        return articles.by_feature[:, articles.used.searchsorted(features)] @ drawn
+
+    def base(self, articles: "Articles") -> np.ndarray:
+        """(articles, DRAWS) for the part of the utility that is the same for every visitor."""
+        return self.pairs(CONSTANT, articles) + self.ladder(FIRST_AGE, FIRST_POSITION)[articles.encoded.age_steps]
+
+    def ladder(self, first: int, end: int) -> np.ndarray:
+        """(steps, DRAWS) for age or position, from step 0."""
+        steps = self.shared(design.key(np.arange(first, end), CONSTANT))
+        return np.cumsum(np.vstack([np.zeros(DRAWS, np.float32), steps]), axis=0)
+
+
+class Articles:
+    """Articles that are ready to be drawn for."""
+
+    def __init__(self, encoded: Encoded) -> None:
+        self.encoded = encoded
+        self.used, self.features = compacted(encoded.features)
+
+    @cached_property
+    def by_feature(self) -> sp.csc_array:
+        """Return `features` in a form from which a few columns are quickly taken."""
+        return self.features.tocsc()
+
+
+def compacted(matrix: sp.csr_array) -> tuple[np.ndarray, sp.csr_array]:
+    """The columns that are in use, and the matrix of those alone."""
+    used, columns = np.unique(matrix.indices, return_inverse=True)
+    data = matrix.data.astype(np.float32)
+    return used, sp.csr_array((data, columns, matrix.indptr), shape=(matrix.shape[0], len(used)))
+
+
+def _overwrite(rows: np.ndarray, source: np.ndarray, index: np.ndarray) -> np.ndarray:
+    rows[index >= 0] = source[index[index >= 0]]
+    return rows

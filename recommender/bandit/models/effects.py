@@ -1,0 +1,86 @@
+"""A posterior's mean utilities over one pool, as a table for each context feature."""
+
+from collections.abc import Callable
+from functools import cached_property, lru_cache, partial
+from operator import add
+from typing import TypeVar
+
+import numpy as np
+
+from recommender.bandit.features.pool import Pool
+from recommender.bandit.features.space import (
+    CONSTANT,
+    FIRST_AGE,
+    FIRST_POSITION,
+    FIRST_VISITOR,
+    SLATE_STEPS,
+    Encoded,
+    Visitor,
+)
+from recommender.bandit.models import design
+from recommender.bandit.models.posterior import Posterior
+
+TABLE_BYTES = 96 * 2**20  # for each cache of tables
+
+K = TypeVar("K")
+T = TypeVar("T")
+
+
+class Effects:
+    def __init__(self, posterior: Posterior, pool: Pool) -> None:
+        self.posterior, self.pool, self.articles = posterior, pool, posterior.space.encode(pool)
+        self._ages = ladder(posterior, FIRST_AGE, FIRST_POSITION)[self.articles.age_steps]
+        self._positions = ladder(posterior, FIRST_POSITION, FIRST_VISITOR).tolist()
+        self.table = table_cache(partial(mean_effects, posterior, self.articles), 4 * len(pool))
+        self.base = (self.table(CONSTANT) + self._ages).astype(np.float32)
+
+    def utilities(self, visitor: Visitor, columns: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """At position 1."""
+        total = self.base[columns].copy()
+        for feature in visitor:
+            total += self.table(feature)[columns]
+        return total
+
+    def slate(self, visitor: Visitor, columns: list[int]) -> list[float]:
+        """Each at its position. For so few, plain floats are quicker than arrays."""
+        totals = list(map(self.base.item, columns))
+        for feature in visitor:
+            totals = list(map(add, totals, map(self.table(feature).item, columns)))
+        for index in range(1, len(columns)):
+            # The ladder has the shared steps below this one; the table has this step, own coefficients included.
+            below = SLATE_STEPS[index] - 1
+            totals[index] += self._positions[below] + self.table(FIRST_POSITION + below).item(columns[index])
+        return totals
+
+    def below(self, count: int) -> np.ndarray:
+        """(positions, articles): what each of a slate's positions adds to the utility at the first."""
+        steps = [step - 1 for step in SLATE_STEPS[1:count]]
+        lower = [np.float32(self._positions[step]) + self.table(FIRST_POSITION + step) for step in steps]
+        return np.array([np.zeros(len(self.pool), np.float32), *lower], np.float32)
+
+    @cached_property
+    def twins(self) -> np.ndarray:
+        """A label for each column, equal for articles that nothing in the evidence tells apart."""
+        features = self.articles.features
+        signature = features @ np.random.default_rng(0).random(features.shape[1])
+        return signature + np.pi * self.articles.numbers + np.e * self._ages + np.sqrt(2) * self.pool.values
+
+
+def table_cache(make: Callable[[K], T], size: int) -> Callable[[K], T]:
+    """For tables of `size` bytes. `make` is never a bound method, so that a swapped-out model is freed at once."""
+    return lru_cache(TABLE_BYTES // (size + 1024))(make)
+
+
+def mean_effects(posterior: Posterior, articles: Encoded, context: int) -> np.ndarray:
+    """Return the effect of one context feature on each article."""
+    found = design.run(posterior.shared, context)
+    shared = articles.sums(design.split(posterior.shared[found])[1], posterior.shared_mean[found])
+    own = design.row(posterior.pairs, posterior.own_mean, context, len(posterior.space.article_numbers) + 1)
+    effects = shared + own[articles.numbers]  # number -1 reads the spare 0 at the end
+    return (effects + posterior.factors.effects(articles, context)).astype(np.float32) if posterior.factors else effects
+
+
+def ladder(posterior: Posterior, first: int, end: int) -> np.ndarray:
+    """The mean effect of each step of age or position, from step 0."""
+    index = design.find(posterior.shared, design.key(np.arange(first, end), CONSTANT))
+    return np.append(0, np.cumsum(design.take(posterior.shared_mean, index)))

@@ -1,0 +1,149 @@
+"""LinUCB's belief: a ridge regression of clicks on indicators (Li, Chu, Langford and Schapire 2010).
+
+Disjoint, each arm has coefficients of its own for the visitor's features. Hybrid, the crosses of visitor features with
+article features have shared ones too. Positions below the first are further indicators, which are 0 when choosing.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from recommender.bandit.features.counts import Counts
+from recommender.bandit.features.pool import Pool
+from recommender.bandit.features.space import AGE, CONSTANT, ITSELF, POSITION, FeatureSpace, Visitor
+from recommender.bandit.features.thinning import wide_thinned
+from recommender.bandit.models import design
+from recommender.bandit.models.base import Ageing, Totals
+from recommender.bandit.models.draws import DRAWS, Articles, Draws, noise
+from recommender.bandit.models.effects import Effects, table_cache
+from recommender.bandit.models.fitting import Fit
+from recommender.bandit.models.posterior import Posterior
+from recommender.bandit.models.shortlist import shortlist
+
+TYPICAL_EFFECT = 0.25  # of one feature, as a share of the click rate
+
+
+@dataclass
+class Ridge:
+    posterior: Posterior
+    hybrid: bool
+    ridge: float | None  # None until the first evidence shows the click rate
+    totals: Totals
+    seed: int
+
+    @property
+    def space(self) -> FeatureSpace:
+        return self.posterior.space
+
+    @classmethod
+    def empty(cls, hybrid: bool = False, ridge: float | None = None, arms: str | None = None) -> "Ridge":
+        space = FeatureSpace(arms=arms)
+        return cls(Posterior(space, _variances(space, hybrid, ridge or 1)), hybrid, ridge, Totals(), 0)
+
+    def updated(self, counts: Counts, ageing: Ageing, seed: int) -> "Ridge":
+        """Return the model with these counts folded in."""
+        totals = self.totals.updated(counts, ageing.kept)
+        ridge = self.ridge or default_ridge(totals.rate)
+        before, variances = (
+            self.posterior.crossed_for(counts, self.hybrid),
+            _variances(counts.space, self.hybrid, ridge),
+        )
+        fit = Fit(before, wide_thinned(counts, before.crossing), variances, _loss, ageing)
+        fit.step(fit.covariance(), accuracy=1e-8)  # the loss is quadratic
+        return replace(self, posterior=fit.posterior(), ridge=ridge, totals=totals, seed=seed)
+
+    def summary(self) -> dict[str, Any]:
+        return {"coefficients": self.posterior.size, "ridge": self.ridge}
+
+    @cached_property
+    def loadings(self) -> sp.csr_array:
+        """(pairs + 1, largest block): each coupled pair's row of its block's covariance root. The last row is empty."""
+        blocks, root = self.posterior.blocks, self.posterior.covariance.root
+        inside = blocks.coupled[blocks.rows]
+        places = blocks.rows[inside], blocks.rank[blocks.columns[inside]]
+        return sp.csr_array((root[inside], places), (blocks.size + 1, blocks.rank.max(initial=0) + 1), np.float32)
+
+    @cached_property
+    def shared_draws(self) -> Draws:
+        return Draws(self.posterior, self.seed, own=False)
+
+
+class RidgeScorer:
+    def __init__(self, model: Ridge, pool: Pool) -> None:
+        self.model, self.effects = model, Effects(model.posterior, pool)
+
+    def click_rates(self, visitor: Visitor) -> np.ndarray:
+        return np.clip(self.effects.utilities(visitor).astype(float), 0, 1)
+
+    def slate_rates(self, visitor: Visitor, columns: list[int]) -> list[float]:
+        return [min(max(estimate, 0.0), 1.0) for estimate in self.effects.slate(visitor, columns)]
+
+
+class Estimates:
+    """`x' theta` and `sqrt(x' A^-1 x)`, for those of the given columns that could win with a width of `alpha`."""
+
+    def __init__(self, scorer: RidgeScorer, columns: np.ndarray, alpha: float) -> None:
+        self._effects, model = scorer.effects, scorer.model
+
+        def deviations() -> np.ndarray:
+            _, variance = _alone(model.posterior, CONSTANT, self._effects.articles.numbers[columns])
+            return noise(columns, model.seed).T * (alpha * np.sqrt(variance, dtype=np.float32))
+
+        self.columns = shortlist(self._effects, columns, deviations, np.multiply)
+        self.values = self._effects.pool.values[self.columns]
+        articles = Articles(self._effects.articles.take(self.columns))
+        size = 4 * len(self.columns) * (model.loadings.shape[1] + 1 + DRAWS * model.hybrid)
+        self._table = table_cache(partial(_table, model, articles), size)
+        self._table(CONSTANT)
+
+    def __call__(self, visitor: Visitor) -> tuple[np.ndarray, np.ndarray]:
+        loadings, variance = (part.copy() for part in self._table(CONSTANT))
+        for feature in visitor:
+            more_loadings, more_variance = self._table(feature)
+            loadings += more_loadings
+            variance += more_variance
+        width = np.sqrt(variance + np.einsum("ka,ka->a", loadings, loadings))
+        return self._effects.utilities(visitor, self.columns), width
+
+
+def default_ridge(click_rate: float) -> float:
+    """The variance of a click over the variance of a coefficient."""
+    return max(1.0, (1 - click_rate) / click_rate / TYPICAL_EFFECT**2)
+
+
+def inverse_penalties(hybrid: bool, ridge: float) -> tuple[float, float]:
+    """Of an arm's constant, and of its other coefficients. One that carries the click rate keeps the paper's 1."""
+    return min(1, 4 / ridge) if hybrid else 1.0, 1 / ridge
+
+
+def _alone(posterior: Posterior, context: int, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each pair's index, and the variance that its own coefficient would have outside any block."""
+    index = design.find(posterior.pairs, design.key(context, numbers))
+    prior = posterior.variances[posterior.space.context.owners[context], ITSELF]
+    return index, prior / (1 + prior * design.take(posterior.information, index))
+
+
+def _table(model: Ridge, articles: Articles, context: int) -> tuple[np.ndarray, np.ndarray]:
+    """For one context feature: (factors, articles) loadings, and the variance of pairs outside any block."""
+    index, variance = _alone(model.posterior, context, articles.encoded.numbers)
+    loadings = model.loadings[index].T.toarray(order="C")
+    if model.hybrid:  # the shared coefficients' part of the width is estimated from draws
+        loadings = np.vstack([loadings, model.shared_draws.pairs(context, articles).T / np.float32(DRAWS**0.5)])
+    return loadings, (variance * (1 - design.take(model.posterior.blocks.coupled, index))).astype(np.float32)
+
+
+def _variances(space: FeatureSpace, hybrid: bool, ridge: float) -> np.ndarray:
+    constant, other = inverse_penalties(hybrid, ridge)
+    variances = np.full((space.context.attribute_count, space.article.attribute_count), other * hybrid)
+    variances[:, ITSELF] = other
+    variances[[AGE, POSITION]] = 0
+    variances[POSITION, CONSTANT if hybrid else ITSELF] = min(1, 4 / ridge)
+    variances[CONSTANT, [CONSTANT, ITSELF]] = hybrid, constant
+    return variances
+
+
+def _loss(utilities: np.ndarray, impressions: np.ndarray, rewards: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    return float((impressions * utilities / 2 - rewards) @ utilities), impressions * utilities - rewards, impressions

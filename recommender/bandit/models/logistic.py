@@ -1,0 +1,200 @@
+"""Logistic utility over crossed indicators, with a Laplace posterior and learnt prior variances.
+
+After Powell, Sequential Decision Analytics and Modeling, chapter 12, whose model is the one without crosses.
+"""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from scipy.special import expit, logit
+
+from recommender.bandit.features.counts import Counts
+from recommender.bandit.features.crossing import Crossing
+from recommender.bandit.features.pool import Pool
+from recommender.bandit.features.space import CONSTANT, FeatureSpace, Visitor
+from recommender.bandit.features.thinning import sample, thinned, wide_thinned
+from recommender.bandit.models import design, priors
+from recommender.bandit.models.base import Ageing, Pace, Trend
+from recommender.bandit.models.draws import DRAWS, Articles, Draws, turns
+from recommender.bandit.models.effects import Effects, table_cache
+from recommender.bandit.models.fitting import Fit
+from recommender.bandit.models.posterior import Posterior
+from recommender.bandit.models.shortlist import shortlist
+
+OFFSET = -3.0  # the intercept's prior mean: a click rate near 5%
+PRIOR_ROUNDS = 8
+FEW_CELLS, ROUNDS_FOR_FEW = 5000, 24  # variances settle slowly where there is little to go on, and a round is cheap
+PRIOR_CELLS, PRIOR_ENTRIES = 120_000, 300_000
+GUESSED_LAGS = 24  # in a log whose pace is not known
+
+
+@dataclass
+class Debiased:
+    imputation: str
+    omega: float
+    held_out_losses: list[tuple[float, float]]  # of each omega
+
+
+@dataclass
+class Logistic:
+    posterior: Posterior
+    crosses: bool
+    seed: int
+    trend: Trend = field(default_factory=Trend)
+    debiased: Debiased | None = None
+    information: float = 0.0  # Fisher's, that one of the latest impressions gave about a utility
+    pace: Pace = field(default_factory=Pace)
+
+    @property
+    def space(self) -> FeatureSpace:
+        return self.posterior.space
+
+    @classmethod
+    def empty(cls, crosses: bool, seed: int = 0) -> "Logistic":
+        space = FeatureSpace()
+        return cls(Posterior(space, priors.STARTING_VARIANCES[priors.kinds(space, crosses, Crossing())]), crosses, seed)
+
+    @classmethod
+    def fit(cls, counts: Counts, crosses: bool, seed: int) -> "Logistic":
+        """Alternate Newton steps with updates of the prior variances, on a sample if the log is large."""
+        nothing, rng = cls.empty(crosses).posterior.crossed_for(counts, crosses), np.random.default_rng(0)
+        kinds = priors.kinds(counts.space, crosses, nothing.crossing)
+        some = sample(counts, nothing.crossing, PRIOR_CELLS, PRIOR_ENTRIES, rng)
+        fit = _started(Fit(nothing, some, priors.STARTING_VARIANCES[kinds], loss))
+        cheap = len(some) < FEW_CELLS and nothing.crossing.costs(some).sum() < PRIOR_ENTRIES / 4
+        fit.step(fit.covariance(), accuracy=0.2)
+        for _ in range(ROUNDS_FOR_FEW if cheap else PRIOR_ROUNDS):
+            covariance, before = fit.covariance(), fit.variances
+            fit.step(covariance, accuracy=0.2)
+            fit.variances = priors.learn(before, kinds, fit.groups, fit.mean, covariance.variances(rng))
+            if np.allclose(fit.variances, before, rtol=0.1, atol=1e-3):
+                break
+        if some is not counts:
+            fit = _started(Fit(nothing, wide_thinned(thinned(counts), nothing.crossing), fit.variances, loss))
+        fit.converge()
+        pace = Pace(impressions=float(counts.impressions.sum()) / GUESSED_LAGS)
+        return cls(fit.posterior(), crosses, seed, information=fit.information(), pace=pace)
+
+    def updated(self, counts: Counts, ageing: Ageing, seed: int) -> "Logistic":
+        """Return the model with these counts folded in."""
+        before = self.posterior.crossed_for(counts, self.crosses)
+        variances = priors.widened(before.variances, priors.kinds(counts.space, self.crosses, before.crossing))
+        fit = Fit(before, wide_thinned(thinned(counts), before.crossing), variances, loss, ageing)
+        trend = fit.trend()
+        fit.converge()
+        information = fit.information() or self.information
+        return replace(self, posterior=fit.posterior(), seed=seed, trend=trend, information=information)
+
+    def summary(self) -> dict[str, Any]:
+        return {
+            "coefficients": self.posterior.size,
+            "prior_deviations": priors.by_name(self.space, self.posterior.variances),
+            **(vars(self.debiased) if self.debiased else {}),
+        }
+
+    @cached_property
+    def draws(self) -> Draws:
+        return Draws(self.posterior, self.seed)
+
+
+class LogisticScorer:
+    def __init__(self, model: Logistic, pool: Pool) -> None:
+        self.model, self.effects = model, Effects(model.posterior, pool)
+        self._below, self._signed = np.zeros((0, len(pool))), model.space.signed_columns(pool)
+
+    def rates_by_position(self, visitor: Visitor, count: int) -> np.ndarray:
+        """(positions, articles) expected rewards."""
+        if len(self._below) < count:
+            self._below = self.effects.below(count)
+        rates = _earnings(self.effects.utilities(visitor) + self._below[:count], np.ones(1))
+        return rates if self._signed is None else np.where(self._signed, 2 * rates - 1, rates)
+
+    def click_rates(self, visitor: Visitor) -> np.ndarray:
+        return expit(self.effects.utilities(visitor).astype(float) + OFFSET)
+
+    def slate_rates(self, visitor: Visitor, columns: list[int]) -> list[float]:
+        return [(1 + math.tanh((utility + OFFSET) / 2)) / 2 for utility in self.effects.slate(visitor, columns)]
+
+
+class DrawnUtilities:
+    """Utilities under the first `count` posterior draws, for those of the given columns that could win."""
+
+    def __init__(self, scorer: LogisticScorer, columns: np.ndarray, count: int = DRAWS) -> None:
+        self._effects, self._seed, draws = scorer.effects, scorer.model.seed, scorer.model.draws
+        self.columns = shortlist(
+            self._effects, columns, lambda: draws.base(Articles(self._effects.articles.take(columns))).T, _worth
+        )
+        self.twins = self._effects.twins[self.columns]
+        self._values = self._effects.pool.values[self.columns]
+        self._equal_values = bool(len(columns) and self._values.min() == self._values.max())
+        articles = Articles(self._effects.articles.take(self.columns))
+        self._base = np.ascontiguousarray(draws.base(articles).T[:count])
+        self._table = table_cache(partial(_table, draws, articles, count), 4 * count * len(self.columns))
+
+    def mean(self, visitor: Visitor) -> np.ndarray:
+        """(columns,)"""
+        return self._effects.utilities(visitor, self.columns)
+
+    def deviations(self, visitor: Visitor) -> np.ndarray:
+        """(draws, columns) around the mean; the caller's to overwrite."""
+        total = self._base + self._table(visitor[0]) if visitor else self._base.copy()
+        for feature in visitor[1:]:
+            total += self._table(feature)
+        return total
+
+    def drawn(self, visitor: Visitor) -> np.ndarray:
+        """(draws, columns)"""
+        total = self.deviations(visitor)
+        total += self.mean(visitor)
+        return total
+
+    def evidence(self) -> np.ndarray:
+        """(columns,) Fisher information, from all visitors together."""
+        posterior, numbers = self._effects.posterior, self._effects.articles.numbers[self.columns]
+        index = design.find(posterior.pairs, design.key(CONSTANT, numbers))
+        return design.take(posterior.information, index).astype(np.float32)
+
+    def turns(self) -> np.ndarray:
+        """(draws, columns): each article's own order of the draws, from 0 to 1."""
+        return np.ascontiguousarray(turns(self._effects.articles.hashes[self.columns], self._seed).T)
+
+    def earnings(self, utilities: np.ndarray) -> np.ndarray:
+        """Click probability times value."""
+        return _earnings(utilities, self._values)
+
+    def worth(self, utilities: np.ndarray) -> np.ndarray:
+        """Scores that rank as click probability times value does, and as the probability if nothing has a value."""
+        return utilities if self._equal_values else _worth(utilities, self._values)
+
+
+def _table(draws: Draws, articles: Articles, count: int, context: int) -> np.ndarray:
+    return np.ascontiguousarray(draws.pairs(context, articles).T[:count])
+
+
+def _worth(utilities: np.ndarray, values: np.ndarray) -> np.ndarray:
+    if values.min(initial=1) == values.max(initial=1):
+        return utilities
+    return _earnings(utilities, values)
+
+
+def _earnings(utilities: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return values.astype(np.float32) / (1 + np.exp(np.minimum(-OFFSET - utilities, 80)))
+
+
+def _started(fit: Fit) -> Fit:
+    """With the intercept at the site's click rate, which saves several steps."""
+    rate = (fit.counts.rewards.sum() + 0.05) / (fit.counts.impressions.sum() + 1)
+    fit.mean[: len(fit.shared)][design.intercept(fit.shared)] = logit(np.clip(rate, 1e-6, 1 - 1e-6)) - OFFSET
+    return fit
+
+
+def loss(utilities: np.ndarray, impressions: np.ndarray, rewards: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    scores = utilities + OFFSET
+    odds = np.exp(np.minimum(scores, 700))
+    misses = 1 / (1 + odds)
+    expected = impressions * (odds * misses)
+    total = impressions @ np.maximum(np.log1p(odds), scores) - rewards @ scores
+    return float(total), expected - rewards, expected * misses

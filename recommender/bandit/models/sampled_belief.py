@@ -1,0 +1,96 @@
+"""A few candidate parameter vectors with Bayes weights (Powell, chapter 12).
+
+With many features the weights soon collapse onto one candidate. So, unlike the chapter, we keep a Laplace posterior
+beside them, and draw fresh candidates from it at each refit and whenever too few are left that count.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from recommender.bandit.features.counts import Counts
+from recommender.bandit.features.space import (
+    FIRST_AGE,
+    FIRST_POSITION,
+    FIRST_VISITOR,
+    Encoded,
+    FeatureSpace,
+    name_hashes,
+)
+from recommender.bandit.features.vocabulary import indicator_matrix
+from recommender.bandit.models.base import Ageing
+from recommender.bandit.models.draws import Articles
+from recommender.bandit.models.effects import ladder, mean_effects
+from recommender.bandit.models.logistic import Logistic, loss
+from recommender.bandit.models.weights import effective_count, reweighted
+
+REDRAW_BELOW = 0.5  # of the candidates, as an effective count
+MOST_CELLS = 50_000  # so much evidence leaves one candidate standing, and is not worth scoring them on
+MOST_ENTRIES = 20_000  # the same, for wide cells
+
+
+@dataclass
+class SampledBelief:
+    drawn_from: Logistic  # the candidates are its first draws
+    log_weights: np.ndarray
+    since: Logistic | None = None  # the posterior with the evidence that came after them, if any has
+
+    @classmethod
+    def of(cls, model: Logistic, candidates: int) -> "SampledBelief":
+        return cls(model, np.full(candidates, -np.log(candidates)))
+
+    @property
+    def latest(self) -> Logistic:
+        return self.since or self.drawn_from
+
+    @property
+    def space(self) -> FeatureSpace:
+        return self.latest.space
+
+    @property
+    def weights(self) -> np.ndarray:
+        return np.exp(self.log_weights)
+
+    def updated(self, counts: Counts, ageing: Ageing, seed: int) -> "SampledBelief":
+        """Return the belief with its candidates reweighted by these counts, or with new candidates."""
+        latest, candidates = self.latest.updated(counts, ageing, seed), len(self.log_weights)
+        if len(counts) <= MOST_CELLS and latest.posterior.crossing.costs(counts).sum() <= MOST_ENTRIES:
+            utilities = _utilities(self.drawn_from, counts, candidates)
+            losses = np.array([loss(column, counts.impressions, counts.rewards)[0] for column in utilities.T])
+            belief = SampledBelief(self.drawn_from, reweighted(self.log_weights, -losses), latest)
+            if effective_count(belief.weights) > max(REDRAW_BELOW * candidates, 1.5):
+                return belief
+        return SampledBelief.of(latest, candidates)
+
+    def summary(self) -> dict[str, Any]:
+        return {"effective_candidates": round(effective_count(self.weights), 2), **self.latest.summary()}
+
+
+def _utilities(model: Logistic, counts: Counts, candidates: int) -> np.ndarray:
+    """(cells, candidates), as they would have been served: features that came after `model` are unknown to it."""
+    posterior, draws, articles = model.posterior, model.draws, _as_known_to(model.space, counts.space)
+    utilities = np.zeros((len(counts), candidates))
+    ladders = ((FIRST_AGE, FIRST_POSITION, counts.age_step), (FIRST_POSITION, FIRST_VISITOR, counts.position_step))
+    for first, end, steps in ladders:
+        utilities += (ladder(posterior, first, end)[:, None] + draws.ladder(first, end)[:, :candidates])[steps]
+    by_context = counts.profiles[counts.profile][:, : len(model.space.context.owners)].tocsc()
+    for context in np.flatnonzero(np.diff(by_context.indptr)).tolist():
+        cells = by_context.indices[by_context.indptr[context] : by_context.indptr[context + 1]]
+        rows, index = np.unique(counts.article[cells], return_inverse=True)
+        some = articles.take(rows)
+        drawn = draws.pairs(context, Articles(some))[:, :candidates]
+        utilities[cells] += (mean_effects(posterior, some, context)[:, None] + drawn)[index]
+    return utilities
+
+
+def _as_known_to(earlier: FeatureSpace, later: FeatureSpace) -> Encoded:
+    known, numbers = len(earlier.article.owners), np.arange(len(later.article_numbers))
+    owners = indicator_matrix([(one,) for one in later.article.owners[known:]], later.article.attribute_count)
+    return Encoded(
+        name_hashes(later.article_numbers),
+        np.where(numbers < len(earlier.article_numbers), numbers, -1),
+        later.article_features[:, :known],
+        (later.article_features[:, known:] @ owners).sign()[:, : earlier.article.attribute_count],
+        np.zeros(len(numbers), int),
+    )

@@ -1,0 +1,95 @@
+"""Why a model gives one article its click rate for one visitor, as parts that add up."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+from scipy.special import expit
+
+from recommender.bandit.features.attributes import Attributes, values_of
+from recommender.bandit.features.space import CONSTANT, FIRST_AGE, FIRST_POSITION
+from recommender.bandit.features.vocabulary import Vocabulary
+from recommender.bandit.models import design
+from recommender.bandit.models.base import Model, Scorer
+from recommender.bandit.models.effects import Effects, ladder
+from recommender.bandit.models.linucb import RidgeScorer
+from recommender.bandit.models.logistic import OFFSET, DrawnUtilities, LogisticScorer
+from recommender.bandit.models.stumps import Stumps
+
+ITSELF, AGE, LATENT, WHOLE = "the article itself", "its age", "its latent factors", "the article as a whole"
+
+
+@dataclass(frozen=True)
+class Share:
+    """Of a visitor feature, of something about the article, or of the two together."""
+
+    visitor: str | None
+    article: str | None
+    value: float
+
+
+@dataclass(frozen=True)
+class Shares:
+    """`base` and the parts add up to the log odds of a click at position 1, or to its probability before clipping."""
+
+    scale: Literal["log odds", "probability"]
+    base: float
+    parts: list[Share]
+
+
+def shares(model: Model, scorer: Scorer, column: int, visitor: Attributes) -> Shares | None:
+    """None for a model that has no features."""
+    named = features(model.space.context, visitor)
+    if isinstance(scorer, LogisticScorer | RidgeScorer):
+        base, *parts = _linear(scorer.effects, column, named)
+        if isinstance(scorer, LogisticScorer):
+            return Shares("log odds", base.value + OFFSET, parts)
+        return Shares("probability", base.value, parts)
+    if isinstance(model, Stumps):
+        rates = [float(scorer.click_rates(tuple(named)[:count])[column]) for count in range(len(named) + 1)]
+        steps = pairwise([model.totals.rate, *rates])
+        parts = [Share(name, WHOLE, to - at) for name, (at, to) in zip([None, *named.values()], steps, strict=True)]
+        return Shares("probability", model.totals.rate, parts)
+    return None
+
+
+def bounds(scorer: Scorer, count: int, visitor: tuple[int, ...]) -> np.ndarray | None:
+    """(articles, 2): a 95% interval for each click rate of a small pool, if the model has a posterior for them."""
+    if not isinstance(scorer, LogisticScorer):
+        return None
+    drawn = DrawnUtilities(scorer, np.arange(count))
+    reach = 1.96 * drawn.deviations(visitor).std(axis=0)
+    return expit(OFFSET + drawn.mean(visitor).astype(float)[:, None] + reach[:, None] * [-1, 1])
+
+
+def features(vocabulary: Vocabulary, attributes: Attributes) -> dict[int, str]:
+    """A name for each feature that these attributes have."""
+    return {feature: name for name, found in _encoded(vocabulary, attributes) for feature in found}
+
+
+def unknown(vocabulary: Vocabulary, attributes: Attributes) -> list[str]:
+    """The values that have no feature, and so no effect."""
+    return [name for name, found in _encoded(vocabulary, attributes) if not found]
+
+
+def _encoded(vocabulary: Vocabulary, attributes: Attributes) -> Iterator[tuple[str, tuple[int, ...]]]:
+    for name, value in attributes.items():
+        for one in values_of(value):
+            yield f"{name} = {one}", vocabulary.encode({name: one})
+
+
+def _linear(effects: Effects, column: int, visitor: dict[int, str]) -> Iterator[Share]:
+    """The intercept comes first."""
+    posterior, article = effects.posterior, effects.articles.take(np.array([column]))
+    named = {CONSTANT: None, **features(posterior.space.article, effects.pool.attributes[column])}
+    for context, name in {CONSTANT: None, **visitor}.items():
+        index = design.find(posterior.shared, design.key(context, np.array(list(named))))
+        for about, value in zip(named.values(), design.take(posterior.shared_mean, index).tolist(), strict=True):
+            yield Share(name, about, value)
+        own = design.take(posterior.own_mean, design.find(posterior.pairs, design.key(context, article.numbers)))
+        yield Share(name, ITSELF, own.item())
+        if posterior.factors:
+            yield Share(name, LATENT, float(np.sum(posterior.factors.effects(article, context))))
+    yield Share(None, AGE, ladder(posterior, FIRST_AGE, FIRST_POSITION)[article.age_steps].item())

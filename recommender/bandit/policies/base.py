@@ -1,0 +1,102 @@
+"""What a policy must provide. Its fields are its options."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
+
+import msgspec
+import numpy as np
+
+from recommender.bandit.features.counts import Counts
+from recommender.bandit.features.pool import Pool
+from recommender.bandit.features.space import Visitor
+from recommender.bandit.models.base import Ageing, Model, Pace, Scorer, Trend
+from recommender.bandit.training.surrogate import Miniature
+
+Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
+Width = Annotated[float, msgspec.Meta(ge=0, le=100)]
+
+WIDTHS = (0.002, 0.003, 0.005, 0.007, 0.01, 0.015, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5, 0.7, 1.0)
+TWENTIETHS = tuple(step / 20 for step in range(1, 21))
+EPSILONS = (0.005, 0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5)
+
+
+@dataclass(frozen=True)
+class Ranker:
+    """Scores for some columns of a pool. Each row of scores is one ranking."""
+
+    columns: np.ndarray
+    scores: Callable[[Visitor], np.ndarray]  # (rankings, columns)
+    # Labels the columns that are interchangeable. Without it there is one ranking, and equal scores are ties.
+    twins: np.ndarray | None = None
+    weights: np.ndarray | None = None  # the rankings' probabilities, unless they are equal
+    epsilon: Callable[[Visitor], float] | None = None  # the probability of a random slate instead
+
+
+class Knob(NamedTuple):
+    """The option that sets how much a policy explores, and the values that tuning tries, in order."""
+
+    option: str
+    values: tuple[float, ...]
+    trusted: float | None = None  # one of them, which only a clear gain displaces
+
+
+# A miniature's belief -> scores that broadcast to (rankings, replicas, segments, articles), and epsilon
+Rehearsal = Callable[[Miniature], tuple[np.ndarray, np.ndarray | float]]
+
+
+class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """How to learn a model and how to choose with it. The `Any`s are the policy's own model and scorer."""
+
+    model_type: ClassVar[type]
+    always_uniform: ClassVar[bool] = False
+    heeds_clicks: ClassVar[bool] = True
+
+    def recipe(self) -> dict[str, Any]:
+        """Names the model, and the options that shape it. Policies with equal recipes can use each other's versions."""
+        raise NotImplementedError
+
+    def recipe_key(self) -> str:
+        return msgspec.json.encode(self.recipe(), order="sorted").decode()
+
+    def memory(self) -> int | None:
+        """How many of the latest impressions the model holds, if not all."""
+        return None
+
+    def empty(self) -> Model:
+        """The model before any evidence."""
+        raise NotImplementedError
+
+    def refit(self, counts: Counts, seed: int) -> Model:
+        """`counts.space` extends the empty model's."""
+        return self.refresh(self.empty(), counts, Ageing(), seed)
+
+    def refresh(self, model: Any, counts: Counts, ageing: Ageing, seed: int) -> Model:
+        """`counts.space` extends `model.space`."""
+        return model.updated(counts, ageing, seed)
+
+    def paced(self, model: Any, pace: Pace) -> Model:
+        """The model with the traffic that it will meet, if the policy has a use for that."""
+        return model
+
+    def trend(self, model: Any) -> Trend:
+        """What the refresh that made this model saw. A model that cannot tell forgets by the half-life alone."""
+        return Trend()
+
+    def scorer(self, model: Any, pool: Pool) -> Scorer:
+        raise NotImplementedError
+
+    def ranker(self, scorer: Any, columns: np.ndarray) -> Ranker:
+        """It may leave out columns that could not win, but keeps at least `limits.COUNT` of them."""
+        raise NotImplementedError
+
+    def knob(self) -> Knob | None:
+        return None
+
+    def rehearsal(self, click_rate: float) -> Rehearsal:
+        """For a policy with a knob: its rule, applied to a miniature's belief."""
+        raise NotImplementedError
+
+    def turned(self, value: float) -> Self:
+        knob = self.knob()
+        return msgspec.structs.replace(self, **{knob.option: value}) if knob else self

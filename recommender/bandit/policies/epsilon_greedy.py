@@ -1,0 +1,17 @@
+"""The arm with the best mean, or now and then a random one (Auer, Cesa-Bianchi and Fischer 2002)."""
+
+from recommender.bandit.models.plays import Arms
+from recommender.bandit.policies.arms import CountPolicy
+from recommender.bandit.policies.base import EPSILONS, Knob, Share
+
+
+class EpsilonGreedy(CountPolicy, frozen=True, kw_only=True):
+    """epsilon: the share of random slates."""
+
+    epsilon: Share = 0.1
+
+    def exploration(self, arms: Arms) -> float:
+        return self.epsilon
+
+    def knob(self) -> Knob:
+        return Knob("epsilon", EPSILONS)

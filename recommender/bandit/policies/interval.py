@@ -1,0 +1,19 @@
+"""Interval estimation: rank by a percentile of each article's click probability (Powell, chapter 12)."""
+
+import numpy as np
+
+from recommender.bandit.models.weights import percentile
+from recommender.bandit.policies.base import TWENTIETHS, Knob, Share
+from recommender.bandit.policies.logistic import LogisticPolicy
+
+
+class Interval(LogisticPolicy, frozen=True, kw_only=True):
+    """rho: the percentile, taken over the posterior's draws."""
+
+    rho: Share = 0.8
+
+    def bonus(self, deviations: np.ndarray) -> np.ndarray:
+        return percentile(deviations, self.rho)[None]
+
+    def knob(self) -> Knob:
+        return Knob("rho", TWENTIETHS)

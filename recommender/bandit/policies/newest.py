@@ -1,0 +1,29 @@
+"""The latest articles first, as on a site without a recommender: the control of an experiment."""
+
+from typing import Any
+
+import numpy as np
+
+from recommender.bandit.features.pool import Pool
+from recommender.bandit.models.plays import Plays, PlaysScorer
+from recommender.bandit.policies.base import Policy, Ranker
+
+
+class Newest(Policy, frozen=True, kw_only=True):
+    """Clicks are still counted, for `predicted_ctr`."""
+
+    model_type = Plays
+    heeds_clicks = False
+
+    def recipe(self) -> dict[str, Any]:
+        return {"model": "plays", "segment": [], "arms": None, "window": None}
+
+    def empty(self) -> Plays:
+        return Plays.empty([], None, None)
+
+    def scorer(self, model: Plays, pool: Pool) -> PlaysScorer:
+        return PlaysScorer(model, pool)
+
+    def ranker(self, scorer: PlaysScorer, columns: np.ndarray) -> Ranker:
+        scores = -scorer.pool.age_seconds[None, columns]
+        return Ranker(columns, lambda visitor: scores)

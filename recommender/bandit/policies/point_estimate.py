@@ -1,0 +1,13 @@
+"""Rank by the click probability at the posterior mean, with no regard for uncertainty (Powell, chapter 12)."""
+
+import numpy as np
+
+from recommender.bandit.models.logistic import LogisticScorer
+from recommender.bandit.policies.base import Ranker
+from recommender.bandit.policies.logistic import LogisticPolicy
+
+
+class PointEstimate(LogisticPolicy, frozen=True, kw_only=True):
+    def ranker(self, scorer: LogisticScorer, columns: np.ndarray) -> Ranker:
+        values = scorer.effects.pool.values[columns]
+        return Ranker(columns, lambda visitor: (scorer.click_rates(visitor)[columns] * values)[None])

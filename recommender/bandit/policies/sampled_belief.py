@@ -1,0 +1,71 @@
+"""The exploit, interval and Thompson rules on a few weighted candidates (Powell, chapter 12)."""
+
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from msgspec import Meta
+
+from recommender.bandit.features.counts import Counts
+from recommender.bandit.features.pool import Pool
+from recommender.bandit.features.space import Visitor
+from recommender.bandit.models.base import Trend
+from recommender.bandit.models.draws import DRAWS
+from recommender.bandit.models.logistic import DrawnUtilities, Logistic, LogisticScorer
+from recommender.bandit.models.sampled_belief import SampledBelief
+from recommender.bandit.models.weights import percentile
+from recommender.bandit.policies.base import Knob, Policy, Ranker, Rehearsal, Share
+from recommender.bandit.policies.interval import Interval
+
+
+class BeliefScorer(LogisticScorer):
+    """Predictions come from the posterior, which has all the evidence; choices from the candidates."""
+
+    def __init__(self, model: SampledBelief, pool: Pool) -> None:
+        super().__init__(model.latest, pool)
+        self.weights, self.candidates = model.weights, LogisticScorer(model.drawn_from, pool)
+
+
+class SampledBeliefPolicy(Policy, frozen=True, kw_only=True):
+    """candidates: how many. rule: how to choose given them. rho: the interval rule's percentile."""
+
+    model_type = SampledBelief
+
+    candidates: Annotated[int, Meta(ge=2, le=DRAWS)] = 20
+    rule: Literal["exploit", "interval", "thompson"] = "interval"
+    rho: Share = 0.8
+    crosses: bool = True
+
+    def recipe(self) -> dict[str, Any]:
+        return {"model": "sampled_belief", "candidates": self.candidates, "crosses": self.crosses}
+
+    def empty(self) -> SampledBelief:
+        return SampledBelief.of(Logistic.empty(self.crosses), self.candidates)
+
+    def refit(self, counts: Counts, seed: int) -> SampledBelief:
+        return SampledBelief.of(Logistic.fit(counts, self.crosses, seed), self.candidates)
+
+    def trend(self, model: SampledBelief) -> Trend:
+        return model.latest.trend
+
+    def scorer(self, model: SampledBelief, pool: Pool) -> BeliefScorer:
+        return BeliefScorer(model, pool)
+
+    def ranker(self, scorer: BeliefScorer, columns: np.ndarray) -> Ranker:
+        weights = scorer.weights
+        utilities, equal = DrawnUtilities(scorer.candidates, columns, len(weights)), weights.min() == weights.max()
+
+        def scores(visitor: Visitor) -> np.ndarray:
+            drawn = utilities.drawn(visitor)
+            if self.rule == "exploit":
+                return (weights @ utilities.earnings(drawn))[None]
+            return utilities.worth(
+                drawn if self.rule == "thompson" else percentile(drawn, self.rho, None if equal else weights)[None]
+            )
+
+        return Ranker(utilities.columns, scores, utilities.twins, weights if self.rule == "thompson" else None)
+
+    def knob(self) -> Knob | None:
+        return Interval().knob() if self.rule == "interval" else None
+
+    def rehearsal(self, click_rate: float) -> Rehearsal:
+        return Interval(rho=self.rho).rehearsal(click_rate)

@@ -1,0 +1,115 @@
+"""Thompson sampling (Thompson 1933), with a bonus for what showing an article would teach."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from recommender.bandit.features.space import Visitor
+from recommender.bandit.models.base import Outlook
+from recommender.bandit.models.draws import turns
+from recommender.bandit.models.logistic import OFFSET, DrawnUtilities, LogisticScorer
+from recommender.bandit.policies.base import Knob, Ranker, Rehearsal, Width
+from recommender.bandit.policies.logistic import LogisticPolicy
+from recommender.bandit.training.surrogate import Miniature, standard_draws
+from recommender.runtime.clock import DAY
+
+SPREAD = 0.12
+SPREADS = (0.05, 0.08, SPREAD, 0.2, 0.3, 0.5, 1.0)
+FEWEST_LAGS, LONGEST_LIFE = 24, 7 * DAY
+# Fitted together on simulated sites; docs/model.md explains the rule.
+_HEIGHT, _USE, _CROWDING = 1.35, 0.012, 0.6
+_MOST_CROWDED = 100
+
+
+class _Belief(NamedTuple):
+    """About one reader's utility of each article."""
+
+    mean: np.ndarray
+    variance: np.ndarray
+    evidence: np.ndarray  # the precision that all readers' impressions have given to an article's general appeal
+    traits: int  # the ways in which readers differ
+    offset: float  # the log odds at a utility of 0
+
+    def averaged(self) -> tuple[np.ndarray, np.ndarray]:
+        """The utility whose click rate is the posterior's average one, and how it moves with the mean.
+
+        This is MacKay's approximation, held to half the variance, which is exact where clicks are rare.
+        """
+        slope, most = 1 / np.sqrt(1 + np.pi / 8 * self.variance), self.variance / 2
+        return self.mean + np.maximum(np.minimum((self.mean + self.offset) * (slope - 1), most), -most), slope
+
+    def likeness(self) -> np.ndarray:
+        """The share of what other readers' impressions teach that holds for this one: a squared correlation.
+
+        All share the doubt about an article's general appeal. What evidence has left beyond that is about tastes.
+        """
+        common = 1 / np.maximum(self.evidence * self.variance, 1)
+        return common**2 + (1 - common) ** 2 / max(self.traits, 1)
+
+
+class Thompson(LogisticPolicy, frozen=True, kw_only=True):
+    """Plain draws explore alike whether or not there is time to profit, so they are shrunk, and a bonus is added.
+
+    spread: the share of each draw's deviation that is kept; 1 is the textbook rule.
+    optimism: standard deviations added to every draw; 0 is the textbook rule. By default it follows from the traffic
+    and from how long articles live.
+    """
+
+    spread: Width = SPREAD
+    optimism: Width | None = None
+
+    def ranker(self, scorer: LogisticScorer, columns: np.ndarray) -> Ranker:
+        utilities, model = DrawnUtilities(scorer, columns), scorer.model
+        ages = scorer.effects.pool.age_seconds[utilities.columns]
+        life = min(2 * float(ages.sum()) / max(len(ages), 1), LONGEST_LIFE)  # the average article is half-way through
+        lags = life / model.pace.seconds if model.pace.seconds else 0
+        outlook, order = Outlook(model.information * model.pace.impressions, max(lags, FEWEST_LAGS)), utilities.turns()
+        evidence = utilities.evidence()
+
+        def scores(visitor: Visitor) -> np.ndarray:
+            deviations = utilities.deviations(visitor)
+            variance = np.einsum("ka,ka->a", deviations, deviations) / len(deviations)
+            belief = _Belief(utilities.mean(visitor), variance, evidence, len(visitor), OFFSET)
+            return utilities.worth(self._scores(belief, deviations, order, outlook))
+
+        return Ranker(utilities.columns, scores, utilities.twins)
+
+    def knob(self) -> Knob:
+        return Knob("spread", SPREADS, SPREAD)
+
+    def rehearsal(self, click_rate: float) -> Rehearsal:
+        draws, order = standard_draws(), turns(np.arange(256), 0).T
+
+        def rehearse(site: Miniature) -> tuple[np.ndarray, float]:
+            mean, deviation = site.logistic()
+            belief = _Belief(mean, deviation**2, site.evidence(), mean.shape[1], 0.0)
+            return self._scores(belief, deviation * site.sample(draws), site.sample(order), site.outlook), 0.0
+
+        return rehearse
+
+    def _scores(self, belief: _Belief, deviations: np.ndarray, order: np.ndarray, outlook: Outlook) -> np.ndarray:
+        """Utilities for each draw, which are written over its `deviations`."""
+        if self.optimism is not None:
+            deviations *= self.spread
+            deviations += belief.mean + self.optimism * np.sqrt(belief.variance)
+            return deviations
+        centre, slope = belief.averaged()
+        first, room = _bonus(belief, outlook)
+        bonus = order + room
+        deviations *= self.spread * slope
+        deviations += np.divide(first * slope * room, bonus, out=bonus)
+        deviations += centre
+        return deviations
+
+
+def _bonus(belief: _Belief, outlook: Outlook) -> tuple[np.ndarray, np.ndarray]:
+    """What the first impression of an article earns, like a finite-horizon Gittins index, and how soon that halves.
+
+    Further ones in the same lag teach less and less. So the bonus falls along each article's order of the draws, and
+    the article wins as many of them as are worth it. The second array is the share of the draws at which it has halved.
+    """
+    variance = belief.variance
+    gain = outlook.information * variance * belief.likeness()  # in precision, relative to what is known
+    height = _HEIGHT * (1 - 1 / max(variance.shape[-1], 1))
+    first = height * np.sqrt(variance * np.log1p(_USE * outlook.lags * gain))
+    return first, 1 / np.minimum(_CROWDING * gain + 1e-6, _MOST_CROWDED)

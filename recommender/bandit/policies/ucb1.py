@@ -1,0 +1,24 @@
+"""UCB1: `mean + scale * sqrt(2 ln n / plays)` (Auer, Cesa-Bianchi and Fischer 2002)."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from recommender.bandit.models.plays import Arms
+from recommender.bandit.policies.arms import CountPolicy
+from recommender.bandit.policies.base import WIDTHS, Knob, Width
+
+
+class UCB1(CountPolicy, frozen=True, kw_only=True):
+    """scale: 1 is the paper's, which at low click rates explores almost for ever. By default it follows the rate."""
+
+    usual_scale: ClassVar[float] = 0.3  # in standard deviations of one outcome
+
+    scale: Width | None = None
+
+    def bonus(self, mean: np.ndarray, arms: Arms, deviation: float) -> np.ndarray:
+        scale = self.usual_scale * deviation if self.scale is None else self.scale
+        return scale * np.sqrt(2 * np.log(arms.total) / arms.plays)
+
+    def knob(self) -> Knob:
+        return Knob("scale", WIDTHS)

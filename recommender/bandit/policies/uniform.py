@@ -1,0 +1,17 @@
+"""Every eligible article is equally likely: the baseline, and the best log to evaluate other policies on."""
+
+import numpy as np
+
+from recommender.bandit.models.logistic import LogisticScorer
+from recommender.bandit.policies.base import Ranker
+from recommender.bandit.policies.logistic import LogisticPolicy
+
+
+class Uniform(LogisticPolicy, frozen=True, kw_only=True):
+    """The logistic model is still learnt, for `predict` and for the policy that takes over."""
+
+    always_uniform = True
+    heeds_clicks = False
+
+    def ranker(self, scorer: LogisticScorer, columns: np.ndarray) -> Ranker:
+        return Ranker(columns, lambda visitor: np.zeros((1, len(columns))), np.zeros(len(columns), np.int32))

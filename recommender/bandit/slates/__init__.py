@@ -1,0 +1,1 @@
+"""Turns a policy's scores into slates with exact propensities."""

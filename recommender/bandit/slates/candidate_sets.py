@@ -1,0 +1,126 @@
+"""The articles that pass a filter, and each ranking's winners among them."""
+
+from collections.abc import Callable, Hashable
+
+import numpy as np
+
+from recommender.bandit.features.space import Visitor
+from recommender.bandit.policies.base import Ranker
+from recommender.bandit.slates.caps import Caps
+from recommender.bandit.slates.ranking import best
+
+PLAN_BYTES = 48 * 2**20  # for each menu
+MOST_VARIANTS = 8
+
+
+class Plan:
+    """Every ranking's first positions for one visitor, as groups of tied columns."""
+
+    __slots__ = ("groups", "members", "size")
+
+    def __init__(self, scores: np.ndarray, columns: np.ndarray, twins: "Twins | None", count: int) -> None:
+        top = best(scores, count)
+        self.size = 400 + 4 * top.size
+        if twins is None:
+            tied = np.flatnonzero(scores[0] >= scores[0, top[0, -1]])
+            twins = Twins(columns[tied], scores[0, tied])
+            top = np.searchsorted(tied, top)
+            self.size += 1000 + 16 * len(tied)
+        self.groups = twins.leaders[top]  # (rankings, positions); a group goes by its first column
+        self.members = twins.members
+
+    def has(self, columns: np.ndarray) -> bool:
+        groups = set(self.groups.ravel().tolist())
+        tied = (self.members[group] for group in groups & self.members.keys())
+        return not groups.isdisjoint(columns.tolist()) or any(len(positions(one, columns)) for one in tied)
+
+
+class Twins:
+    """Groups columns by label. `members` lists only the groups of more than one."""
+
+    def __init__(self, columns: np.ndarray, labels: np.ndarray | None) -> None:
+        self.leaders, self.members = columns.astype(np.int32), {}
+        if labels is not None and len(columns) > 1:
+            _, first, group, sizes = np.unique(labels, return_index=True, return_inverse=True, return_counts=True)
+            self.leaders = self.leaders[first][group]
+            ends, in_groups = np.cumsum(sizes), columns[np.argsort(group, kind="stable")]
+            for end, size in zip(ends[sizes > 1].tolist(), sizes[sizes > 1].tolist(), strict=True):
+                self.members[in_groups.item(end - size)] = in_groups[end - size : end]
+
+
+class Menu:
+    """The columns that pass a filter, and the plans made for them so far."""
+
+    def __init__(
+        self, eligible: np.ndarray, ranker: Ranker, within: np.ndarray | None = None, caps: Caps | None = None
+    ) -> None:
+        """`within` indexes the ranker's columns, where it has more than the eligible ones."""
+        self.eligible, self.ranker, self._within, self.caps = eligible, ranker, within, caps
+        self.ranked = ranker.columns if within is None else ranker.columns[within]
+        self._twins = self._grouped(within)
+        self._plans: dict[tuple[Visitor, int], Plan] = {}
+        self.size = 0
+        self._variants: dict[Hashable, Menu] = {}
+        self.sizes = caps.sizes(eligible) if caps else None  # of the classes
+        self.room = self._room(self.ranked)
+
+    def capped(self, caps: Caps) -> "Menu":
+        return self.variant(caps, lambda: Menu(self.eligible, self.ranker, self._within, caps))
+
+    def variant(self, key: Hashable, make: Callable[[], "Menu"]) -> "Menu":
+        """Keeps a menu that was made from this one, with its plans."""
+        if key not in self._variants:
+            if len(self._variants) >= MOST_VARIANTS:
+                self._variants.clear()
+            self._variants[key] = make()
+        return self._variants[key]
+
+    def plan(self, visitor: Visitor, count: int) -> Plan:
+        if (plan := self._plans.get((visitor, count))) is None:
+            if self.size > PLAN_BYTES:
+                self._plans.clear()
+                self.size = 0
+            plan = self._plans[visitor, count] = self._make(visitor, count, self._within, self._twins)
+            self.size += plan.size
+        return plan
+
+    def plan_without(self, visitor: Visitor, count: int, excluded: np.ndarray) -> Plan | None:
+        """None if too few of the ranked columns are left."""
+        surely_enough = not self.caps and self.room - len(excluded) >= count
+        if not surely_enough and self._room(np.delete(self.ranked, positions(self.ranked, excluded))) < count:
+            return None
+        if not (plan := self.plan(visitor, count)).has(excluded):
+            return plan
+        within = np.arange(len(self.ranked)) if self._within is None else self._within
+        within = np.delete(within, positions(self.ranked, excluded))
+        distinct = self._twins and not self._twins.members
+        twins = Twins(self.ranker.columns[within], None) if distinct else self._grouped(within)
+        return self._make(visitor, count, within, twins)
+
+    def _room(self, columns: np.ndarray) -> int:
+        return self.caps.room(self.caps.sizes(columns)) if self.caps else len(columns)
+
+    def _grouped(self, within: np.ndarray | None) -> Twins | None:
+        part = slice(None) if within is None else within
+        return None if self.ranker.twins is None else self._alike(self.ranker.columns[part], self.ranker.twins[part])
+
+    def _alike(self, columns: np.ndarray, labels: np.ndarray) -> Twins:
+        """Under caps, articles of two classes are never interchangeable."""
+        return Twins(columns, labels + 1j * self.caps.classes[columns] if self.caps else labels)
+
+    def _make(self, visitor: Visitor, count: int, within: np.ndarray | None, twins: Twins | None) -> Plan:
+        scores, columns = self.ranker.scores(visitor), self.ranker.columns
+        if within is not None:
+            scores, columns = scores.take(within, axis=1), columns[within]
+        if self.caps:
+            plan = Plan(self.caps.masked(scores, columns), columns, twins or self._alike(columns, scores[0]), count)
+            plan.size += 0 if twins else 1000 + 16 * len(columns)
+            return plan
+        return Plan(scores, columns, twins, count)
+
+
+def positions(columns: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """Where those of the wanted columns that are among the sorted `columns` lie."""
+    index = columns.searchsorted(wanted)
+    inside = index < len(columns)
+    return index[inside][columns[index[inside]] == wanted[inside]]

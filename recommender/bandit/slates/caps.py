@@ -1,0 +1,74 @@
+"""Limits on how many places of a slate a class of articles may take."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from recommender import limits
+from recommender.bandit.features.pool import Pool
+from recommender.bandit.slates.ranking import best
+
+
+@dataclass(frozen=True, eq=False)
+class Caps:
+    classes: np.ndarray  # of each column of the pool; 0 has no cap
+    slots: np.ndarray  # of each class
+
+    @classmethod
+    def of(cls, pool: Pool, categories: Mapping[str, int]) -> "Caps":
+        """Capped categories that have an article in common share the lowest of their caps, so that none is passed."""
+        classes, slots = np.zeros(len(pool), np.int64), [limits.COUNT]
+        for category, most in categories.items():
+            members = pool.passing(None, {"category": [category]})
+            joined = np.setdiff1d(classes[members], 0)
+            classes[members | np.isin(classes, joined)] = len(slots)
+            slots.append(min([most, *(slots[one] for one in joined)]))
+        return cls(classes, np.array(slots))
+
+    def after(self, columns: np.ndarray) -> "Caps":
+        """What is left once these have their places."""
+        return Caps(self.classes, np.maximum(self.slots - self.sizes(columns), 0))
+
+    def sizes(self, columns: np.ndarray) -> np.ndarray:
+        return np.bincount(self.classes[columns], minlength=len(self.slots))
+
+    def room(self, sizes: np.ndarray) -> int:
+        """The longest slate that so many articles of each class can fill."""
+        return int(np.minimum(sizes, self.slots).sum())
+
+    def masked(self, scores: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """(rankings, columns) scores in which only each class's best, up to its cap, can win."""
+        masked, classes = scores.copy(), self.classes[columns]
+        for capped in (1 + np.flatnonzero((self.sizes(columns) > self.slots)[1:])).tolist():
+            members = np.flatnonzero(classes == capped)
+            masked[:, members] = -np.inf
+            if slots := self.slots.item(capped):
+                winners = np.arange(len(scores))[:, None], members[best(scores.take(members, axis=1), slots)]
+                masked[winners] = scores[winners]
+        return masked
+
+    def spread(self, sizes: np.ndarray, count: int) -> tuple[int, np.ndarray, np.ndarray]:
+        """For a random slate: its length, each class's mean places, and the chance of each of its articles.
+
+        Places are in proportion to a class's size, as far as its cap allows.
+        """
+        return _spread(tuple(self.slots.tolist()), tuple(sizes.tolist()), count)
+
+
+@lru_cache(maxsize=1024)
+def _spread(slots: tuple[int, ...], counts: tuple[int, ...], count: int) -> tuple[int, np.ndarray, np.ndarray]:
+    sizes, most, full = np.array(counts), np.minimum(counts, slots), np.zeros(len(counts), bool)
+    count = min(count, int(most.sum()))
+    while True:
+        places = np.where(full, most, sizes * (count - most[full].sum()) / max(sizes[~full].sum(), 1))
+        if not (over := places > most + 1e-9).any():
+            return count, places, places / max(count, 1) / np.maximum(sizes, 1)
+        full |= over
+
+
+def random_classes(places: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """The class at each position. Systematic sampling gives each its mean places, rounded up or down."""
+    ends = np.cumsum(places).round(9)
+    return rng.permutation(np.searchsorted(ends, rng.random() + np.arange(count), side="right"))

@@ -1,0 +1,209 @@
+"""Turns any policy's scores into slates with exact propensities.
+
+A slate is one of the policy's rankings or, for a share of requests, a uniform one. A ranking names a group of tied
+articles for each position, and a random member fills it. So an article's propensity at a position is
+
+    (1 - share) * (probability of the rankings with its group there) / (size of the group) + share / eligible
+"""
+
+from collections.abc import Sequence, Set
+from typing import NamedTuple
+
+import numpy as np
+
+from recommender.bandit.features.attributes import Attributes
+from recommender.bandit.features.pool import Pool
+from recommender.bandit.features.space import FIRST_VISITOR, Visitor
+from recommender.bandit.models.base import Model
+from recommender.bandit.models.shortlist import SHORTLIST
+from recommender.bandit.policies.base import Policy
+from recommender.bandit.slates.candidate_sets import Menu, Plan, positions
+from recommender.bandit.slates.caps import Caps, random_classes
+
+WARM_FEATURES = 256
+
+_NONE = np.zeros(0, np.int64)
+
+
+class Slate(NamedTuple):
+    columns: list[int]
+    propensities: list[float]
+    click_rates: list[float]
+    is_uniform: bool
+    eligible_count: int
+    pinned: Set[int] = frozenset()  # columns
+
+
+class Lottery(NamedTuple):
+    """All the slates that one request could get."""
+
+    menu: Menu
+    plan: Plan
+    excluded: np.ndarray  # of the menu's eligible columns
+    length: int
+    share: float  # of random slates
+    places: np.ndarray | None  # under caps: each class's mean places in a random slate
+    floors: np.ndarray | None  # and the chance of one of its articles at a position there
+
+
+class Chooser:
+    """One model's choices over one pool. For use by one thread at a time."""
+
+    def __init__(self, policy: Policy, model: Model, pool: Pool, uniform_share: float) -> None:
+        self._policy, self._vocabulary = policy, model.space.context
+        self._uniform_share = 1.0 if policy.always_uniform else uniform_share
+        self.scorer, self._signed = policy.scorer(model, pool), model.space.signed_columns(pool)
+        columns = np.arange(len(pool))
+        self.everything = Menu(columns, policy.ranker(self.scorer, columns))
+
+    def visitor(self, attributes: Attributes) -> Visitor:
+        return self._vocabulary.encode(attributes)
+
+    def slate_rates(self, visitor: Visitor, columns: list[int]) -> list[float]:
+        """Expected rewards, each at its position."""
+        rates = self.scorer.slate_rates(visitor, columns)
+        if self._signed is None:
+            return rates
+        return [2 * rate - 1 if self._signed[column] else rate for rate, column in zip(rates, columns, strict=True)]
+
+    def warm(self) -> None:
+        """Make the tables of the first-numbered, and so busiest, visitor features before a request needs them."""
+        for feature in range(FIRST_VISITOR, min(len(self._vocabulary.owners), FIRST_VISITOR + WARM_FEATURES)):
+            self.everything.ranker.scores((feature,))
+
+    def menu(self, eligible: np.ndarray, like: Menu | None = None) -> Menu:
+        """For sorted, distinct columns. Where they are nearly those of `like`, its shortlist serves for them too."""
+        ranker = self.everything.ranker
+        if len(ranker.columns) == len(self.everything.eligible):
+            return Menu(eligible, ranker, eligible)
+        if like:
+            ranked, within = like.ranker.columns, positions(like.ranker.columns, eligible)
+            if len(within) >= 0.9 * len(ranked) and (len(ranked) >= SHORTLIST or len(within) == len(eligible)):
+                return Menu(eligible, like.ranker, within)
+        return Menu(eligible, self._policy.ranker(self.scorer, eligible))
+
+    def choose(
+        self,
+        menu: Menu,
+        visitor: Visitor,
+        count: int,
+        rng: np.random.Generator,
+        exclude: Sequence[int] = (),
+        caps: Caps | None = None,
+    ) -> Slate:
+        if not (lottery := self._lottery(menu, visitor, count, exclude, caps)):
+            return Slate([], [], [], False, 0)
+        menu, plan, excluded, count, share, _, floors = lottery
+        weights, luck, eligible_count = menu.ranker.weights, rng.random(), len(menu.eligible) - len(excluded)
+        if luck < share:
+            columns, groups = _uniform(lottery, rng)
+        else:
+            columns = groups = plan.groups[_ranking(len(plan.groups), weights, rng)].tolist()
+            if not plan.members.keys().isdisjoint(groups):
+                columns = []
+                for group in groups:
+                    members = plan.members.get(group)
+                    columns.append(group if members is None else _pick(members, set(columns), rng))
+
+        if weights is not None:
+            wins = (len(plan.groups) * weights @ (plan.groups == groups)).tolist()
+        elif count == 1:
+            wins = [plan.groups.ravel().tolist().count(groups[0])]
+        else:
+            wins = np.add.reduce(plan.groups == groups, dtype=np.int32).tolist()
+        weight, members_of = (1 - share) / len(plan.groups), plan.members
+        floor = (
+            (share * floors[caps.classes[columns]]).tolist()
+            if caps and floors is not None
+            else [share / eligible_count] * count
+        )
+        propensities = [
+            min(weight * (won / len(members_of[group]) if group in members_of else won) + least, 1.0)
+            for group, won, least in zip(groups, wins, floor, strict=True)
+        ]
+        # The policy's own random slates may be commoner for some visitors, so they are not marked as uniform.
+        is_uniform = luck < self._uniform_share
+        return Slate(columns, propensities, self.slate_rates(visitor, columns), is_uniform, eligible_count)
+
+    def propensities(
+        self, menu: Menu, visitor: Visitor, count: int, exclude: Sequence[int] = (), caps: Caps | None = None
+    ) -> np.ndarray:
+        """(positions that `choose` would fill, pool): what it would log for each article there."""
+        size = len(self.everything.eligible)
+        if not (lottery := self._lottery(menu, visitor, count, exclude, caps)):
+            return np.zeros((0, size))
+        menu, plan, excluded, count, share, _, floors = lottery
+        table, weights = np.zeros((count, size)), menu.ranker.weights
+        if share < 1:
+            chances = (1 - share) * (1 / len(plan.groups) if weights is None else weights[:, None])
+            np.add.at(table, (np.arange(count), plan.groups), chances)
+            for group in plan.members.keys() & set(plan.groups.ravel().tolist()) if plan.members else ():
+                table[:, plan.members[group]] = table[:, group, None] / len(plan.members[group])
+        eligible = slice(None) if len(menu.eligible) == size else menu.eligible
+        floor = (
+            floors[caps.classes[eligible]] if caps and floors is not None else 1 / (len(menu.eligible) - len(excluded))
+        )
+        table[:, eligible] += share * floor
+        table[:, excluded] = 0
+        return table
+
+    def _lottery(
+        self, menu: Menu, visitor: Visitor, count: int, exclude: Sequence[int], caps: Caps | None
+    ) -> Lottery | None:
+        excluded = np.array(sorted(set(exclude))) if exclude else _NONE
+        if exclude and menu is not self.everything:
+            excluded = menu.eligible[positions(menu.eligible, excluded)]
+        count, places, floors = min(count, len(menu.eligible) - len(excluded)), None, None
+        if caps and count and caps.slots.min() < count:
+            menu = menu.capped(caps)
+            count, places, floors = caps.spread(menu.sizes - caps.sizes(excluded), count)
+        if not count:
+            return None
+        plan = None
+        if menu.room >= count:
+            plan = menu.plan_without(visitor, count, excluded) if len(excluded) else menu.plan(visitor, count)
+        plan = plan or self._beyond_the_shortlist(menu, excluded).plan(visitor, count)
+        share, epsilon = self._uniform_share, menu.ranker.epsilon
+        return Lottery(
+            menu, plan, excluded, count, share + (1 - share) * epsilon(visitor) if epsilon else share, places, floors
+        )
+
+    def _beyond_the_shortlist(self, menu: Menu, excluded: np.ndarray) -> Menu:
+        """For a request whose exclusions or caps leave too few of the ranked articles."""
+        left = np.setdiff1d(menu.eligible, excluded)
+        if not (caps := menu.caps):
+            return self.menu(left)
+        left = left[np.argsort(~np.isin(left, menu.ranked), kind="stable")]
+        kept = [left[caps.classes[left] == one][: slots if one else None] for one, slots in enumerate(caps.slots)]
+        return self.menu(np.sort(np.concatenate(kept))).capped(caps)
+
+
+def _ranking(count: int, weights: np.ndarray | None, rng: np.random.Generator) -> int:
+    if weights is None:
+        return int(rng.random() * count)
+    return min(int(weights.cumsum().searchsorted(rng.random(), side="right")), count - 1)
+
+
+def _uniform(lottery: Lottery, rng: np.random.Generator) -> tuple[list[int], list[int]]:
+    """Random columns, and the group of each in the plan."""
+    plan, eligible, caps, taken = lottery.plan, lottery.menu.eligible, lottery.menu.caps, set(lottery.excluded.tolist())
+    sources, columns = [eligible] * lottery.length, []
+    if caps and lottery.places is not None:
+        sources = [
+            eligible[caps.classes[eligible] == one] for one in random_classes(lottery.places, lottery.length, rng)
+        ]
+    for source in sources:
+        columns.append(_pick(source, taken, rng))
+        taken.add(columns[-1])
+    tied = {group: plan.members[group] for group in set(plan.groups.ravel().tolist()) & plan.members.keys()}
+    return columns, [next((group for group, members in tied.items() if _holds(members, one)), one) for one in columns]
+
+
+def _pick(columns: np.ndarray, taken: Set[int], rng: np.random.Generator) -> int:
+    while (column := columns.item(int(rng.random() * len(columns)))) in taken:
+        pass
+    return column
+
+
+def _holds(columns: np.ndarray, column: int) -> bool:
+    return columns.item(min(int(columns.searchsorted(column)), len(columns) - 1)) == column

@@ -1,0 +1,70 @@
+"""Editors' pins and caps, laid over a policy's choices so that propensities stay exact.
+
+The policy fills the positions that pins leave, within what the pins have left of each cap.
+"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from recommender.bandit.features.pool import Pool
+from recommender.bandit.features.space import Visitor
+from recommender.bandit.slates.candidate_sets import Menu, positions
+from recommender.bandit.slates.caps import Caps
+from recommender.bandit.slates.chooser import Chooser, Slate
+
+Pins = Sequence[tuple[int, str]]  # (position, article id), in order of position
+
+
+class Layout:
+    def __init__(self, pool: Pool, category_caps: Mapping[str, int]) -> None:
+        self._pool, self.caps = pool, Caps.of(pool, category_caps) if category_caps else None
+        self._lowered: dict[tuple[int, ...], Caps] = {}
+
+    def applicable(self, pins: Pins, menu: Menu, count: int, exclude: Sequence[int]) -> Pins:
+        return [one for one in pins if one[0] <= count and self._column(one[1], menu) not in (None, *exclude)]
+
+    def choose(
+        self,
+        chooser: Chooser,
+        menu: Menu,
+        visitor: Visitor,
+        count: int,
+        rng: np.random.Generator,
+        exclude: Sequence[int],
+        pins: Pins,
+    ) -> Slate:
+        """`pins` are the applicable ones."""
+        if not pins:
+            return chooser.choose(menu, visitor, count, rng, exclude, self.caps)
+        pinned, rest, caps = self._left(chooser, menu, pins)
+        slate = chooser.choose(rest, visitor, count - len(pins), rng, exclude, caps)
+        for position, column in pinned:  # where too few are eligible to reach a position, its pin moves up
+            slate.columns.insert(position - 1, column)
+            slate.propensities.insert(position - 1, 1.0)
+        rates = chooser.slate_rates(visitor, slate.columns)
+        return slate._replace(click_rates=rates, pinned={column for _, column in pinned})
+
+    def propensities(
+        self, chooser: Chooser, menu: Menu, visitor: Visitor, count: int, exclude: Sequence[int], pins: Pins
+    ) -> np.ndarray:
+        """(positions that `choose` would fill, pool)"""
+        if not pins:
+            return chooser.propensities(menu, visitor, count, exclude, self.caps)
+        pinned, rest, caps = self._left(chooser, menu, pins)
+        table = chooser.propensities(rest, visitor, count - len(pins), exclude, caps)
+        for position, column in pinned:
+            table = np.insert(table, min(position - 1, len(table)), np.arange(len(self._pool)) == column, axis=0)
+        return table
+
+    def _left(self, chooser: Chooser, menu: Menu, pins: Pins) -> tuple[list[tuple[int, int]], Menu, Caps | None]:
+        pinned = [(position, column) for position, name in pins if (column := self._column(name, menu)) is not None]
+        columns = tuple(column for _, column in pinned)
+        if self.caps and columns not in self._lowered:
+            self._lowered[columns] = self.caps.after(np.array(columns, int))
+        rest = menu.variant(columns, lambda: chooser.menu(np.setdiff1d(menu.eligible, columns), like=menu))
+        return pinned, rest, self._lowered.get(columns)
+
+    def _column(self, article_id: str, menu: Menu) -> int | None:
+        found = positions(menu.eligible, np.array(self._pool.columns_of([article_id]), int))
+        return menu.eligible.item(found[0]) if len(found) else None

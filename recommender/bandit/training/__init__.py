@@ -1,0 +1,1 @@
+"""Learns a policy's model from a log: the learning step, forgetting, the gate and tuning."""

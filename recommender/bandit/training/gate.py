@@ -1,0 +1,100 @@
+"""Is a new fit clearly worse than the model that it would replace? Have clicks collapsed?"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from recommender.bandit.features.counts import Events
+from recommender.bandit.features.pool import Pool
+from recommender.bandit.features.space import position_step
+from recommender.bandit.models.base import Model
+from recommender.bandit.policies.base import Policy
+from recommender.bandit.training.learning_step import Lookups
+
+FEWEST_CLICKS = 20
+ERRORS = 3.0  # standard errors that make a difference clear
+MARGIN = 0.01  # nats for each click that make it matter
+SLACK = 1.25  # how far a level may be off for nothing
+POOL = 4096  # articles that are scored together
+COLLAPSE = 0.3  # of the usual click rate
+COLLAPSE_CLICKS = 60  # a collapse is judged on the latest impressions that would usually have had so many
+
+
+class _Fit(NamedTuple):
+    expected: np.ndarray  # each cell's clicks
+    rates: np.ndarray
+    scale: float  # by which its rates at the highest position were multiplied
+    average: float  # its rate for these readers over all the articles, whether they were shown them or not
+
+
+def worse(policy: Policy, new: Model, old: Model, events: Events, lookups: Lookups) -> str | None:
+    """Why `new` is clearly worse on events that neither has seen, or None.
+
+    Each model's rates are first scaled to the clicks at each position, as a common factor changes no ranking. But
+    the events are mostly the old model's choices, so a new one pays for rating those alone too low.
+    """
+    events = events.summed()
+    clicks = np.maximum(events.rewards, 0)
+    if clicks.sum() < FEWEST_CLICKS:
+        return None
+    ours, theirs = (_fit(policy, model, events, clicks, lookups) for model in (new, old))
+    gaps = np.log(theirs.rates / ours.rates)
+    loss, expected = float(clicks @ gaps), (ours.expected + theirs.expected) / 2
+    variance = max(clicks @ gaps**2 - loss**2 / clicks.sum(), 0.25 * expected @ gaps**2)
+    # A factor is common if it is none, or the old model's, or that with the difference in their averages.
+    common = max(1, theirs.scale, theirs.scale * theirs.average / ours.average)
+    short, top = min(SLACK * common / ours.scale, 1), float(clicks[events.position == events.position.min()].sum())
+    loss, error = loss + top * (short - 1 - np.log(short)), np.sqrt(variance + top * np.log(short) ** 2)
+    if loss <= max(ERRORS * error, MARGIN * clicks.sum()):
+        return None
+    return (
+        f"it predicted {clicks.sum():,.0f} later clicks worse, by {loss / clicks.sum():.3f} nats each"
+        f" ({loss / error:.1f} standard errors)"
+    )
+
+
+def collapse(timeline: Sequence[tuple[int, int, int]]) -> str | None:
+    """From (period, impressions, clicks), the latest first."""
+    if len(timeline) < 2:
+        return None
+    _, shown, clicks = np.cumsum(timeline, axis=0).T
+    earlier = clicks[-1] - clicks
+    usual = earlier / np.maximum(shown[-1] - shown, 1)
+    enough = np.flatnonzero((shown * usual >= COLLAPSE_CLICKS) & (earlier >= COLLAPSE_CLICKS))
+    if not len(enough) or clicks[end := enough[0]] >= COLLAPSE * shown[end] * usual[end]:
+        return None
+    return (
+        f"clicks have collapsed: the latest {shown[end]:,} settled impressions had {clicks[end]:,},"
+        f" where {shown[end] * usual[end]:,.0f} are usual"
+    )
+
+
+def _rates(policy: Policy, model: Model, events: Events, lookups: Lookups) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's click rate, and its reader's average over the articles. The cells are in order of profile.
+
+    Many articles are dealt into pools, of which a reader meets only those that hold what they were shown.
+    """
+    shown, article = np.unique(
+        np.column_stack([events.article_version, events.age_seconds]), axis=0, return_inverse=True
+    )
+    profiles, reader = np.unique(events.profile, return_inverse=True)
+    visitors = list(map(model.space.context.encode, lookups.profiles(profiles.tolist())))
+    pools, (rates, averages) = -(-len(shown) // POOL), np.zeros((2, len(article)))
+    for index in range(pools):
+        some, cells = shown[index::pools], np.flatnonzero(article % pools == index)
+        ids, attributes = map(list, zip(*lookups.articles(some[:, 0].astype(np.int64).tolist()), strict=True))
+        scorer = policy.scorer(model, Pool(ids, attributes, np.ones(len(ids)), some[:, 1]))
+        for own in np.split(cells, np.flatnonzero(np.diff(reader[cells])) + 1):
+            every = scorer.click_rates(visitors[reader[own[0]]])
+            rates[own], averages[own] = every[article[own] // pools], every.mean()
+    return rates, averages
+
+
+def _fit(policy: Policy, model: Model, events: Events, clicks: np.ndarray, lookups: Lookups) -> _Fit:
+    rates, averages = _rates(policy, model, events, lookups)
+    rates, steps = np.maximum(rates, max(0.01 * rates.mean(), 1e-9)), position_step(events.position)
+    scales = (np.bincount(steps, clicks) + 1e-9) / (np.bincount(steps, rates * events.impressions) + 1e-9)
+    rates *= scales[steps]
+    average = (averages @ events.impressions + 1e-9) / (events.impressions.sum() + 1e-9)
+    return _Fit(rates * events.impressions, rates, scales[steps.min()], average)

@@ -1,0 +1,76 @@
+"""Beliefs about a small simulated site, thousands of times quicker to update than the real models. Tuning uses them.
+
+Each article's utility is what its attributes predict, plus an unknown part common to all segments, plus an unknown part
+for each segment. Arrays are (replicas, segments, articles), and the replicas are independent sites.
+"""
+
+import numpy as np
+from scipy.special import expit
+
+from recommender.bandit.models.base import Outlook
+from recommender.bandit.models.draws import DRAWS
+from recommender.bandit.models.plays import Arms
+
+_RANKINGS = 4  # of a random policy, among which a segment's requests are split
+
+
+class Miniature:
+    def __init__(
+        self, shape: tuple[int, int, int], common: float, own: float, outlook: Outlook, rng: np.random.Generator
+    ) -> None:
+        """`common` and `own` are the variances of the two unknown parts."""
+        self._common, self._own, self.outlook, self._rng = common, own, outlook, rng
+        self.known = np.zeros(shape)  # log odds
+        self.plays, self.rewards, self._mode = np.zeros(shape), np.zeros(shape), np.zeros(shape)
+        self.total = np.zeros((*shape[:2], 1))
+
+    def forget(self, articles: np.ndarray) -> None:
+        """New articles have taken these places."""
+        self.plays[..., articles] = self.rewards[..., articles] = self._mode[..., articles] = 0
+
+    def observe(self, plays: np.ndarray, rewards: np.ndarray) -> None:
+        self.plays += plays
+        self.rewards += rewards
+        self.total += plays.sum(axis=2, keepdims=True)
+
+    def arms(self, segmented: bool) -> Arms:
+        parts = (self.plays, self.rewards, self.total)
+        return Arms(*(parts if segmented else (one.sum(axis=1, keepdims=True) for one in parts)))
+
+    def logistic(self) -> tuple[np.ndarray, np.ndarray]:
+        """The Laplace posterior's mean and standard deviation, by one more Newton step."""
+        rates = expit(self.known + self._mode)
+        weight = self.plays * rates * (1 - rates)
+        mean, deviation = _regress(
+            weight, weight * self._mode + self.rewards - self.plays * rates, self._common, self._own
+        )
+        self._mode += np.clip(mean - self._mode, -1, 1)
+        return self.known + self._mode, deviation
+
+    def evidence(self) -> np.ndarray:
+        """(replicas, 1, articles) Fisher information, from all segments together."""
+        rates = expit(self.known + self._mode)
+        return (self.plays * rates * (1 - rates)).sum(axis=1, keepdims=True)
+
+    def linear(self, common: float, own: float, hybrid: bool) -> tuple[np.ndarray, np.ndarray]:
+        """A ridge regression's estimate and width, given the inverses of its penalties."""
+        start = expit(self.known) if hybrid else 0.0
+        mean, width = _regress(self.plays, self.rewards - self.plays * start, common, own)
+        return start + mean, width
+
+    def sample(self, table: np.ndarray) -> np.ndarray:
+        """(rankings, replicas, 1, articles) picks from a table of what a rule makes of standard normal draws."""
+        replicas, _, articles = self.plays.shape
+        return table.ravel()[self._rng.integers(table.size, size=(min(len(table), _RANKINGS), replicas, 1, articles))]
+
+
+def standard_draws(count: int = DRAWS) -> np.ndarray:
+    return np.random.default_rng(0).standard_normal((count, 256))
+
+
+def _regress(weight: np.ndarray, pull: np.ndarray, common: float, own: float) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and deviation of `common part + own part` under the log-likelihood `pull u - weight u^2 / 2`."""
+    left = 1 / (1 + own * weight)
+    variance = common / (1 + common * (weight * left).sum(axis=1, keepdims=True))
+    shared = variance * (pull * left).sum(axis=1, keepdims=True)
+    return left * (shared + own * pull), np.sqrt(left * (left * variance + own))

@@ -1,0 +1,196 @@
+"""Chooses how much to explore, by replaying the site's future in miniature for each value of the policy's knob.
+
+New articles are drawn from the logistic posterior, unshrunk, and arrive as fast as the real ones do. They meet the real
+readers, at the real rate. Every value is tried on the same articles with the same random numbers.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from recommender.bandit.features.counts import Events, Tally
+from recommender.bandit.features.pool import Pool
+from recommender.bandit.features.space import FIRST_AGE, FIRST_POSITION, FeatureSpace, age_step
+from recommender.bandit.models.base import Model, Outlook
+from recommender.bandit.models.effects import ladder
+from recommender.bandit.models.logistic import OFFSET, DrawnUtilities, Logistic, LogisticScorer
+from recommender.bandit.policies.base import Knob, Policy, Rehearsal
+from recommender.bandit.training.learning_step import Log
+from recommender.bandit.training.surrogate import Miniature
+
+RECENT_IMPRESSIONS = 50_000
+FEWEST_CLICKS = 20
+SEGMENTS = 8
+MOST_ARTICLES = 64  # a larger site is scaled down, with the same traffic for each article
+KINDS_OF_ARTICLE = 256
+FEWEST_STEPS, MOST_STEPS = 4, 32  # in an article's life
+LONGEST_LIFE = 30 * 86_400
+MOST_ROUNDS = 32
+CELLS_PER_ROUND = 4096
+CLEAR_GAIN = 0.01  # in clicks; the miniature differs enough from the site to get the sign of a smaller one wrong
+
+
+@dataclass(frozen=True)
+class Traffic:
+    impressions_per_second: float
+    lag_seconds: float  # from an impression until a model has learnt from it
+    eligible: float  # articles for each request
+
+
+@dataclass(frozen=True)
+class Trial:
+    value: float
+    ctr: float
+    error: float  # the standard error of its difference from the chosen value
+
+
+@dataclass(frozen=True)
+class Tuning:
+    option: str
+    value: float
+    replicas: int
+    evidence: list[Trial]
+
+
+@dataclass(frozen=True)
+class _Site:
+    known: np.ndarray  # (kinds of article, segments) log odds, as their attributes predict
+    surprises: np.ndarray  # (draws, kinds of article, segments) by how much that is wrong
+    ageing: np.ndarray  # (steps of a life,) added to the log odds
+    articles: int
+    slate: int
+    requests: float  # from each segment in each step
+    click_rate: float
+
+
+def applied(policy: Policy, fixed: Mapping[str, Any], tuned: Tuning | None) -> Policy:
+    """The policy with a tuned value, unless the operator has fixed that option."""
+    knob = free_knob(policy, fixed)
+    return policy.turned(tuned.value) if tuned and knob and knob.option == tuned.option else policy
+
+
+def free_knob(policy: Policy, fixed: Mapping[str, Any]) -> Knob | None:
+    knob = policy.knob()
+    return knob if knob and fixed.get(knob.option) is None else None
+
+
+def tune(
+    policy: Policy,
+    model: Model,
+    log: Log,
+    traffic: Traffic,
+    rng: np.random.Generator,
+    out_of_time: Callable[[], bool] = lambda: False,
+    rounds: int | None = None,
+) -> Tuning | str:
+    """The best value and the evidence for it, or the reason why there is none."""
+    knob, recent = policy.knob(), next(log.events(None, RECENT_IMPRESSIONS), None)
+    assert knob
+    if recent is None or np.count_nonzero(recent.events.rewards) < FEWEST_CLICKS or not recent.events.impressions.any():
+        return f"fewer than {FEWEST_CLICKS} recent clicks have settled"
+    site = _site(model, log, recent.events, traffic, rng)
+    rehearsals = [policy.turned(value).rehearsal(site.click_rate) for value in knob.values]
+
+    played: list[list[np.ndarray]] = []
+    while len(played) < (rounds or MOST_ROUNDS) and not out_of_time():
+        replicas = max(CELLS_PER_ROUND // (site.articles * site.known.shape[1]), 4) // (1 if played else 2)
+        seed = int(rng.integers(2**31))
+        rates = [_play(site, rehearse, replicas, seed) for rehearse in rehearsals if not out_of_time()]
+        if len(rates) == len(rehearsals):
+            played.append(rates)
+    if not played:
+        return "the time ran out before each value had been tried"
+
+    ctr = np.hstack([np.array(one) for one in played])  # (values, replicas)
+    if not np.ptp(ctr.mean(axis=1)):
+        return f"{knob.option} made no difference"
+    best = _chosen(knob, ctr)
+    errors = _errors(ctr, best)
+    trials = zip(knob.values, ctr.mean(axis=1).round(7).tolist(), errors.round(7).tolist(), strict=True)
+    return Tuning(knob.option, knob.values[best], ctr.shape[1], [Trial(*trial) for trial in trials])
+
+
+def _chosen(knob: Knob, ctr: np.ndarray) -> int:
+    means = ctr.mean(axis=1)
+    best = int(np.convolve(np.pad(means, 1, "edge"), [1, 2, 1], "valid").argmax())  # neighbours share luck
+    if knob.trusted is None:
+        return best
+    trusted = knob.values.index(knob.trusted)
+    clear = means[best] - 2 * _errors(ctr, trusted)[best] > (1 + CLEAR_GAIN) * means[trusted]
+    return best if clear else trusted
+
+
+def _errors(ctr: np.ndarray, other: int) -> np.ndarray:
+    """The standard error of each value's difference from another."""
+    return (ctr - ctr[other]).std(axis=1, ddof=1) / np.sqrt(ctr.shape[1])
+
+
+def _site(model: Model, log: Log, events: Events, traffic: Traffic, rng: np.random.Generator) -> _Site:
+    if not isinstance(model, Logistic) or not model.posterior.size:
+        tally = Tally(FeatureSpace(), log.profiles, log.articles)
+        tally.add(events)
+        model = Logistic.fit(tally.counts(), crosses=True, seed=0)
+    shown = events.impressions > 0
+    readers = log.profiles(rng.choice(events.profile[shown], SEGMENTS).tolist())
+    visitors = [model.space.context.encode(one) for one in readers]
+    visitors = visitors if len(set(visitors)) > 1 else visitors[:1]
+    examples = log.articles(rng.choice(np.unique(events.article_version), KINDS_OF_ARTICLE).tolist())
+    names, ones = [f"\0new {index}" for index in range(KINDS_OF_ARTICLE)], np.ones(KINDS_OF_ARTICLE)
+    pool = Pool(names, [attributes for _, attributes in examples], ones, 0 * ones)
+    utilities = DrawnUtilities(LogisticScorer(model, pool), np.arange(KINDS_OF_ARTICLE))
+
+    # Where articles come and go steadily, the average one is half-way through its life.
+    life = float(
+        np.clip(
+            2 * events.age_seconds[shown].mean(), 2 * traffic.lag_seconds, max(LONGEST_LIFE, 2 * traffic.lag_seconds)
+        )
+    )
+    steps = int(np.clip(life / traffic.lag_seconds, FEWEST_STEPS, MOST_STEPS))
+    articles = int(np.clip(round(traffic.eligible), 2, MOST_ARTICLES))
+    scale = min(articles / max(traffic.eligible, 1), 1)
+    slate = int(np.clip(round(scale * shown.sum() / max((events.position[shown] == 1).sum(), 1)), 1, articles // 2))
+    return _Site(
+        known=np.stack([utilities.mean(visitor) + OFFSET for visitor in visitors], axis=-1),
+        surprises=np.stack([utilities.deviations(visitor) for visitor in visitors], axis=-1),
+        ageing=ladder(model.posterior, FIRST_AGE, FIRST_POSITION)[age_step(life * (np.arange(steps) + 0.5) / steps)],
+        articles=articles,
+        slate=slate,
+        requests=traffic.impressions_per_second * scale * life / steps / slate / len(visitors),
+        click_rate=float(np.clip(events.rewards.sum() / shown.sum(), 1e-6, 0.99)),
+    )
+
+
+def _play(site: _Site, rehearse: Rehearsal, replicas: int, seed: int) -> np.ndarray:
+    """Each replica's expected click rate over two lives, after half of one to settle."""
+    world, luck, whims = np.random.default_rng(seed).spawn(3)
+    steps, (draws, kinds, segments) = len(site.ageing), site.surprises.shape
+    shape = (replicas, segments, site.articles)
+    own = float(site.surprises.var(axis=2, ddof=1).mean()) if segments > 1 else 0.0
+    outlook = Outlook(site.requests * segments * site.click_rate * (1 - site.click_rate), steps)
+    belief = Miniature(shape, max(float(np.mean(site.surprises**2)) - own, 1e-6), own, outlook, whims)
+    known, surprise, clicks = np.zeros(shape), np.zeros(shape), np.zeros(replicas)
+    for step in range(-(steps // 2), 2 * steps):
+        age = (step + np.arange(site.articles) * steps // site.articles) % steps
+        new = np.flatnonzero((age == 0) | (step == -(steps // 2)))
+        kind, draw = (world.integers(size, size=(replicas, len(new))) for size in (kinds, draws))
+        known[..., new], surprise[..., new] = site.known[kind].mT, site.surprises[draw, kind].mT
+        belief.forget(new)
+        belief.known = known + site.ageing[age]
+
+        scores, epsilon = rehearse(belief)
+        chosen = _shares(scores, site.slate).reshape(-1, *scores.shape[-3:]).mean(axis=0) + np.zeros(shape)
+        shown = site.requests * ((1 - epsilon) * chosen + epsilon * site.slate / site.articles)
+        plays, rates = (shown + world.random(shape)).astype(np.int64), expit(belief.known + surprise)
+        belief.observe(plays, luck.binomial(plays, rates))
+        clicks += (shown * rates).sum(axis=(1, 2)) * (step >= 0)
+    return clicks / (2 * steps * segments * site.slate * site.requests)
+
+
+def _shares(scores: np.ndarray, slate: int) -> np.ndarray:
+    """Each article's chance of a place in the slate, with ties split evenly."""
+    last = (scores.max(axis=-1) if slate == 1 else np.partition(scores, -slate)[..., -slate])[..., None]
+    above, tied = scores > last, scores == last
+    return above + tied * ((slate - above.sum(axis=-1, keepdims=True)) / tied.sum(axis=-1, keepdims=True))

@@ -1,0 +1,75 @@
+"""What a campaign has learnt, as it is stored, and the ways that it changes."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from recommender.bandit.models import codec
+from recommender.bidding.campaigns.records import CampaignOptions, ClickCurve
+from recommender.bidding.knowledge import SHARED, Knowledge, Memory
+from recommender.bidding.policies import Plan
+from recommender.bidding.strategy import Strategy
+from recommender.store.bids import Lesson
+from recommender.store.campaigns import Stored
+
+BAND = 0.9
+CURVE_POINTS = 41
+_REPLAN_GROWTH = 1.25  # of all outcomes, before the locations that have had none since are planned anew
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """The little that reports and the budget need."""
+
+    best_bid: float
+    revenue: float
+    outcomes: int
+    locations: int
+    curve: ClickCurve
+    outcomes_when_all_planned: int
+    steepest: float = 1e12  # slope; where none was stored, any rise in price may be a step
+
+
+def options_of(stored: str) -> CampaignOptions:
+    return msgspec.json.decode(stored, type=CampaignOptions)
+
+
+def with_options(stored: Stored | None, options: CampaignOptions, rng: np.random.Generator) -> Stored:
+    """The outcomes are kept. The estimate of revenue starts again only if `revenue` has changed."""
+    if stored is None:
+        return _planned(Knowledge(options, rng), {}, [], None)
+    before = options_of(stored.options)
+    changed = {name for name in Strategy.__struct_fields__ if getattr(before, name) != getattr(options, name)}
+    if not changed:
+        return stored._replace(options=msgspec.json.encode(options).decode())
+    knowledge = Knowledge(options, rng, codec.load(stored.memory, Memory))
+    knowledge.start_over()
+    if "revenue" in changed:
+        knowledge.memory.revenue = options.revenue
+    return _planned(knowledge, {}, knowledge.memory.counts, None)
+
+
+def with_lessons(stored: Stored, lessons: Collection[Lesson], rng: np.random.Generator) -> Stored:
+    knowledge = Knowledge(options_of(stored.options), rng, codec.load(stored.memory, Memory))
+    for lesson in lessons:
+        knowledge.add(lesson.location, lesson.bid, lesson.trials, lesson.clicks)
+        if lesson.revenue is not None:
+            knowledge.earn(lesson.revenue)
+    memory, all_planned = knowledge.memory, codec.load(stored.outlook, Outlook).outcomes_when_all_planned
+    if memory.total > _REPLAN_GROWTH * all_planned:
+        return _planned(knowledge, {}, memory.counts, None)
+    touched = sorted({lesson.location for lesson in lessons} & memory.counts.keys())
+    return _planned(knowledge, codec.load(stored.plans, dict[str, Plan]), touched, all_planned)
+
+
+def _planned(knowledge: Knowledge, kept: dict[str, Plan], locations: Iterable[str], all_planned: int | None) -> Stored:
+    plans = kept | {name: knowledge.plan(name) for name in dict.fromkeys([SHARED, *locations])}
+    options, memory, shared = knowledge.strategy, knowledge.memory, knowledge.shared()
+    bids = np.linspace(options.min_bid, options.max_bid, CURVE_POINTS)
+    curve = ClickCurve(*(one.tolist() for one in (bids, shared.click_rates(bids), *shared.band(bids, BAND))))
+    all_planned = memory.total if all_planned is None else all_planned
+    best, located = plans[SHARED].best, len(plans) - 1
+    outlook = Outlook(best, memory.revenue, memory.total, located, curve, all_planned, shared.steepest())
+    return Stored(msgspec.json.encode(options).decode(), *map(codec.dump, (outlook, plans, memory)))

@@ -1,0 +1,136 @@
+"""Answers a group of bids and outcomes with one transaction. Only the writer's thread comes here."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recommender.bandit.models import codec
+from recommender.bidding.campaigns.beliefs import Outlook, options_of
+from recommender.bidding.campaigns.ledger import Ledger
+from recommender.bidding.campaigns.records import Bid, BidRequest, CampaignOptions, Outcome
+from recommender.bidding.knowledge import SHARED
+from recommender.bidding.policies import Plan
+from recommender.errors import Conflict, NotFound, quoted
+from recommender.store import bids, campaigns
+from recommender.store.bids import Row
+from recommender.store.engine.database import Database, Session
+from recommender.store.log import impression_log
+
+
+class Asking(NamedTuple):
+    campaign: str
+    request: BidRequest
+
+
+class Telling(NamedTuple):
+    bid_id: str
+    outcome: Outcome
+
+
+class _Loaded(NamedTuple):
+    version: int
+    options: CampaignOptions
+    outlook: Outlook
+    plans: dict[str, Plan]
+
+
+def no_campaign(campaign: str) -> NotFound:
+    return NotFound(f"there is no campaign {quoted(campaign)}")
+
+
+class Desk:
+    def __init__(self, database: Database, window: float, now: Callable[[], float], rng: np.random.Generator) -> None:
+        self._database, self._window, self._now, self._rng = database, window, now, rng
+        self._loaded: dict[str, _Loaded] = {}
+
+    def commit(self, group: Sequence[Asking | Telling]) -> list[Any]:
+        """A `Bid`, None or an error for each piece of work."""
+        try:
+            with self._database.write() as session:
+                bids.use_indexes(session)
+                return self._results(session, group)
+        except BaseException:
+            self._loaded.clear()  # the database that comes back may be a restored one
+            raise
+
+    def _results(self, session: Session, group: Sequence[Asking | Telling]) -> list[Any]:
+        results = dict[int, Any]()
+        asked, told = defaultdict[str, dict[int, BidRequest]](dict), defaultdict[str, dict[int, Telling]](dict)
+        owners = bids.campaigns_of(session, [work.bid_id for work in group if isinstance(work, Telling)])
+        for index, work in enumerate(group):
+            if isinstance(work, Asking):
+                asked[work.campaign][index] = work.request
+            elif work.bid_id in owners:
+                told[owners[work.bid_id]][index] = work
+            else:
+                results[index] = NotFound(f"the bid {quoted(work.bid_id)} was never issued")
+        versions = campaigns.lock(session, list({*asked, *told}))
+        now = self._now()  # only now, as midnight may have passed while we waited for the locks
+        for campaign, version in versions.items():
+            loaded = self._load(session, campaign, version)
+            ledger = Ledger(session, campaign, loaded.options, self._window, now)
+            results |= _record(session, ledger, told[campaign], loaded.outlook.revenue)
+            answers = self._bid(session, ledger, campaign, list(asked[campaign].values()), now)
+            results |= zip(asked[campaign], answers, strict=True)
+            ledger.save()
+        for campaign in asked.keys() - versions.keys():
+            results |= {index: no_campaign(campaign) for index in asked[campaign]}
+        return [results[index] for index in range(len(group))]
+
+    def _load(self, session: Session, campaign: str, version: int) -> _Loaded:
+        if campaign not in self._loaded or self._loaded[campaign].version != version:
+            options, outlook, plans = campaigns.for_bidding(session, campaign)
+            self._loaded[campaign] = _Loaded(
+                version, options_of(options), codec.load(outlook, Outlook), codec.load(plans, dict[str, Plan])
+            )
+        return self._loaded[campaign]
+
+    def _bid(
+        self, session: Session, ledger: Ledger, campaign: str, requests: list[BidRequest], now: float
+    ) -> list[Bid | Conflict]:
+        _, options, outlook, plans = self._loaded[campaign]
+        settles_at = now + ledger.window
+        known = bids.by_request(session, campaign, [one.request_id for one in requests if one.request_id])
+        ids = impression_log.new_ids(now)
+        rows = list[Row]()
+
+        def answer(request: BidRequest) -> Bid | Conflict:
+            location, key = request.location or SHARED, request.request_id
+            if key and (first := known.get(key)):
+                if first.location != location:
+                    return Conflict(f"{quoted(key)} was used before, with another location", "request_id")
+                return Bid(first.id, first.bid)
+            amount = _affordable(options, (plans.get(location) or plans[SHARED]).next_bid(options, self._rng))
+            if not ledger.reserve(amount, outlook.steepest):
+                return Conflict("today's is spent, or reserved by open bids", "daily_budget")
+            rows.append(Row(next(ids), campaign, key, location, options.policy, amount, now, settles_at, ledger.today))
+            if key:
+                known[key] = rows[-1]
+            return Bid(rows[-1].id, amount)
+
+        answers = [answer(request) for request in requests]
+        bids.add(session, rows)
+        return answers
+
+
+def _affordable(options: CampaignOptions, bid: float) -> float:
+    """In whole millionths, as the ledger counts. One above the whole budget could never be made."""
+    return options.within_range(min(round(bid, 6), options.daily_budget or math.inf))
+
+
+def _record(
+    session: Session, ledger: Ledger, told: dict[int, Telling], usual_revenue: float
+) -> dict[int, Conflict | None]:
+    """Book outcomes in order. The bids are read under the campaign's lock, so no other process can come between."""
+    before = bids.find(session, [one.bid_id for one in told.values()])
+    rows, results = dict(before), dict[int, Conflict | None].fromkeys(told)
+    for index, (bid_id, outcome) in told.items():
+        try:
+            rows[bid_id] = ledger.report(rows[bid_id], outcome, usual_revenue)
+        except Conflict as refusal:
+            results[index] = refusal
+    bids.settle(session, [row for row in rows.values() if row is not before[row.id]])
+    return results

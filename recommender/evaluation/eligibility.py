@@ -1,0 +1,111 @@
+"""Rebuilds, from the catalogue's history, what could have been shown at each logged impression."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from recommender.bandit.features.pool import Pool
+from recommender.bandit.features.space import Visitor
+from recommender.bandit.slates.candidate_sets import Menu
+from recommender.bandit.slates.chooser import Chooser
+from recommender.bandit.slates.layout import Layout
+from recommender.evaluation.scoring import Rows
+from recommender.store import catalogue, editorial
+from recommender.store.catalogue import Listed, Version
+from recommender.store.engine.database import Session
+from recommender.store.log import impression_log
+from recommender.store.log.impression_log import EligibleSet
+
+
+@dataclass(frozen=True)
+class Imported:
+    """The articles of imported impressions, which are all eligible except outside their own stated times."""
+
+    versions: list[Version]
+    index: Mapping[int, int]  # from each logged version's number
+
+    @classmethod
+    def of(cls, session: Session, numbers: list[int]) -> "Imported":
+        names = {number: one.article_id for number, one in catalogue.by_number(session, numbers).items()}
+        current = catalogue.current(session, sorted(set(names.values())))
+        order = {name: index for index, name in enumerate(sorted(current))}
+        return cls([current[name][1] for name in order], {number: order[name] for number, name in names.items()})
+
+
+class LoggedOffers:
+    """One pool holds all that was eligible for any of the rows, aged as it was half-way through them."""
+
+    def __init__(self, session: Session, rows: Rows, imported: Imported) -> None:
+        self._rows, own = rows, rows.eligible_set != 0
+        ids, which = np.unique(rows.eligible_set, return_inverse=True)
+        self._sets = impression_log.eligible_sets(session, ids[ids != 0].tolist())
+        ages = {one.max_article_age_days for one in self._sets.values()}
+        revisions = [one.revision for one in self._sets.values() if one.offered is None]
+        times = rows.shown_at.min(), rows.shown_at.max()
+        listed = catalogue.history(session, min(revisions), max(revisions), *times, max(ages)) if revisions else []
+        offered = catalogue.by_number(session, sorted({n for one in self._sets.values() for n in one.offered or ()}))
+        listed += [Listed(number, 0, 0, offered[number]) for number in sorted(offered)]  # current at no revision
+        outside = [] if own.all() else imported.versions
+        versions = [*outside, *(one.version for one in listed)]
+        self.pool = Pool(
+            [one.article_id for one in versions],
+            [msgspec.json.decode(one.attributes) for one in versions],
+            np.array([one.value for one in versions]),
+            np.array([0 if one.status == catalogue.OFFERED else sum(times) / 2 - one.born for one in versions]),
+        )
+        self._rules = {one: editorial.rules(session, one) for one in {one.rules for one in self._sets.values()}}
+        self._layouts: dict[int, Layout] = {}
+        self._outside = len(outside)
+        self._revisions = np.array([(np.inf, np.inf)] * len(outside) + [one[1:3] for one in listed]).reshape(-1, 2).T
+        self._lives = {age: np.array([one.life(age) for one in versions]).reshape(-1, 2).T for age in (*ages, np.inf)}
+
+        columns = self._columns = {one.number: column for column, one in enumerate(listed, len(outside))}
+        self.column = np.zeros(len(rows), np.int64)
+        for some, known in ((own, columns), (~own, imported.index)):
+            numbers, index = np.unique(rows.article_version[some], return_inverse=True)
+            self.column[some] = np.array([known.get(one, -1) for one in numbers.tolist()], int)[index]
+
+        filters: dict[bytes, int] = {}
+        keys = (self._sets[one].menu_key() if one else b"" for one in ids.tolist())
+        filtered = np.array([filters.setdefault(key, len(filters)) for key in keys])[which]
+        edges = np.unique(np.concatenate([one.ravel() for one in self._lives.values()]))
+        stretch = np.searchsorted(edges, rows.shown_at, side="right")
+        self.menu = np.unique(stretch * len(filters) + filtered, return_inverse=True)[1]
+        # A file does not say that it is random, but equal propensities of one in all its articles do.
+        flat = rows.propensity[~own] * len(outside)
+        self.is_uniform = (rows.is_uniform == 1) | ~own & bool(
+            len(flat) and 0.9 < flat.min() <= flat.max() < min(1.001, flat.min() * 1.001)
+        )
+
+    def eligible(self, row: int) -> np.ndarray:
+        found, now = self._set(row), self._rows.shown_at[row]
+        if found and found.offered is not None:
+            return np.sort([self._columns[number] for number in found.offered])
+        start, end = self._lives[found.max_article_age_days if found else np.inf]
+        live = (start <= now) & (now < end)
+        if found is None:
+            return np.flatnonzero(live[: self._outside])
+        current = (self._revisions[0] <= found.revision) & (found.revision < self._revisions[1])
+        current[self.pool.columns_of(self._rules[found.rules].blocks)] = False
+        return np.flatnonzero(live & current & self.pool.passing(found.candidates, found.where))
+
+    def withheld(self, row: int) -> list[int]:
+        """The columns that the request excluded, or that pins had taken."""
+        found = self._set(row)
+        return self.pool.columns_of([*found.exclude, *(name for _, name in found.pins)]) if found else []
+
+    def propensities(self, chooser: Chooser, menu: Menu, visitor: Visitor, count: int, row: int) -> np.ndarray:
+        """Under the editors' rules of the time, which bind every policy alike."""
+        if not (found := self._set(row)):
+            return chooser.propensities(menu, visitor, count)
+        if found.rules not in self._layouts:
+            self._layouts[found.rules] = Layout(self.pool, self._rules[found.rules].category_caps)
+        excluded = self.pool.columns_of(found.exclude)
+        return self._layouts[found.rules].propensities(
+            chooser, menu, visitor, found.count or count, excluded, found.pins
+        )
+
+    def _set(self, row: int) -> EligibleSet | None:
+        return self._sets.get(self._rows.eligible_set.item(row))

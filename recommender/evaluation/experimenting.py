@@ -1,0 +1,174 @@
+"""An experiment's arms as users write them, and its report."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+from msgspec import Meta, Struct
+
+from recommender.bandit.policies import make_policy
+from recommender.bandit.training.learning_step import CHUNK
+from recommender.errors import InvalidInput, quoted
+from recommender.evaluation import sequential
+from recommender.evaluation.estimators import Estimate
+from recommender.evaluation.sequential import Moments
+from recommender.runtime.clock import DAY, moment
+from recommender.runtime.validation import convert
+from recommender.runtime.workers import Workers
+from recommender.store.engine.database import Database
+from recommender.store.experiments import Arm, Experiment
+from recommender.store.log import batches, rows
+from recommender.store.log.batches import Batches
+
+MOST_ARMS = 8
+MOST_LOOKS = 60  # in the report's history
+
+
+class SentArm(Struct, forbid_unknown_fields=True):
+    policy: str
+    options: dict[str, Any] = {}
+    name: str | None = None
+    weight: Annotated[float, Meta(gt=0, le=1e9)] = 1.0
+
+
+@dataclass(frozen=True)
+class ArmResult:
+    """`difference` is in clicks for each reader against the first arm, and `lift` is that as a share of the first's."""
+
+    name: str
+    policy: str
+    share: float
+    readers: int
+    impressions: int
+    clicks: float
+    clicks_per_reader: float
+    difference: Estimate | None
+    lift: Estimate | None
+    verdict: str
+
+
+@dataclass(frozen=True)
+class Look:
+    """The differences as they stood at the end of a day."""
+
+    day: datetime
+    differences: dict[str, Estimate | None]
+
+
+@dataclass(frozen=True)
+class ExperimentReport:
+    name: str
+    started_at: datetime | None
+    stopped_at: datetime | None
+    as_of: datetime
+    arms: list[ArmResult]
+    sample_ratio_mismatch: bool
+    sample_ratio_p: float
+    history: list[Look]
+
+
+@dataclass(frozen=True)
+class Readers:
+    """One entry for each reader and day, or for each reader, in order of both."""
+
+    reader: np.ndarray
+    day: np.ndarray
+    arm: np.ndarray  # its id
+    profile: np.ndarray  # at the first impression
+    impressions: np.ndarray
+    clicks: np.ndarray
+
+    def summed(self, daily: bool = True) -> "Readers":
+        """Equal entries must be in order of time."""
+        order = np.argsort(self.reader, kind="stable")
+        reader, day = self.reader[order], self.day[order]
+        starts = np.flatnonzero(np.append(len(order) > 0, (reader[1:] != reader[:-1]) | daily & (day[1:] != day[:-1])))
+        firsts = (one[order[starts]] for one in (self.reader, self.day, self.arm, self.profile))
+        return Readers(*firsts, *(np.add.reduceat(one[order], starts) for one in (self.impressions, self.clicks)))
+
+
+def check_name(name: object, field: str) -> str:
+    if not isinstance(name, str) or not re.fullmatch(r"\w[\w .:=,+-]{0,99}", name):
+        raise InvalidInput(f"{quoted(name)} is not up to 100 letters, digits, spaces and . : = , + - _", field)
+    return name
+
+
+def parse_arms(sent: Sequence[str | Mapping[str, Any]], control: float) -> list[Arm]:
+    if not 0 <= convert(control, float) < 1:
+        raise InvalidInput("must be a share of readers, from 0 to below 1", "control")
+    try:
+        wanted = convert([{"policy": one} if isinstance(one, str) else one for one in sent], list[SentArm])
+    except InvalidInput as error:
+        raise error.within("arms") from None
+    if not 2 <= len(wanted) + bool(control) <= MOST_ARMS or not wanted:
+        raise InvalidInput(f"there must be from 2 to {MOST_ARMS}, the control included", "arms")
+    arms, total = [Arm("control", "newest", {}, control)] * bool(control), sum(one.weight for one in wanted)
+    for one in wanted:
+        make_policy(one.policy, one.options)
+        name = check_name(one.name or one.policy, "arms")
+        if name in (taken := [arm.name for arm in arms]):
+            if one.name:
+                raise InvalidInput(f"two are named {quoted(name)}", "arms")
+            name = next(other for count in range(2, 2 * MOST_ARMS) if (other := f"{name}-{count}") not in taken)
+        arms.append(Arm(name, one.policy, one.options, (1 - control) * one.weight / total))
+    return arms
+
+
+def settled(database: Database, experiment: Experiment, now: float) -> Batches:
+    with database.read() as session:
+        return batches.of_arms(session, now, [arm.id for arm in experiment.arms])
+
+
+def readers(database: Database, workers: Workers, found: Batches) -> Readers:
+    parts = [_readers(database, found[:0]), *workers.map(partial(_readers, database), found.pieces(CHUNK)[::-1])]
+    return Readers(*map(np.concatenate, zip(*(vars(one).values() for one in parts), strict=True))).summed()
+
+
+def report(experiment: Experiment, seen: Readers, now: float) -> ExperimentReport:
+    starts = np.flatnonzero(np.append(len(seen.reader) > 0, seen.reader[1:] != seen.reader[:-1]))
+    members = [seen.arm[starts] == arm.id for arm in experiment.arms]
+
+    def look(day: float) -> tuple[list[Moments], list[tuple[Estimate | None, Estimate | None]]]:
+        clicks, arrived = np.add.reduceat(seen.clicks * (seen.day <= day), starts), seen.day[starts] <= day
+        first, *others = moments = [Moments.of(clicks[one & arrived]) for one in members]
+        return moments, [(None, None), *(sequential.compare(one, first, len(others)) for one in others)]
+
+    moments, compared = look(np.inf)
+    chance = sequential.mismatch(
+        np.array([one.readers for one in moments]), np.array([arm.share for arm in experiment.arms])
+    )
+    mismatch, results = chance < sequential.MISMATCH_ALPHA, []
+    for arm, one, (gap, lift) in zip(experiment.arms, moments, compared, strict=True):
+        verdict = (
+            "too early" if not gap else "better" if gap.low > 0 else "worse" if gap.high < 0 else "no clear difference"
+        )
+        verdict = "baseline" if arm is experiment.arms[0] else "not to be trusted" if mismatch else verdict
+        shown, clicks = int(seen.impressions[seen.arm == arm.id].sum()), float(seen.clicks[seen.arm == arm.id].sum())
+        results.append(
+            ArmResult(arm.name, arm.policy, arm.share, one.readers, shown, clicks, one.mean, gap, lift, verdict)
+        )
+    days = np.unique(seen.day)
+    history = [
+        Look(
+            moment(day * DAY),
+            {arm.name: gap for arm, (gap, _) in list(zip(experiment.arms, look(day)[1], strict=True))[1:]},
+        )
+        for day in days[:: -1 - len(days) // MOST_LOOKS][::-1].tolist()
+    ]
+    times = experiment.started_at, experiment.stopped_at, moment(now)
+    return ExperimentReport(experiment.name, *times, results, mismatch, chance, history)
+
+
+def _readers(database: Database, piece: Batches) -> Readers:
+    found = rows.impressions(database, piece, ("batch", "reader", "named", "profile", "reward"))
+    order = np.argsort(found["batch"], kind="stable")
+    batch, reader, _, profile, reward = (
+        found[name][order[found["named"][order] == 1]] for name in ("batch", "reader", "named", "profile", "reward")
+    )
+    return Readers(
+        reader, piece.seconds[batch] // DAY, piece.arms[batch], profile, np.ones(len(batch), np.int64), reward
+    ).summed()

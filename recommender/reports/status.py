@@ -1,0 +1,78 @@
+"""What a site serves at the moment, and what is wrong with it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from recommender.runtime.clock import DAY, moment
+from recommender.serving.snapshot import Shelf
+from recommender.settings import Settings
+from recommender.store import dashboard, experiments, runs, versions
+from recommender.store.engine.database import Database, Session
+
+HOUR = 3600
+
+
+@dataclass(frozen=True)
+class Serving:
+    """A policy that readers get, and its model version, which is 0 before the first fit."""
+
+    policy: str
+    arm: str | None
+    model_version: int
+    fitted_at: datetime | None
+    held: bool  # by a rollback
+
+
+@dataclass(frozen=True)
+class SiteStatus:
+    """The site is healthy if it has no `problems`."""
+
+    live_articles: int
+    experiment: str | None
+    serving: list[Serving]
+    last_succeeded: dict[str, datetime]  # by job
+    problems: list[str]
+
+
+def status(database: Database, settings: Settings, shelf: Shelf, alarms: Mapping[str, str], now: float) -> SiteStatus:
+    """Describe the site as a server that holds this shelf serves it."""
+    stock, problems, serving = shelf.stock, list(alarms.values()), []
+    arms = [arm.name for arm in stock.experiment.arms] if stock.experiment else [None]
+    with database.read() as session:
+        stored = {one.version: one for one in versions.every(session)}
+        for arm, served in zip(arms, stock.arms or [stock.site], strict=True):
+            version = stored.get(served.model_version)
+            fitted_at, held = (version.created_at, version.held) if version else (None, False)
+            serving.append(Serving(served.line.policy_name, arm, served.model_version, fitted_at, held))
+            if served.wanted != served.model_version:
+                problems.append(f"model version {served.wanted} is damaged, and is not served")
+        if not len(shelf.pool) and dashboard.needs_catalogue(session):
+            problems.append("no article is live, so every reader gets an empty slate")
+        succeeded = runs.last_succeeded(session, settings.policy)
+        problems += late_jobs(session, settings, now).values()
+        for run in dashboard.last_runs(session, settings.policy, now - 2 * DAY):
+            if run.status == "failed":
+                problems.append(f"the last {run.job} job failed: {run.detail}")
+    last = {job: moment(seconds) for job, seconds in succeeded.items()}
+    return SiteStatus(len(shelf.pool), stock.experiment.name if stock.experiment else None, serving, last, problems)
+
+
+def late_jobs(session: Session, settings: Settings, now: float) -> dict[str, str]:
+    """Say why each job that is late is so. A job with nothing to work on is never late."""
+    first_run, experiment = runs.first_started(session, settings.policy), experiments.running(session)
+    # For each job: since when it has had work, and how many seconds it may go without success.
+    expected = {
+        "refresh": (-math.inf, settings.late_seconds),
+        "refit": (first_run, 30 * HOUR),
+        "tune": (first_run, 30 * HOUR),
+        "bidding": (dashboard.first_bid(session), settings.late_seconds),
+        "reports": (experiment.started_at.timestamp() if experiment and experiment.started_at else None, 3 * HOUR),
+    }
+    succeeded, late = runs.last_succeeded(session, settings.policy), {}
+    for job, (since, seconds) in expected.items():
+        if since is not None and now - max(succeeded.get(job, since), since) > seconds:
+            last = f"last succeeded at {moment(succeeded[job]):%Y-%m-%d %H:%M} UTC" if job in succeeded else None
+            late[job] = f"the {job} job is late: it {last or 'has not succeeded yet'}"
+    return late

@@ -1,0 +1,105 @@
+"""Why this article for this reader? It reads the shelf's scorers, and never its choosers, which are the writer's."""
+
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from recommender.bandit.features.attributes import VISITOR_COLUMNS, Attributes
+from recommender.bandit.features.pool import Pool
+from recommender.bandit.models import shares
+from recommender.bandit.models.shares import Shares
+from recommender.errors import InvalidInput, NotFound, quoted
+from recommender.reports.winners import MOST_ARTICLES, Heading
+from recommender.serving.selector import Stall
+from recommender.serving.snapshot import Shelf
+
+MOST_FIELDS, MOST_SUGGESTIONS = 10, 200
+
+
+@dataclass(frozen=True)
+class Prediction:
+    article: Heading
+    rank: int
+    value: float
+    ctr: float
+    bounds: tuple[float, float] | None
+
+
+@dataclass(frozen=True)
+class Model:
+    """What a worker serves: the site's line, or during an experiment one arm's."""
+
+    policy: str
+    version: int
+    arm: str | None
+    arms: list[str]
+    fields: dict[str, list[str]]  # visitor attributes to try, with values that it knows
+
+
+@dataclass(frozen=True)
+class Explanation:
+    best: list[Prediction]  # by click rate times value
+    chosen: Prediction | None  # None if no article is live
+    shares: Shares | None  # None if the model has no features
+    unknown: list[str]  # the visitor's values that have no effect
+    live: int
+
+
+def model(shelf: Shelf, arm: str | None) -> Model:
+    arms = [one.name for one in shelf.stock.experiment.arms] if shelf.stock.experiment else []
+    stall = _stall(shelf, arm)
+    known = stall.served.model.space.context.attributes
+    fields = {
+        name: sorted(islice((one for one in attribute.features if not one.startswith("\0")), MOST_SUGGESTIONS))
+        for name, attribute in islice(known.items(), MOST_FIELDS)
+    }
+    name = arms[shelf.stalls.index(stall)] if arms else None
+    served = stall.served
+    return Model(
+        served.line.policy_name, served.model_version, name, arms, fields or {one: [] for one in VISITOR_COLUMNS}
+    )
+
+
+def explain(shelf: Shelf, now: float, arm: str | None, visitor: Attributes, article_id: str | None) -> Explanation:
+    stall, pool = _stall(shelf, arm), shelf.pool
+    served, encoded = stall.served, stall.chooser.visitor(visitor)
+    rates = stall.chooser.scorer.click_rates(encoded)
+    order = np.argsort(-rates * pool.values, kind="stable")
+    order = order[~np.isin(order, pool.columns_of(shelf.expired(now)))]
+    ranks = list(range(min(len(order), MOST_ARTICLES)))
+    if article_id is not None:
+        if not (asked := np.flatnonzero(np.isin(order, pool.columns_of([article_id]))).tolist()):
+            raise NotFound(f"{quoted(article_id)} is unknown, blocked or not live", "article")
+        ranks += asked
+    unknown = shares.unknown(served.model.space.context, visitor)
+    if not ranks:
+        return Explanation([], None, None, unknown, 0)
+
+    columns = order[ranks]
+    ids, attributes = [pool.ids[one] for one in columns], [pool.attributes[one] for one in columns]
+    scorer = served.policy.scorer(served.model, Pool(ids, attributes, pool.values[columns], pool.age_seconds[columns]))
+    bounds = shares.bounds(scorer, len(columns), encoded)
+    found = [
+        Prediction(
+            Heading.of(shelf.listings[column].version),
+            rank + 1,
+            float(pool.values[column]),
+            float(rates[column]),
+            None if bounds is None else tuple(bounds[index].tolist()),
+        )
+        for index, (rank, column) in enumerate(zip(ranks, columns, strict=True))
+    ]
+    chosen = 0 if article_id is None else len(found) - 1
+    parts = shares.shares(served.model, scorer, chosen, visitor)
+    return Explanation(found[: chosen or None], found[chosen], parts, unknown, len(order))
+
+
+def _stall(shelf: Shelf, arm: str | None) -> Stall:
+    """By default the first that learns."""
+    if arm is None or not shelf.stock.experiment:
+        return next((one for one in shelf.stalls if one.served.policy.heeds_clicks), shelf.stalls[0])
+    for one, stall in zip(shelf.stock.experiment.arms, shelf.stalls, strict=True):
+        if one.name == arm:
+            return stall
+    raise InvalidInput(f"the running experiment has no arm {quoted(arm)}", "arm")

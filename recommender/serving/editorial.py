@@ -1,0 +1,118 @@
+"""`Recommender.editorial`: pins, blocks and caps. Each change is recorded, with who made it."""
+
+import math
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from recommender import limits
+from recommender.bandit.features.attributes import canonical, check_text
+from recommender.errors import Conflict, InvalidInput, quoted
+from recommender.records import LATEST, Article, CategoryCap, FrequencyCap, Pin, Rules, check_id
+from recommender.runtime.clock import seconds
+from recommender.runtime.validation import convert
+from recommender.store import catalogue, editorial
+from recommender.store.editorial import Change
+from recommender.store.engine.database import Database
+
+__all__ = ["Change", "Editorial"]
+
+NOBODY = "Python"
+
+
+class Editorial:
+    """Each method that changes the rules returns those now in force."""
+
+    def __init__(
+        self, database: Database, max_age_days: float, now: Callable[[], float], changed: Callable[[], None]
+    ) -> None:
+        self._database, self._max_age_days, self._now, self._changed = database, max_age_days, now, changed
+
+    def rules(self) -> Rules:
+        with self._database.read() as session:
+            return editorial.rules(session, editorial.latest(session)).at(self._now())
+
+    def audit(self, most: int = 100) -> list[Change]:
+        """The latest first."""
+        with self._database.read() as session:
+            return editorial.changes(session, most)
+
+    def pin(self, article_id: str, until: datetime, position: int = 1, who: str = NOBODY) -> Rules:
+        """Give an article a position in every slate that is that long, and for which it is eligible."""
+        if not self._now() < seconds(until, "until") <= LATEST.timestamp():
+            raise InvalidInput("must be in the future, and before the year 10000", "until")
+        pin = convert({"article_id": article_id, "position": position, "until": until.astimezone(UTC)}, Pin)
+
+        def pinned(rules: Rules) -> Rules:
+            others = [one for one in rules.pins if one.article_id != article_id]
+            if taken := next((one for one in others if one.position == pin.position), None):
+                raise Conflict(f"{quoted(taken.article_id)} is pinned there; unpin it first", "position")
+            if article_id in rules.blocks:
+                raise Conflict(f"{quoted(article_id)} is blocked; unblock it first", "article_id")
+            return replace(rules, pins=sorted([*others, pin], key=lambda one: one.position))
+
+        starts, ends = catalogue.version_of(self._listed(article_id), 0).life(self._max_age_days)
+        if ends <= self._now() or starts >= pin.until.timestamp():
+            raise Conflict(f"{quoted(article_id)} has expired, or is published only after the pin ends", "article_id")
+        action = f"pinned {article_id} at position {pin.position} until {pin.until:%Y-%m-%d %H:%M} UTC"
+        return self._change(who, action, pinned)
+
+    def unpin(self, article_id: str, who: str = NOBODY) -> Rules:
+        def unpinned(rules: Rules) -> Rules:
+            return replace(rules, pins=[one for one in rules.pins if one.article_id != article_id])
+
+        return self._change(who, f"unpinned {check_id(article_id, 'article_id')}", unpinned)
+
+    def block(self, article_id: str, who: str = NOBODY) -> Rules:
+        """Show it to nobody, even if it is pinned or put again, until it is unblocked."""
+        action = f"blocked {self._listed(article_id).id}"
+        return self._change(who, action, lambda rules: replace(rules, blocks=sorted({*rules.blocks, article_id})))
+
+    def unblock(self, article_id: str, who: str = NOBODY) -> Rules:
+        action = f"unblocked {check_id(article_id, 'article_id')}"
+        return self._change(who, action, lambda rules: replace(rules, blocks=sorted({*rules.blocks} - {article_id})))
+
+    def cap_category(self, category: str, slots: int | None, who: str = NOBODY) -> Rules:
+        """Let a category take at most that many places of a slate. None lifts the cap."""
+        name = str(canonical({"category": check_id(category, "category")})["category"])
+        cap = {} if slots is None else {name: convert({"slots": slots}, CategoryCap).slots}
+
+        def capped(rules: Rules) -> Rules:
+            others = {one: most for one, most in rules.category_caps.items() if one != name}
+            return replace(rules, category_caps=dict(sorted((others | cap).items())))
+
+        return self._change(who, f"capped {name} at {slots} a slate" if cap else f"lifted the cap on {name}", capped)
+
+    def cap_frequency(self, times: int | None, hours: float = 24, who: str = NOBODY) -> Rules:
+        """Stop showing a reader an article that they have ignored so many times within `hours`. None lifts the cap."""
+        cap = None if times is None else convert({"times": times, "hours": hours}, FrequencyCap)
+        action = f"capped ignored articles at {times} in {hours:g} h" if cap else "lifted the frequency cap"
+        return self._change(who, action, lambda rules: replace(rules, frequency_cap=cap))
+
+    def tidy(self) -> None:
+        """Delete the sightings that the frequency cap no longer counts."""
+        until = cap.since(self._now()) if (cap := self.rules().frequency_cap) else math.inf
+        with self._database.read() as session:
+            more = editorial.has_sightings(session, until)
+        while more:
+            with self._database.write() as session:
+                more = editorial.forget_sightings(session, until)
+
+    def _listed(self, article_id: str) -> Article:
+        with self._database.read() as session:
+            return catalogue.get(session, check_id(article_id, "article_id"))
+
+    def _change(self, who: str, action: str, edit: Callable[[Rules], Rules]) -> Rules:
+        check_text(who, limits.TEXT_LENGTH, "who")
+        with self._database.write() as session:
+            session.lock("editorial")
+            before = editorial.rules(session, editorial.latest(session)).at(now := self._now())
+            after = edit(before)
+            for name, most in (("blocks", limits.BLOCKS), ("category_caps", limits.CATEGORY_CAPS)):
+                if len(getattr(after, name)) > most:
+                    raise Conflict(f"there can be at most {most:,} {name.replace('_', ' ')}; remove one first")
+            if after != before:
+                editorial.add(session, after, who, action, now)
+        self._changed()
+        return after

@@ -1,0 +1,98 @@
+"""Does a group of queued work with one transaction. Only the writer's thread comes here."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from recommender.serving import feedback
+from recommender.serving.decisions import Decider
+from recommender.serving.entries import Entries, Stored
+from recommender.serving.feedback import Feedback
+from recommender.serving.requests import Order
+from recommender.serving.snapshot import Shelf
+from recommender.serving.watcher import Watcher
+from recommender.settings import Settings
+from recommender.store.engine.database import Database
+
+TURN_SECONDS = 0.01  # that long calls get between them in each group
+
+
+class Turn(NamedTuple):
+    """A long call's wish to take some more of its steps. Its result says whether they have all been taken."""
+
+    steps: Iterator[object]
+
+
+Work = Order | Feedback | Turn | Entries
+
+
+class Desk:
+    def __init__(
+        self,
+        database: Database,
+        watcher: Watcher,
+        settings: Settings,
+        now: Callable[[], float],
+        rng: np.random.Generator,
+    ) -> None:
+        self._database, self._watcher, self._settings, self._now, self._rng = database, watcher, settings, now, rng
+        self._stored = Stored()
+
+    def decider(self, orders: Sequence[Order]) -> Decider:
+        """Prepare to choose for these requests, now. Any thread may call this."""
+        decider = Decider(self._watcher.shelf(now := self._now()), now, self._settings, self._rng)
+        with self._database.read() as session:
+            decider.look_up(session, orders)
+        return decider
+
+    def commit(self, group: Sequence[Work]) -> list[Any]:
+        """Do each piece of work whole or not at all, and return its result or its error.
+
+        A request gives a `Decision`, feedback gives None, and entries give the ids of their batches.
+        """
+        orders = {index: work for index, work in enumerate(group) if isinstance(work, Order)}
+        told = {index: work for index, work in enumerate(group) if isinstance(work, Feedback)}
+        entries = {index: work for index, work in enumerate(group) if isinstance(work, Entries)}
+        results: dict[int, Any] = {}
+        try:
+            if orders:
+                decider = self.decider(list(orders.values()))
+                for index, order in orders.items():
+                    results[index] = decider.conflict([order]) or [*decider.decide(order)][-1]
+                if decider.entries:
+                    entries[len(group)] = decider.entries
+            if entries or told:
+                results |= self._write(entries, told)
+        except BaseException:
+            self._stored.ids.clear()  # the database that comes back may be a restored one
+            raise
+        deadline = time.monotonic() + TURN_SECONDS
+        return [_take(work, deadline) if isinstance(work, Turn) else results[index] for index, work in enumerate(group)]
+
+    def _write(self, entries: dict[int, Entries], told: dict[int, Feedback]) -> dict[int, Any]:
+        shelf = self._watcher.last_shelf(now := self._now())  # writing needs no articles, so none is built for it
+        window, results, stored = partial(self._window, shelf), dict[int, Any](), list[int]()
+        with self._database.write() as session:
+            for index, some in entries.items():
+                results[index], ids = some.write(session, self._stored, window)
+                stored += ids
+            if told:
+                capped = bool(shelf.stock.rules.frequency_cap)
+                results |= feedback.record(session, told, now, self._settings.attribution_days, window, capped)
+        self._stored.ids.update(stored)
+        return results
+
+    def _window(self, shelf: Shelf, arm: int | None, placement: str) -> float:
+        served = next((one for one in shelf.stock.arms if one.line.arm == arm), shelf.stock.site)
+        return max(self._settings.click_window_seconds, served.click_windows.get(placement, 0))
+
+
+def _take(turn: Turn, deadline: float) -> bool | Exception:
+    """Take at least one step. An error is returned, since the rest of the group has been committed."""
+    try:
+        return not any(time.monotonic() > deadline for _ in turn.steps)
+    except Exception as error:
+        return error

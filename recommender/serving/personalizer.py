@@ -1,0 +1,163 @@
+"""`Recommender.personalizer`: Azure Personalizer's calls, as requests that bring their own articles.
+
+Personalizer knows no readers, so an event's id stands for both the reader and the request.
+"""
+
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from recommender import limits
+from recommender.bandit.features.attributes import Profile
+from recommender.bandit.features.nested import flatten, slot_context
+from recommender.errors import InvalidInput, NotFound, RecommenderError, quoted
+from recommender.records import Article, Id, Ids, Reward, check_id
+from recommender.runtime.group_commit import GroupCommit
+from recommender.serving import slots as serving
+from recommender.serving.decisions import Decision
+from recommender.serving.feedback import Feedback
+from recommender.serving.long_calls import LongCalls
+from recommender.serving.requests import Offer, Order, reply_key
+from recommender.store.engine.database import Database
+from recommender.store.log import impression_log
+
+Features = list[dict[str, Any]] | None
+ONLY_SLOT = ""
+_OUR_FIELDS = {"request_id": "eventId", "impression_id": "eventId"}
+
+
+class Action(Struct):
+    id: Id
+    features: Features = None
+
+
+class Slot(Struct, rename="camel"):
+    id: Id
+    baseline_action: Id
+    features: Features = None
+    excluded_actions: Ids | None = None
+
+
+class Ranking(Struct, rename="camel", kw_only=True):
+    """Like Personalizer, these ignore unknown fields."""
+
+    actions: Annotated[list[Action], Meta(min_length=1, max_length=limits.OFFERED)]
+    context_features: Features = None
+    event_id: Annotated[str, Meta(max_length=limits.ID_LENGTH)] | None = None
+    defer_activation: bool | None = None
+
+
+class Rank(Ranking, kw_only=True):
+    excluded_actions: Ids | None = None
+
+
+class MultiSlotRank(Ranking, kw_only=True):
+    slots: Annotated[list[Slot], Meta(min_length=1, max_length=limits.SLOTS)]
+
+
+class Rewarding(Struct):
+    value: Reward
+
+
+class SlotReward(Struct, rename="camel"):
+    slot_id: Id
+    value: Reward
+
+
+class MultiSlotRewarding(Struct):
+    reward: Annotated[list[SlotReward], Meta(max_length=limits.SLOTS)]
+
+
+class Personalizer:
+    def __init__(self, database: Database, writer: GroupCommit, long_calls: LongCalls, apprentice: bool) -> None:
+        self._database, self._writer, self._long_calls, self._apprentice = database, writer, long_calls, apprentice
+
+    def rank(self, call: Rank) -> dict[str, Any]:
+        excluded = frozenset(call.excluded_actions or ()) & {one.id for one in call.actions}
+        if not (baseline := next((one.id for one in call.actions if one.id not in excluded), None)):
+            raise InvalidInput("leaves no action", "excludedActions")
+        slot = self._slot(ONLY_SLOT, _profile(call.context_features, "contextFeatures"), excluded, baseline)
+        with _in_their_words():
+            decision: Decision = self._writer.submit(_order(call, [slot])._replace(with_chances=True))
+        chosen, chances = decision.versions[0].article_id, decision.chances
+        order = sorted(chances, key=lambda name: (name != chosen, name in excluded))
+        ranking = [{"id": name, "probability": chances[name]} for name in order]
+        return {"ranking": ranking, "eventId": decision.request_id, "rewardActionId": chosen}
+
+    def rank_slots(self, call: MultiSlotRank) -> dict[str, Any]:
+        ids, baselines, slots = {one.id for one in call.actions}, set[str](), list[serving.Slot]()
+        _profile(call.context_features, "contextFeatures")
+        for index, one in enumerate(call.slots):
+            field, excluded = f"slots[{index}]", frozenset(one.excluded_actions or ()) & ids
+            if check_id(one.id, f"{field}.id") in (slot.name for slot in slots):
+                raise InvalidInput(f"{quoted(one.id)} is given twice", f"{field}.id")
+            if one.baseline_action not in ids - excluded - baselines:
+                reason = "must be one of the actions, not excluded from the slot, and no other slot's baseline"
+                raise InvalidInput(reason, f"{field}.baselineAction")
+            profile = _profile(slot_context(call.context_features, one.id, one.features), f"{field}.features")
+            slots.append(self._slot(one.id, profile, excluded, one.baseline_action))
+            baselines.add(one.baseline_action)
+        with _in_their_words():
+            [decision] = self._long_calls.decide([_order(call, slots)], "slots")
+        chosen = zip(slots, decision.versions, strict=True)
+        filled = [{"id": slot.name, "rewardActionId": version.article_id} for slot, version in chosen]
+        return {"slots": filled, "eventId": decision.request_id}
+
+    def reward(self, event_id: str, values: Mapping[str, float]) -> None:
+        """By slot. A plain reward, for `ONLY_SLOT`, goes to the first slot of an event that has several."""
+        impressions = self._impressions(event_id)
+        impressions.setdefault(ONLY_SLOT, next(iter(impressions.values())))
+        if unknown := values.keys() - impressions.keys():
+            raise InvalidInput(f"the event has no slot {quoted(min(unknown))}", "reward")
+        with _in_their_words():
+            rewards = {impressions[slot]: value for slot, value in values.items()}
+            self._writer.submit(Feedback(set(), rewards, earliest_counts=True))
+
+    def activate(self, event_id: str) -> None:
+        with _in_their_words():
+            self._writer.submit(Feedback(set(self._impressions(event_id).values()), {}))
+
+    def _slot(self, name: str, profile: Profile, excluded: frozenset[str], baseline: str) -> serving.Slot:
+        return serving.Slot(profile, 1, None, {}, excluded, name, baseline if self._apprentice else None)
+
+    def _impressions(self, event_id: str) -> dict[str, str]:
+        key = reply_key(check_id(event_id, "eventId"), event_id)
+        with self._database.read() as session:
+            reply = impression_log.replies(session, [key]).get(key)
+        items = reply.items if reply else []
+        if not (found := {item.slot: item.impression_id for item in items if item.slot is not None}):
+            raise NotFound(f"no event {quoted(event_id)} has been ranked", "eventId")
+        return found
+
+
+def _order(call: Ranking, slots: Sequence[serving.Slot]) -> Order:
+    event_id = check_id(call.event_id or uuid.uuid4().hex, "eventId")
+    articles = [_article(one, f"actions[{index}].features") for index, one in enumerate(call.actions)]
+    offer = Offer.of(articles, "actions")
+    return Order(event_id, None, slots, offer, learn=True, defer=bool(call.defer_activation)).repeatable(event_id)
+
+
+def _profile(features: Sequence[Mapping[str, Any]] | None, field: str) -> Profile:
+    try:
+        return Profile.of(flatten(features or ()))
+    except InvalidInput as error:
+        raise error.within(field) from None
+
+
+def _article(action: Action, field: str) -> Article:
+    try:
+        return Article(action.id, attributes=flatten(action.features or ()))
+    except InvalidInput as error:
+        raise error.within(field) from None
+
+
+@contextmanager
+def _in_their_words() -> Iterator[None]:
+    try:
+        yield
+    except RecommenderError as error:
+        field = error.field and _OUR_FIELDS.get(error.field, error.field.replace("].attributes", "].features"))
+        raise type(error)(error.reason, field) from None

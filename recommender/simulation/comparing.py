@@ -1,0 +1,256 @@
+"""Plays policies on a simulated site or market over several seeds, in parallel, and sums up how they did."""
+
+import multiprocessing
+import signal
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor, wait
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import msgspec
+import numpy as np
+from scipy.special import stdtrit
+from threadpoolctl import threadpool_limits
+
+from recommender.bandit.policies import make_policy
+from recommender.bandit.training.tuning import free_knob
+from recommender.bidding.market import RHO_SHARES, Example, Market, Trial, share_of_oracle
+from recommender.bidding.market import play as play_market
+from recommender.bidding.strategy import Strategy
+from recommender.errors import InvalidInput, quoted
+from recommender.simulation.agent import Agent
+from recommender.simulation.site import Site, Tick
+
+K = TypeVar("K")
+T = TypeVar("T")
+
+CURVE_POINTS = 100
+
+_served: Any = None  # in a worker: the count of requests that all workers share
+
+
+class Player(Protocol):
+    def choose(self, tick: Tick, count: int) -> np.ndarray: ...
+
+    def learn(self, tick: Tick, columns: np.ndarray, clicks: np.ndarray) -> None: ...
+
+
+@dataclass(frozen=True)
+class Run:
+    """Clicks are expected ones, given what was shown: they have the same mean as those drawn, and less noise."""
+
+    impressions: int
+    clicks: float
+    random_clicks: float
+    regret: np.ndarray  # clicks lost so far against the best slates, at each of `curve_requests`
+    slowest_ms: tuple[float, float]
+    tuned: float | None
+
+
+@dataclass(frozen=True)
+class Interval:
+    """A mean over seeds, and its 95% confidence interval if there are several."""
+
+    value: float
+    low: float | None
+    high: float | None
+
+    @classmethod
+    def of(cls, values: Sequence[float] | np.ndarray) -> "Interval":
+        mean, count = float(np.mean(values)), len(values)
+        if count == 1:
+            return cls(mean, None, None)
+        half = float(stdtrit(count - 1, 0.975) * np.std(values, ddof=1) / np.sqrt(count))
+        return cls(mean, mean - half, mean + half)
+
+    def shown(self, style: str) -> str:
+        return f"{self.value:{style}}" + ("" if self.high is None else f" +/- {self.high - self.value:{style}}")
+
+
+@dataclass(frozen=True)
+class Result:
+    policy: str
+    ctr: Interval
+    lift: Interval  # clicks over those of random slates
+    regret: Interval
+    clicks_by_seed: list[float]
+    regret_curve: list[float]
+    slowest_choosing_ms: float  # processor time, for all the requests of one tick
+    slowest_learning_ms: float
+    tuned_by_seed: list[float | None]
+
+
+@dataclass(frozen=True)
+class BiddingResult:
+    """Profits and regret are means for one true curve."""
+
+    policy: str
+    profit: float
+    oracle_profit: float
+    share: Interval
+    share_by_seed: list[float]
+    regret_curve: list[float]
+    rho: float | None
+    share_by_rho: dict[float, float]  # in tuning
+    example: Example
+
+    @classmethod
+    def of(
+        cls, policy: str, market: Market, strategy: Strategy, trials: list[Trial], tuning: dict[float, float]
+    ) -> "BiddingResult":
+        shares = [share_of_oracle(trials[n : n + market.truths]) for n in range(0, len(trials), market.truths)]
+        profit, oracle = np.mean([(one.profit, one.oracle_profit) for one in trials], axis=0).tolist()
+        regret = np.mean([one.regret for one in trials], axis=0).tolist()
+        return cls(policy, profit, oracle, Interval.of(shares), shares, regret, strategy.rho, tuning, trials[0].example)
+
+
+def parse_options(pairs: Sequence[str], field: str) -> dict[str, Any]:
+    """From `name=value` texts. A value is JSON if it can be; `a+b` is a list of names."""
+    options: dict[str, Any] = {}
+    for name, equals, text in (pair.partition("=") for pair in pairs):
+        if not equals:
+            raise InvalidInput(f"write {quoted(name)} as NAME=VALUE", field)
+        try:
+            options[name] = msgspec.json.decode(text)
+        except (msgspec.DecodeError, RecursionError):
+            options[name] = text.split("+") if "+" in text else text
+    return options
+
+
+def parse_policy(text: str) -> tuple[str, dict[str, Any]]:
+    """From `name` or `name:option=value,option=value`."""
+    name, _, options = text.partition(":")
+    return name, parse_options(options.split(",") if options else [], "policy")
+
+
+def curve_requests(site: Site) -> np.ndarray:
+    return np.unique(np.ceil(np.linspace(0, site.requests, CURVE_POINTS + 1)[1:]).astype(int))
+
+
+def play(site: Site, name: str, options: Mapping[str, Any], seed: int, tunes: bool = False) -> Run:
+    policy = make_policy(name, options)
+    tunes = tunes and free_knob(policy, options) is not None
+    return run(site, lambda rng: Agent(policy, site.profiles(), rng, site.keeps_log, tunes), seed)
+
+
+def run(site: Site, make_player: Callable[[np.random.Generator], Player], seed: int) -> Run:
+    """With one seed, every player meets the same articles and readers, and the same luck."""
+    world, luck, whims = np.random.default_rng(seed).spawn(3)
+    agent, exposures = make_player(whims), site.exposures()
+    losses, clicks, random_clicks, slowest = [], 0.0, 0.0, (0.0, 0.0)
+    for tick in site.ticks(world):
+        started = time.thread_time()
+        columns = agent.choose(tick, len(exposures))
+        chosen = time.thread_time()
+        offered = (
+            columns if tick.candidates is None else (tick.candidates[:, None, :] == columns[..., None]).argmax(axis=2)
+        )
+        rates = np.take_along_axis(tick.rates, offered, axis=1) * exposures
+        agent.learn(tick, columns, luck.random(rates.shape) < rates)
+        slowest = max(slowest[0], 1000 * (chosen - started)), max(slowest[1], 1000 * (time.thread_time() - chosen))
+        losses.append(np.sort(tick.rates, axis=1)[:, ::-1][:, : len(exposures)] @ exposures - rates.sum(axis=1))
+        clicks, random_clicks = clicks + rates.sum(), random_clicks + tick.rates.mean(axis=1).sum() * exposures.sum()
+        _advance(len(rates))
+    regret = np.concatenate(losses).cumsum()[curve_requests(site) - 1]
+    tuned = agent.tuned if isinstance(agent, Agent) else None
+    return Run(site.requests * len(exposures), float(clicks), float(random_clicks), regret, slowest, tuned)
+
+
+def compare(
+    site: Site,
+    policies: Sequence[str],
+    seeds: Sequence[int],
+    tunes: bool = False,
+    workers: int | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> list[Result]:
+    """`policies` are as for `parse_policy`. Each run has one thread."""
+    parsed = {text: parse_policy(text) for text in policies}
+    for name, options in parsed.values():
+        make_policy(name, options)
+    with _Workers(workers, len(parsed) * len(seeds) * site.requests, progress) as pool:
+        runs = pool.run(play, {text: [(site, *one, seed, tunes) for seed in seeds] for text, one in parsed.items()})
+    return [summed_up(text, some) for text, some in runs.items()]
+
+
+def compare_bidders(
+    market: Market,
+    policies: Sequence[str],
+    seeds: Sequence[int],
+    workers: int | None = None,
+    progress: Callable[[int, int], None] = lambda done, total: None,
+) -> list[BiddingResult]:
+    """Excitation without a rho is tuned first, on true curves that it is not then judged on."""
+    market.check()
+    parsed = {text: parse_policy(text) for text in policies}
+    strategies = {text: market.strategy({**options, "policy": name}) for text, (name, options) in parsed.items()}
+    trying = {
+        (text, share * one.reach): msgspec.structs.replace(one, rho=share * one.reach)
+        for text, one in strategies.items()
+        for share in (RHO_SHARES if one.policy == "excitation" and one.rho is None else ())
+    }
+    total = (len(trying) + len(strategies)) * len(seeds) * market.truths * market.auctions
+
+    def runs(these: Mapping[K, Strategy], first: int) -> dict[K, list[tuple[Any, ...]]]:
+        numbers = range(first, first + market.truths)
+        return {key: [(market, one, seed, n) for seed in seeds for n in numbers] for key, one in these.items()}
+
+    tuning: dict[str, dict[float, float]] = {text: {} for text in strategies}
+    with _Workers(workers, total, progress) as pool:
+        for (text, rho), trials in pool.run(_bid, runs(trying, market.truths)).items():
+            tuning[text][rho] = share_of_oracle(trials)
+            strategies[text] = trying[text, max(tuning[text], key=tuning[text].__getitem__)]
+        played = pool.run(_bid, runs(strategies, 0))
+    return [BiddingResult.of(text, market, strategies[text], played[text], tuning[text]) for text in strategies]
+
+
+def _bid(market: Market, strategy: Strategy, seed: int, number: int) -> Trial:
+    trial = play_market(market, strategy, seed, number)
+    _advance(market.auctions)
+    return trial
+
+
+class _Workers(ProcessPoolExecutor):
+    def __init__(self, workers: int | None, total: int, progress: Callable[[int, int], None]) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._served, self._total, self._progress = context.Value("q", 0), total, progress
+        super().__init__(workers, context, _start_worker, (self._served,))
+
+    def run(self, work: Callable[..., T], arguments: Mapping[K, list[tuple[Any, ...]]]) -> dict[K, list[T]]:
+        futures = {key: [self.submit(work, *one) for one in some] for key, some in arguments.items()}
+        try:
+            while wait([future for some in futures.values() for future in some], timeout=0.2).not_done:
+                self._progress(self._served.value, self._total)
+        except BaseException:
+            for process in multiprocessing.active_children():
+                process.terminate()
+            raise
+        return {key: [future.result() for future in some] for key, some in futures.items()}
+
+
+def _advance(requests: int) -> None:
+    if _served is not None:
+        with _served.get_lock():
+            _served.value += requests
+
+
+def _start_worker(served: Any) -> None:
+    global _served
+    _served = served
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends them
+    threadpool_limits(1)
+
+
+def summed_up(policy: str, runs: list[Run]) -> Result:
+    return Result(
+        policy,
+        Interval.of([one.clicks / one.impressions for one in runs]),
+        Interval.of([one.clicks / one.random_clicks for one in runs]),
+        Interval.of([one.regret[-1] for one in runs]),
+        [one.clicks for one in runs],
+        np.mean([one.regret for one in runs], axis=0).round(3).tolist(),
+        round(max(one.slowest_ms[0] for one in runs), 1),
+        round(max(one.slowest_ms[1] for one in runs), 1),
+        [one.tuned for one in runs],
+    )

@@ -1,0 +1,1 @@
+"""Moves old days of the log to Parquet files, and reads them there."""

@@ -1,0 +1,128 @@
+"""Reading impressions from the archive's files, as `rows` and an import read them from the database."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from recommender.runtime.clock import MINUTE
+from recommender.store.archive import archive_index, parquet
+from recommender.store.archive.archive_index import ArchiveFile
+from recommender.store.engine.database import Session
+from recommender.store.log.batches import Batches
+from recommender.store.log.exclusions import Rule
+from recommender.store.log.impression_log import IMPORTED
+from recommender.store.log.readers import reader_digests
+
+
+class Place(NamedTuple):
+    """A file, and the batches to take from it. Those that were listed before they moved have their old ids."""
+
+    file: ArchiveFile
+    batches: Batches
+
+
+def places(session: Session, batches: Batches) -> list[Place]:
+    listed, moved = batches[batches.files > 0], batches[batches.files == 0]
+    found = [
+        Place(file, listed[listed.files == file.id])
+        for file in archive_index.by_id(session, np.unique(listed.files).tolist())
+    ]
+    if moved:
+        files = archive_index.files(session, int(moved.seconds.min()), int(moved.seconds.max()))
+        found += [Place(file, moved) for file in files]
+    return found
+
+
+def columns(
+    place: Place, names: Sequence[str], of_outcomes: bool, rules: Sequence[Rule] | None
+) -> dict[str, np.ndarray]:
+    """Without `rules`, those that are not learnt from come too. `batch` is an id, and what is missing is 0."""
+    batches, listed = place.batches, bool(place.batches.files[0])
+    stored = {name: "seconds" if name == "shown_at" else name for name in names if name != "batch"}
+    keys = (["minute", "arm_id"] if listed else ["batch"]) + ["outcome_batch"] * of_outcomes
+    table = parquet.read(place.file, [*stored.values(), *keys, *_judged_by(rules)], np.unique(batches.minutes))
+    if of_outcomes:
+        table = table.filter(pc.is_valid(table["outcome_batch"]))
+    if listed:
+        ours, theirs = batches.arms << 32 | batches.minutes, _array(table, "arm_id") << 32 | _array(table, "minute")
+    else:
+        ours, theirs = batches.ids, _array(table, keys[-1])
+    order = np.argsort(ours)
+    index = order[np.searchsorted(ours[order], theirs).clip(max=len(ours) - 1)]
+    wanted = (ours[index] == theirs) & _learnt(table, rules)
+    found = {name: _array(table, column)[wanted] for name, column in stored.items()}
+    if "named" in found:
+        found["named"] = found["named"].clip(0)  # an erased reader has no name
+    return found | ({"batch": batches.ids[index[wanted]]} if "batch" in names else {})
+
+
+def timed_clicks(files: Sequence[ArchiveFile], most: int, rules: Sequence[Rule]) -> list[tuple[str, float, float]]:
+    """Among that many of the latest outcomes: each click's placement, its delay, and when it was shown."""
+    found: list[tuple[str, float, float]] = []
+    for file in reversed(files):
+        if most <= 0:
+            break
+        table = parquet.read(file, ["outcome_batch", "placement", "clicked_at", "seconds", *_judged_by(rules)])
+        table = table.filter(pc.is_valid(table["outcome_batch"])).sort_by([("outcome_batch", "descending")])[:most]
+        most -= len(table)
+        table = table.filter(pc.and_(pc.is_valid(table["clicked_at"]), _learnt(table, rules)))
+        shown_at, clicked_at = _array(table, "seconds"), table["clicked_at"].cast(pa.int64()).to_numpy() / 1e6
+        placements = table["placement"].fill_null("").to_pylist()
+        found += zip(placements, (clicked_at - shown_at).tolist(), shown_at.tolist(), strict=True)
+    return found
+
+
+def impression_ids(file: ArchiveFile) -> Callable[[str, str], dict[str, bool]]:
+    """Gives the file's impressions from one id to another, and whether each has an outcome."""
+    table = parquet.read(file, ["impression_id", "outcome_batch"])
+    ids, clicked = np.array(table["impression_id"].to_pylist(), "S"), _array(table, "outcome_batch") > 0
+    order = np.argsort(ids)
+    ids, clicked = ids[order], clicked[order]
+
+    def between(first: str, last: str) -> dict[str, bool]:
+        some = slice(ids.searchsorted(first.encode()), ids.searchsorted(last.encode(), "right"))
+        return dict(zip(ids[some].astype(str).tolist(), clicked[some].tolist(), strict=True))
+
+    return between
+
+
+def article_version(files: Sequence[ArchiveFile], impression_id: str) -> int | None:
+    """Of an impression that we served."""
+    minute = np.array([(archive_index.issued_at(impression_id) or 0) // MINUTE])
+    for file in files:
+        table = parquet.read(file, ["impression_id", "policy", "article_version"], minute)
+        for row in table.filter(pc.equal(table["impression_id"], impression_id)).to_pylist():
+            return None if row["policy"] == IMPORTED else row["article_version"]
+    return None
+
+
+def excluded(table: pa.Table, rules: Sequence[Rule]) -> np.ndarray:
+    """For each row, does a rule cover it?"""
+    covered = np.zeros(len(table), bool)
+    personal = [rule for rule in rules if rule.user_id is not None]
+    for rule in rules:
+        if rule.user_id is None:
+            covered |= rule.within(_array(table, "seconds"))
+    if personal:
+        digests, reader = reader_digests([str(rule.user_id) for rule in personal]), _array(table, "reader")
+        rows = np.flatnonzero(np.isin(reader, digests) & (_array(table, "named") == 1))
+        reader, shown_at = reader[rows], _array(table, "seconds")[rows]
+        for index in np.flatnonzero(np.isin(digests, reader)).tolist():
+            covered[rows] |= (reader == digests[index]) & personal[index].within(shown_at)
+    return covered
+
+
+def _judged_by(rules: Sequence[Rule] | None) -> list[str]:
+    return [] if rules is None else ["learn", *(["seconds", "reader", "named"] if rules else [])]
+
+
+def _learnt(table: pa.Table, rules: Sequence[Rule] | None) -> np.ndarray:
+    return np.ones(len(table), bool) if rules is None else (_array(table, "learn") == 1) & ~excluded(table, rules)
+
+
+def _array(table: pa.Table, name: str) -> np.ndarray:
+    values = (table[name].fill_null(0) if table[name].null_count else table[name]).to_numpy()
+    return values.astype(np.int64, copy=False) if values.dtype.kind == "i" else values

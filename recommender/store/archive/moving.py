@@ -1,0 +1,184 @@
+"""Moving batches to the archive: which may go, their rows, the switch to a file, and deleting what has moved."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from recommender.bandit.features.attributes import ARTICLE_COLUMNS, VISITOR_COLUMNS
+from recommender.bandit.features.counts import runs
+from recommender.errors import Conflict
+from recommender.runtime.clock import MINUTE
+from recommender.store import counters
+from recommender.store.archive import archive_index, parquet
+from recommender.store.engine import steps
+from recommender.store.engine.database import Database, Session
+from recommender.store.log import batches, rows
+from recommender.store.log.batches import Batches
+from recommender.store.log.readers import READER, reader_digests
+
+FILE_IMPRESSIONS = 1_000_000
+FILE_BATCHES = 20_000  # which one transaction replaces
+
+_PLAIN = ("request_id", "user_id", "policy", "position", "eligible_count", "propensity", "predicted_ctr")
+_NUMBERS = ("model_version", "is_uniform", "learn", "batch", "age_seconds", "profile", "article_version")
+_STORED = {
+    **{name: f"i.{name}" for name in (*_PLAIN, *_NUMBERS, "eligible_set")},
+    **{name: rows.SQL[name] for name in ("reward", "chosen")},
+    "named": f"CASE WHEN i.erased = 1 THEN {parquet.ERASED} ELSE {rows.SQL['named']} END",
+    "impression_id": "i.id",
+    "seconds": "i.shown_at",
+    "clicked_at": "o.clicked_at",
+    "outcome_batch": "o.batch",
+    "reader": READER,
+}
+_DESCRIBED = {  # by the column that points at them: their source, and their names in a file
+    "profile": (f"{', '.join(VISITOR_COLUMNS)}, attributes FROM profiles", parquet.VISITOR),
+    "article_version": (f"article_id, {', '.join(ARTICLE_COLUMNS)}, attributes FROM article_versions", parquet.ARTICLE),
+    "arm_id": ("(SELECT name FROM experiments e WHERE e.id = experiment), name FROM arms", ("experiment", "arm")),
+}
+
+
+class Part(NamedTuple):
+    """Whole minutes of a day, which make one file."""
+
+    day: int
+    batches: Batches
+    epoch: int  # the day had no batch after it
+
+
+def days(session: Session, before: int) -> list[int]:
+    """Those that have batches in the database."""
+    sql = "SELECT DISTINCT day FROM batches WHERE day < :before AND file IS NULL AND staged = 0 ORDER BY day"
+    return list(session.run(sql, before=before).scalars())
+
+
+def parts(database: Database, day: int) -> list[Part]:
+    """In order of time. Raises `Conflict` unless all of the day is sealed and in the tallies."""
+    with database.read() as session:
+        epoch = counters.get(session, counters.TALLIED)
+        found = batches.of_day(session, day, epoch)
+        _check_quiet(session, day, epoch)
+    _bring_outcomes_home(database, day)
+    starts = np.append(np.flatnonzero(np.diff(found.minutes, prepend=-1)), len(found))
+    weights = np.add.reduceat(np.maximum(found.sizes, FILE_IMPRESSIONS // FILE_BATCHES), starts[:-1])
+    return [Part(day, found[starts[run.start] : starts[run.stop]], epoch) for run in runs(weights, FILE_IMPRESSIONS)]
+
+
+def groups(database: Database, some: Batches) -> Iterator[pa.Table]:
+    """Their impressions as a file holds them. One that was deferred and never seen is not among them."""
+    with database.read() as session:
+        which, parameters = session.among("batch", some.ids)
+        sql = f"SELECT batch, count(*) FROM impressions WHERE {which} AND deferred = 0 GROUP BY batch"
+        counts = {row[0]: row[1] for row in session.run(sql, **parameters)}
+    sizes = np.array([counts.get(one, 0) for one in some.ids.tolist()])
+    for run in runs(sizes, parquet.GROUP):
+        with database.read() as session:
+            which, parameters = session.among("i.batch", some[run].ids)
+            sql = f"""SELECT {", ".join(_STORED.values())} FROM impressions i {rows.OUTCOME}
+                WHERE {which} AND i.deferred = 0"""
+            found = session.run(sql, **parameters).all()
+            if len(found) != sizes[run].sum():
+                raise Conflict("it changed while it was being read")
+            if not found:
+                continue
+            group = table(session, some[run], dict(zip(_STORED, zip(*found, strict=True), strict=True)))
+        yield group
+
+
+def table(session: Session, some: Batches, stored: Mapping[str, Any]) -> pa.Table:
+    """From what the database has of each impression of some batches."""
+    kinds = dict(zip(parquet.SCHEMA.names, parquet.SCHEMA.types, strict=True))
+    sent = kinds | {"reader": pa.string(), "clicked_at": pa.float64()}
+    columns = {name: pa.array(values, sent[name]) for name, values in stored.items()}
+    order = np.argsort(some.ids)
+    batch = order[np.searchsorted(some.ids[order], columns["batch"].to_numpy())]
+    columns |= {
+        "minute": pa.array(some.minutes[batch]),
+        "arm_id": pa.array(some.arms[batch]),
+        "reader": pa.array(reader_digests(columns["reader"].to_pylist())),
+        "clicked": pa.array(columns["reward"].to_numpy() > 0).cast(pa.int8()),
+        "shown_at": _times(columns["seconds"]),
+        "clicked_at": _times(columns["clicked_at"]),
+    }
+    for key in _DESCRIBED:
+        columns |= described(session, key, columns[key].to_numpy())
+    return pa.table(columns).select(parquet.SCHEMA.names).sort_by([("minute", "ascending"), ("seconds", "ascending")])
+
+
+def described(session: Session, key: str, ids: np.ndarray) -> dict[str, pa.Array]:
+    """The columns that spell out the profiles, article versions or arms with these ids."""
+    (source, names), (distinct, index) = _DESCRIBED[key], np.unique(ids, return_inverse=True)
+    known = {row[0]: row[1:] for row in session.for_ids(f"SELECT id, {source} WHERE id IN :ids", distinct.tolist())}
+    values = zip(*(known.get(one, [None] * len(names)) for one in distinct.tolist()), strict=True)
+    return {name: pa.array(one, pa.string()).take(index) for name, one in zip(names, values, strict=True)}
+
+
+def switch(database: Database, part: Part, folder: str, name: str, impressions: int) -> None:
+    """Replace the batches by one for each minute and arm, which points at the file. Their rows are then unseen."""
+    with database.read() as session:
+        which, parameters = session.among("id", part.batches.ids)
+        sql = f"""SELECT min(first_shown), max(last_shown), max(epoch), sum(size), arm FROM batches WHERE {which}
+            GROUP BY {batches.truncated(session, "last_shown")} / {MINUTE}, arm ORDER BY 2"""
+        merged = session.run(sql, **parameters).all()
+    with database.write() as session:
+        session.lock("epoch")  # no click is between finding its impression and being stored
+        _check_quiet(session, part.day, part.epoch)
+        file = archive_index.add(session, folder, name, (min(row[0] for row in merged), merged[-1][1]), impressions)
+        session.run(f"INSERT INTO moved_batches SELECT id FROM batches WHERE {which}", **parameters)
+        session.run(f"DELETE FROM batches WHERE {which}", **parameters)
+        columns = ("first_shown", "last_shown", "epoch", "size", "arm", "day", "file", "settles_at", "staged")
+        session.insert("batches", (*columns, "placement"), [(*row, part.day, file, 0, 0, "") for row in merged])
+
+
+def delete_moved(database: Database) -> None:
+    """The impressions that are in a file now."""
+    while True:
+        with steps.write(database) as session:
+            some = session.run("SELECT batch FROM moved_batches ORDER BY batch LIMIT 1000").scalars().all()
+            if not some:
+                return
+            which, parameters = session.among("batch", np.array(some))
+            rest = f"FROM impressions WHERE {which} LIMIT {steps.WRITTEN}"
+            chosen = (
+                f"ctid = ANY(ARRAY(SELECT ctid {rest}))" if session.postgresql else f"rowid IN (SELECT rowid {rest})"
+            )
+            if session.run(f"DELETE FROM impressions WHERE {chosen}", **parameters).rowcount < steps.WRITTEN:
+                session.run(f"DELETE FROM moved_batches WHERE {which}", **parameters)
+
+
+def delete_remains(database: Database, recent: float) -> None:
+    """The replies and outcomes of impressions that have moved. A click since `recent` still hides its article."""
+    with database.read() as session:
+        first = "CAST(items AS json) -> 0 ->> 0" if session.postgresql else "json_extract(items, '$[0][0]')"
+    gone = f"items <> '[]' AND NOT EXISTS (SELECT 1 FROM impressions i WHERE i.id = {first})"
+    steps.delete(database, "replies", "id", gone)
+    gone = """(shown_at < :recent OR user_id IS NULL OR reward <= 0)
+        AND NOT EXISTS (SELECT 1 FROM batches b WHERE b.id = batch)"""
+    steps.delete(database, "outcomes", "impression", gone, recent=recent)
+
+
+def _check_quiet(session: Session, day: int, epoch: int) -> None:
+    sql = """SELECT 1 FROM batches WHERE day = :day AND epoch IS NULL AND staged = 0
+        UNION ALL SELECT 1 FROM batches WHERE day = :day AND epoch > :epoch LIMIT 1"""
+    if session.scalar(sql, day=day, epoch=epoch):
+        raise Conflict("it has events that have not settled")
+
+
+def _bring_outcomes_home(database: Database, day: int) -> None:
+    """A file has an outcome in its impression's row, so one that is filed under another minute joins that batch."""
+    with database.read() as session:
+        ours, theirs = (f"{batches.truncated(session, f'{one}.last_shown')} / {MINUTE}" for one in "bh")
+        sql = f"""SELECT o.impression FROM batches b CROSS JOIN outcomes o CROSS JOIN impressions i CROSS JOIN batches h
+            WHERE b.day = :day AND b.epoch IS NOT NULL AND o.batch = b.id AND i.id = o.impression
+                AND i.batch <> b.id AND h.id = i.batch AND {ours} <> {theirs}"""
+        strays: Sequence[str] = session.run(sql, day=day).scalars().all()
+    sql = """UPDATE outcomes SET batch = (SELECT batch FROM impressions WHERE id = impression)
+        WHERE impression IN :ids"""
+    steps.for_ids(database, sql, strays)
+
+
+def _times(seconds: pa.Array) -> pa.Array:
+    values = np.rint(seconds.fill_null(0).to_numpy() * 1e6).astype(np.int64)
+    return pa.array(values, parquet.TIME, mask=seconds.is_null().to_numpy(zero_copy_only=False))

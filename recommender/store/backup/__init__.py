@@ -1,0 +1,1 @@
+"""Writes a whole database to one file, and loads it again."""

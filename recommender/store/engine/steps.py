@@ -1,0 +1,48 @@
+"""Long work on the database, in steps so short that serving goes on between them."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from recommender.store.engine.database import Database, Session
+
+READ = 200_000  # rows that one statement looks at
+WRITTEN = 2000  # rows that one transaction changes
+STATEMENTS = 200  # rows that one transaction changes, where each takes statements of its own
+_PAUSE_SECONDS = 0.002  # lets a server that is polling for SQLite's lock have its turn
+
+
+@contextmanager
+def write(database: Database) -> Iterator[Session]:
+    time.sleep(_PAUSE_SECONDS)
+    with database.write() as session:
+        yield session
+
+
+def for_ids(database: Database, sql: str, ids: Sequence[Any], **parameters: Any) -> None:
+    """Run a change with `IN :ids`."""
+    for start in range(0, len(ids), WRITTEN):
+        with write(database) as session:
+            session.run(sql, ids=ids[start : start + WRITTEN], **parameters)
+
+
+def ranges(database: Database, table: str, key: str, low: Any, high: Any = None) -> Iterator[dict[str, Any]]:
+    """Parameters for `key > :low AND key <= :high` that together cover an indexed column above `low`."""
+    with database.read() as session:
+        high = session.scalar(f"SELECT max({key}) FROM {table}") if high is None else high
+    sql = f"SELECT {key} FROM {table} WHERE {key} > :low AND {key} < :high ORDER BY {key} LIMIT 1 OFFSET {READ}"
+    while high is not None and low != high:
+        with database.read() as session:
+            edge = session.scalar(sql, low=low, high=high) or high
+        yield {"low": low, "high": edge}
+        low = edge
+
+
+def delete(database: Database, table: str, key: str, which: str, **parameters: Any) -> None:
+    """The rows that meet a condition, for a table whose key is text."""
+    for bounds in ranges(database, table, key, ""):
+        with database.read() as session:
+            sql = f"SELECT {key} FROM {table} WHERE {key} > :low AND {key} <= :high AND {which}"
+            ids = session.run(sql, **bounds, **parameters).scalars().all()
+        for_ids(database, f"DELETE FROM {table} WHERE {key} IN :ids", ids)

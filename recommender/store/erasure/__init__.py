@@ -1,0 +1,1 @@
+"""Erases people from the tables, the archive and the model versions."""

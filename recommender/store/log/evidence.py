@@ -1,0 +1,133 @@
+"""Reading the log for learning: each settled event once, in chunks."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from recommender.bandit.features.attributes import Attributes
+from recommender.bandit.features.counts import Events
+from recommender.bandit.features.delays import Delays
+from recommender.bandit.training.forgetting import Calendar
+from recommender.bandit.training.learning_step import CHUNK, Chunk
+from recommender.bandit.training.tuning import Traffic
+from recommender.runtime.clock import DAY, MINUTE
+from recommender.runtime.workers import Workers
+from recommender.store import catalogue
+from recommender.store.archive import archive_index
+from recommender.store.engine.database import Database, Session
+from recommender.store.log import batches, exclusions, rows
+from recommender.store.log.batches import IN_SPAN, Batches, Span
+
+_TIMED_CLICKS = 100_000
+_RECENT = 20_000  # impressions that tell how many articles are on offer
+_COLUMNS = ("profile", "article_version", "position", "age_seconds")
+
+
+def click_delays(session: Session, now: float, known: Delays) -> Delays:
+    """Learnt from the clicks on the latest impressions. Imported clicks have no time, and say nothing here."""
+    latest = "SELECT o.* FROM outcomes o CROSS JOIN batches b WHERE b.id = o.batch ORDER BY o.batch DESC LIMIT :most"
+    sql = f"""
+        SELECT coalesce(p.placement, ''), o.clicked_at - o.shown_at, o.shown_at
+        FROM ({latest}) o CROSS JOIN impressions i LEFT JOIN profiles p ON p.id = i.profile
+        WHERE i.id = o.impression AND o.clicked_at IS NOT NULL AND i.learn = 1"""
+    found: list[Any] = list(session.run(sql + exclusions.condition(session), most=_TIMED_CLICKS))
+    if files := archive_index.files(session):
+        from recommender.store.archive import archived
+
+        lacking = _TIMED_CLICKS - session.scalar(f"SELECT count(*) FROM ({latest}) o", most=_TIMED_CLICKS)
+        found += archived.timed_clicks(files, lacking, exclusions.rules(session))
+    if not found:
+        return known
+    placements, delays, shown_at = map(np.array, zip(*found, strict=True))
+    return known.learnt(placements, delays, now - shown_at)
+
+
+def young(database: Database, delays: Delays, now: float, epoch: int, rivals: Sequence[int]) -> Iterator[Events]:
+    """The events that were not settled by an epoch. Each impression counts for the share of its clicks that is due."""
+    if not delays.shares:
+        return
+    with database.read() as session:
+        unsettled = batches.after(session, epoch).without(rivals)
+        which, parameters = session.among("id", unsettled.ids)
+        sql = f"SELECT id, placement, last_shown FROM batches WHERE {which} AND size > 0"
+        known = {row[0]: row[1:] for row in session.run(sql, **parameters)}
+    if not known:
+        return
+    unsettled = unsettled[np.isin(unsettled.ids, list(known))]
+    for piece in unsettled.pieces(CHUNK):
+        placements, shown_at = map(np.array, zip(*map(known.__getitem__, piece.ids.tolist()), strict=True))
+        share = np.zeros(len(piece))
+        for placement in delays.shares.keys() & set(placements.tolist()):
+            share[placements == placement] = delays.share(placement, now - shown_at[placements == placement])
+        events, batch = read_events(database, piece[share > 0])
+        if len(batch):
+            yield replace(events, impressions=events.impressions * share[share > 0][batch])
+
+
+def traffic(database: Database, span: Span, sealed: Batches, least_lag: float) -> Traffic:
+    """Over the last 24 hours that the log has. `sealed` are the span's batches."""
+    settled = f"FROM batches WHERE {IN_SPAN} AND size > 0"
+    sql = f"""SELECT sum(size), count(*), min(first_shown), max(last_shown)
+        {settled} AND last_shown > (SELECT max(last_shown) {settled}) - {DAY}"""
+    with database.read() as session:
+        impressions, count, first, last = session.run(sql, **span._asdict()).one()
+        if not count:
+            return Traffic(0, least_lag, 0)
+        sql = f"SELECT count(DISTINCT epoch) {settled} AND last_shown >= :first"
+        epochs = session.scalar(sql, first=first, **span._asdict())
+    recent = rows.impressions(database, sealed.pieces(_RECENT)[0], ("eligible_count", "article_version"), every=True)
+    counts = recent["eligible_count"][recent["eligible_count"] > 0]
+    eligible = counts.mean() if len(counts) else len(np.unique(recent["article_version"]))
+    # Live traffic shows how often the jobs really run; an imported log comes in one epoch, and does not.
+    lag = max(least_lag, (last - first) / (epochs - 1) if epochs > 2 else 0)
+    return Traffic(float(impressions) / (last - first + lag), lag, float(eligible))
+
+
+@dataclass(frozen=True)
+class Lookups:
+    database: Database
+
+    def profiles(self, ids: list[int]) -> list[Attributes]:
+        with self.database.read() as session:
+            found = dict(session.for_ids("SELECT id, attributes FROM profiles WHERE id IN :ids", ids))
+        return [msgspec.json.decode(found.get(one, "{}")) for one in ids]
+
+    def articles(self, versions: list[int]) -> list[tuple[str, Attributes]]:
+        with self.database.read() as session:
+            return catalogue.describe(session, versions)
+
+
+@dataclass(frozen=True)
+class StoredLog(Lookups):
+    """The events of some batches, without those that are excluded."""
+
+    batches: Batches
+    workers: Workers
+    uniform: bool | None = None  # only the random slates, or only the others
+
+    def events(self, calendar: Calendar | None, chunk: int) -> Iterator[Chunk]:
+        alive = self.batches[self.batches.seconds >= calendar.first_day * DAY] if calendar else self.batches
+        pieces = alive.pieces(chunk, whole_minutes=chunk >= CHUNK)
+        read = partial(_chunk, self.database, calendar, self.uniform, self.workers.remote)
+        return (one for one in self.workers.map(read, pieces) if len(one.events.profile))
+
+
+def _chunk(database: Database, calendar: Calendar | None, uniform: bool | None, summed: bool, piece: Batches) -> Chunk:
+    events, batch = read_events(database, piece, uniform)
+    chunk = Chunk.of(events, calendar.weight((piece.minutes + 1) * MINUTE / DAY)[batch] if calendar else 1.0)
+    return chunk._replace(events=chunk.events.summed()) if summed else chunk
+
+
+def read_events(database: Database, piece: Batches, uniform: bool | None = None) -> tuple[Events, np.ndarray]:
+    """With each event's index in `piece`."""
+    names = ("batch", *_COLUMNS, *["is_uniform"] * (uniform is not None))
+    shown, rewarded = rows.impressions(database, piece, names), rows.outcomes(database, piece, (*names, "reward"))
+    both = {name: np.append(shown[name], rewarded[name]) for name in names}
+    sizes = len(shown["batch"]), len(rewarded["batch"])
+    impressions, rewards = np.repeat([1.0, 0.0], sizes), np.append(np.zeros(sizes[0]), rewarded["reward"])
+    wanted = slice(None) if uniform is None else both["is_uniform"] == uniform
+    return Events(*[*(both[name] for name in _COLUMNS), impressions, rewards])[wanted], both["batch"][wanted]

@@ -1,0 +1,128 @@
+"""Sums over a period: the tallies, and the batches that are not in them yet while those are few."""
+
+import heapq
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from datetime import datetime
+from itertools import chain
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from recommender.runtime.clock import MINUTE, moment
+from recommender.store import counters
+from recommender.store.engine.database import Database, Session
+from recommender.store.log import batches, tallies
+from recommender.store.log.batches import Batches
+from recommender.store.log.tallies import Sums
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+MOST_UNTALLIED = 50_000  # impressions; more would take a page most of a second to count
+_ATTEMPTS = 3
+
+
+class Totals(Generic[T]):
+    def __init__(self, *rows: Iterable[Sequence[Any]]) -> None:
+        """From (label, impressions, clicks, losses). Labels may repeat."""
+        self.sums: dict[T, tuple[int, float, float]] = {}
+        for label, impressions, clicks, losses in chain(*rows):
+            before = self[label]
+            self.sums[label] = before[0] + int(impressions), before[1] + clicks, before[2] + losses
+
+    def __getitem__(self, label: T) -> tuple[int, float, float]:
+        return self.sums.get(label, (0, 0.0, 0.0))
+
+
+class Reach(NamedTuple):
+    """How far the sums go."""
+
+    live: bool  # to the last commit; otherwise to the end of the tallies
+    tallied_until: datetime | None
+
+
+def timeline(database: Database, first_minute: int, last_minute: int) -> tuple[Totals[tuple[int, str]], Reach]:
+    """By minute and kind."""
+
+    def read(session: Session, recent: Sums) -> Totals[tuple[int, str]]:
+        sql = """SELECT period, first, impressions, clicks, losses FROM tallies
+            WHERE report = 'timeline' AND period BETWEEN :first AND :last"""
+        return Totals(
+            ((row[:2], *row[2:]) for row in session.run(sql, first=first_minute, last=last_minute).all()),
+            ((key[1:3], *one) for key, one in recent.items() if first_minute <= key[1] <= last_minute),
+        )
+
+    return _with_recent(database, "timeline", read)
+
+
+def segments(database: Database, days: Sequence[int], attribute: str) -> tuple[Totals[tuple[str, str]], Reach]:
+    """By a visitor attribute's value and the article's category."""
+
+    def read(session: Session, recent: Sums) -> Totals[tuple[str, str]]:
+        sql = """SELECT second, third, sum(impressions), sum(clicks), sum(losses) FROM tallies
+            WHERE report = 'segment' AND period IN :days AND first = :attribute GROUP BY second, third"""
+        return Totals(
+            ((row[:2], *row[2:]) for row in session.run(sql, days=days, attribute=attribute)),
+            ((key[3:], *one) for key, one in recent.items() if key[1] in days and key[2] == attribute),
+        )
+
+    return _with_recent(database, "segment", read)
+
+
+def articles(database: Database, days: Sequence[int], most: int, also: Sequence[str]) -> tuple[Totals[str], Reach]:
+    """Of the `most` articles with the most clicks, and of those in `also`."""
+
+    def read(session: Session, recent: Sums) -> Totals[str]:
+        late = [(key[2], *one) for key, one in recent.items() if key[1] in days]
+        # Most rows have no click, and leaving them out spares most of the sorting.
+        sql = """SELECT first AS article, sum(clicks) AS clicks FROM tallies
+            WHERE report = 'article' AND period BETWEEN :first AND :last AND clicks > 0 GROUP BY first"""
+        counts, ids = session.columns(
+            ["CAST(1000 * clicks AS bigint)"], f"FROM ({sql}) sums", "article", first=days[0], last=days[-1]
+        )
+        clicks = +Counter({name: int(1000 * one[1]) for name, one in Totals[str](late).sums.items()})
+        clicks.update(dict(zip(ids, counts.tolist(), strict=True)))
+        wanted = {*heapq.nsmallest(most, clicks, key=lambda one: (-clicks[one], one)), *also}
+        sql = """SELECT first, impressions, clicks, losses FROM tallies
+            WHERE report = 'article' AND period IN :days AND first IN :ids"""
+        return Totals(session.for_ids(sql, list(wanted), days=days), (one for one in late if one[0] in wanted))
+
+    return _with_recent(database, "article", read)
+
+
+def _with_recent(database: Database, report: str, read: Callable[[Session, Sums], R]) -> tuple[R, Reach]:
+    for _ in range(_ATTEMPTS):
+        with database.read() as session:
+            epoch = counters.get(session, counters.TALLIED)
+            untallied = _untallied(session, epoch)
+        if untallied is None:
+            break
+        recent = tallies.count(database, untallied, [report])
+        with database.read() as session:
+            found = read(session, recent)
+            if counters.get(session, counters.TALLIED) == epoch:  # or some were tallied meanwhile, and count twice
+                return found, Reach(True, _tallied_until(session))
+    with database.read() as session:
+        return read(session, {}), Reach(False, _tallied_until(session))
+
+
+def _untallied(session: Session, epoch: int) -> Batches | None:
+    """None if they hold too much. Finding that out costs no more than the limit does."""
+
+    def few(query: str, **parameters: Any) -> bool:
+        count = session.scalar(f"SELECT count(*) FROM ({query} LIMIT {MOST_UNTALLIED + 1}) head", **parameters)
+        return bool(count <= MOST_UNTALLIED)
+
+    later = "SELECT 1 FROM batches WHERE epoch > :epoch"
+    if not few(f"{later} UNION ALL SELECT 1 FROM batches WHERE epoch IS NULL AND staged = 0", epoch=epoch):
+        return None
+    found = batches.after(session, epoch)
+    which, parameters = session.among("batch", found.ids)
+    # A batch's size leaves out the impressions that are not learnt from, which have to be read too.
+    if found.size > MOST_UNTALLIED or not few(f"SELECT 1 FROM impressions WHERE {which}", **parameters):
+        return None
+    return found
+
+
+def _tallied_until(session: Session) -> datetime | None:
+    minute = session.scalar("SELECT max(period) FROM tallies WHERE report = 'timeline'")
+    return None if minute is None else moment(minute * MINUTE)

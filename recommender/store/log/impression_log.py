@@ -1,0 +1,262 @@
+"""Writing impressions and clicks, and the look-ups that a request needs."""
+
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from recommender.bandit.features.attributes import VISITOR_COLUMNS, Profile, column_values
+from recommender.runtime.clock import DAY, MINUTE
+from recommender.store.engine.database import Session
+
+IMPORTED = "imported"  # the policy of an impression that came from a file
+PINNED, APPRENTICE = "pinned", "apprentice"  # and of those that an editor or the caller chose
+
+
+class Impression(NamedTuple):
+    id: str
+    request_id: str | None
+    shown_at: float
+    user_id: str | None
+    profile: int
+    article_version: int
+    position: int
+    age_seconds: int
+    propensity: float | None
+    policy: str
+    model_version: int | None
+    predicted_ctr: float | None
+    is_uniform: int
+    eligible_count: int | None
+    eligible_set: int | None
+    learn: int
+    deferred: int
+
+
+class Outcome(NamedTuple):
+    """It repeats the reader, the article and the time, so that a reader's history is one index range."""
+
+    impression: str
+    batch: int
+    reward: float
+    clicked_at: float | None
+    user_id: str | None
+    article_id: str
+    shown_at: float
+
+
+class ReplyItem(NamedTuple):
+    impression_id: str
+    article_version: int
+    propensity: float
+    slot: str | None = None
+
+
+class Reply(NamedTuple):
+    """What is kept of an answer, to give it again when its request is repeated."""
+
+    digest: int
+    model_version: int
+    user_id: str
+    items: list[ReplyItem]
+
+
+class Shown(NamedTuple):
+    """An impression, as feedback finds it."""
+
+    batch: int
+    epoch: int | None
+    arm: int | None
+    user_id: str | None
+    article_id: str
+    shown_at: float
+    placement: str
+    learn: int
+    deferred: int
+    offered: bool
+    reward: float | None
+
+
+class EligibleSet(msgspec.Struct, omit_defaults=True):
+    """With the catalogue's history and the time, it tells which articles a request could get."""
+
+    revision: int
+    max_article_age_days: float
+    candidates: list[str] | None
+    where: Mapping[str, list[str]]
+    exclude: list[str]
+    offered: list[int] | None = None  # the versions that the request brought, in place of the catalogue
+    rules: int = 0  # the latest editorial change
+    pins: list[tuple[int, str]] = []  # those that applied
+    count: int = 0  # the slate's length as asked for, where pins or caps make it matter
+
+    def menu_key(self) -> bytes:
+        """Equal for sets that differ only in what they exclude, pin or count."""
+        return msgspec.msgpack.encode(msgspec.structs.replace(self, exclude=[], pins=[], count=0))
+
+
+def new_ids(now: float) -> Iterator[str]:
+    """80 random bits each, behind the time so that the index grows at its end."""
+    prefix = f"{int(now * 1000) % 2**48:012x}"
+    while True:
+        # Many at once, since each call lets other threads cut in.
+        yield from map(prefix.__add__, os.urandom(640).hex(" ", 10).split())
+
+
+def age(shown_at: float, born: float) -> int:
+    """An article's age in seconds, within what the column holds."""
+    seconds = int(shown_at - born)
+    return seconds if 0 <= seconds < 2**31 else min(max(seconds, 0), 2**31 - 1)
+
+
+def add_profiles(session: Session, profiles: Iterable[Profile]) -> None:
+    # Sorted, as two transactions that insert the same keys in different orders would deadlock.
+    rows = sorted((one.id, one.json, *column_values(one.attributes, VISITOR_COLUMNS)) for one in profiles)
+    session.insert("profiles", ("id", "attributes", *VISITOR_COLUMNS), rows, if_new=True)
+
+
+def add_eligible_sets(session: Session, definitions: Mapping[int, str]) -> None:
+    session.insert("eligible_sets", ("id", "definition"), sorted(definitions.items()), if_new=True)
+
+
+def eligible_sets(session: Session, ids: Sequence[int]) -> dict[int, EligibleSet]:
+    rows = session.for_ids("SELECT id, definition FROM eligible_sets WHERE id IN :ids", ids)
+    return {row[0]: msgspec.json.decode(row[1], type=EligibleSet) for row in rows}
+
+
+def add_batch(
+    session: Session,
+    shown: tuple[float, float],
+    settles_at: float,
+    size: int,
+    placement: str = "",
+    staged: int = 0,
+    arm: int | None = None,
+) -> int:
+    """`shown` is the first and last time, within one UTC day. `size` counts the impressions to learn from.
+
+    A batch is out of sight while `staged` is 1, for an import, or `hidden.HIDDEN`, for a large call.
+    """
+    times = {"first_shown": shown[0], "last_shown": shown[1], "day": int(shown[0] // DAY), "settles_at": settles_at}
+    return session.create("batches", **times, size=size, placement=placement, staged=int(staged), arm=arm)
+
+
+def add_impressions(session: Session, batch: int, impressions: Sequence[Impression]) -> None:
+    session.insert("impressions", ("batch", *Impression._fields), [(batch, *row) for row in impressions])
+
+
+def add_imported(session: Session, batch: int, rows: Sequence[tuple[object, ...]]) -> None:
+    """Rows begin with the nine `columns`."""
+    columns = (
+        "id",
+        "shown_at",
+        "user_id",
+        "profile",
+        "article_version",
+        "position",
+        "age_seconds",
+        "propensity",
+        "is_uniform",
+    )
+    fixed = {"batch": batch, "policy": IMPORTED, "learn": 1}
+    same = tuple(fixed.values())
+    session.insert("impressions", (*columns, *fixed), [row[:9] + same for row in rows])
+
+
+def add_outcomes(session: Session, outcomes: Iterable[Outcome]) -> None:
+    session.insert("outcomes", Outcome._fields, sorted(outcomes), if_new=True)
+
+
+def add_replies(session: Session, replies: Mapping[str, Reply]) -> None:
+    """Fails if another process has just answered one of these requests."""
+    rows = [(key, *reply[:-1], msgspec.json.encode(reply.items).decode()) for key, reply in sorted(replies.items())]
+    session.insert("replies", ("id", *Reply._fields), rows)
+
+
+def replies(session: Session, keys: Sequence[str]) -> dict[str, Reply]:
+    rows = session.for_ids("SELECT id, digest, model_version, user_id, items FROM replies WHERE id IN :ids", keys)
+    return {row[0]: Reply(row[1], row[2], row[3], msgspec.json.decode(row[4], type=list[ReplyItem])) for row in rows}
+
+
+def recent_clicks(session: Session, user_ids: Sequence[str], since: float, most: int) -> Mapping[str, list[str]]:
+    """Each reader's latest clicked articles, at a cost that `most` bounds however much a bot has clicked."""
+    latest = (
+        "FROM outcomes WHERE user_id = u.value AND shown_at >= :since AND reward > 0 ORDER BY shown_at DESC LIMIT :most"
+    )
+    if session.postgresql:
+        sql = f"""SELECT u.value, o.article_id FROM json_array_elements_text(CAST(:users AS json)) u,
+            LATERAL (SELECT article_id {latest}) o"""
+    else:
+        sql = f"""SELECT u.value, o.article_id FROM json_each(:users) u
+            CROSS JOIN outcomes o ON o.rowid IN (SELECT rowid {latest})"""
+    clicked = defaultdict(list)
+    for user_id, article_id in session.run(
+        sql, users=msgspec.json.encode(user_ids).decode(), since=since, most=most
+    ).all():
+        clicked[user_id].append(article_id)
+    return clicked
+
+
+def find_impressions(session: Session, ids: Sequence[str]) -> dict[str, Shown]:
+    """Those that we issued. No job seals a batch until the transaction ends, so `epoch` stays true."""
+    session.lock("epoch", shared=True)
+    if session.postgresql:  # or another process could activate one, or give it another outcome, meanwhile
+        sql = "SELECT 1 FROM impressions WHERE id IN :ids ORDER BY id FOR UPDATE"
+        list(session.for_ids(sql, sorted(ids)))
+    sql = """
+        SELECT i.id, i.batch, b.epoch, b.arm, i.user_id, a.article_id, i.shown_at, b.placement, i.learn,
+            i.deferred, i.article_version < 0, o.reward
+        FROM impressions i JOIN batches b ON b.id = i.batch JOIN article_versions a ON a.id = i.article_version
+        LEFT JOIN outcomes o ON o.impression = i.id
+        WHERE i.id IN :ids AND i.policy <> :imported"""
+    return {row[0]: Shown(*row[1:]) for row in session.for_ids(sql, ids, imported=IMPORTED)}
+
+
+def article_version(session: Session, impression_id: str) -> int | None:
+    """Of an impression that we served."""
+    sql = "SELECT article_version FROM impressions WHERE id = :name AND policy <> :imported"
+    return session.scalar(sql, name=impression_id, imported=IMPORTED)
+
+
+def url_of(session: Session, version: int) -> str | None:
+    """Of the article as it is now, so that a corrected address mends the links that were sent."""
+    sql = """SELECT coalesce(now.url, a.url) FROM article_versions a
+        LEFT JOIN article_versions now ON a.id > 0 AND now.id = (
+            SELECT max(v.id) FROM article_versions v JOIN catalogue_changes c ON c.id = v.change
+            WHERE v.article_id = a.article_id AND c.revision IS NOT NULL
+        ) WHERE a.id = :version"""
+    return session.scalar(sql, version=version)
+
+
+def activate(
+    session: Session, deferred: Mapping[str, Shown], now: float, window: Callable[[int | None, str], float]
+) -> dict[str, Shown]:
+    """Move deferred impressions, with any rewards, to new batches whose click window starts now."""
+    groups: defaultdict[tuple[float, int | None, str], list[str]] = defaultdict(list)
+    for name, one in sorted(deferred.items()):
+        groups[one.shown_at // MINUTE, one.arm, one.placement].append(name)
+    moved: dict[str, Shown] = {}
+    for (_, arm, placement), names in groups.items():
+        times, size = [deferred[name].shown_at for name in names], sum(deferred[name].learn for name in names)
+        batch = add_batch(session, (min(times), max(times)), now + window(arm, placement), size, placement, arm=arm)
+        for table, key, more in (("impressions", "id", ", deferred = 0"), ("outcomes", "impression", "")):
+            session.change_ids(f"UPDATE {table} SET batch = :batch{more} WHERE {key} IN :ids", names, batch=batch)
+        moved |= {name: deferred[name]._replace(batch=batch, epoch=None, deferred=0) for name in names}
+    return moved
+
+
+def add_rewards(session: Session, rewards: Mapping[str, tuple[Shown, float]], now: float) -> None:
+    """A reward joins its impression's batch, to be learnt from with it. If that is sealed, it gets a new one."""
+    late: dict[tuple[float, int | None], int] = {}  # by when the impression was shown, so that the two fade alike
+    outcomes = []
+    for name, (shown, reward) in rewards.items():
+        batch, shown_at = shown.batch, shown.shown_at
+        if shown.epoch is not None:
+            if (period := (shown_at // MINUTE, shown.arm)) not in late:
+                late[period] = add_batch(session, (shown_at, shown_at), now, size=0, arm=shown.arm)
+            batch = late[period]
+        clicked_at = now if reward > 0 else None
+        outcomes.append(Outcome(name, batch, reward, clicked_at, shown.user_id, shown.article_id, shown_at))
+    add_outcomes(session, outcomes)

@@ -1,0 +1,112 @@
+"""The impressions of some batches as arrays, the same whether they are in the database or in the archive."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+
+from recommender.store.engine.database import Database, Session
+from recommender.store.log import exclusions
+from recommender.store.log.batches import Batches, still_there, truncated
+from recommender.store.log.readers import READER, reader_digests
+
+Columns = dict[str, np.ndarray]
+T = TypeVar("T")
+
+# Fractions travel as whole numbers of these parts, after adding the second figure.
+_UNITS = {"reward": (2**24, 0), "propensity": (2**60, 0), "shown_at": (1000, 0.5)}
+SQL = {
+    "reward": "coalesce(o.reward, 0)",
+    "propensity": "coalesce(i.propensity, 0)",
+    "eligible_set": "coalesce(i.eligible_set, 0)",
+    "eligible_count": "coalesce(i.eligible_count, 0)",
+    "named": "CASE WHEN i.user_id IS NULL THEN 0 ELSE 1 END",
+    "chosen": "CASE WHEN i.policy IN ('imported', 'pinned', 'apprentice') THEN 0 ELSE 1 END",  # by a policy of ours
+}
+OUTCOME = """LEFT JOIN outcomes o ON o.impression = i.id
+    AND o.batch NOT IN (SELECT id FROM batches WHERE epoch IS NULL AND staged = 1)"""
+
+
+def impressions(database: Database, batches: Batches, names: Sequence[str], every: bool = False) -> Columns:
+    """Those that may be learnt from, unless `every`. `batch` is an index of `batches`; what is missing is 0.
+
+    `reader` is a digest of the user id or, without one, of the request. `reward` is all that has come so far.
+    """
+    return _read(database, batches, names, False, every)
+
+
+def outcomes(database: Database, batches: Batches, names: Sequence[str], every: bool = False) -> Columns:
+    """The impressions whose reward is in these batches. A late one is in another batch than its impression."""
+    return _read(database, batches, names, True, every)
+
+
+def imported_versions(database: Database, since: float, until: float, batches: Batches) -> np.ndarray:
+    """The article versions that imported impressions of a period have."""
+
+    def select(session: Session, some: Batches) -> np.ndarray:
+        which, parameters = session.among("batch", some.ids)
+        sql = f"""SELECT DISTINCT article_version FROM impressions
+            WHERE {which} AND eligible_set IS NULL AND shown_at >= :since AND shown_at < :until"""
+        return np.array(session.run(sql, since=since, until=until, **parameters).scalars().all(), np.int64)
+
+    found, archived = _from_database(database, batches, select)
+    for part in _from_archive(database, archived, ("article_version", "eligible_set", "shown_at"), False, True):
+        wanted = (part["eligible_set"] == 0) & (part["shown_at"] >= since) & (part["shown_at"] < until)
+        found = np.union1d(found, part["article_version"][wanted])
+    return found
+
+
+def _read(database: Database, batches: Batches, names: Sequence[str], of_outcomes: bool, every: bool) -> Columns:
+    found, archived = _from_database(database, batches, partial(_select, names, of_outcomes, every))
+    parts = _from_archive(database, archived, names, of_outcomes, every)
+    columns = {}
+    for name in names:
+        unit, shift = _UNITS.get(name, (0, 0))
+        more = [(one[name] * unit + shift).astype(np.int64) if unit else one[name] for one in parts]
+        whole = np.concatenate([found[name], *more]) if more else found[name]
+        columns[name] = whole / unit if unit else whole
+    if "batch" in names:
+        order = np.argsort(batches.ids)
+        columns["batch"] = order[np.searchsorted(batches.ids[order], columns["batch"])]
+    return columns
+
+
+def _from_database(database: Database, batches: Batches, select: Callable[[Session, Batches], T]) -> tuple[T, Batches]:
+    """With the batches that are not there. Rows outlive their batch, so one that is there afterwards was read whole."""
+    here = batches.files == 0
+    with database.read() as session:
+        while True:
+            found = select(session, batches[here])
+            if (stayed := still_there(session, batches.ids[here])).all():
+                return found, batches[~here]
+            here[here] = stayed
+
+
+def _from_archive(
+    database: Database, batches: Batches, names: Sequence[str], of_outcomes: bool, every: bool
+) -> list[Columns]:
+    if not batches:
+        return []
+    from recommender.store.archive import archived
+
+    with database.read() as session:
+        rules, places = None if every else exclusions.rules(session), archived.places(session, batches)
+    return [archived.columns(place, names, of_outcomes, rules) for place in places]
+
+
+def _select(names: Sequence[str], of_outcomes: bool, every: bool, session: Session, batches: Batches) -> Columns:
+    batch, numbers = "o.batch" if of_outcomes else "i.batch", [name for name in names if name != "reader"]
+    which, parameters = session.among(batch, batches.ids)
+    which += " AND i.deferred = 0" + ("" if every else f" AND i.learn = 1 {exclusions.condition(session)}")
+    if of_outcomes:
+        source = f"FROM outcomes o CROSS JOIN impressions i WHERE {which} AND i.id = o.impression"
+    else:
+        source = f"FROM impressions i {OUTCOME * ('reward' in names)} WHERE {which}"
+
+    def integer(name: str) -> str:
+        value = batch if name == "batch" else SQL.get(name, f"i.{name}")
+        return truncated(session, "{} * {} + {}".format(value, *_UNITS[name])) if name in _UNITS else value
+
+    read = session.columns(list(map(integer, numbers)), source, READER if "reader" in names else None, **parameters)
+    return dict(zip(numbers, read, strict=False)) | ({"reader": reader_digests(read[-1])} if "reader" in names else {})

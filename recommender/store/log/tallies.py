@@ -1,0 +1,175 @@
+"""Running totals of impressions and clicks, so that no report has to read the log. They name nobody.
+
+| Report   | Period | Labels                                                      |
+|----------|--------|-------------------------------------------------------------|
+| daily    | day    | placement, category, source; of every impression            |
+| timeline | minute | uniform, policy or other (imported, pinned)                 |
+| segment  | day    | a visitor attribute's name, its value, the article's category |
+| article  | day    | the article's id                                            |
+
+In `daily` a click is any reward above 0, as in `impression_log`. In the others `clicks` sums the rewards above 0, and
+`losses` the sizes of those below.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Set
+from contextlib import suppress
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+
+from recommender.bandit.features.attributes import VISITOR_COLUMNS
+from recommender.bandit.training.learning_step import CHUNK
+from recommender.errors import Conflict
+from recommender.runtime.clock import DAY
+from recommender.runtime.workers import Threads
+from recommender.store import counters
+from recommender.store.engine import steps
+from recommender.store.engine.database import Database, Session
+from recommender.store.erasure import terms
+from recommender.store.erasure.terms import LABEL_LENGTH, Term
+from recommender.store.log import batches, rows
+from recommender.store.log.batches import Batches, Span
+
+Key = tuple[str, int, str, str, str]  # report, period, labels
+Sums = dict[Key, list[float]]  # impressions, clicks, losses
+Row = tuple[Key, int, float, float]
+Labelled = tuple[np.ndarray, np.ndarray]  # distinct labels, and each event's index among them
+
+REPORTS = ("daily", "timeline", "segment", "article")
+KINDS = np.array(["other", "policy", "uniform"], object)
+LOCK = "tally"
+ERASED_ARTICLE = "erased"  # stands for all articles that only erased readers brought
+
+_COLUMNS = ("batch", "profile", "article_version", "learn", "is_uniform", "chosen")
+_KEY, _SUMS = ("report", "period", "first", "second", "third"), ("impressions", "clicks", "losses")
+
+
+def update(database: Database, epoch: int) -> None:
+    """Add the batches up to an epoch, unless another process is at it."""
+    with suppress(Conflict), database.exclusive(LOCK, wait=False):
+        with database.read() as session:
+            done = counters.get(session, counters.TALLIED)
+            new = batches.sealed(session, Span(done, epoch))
+        if epoch > done:
+            sums = [(*key, *counts) for key, counts in sorted(count(database, new).items())]
+            with database.write() as session:
+                if counters.get(session, counters.TALLIED) == done:  # the lock goes with its connection
+                    session.add_up("tallies", _KEY, _SUMS, sums)
+                    counters.add(session, counters.TALLIED, epoch - done)
+
+
+def count(database: Database, some: Batches, reports: Collection[str] = REPORTS) -> Sums:
+    sums: Sums = defaultdict(lambda: [0, 0, 0])
+    for found in Threads().map(partial(_count, database, reports), some.pieces(CHUNK)):
+        for key, impressions, clicks, losses in found:
+            counts = sums[key]
+            counts[:] = counts[0] + impressions, counts[1] + clicks, counts[2] + losses
+    return sums
+
+
+def timeline(session: Session, minutes: int) -> list[tuple[int, int, int]]:
+    """(minute, impressions, clicks) over that many minutes up to the last, the latest first."""
+    mine = "FROM tallies WHERE report = 'timeline'"
+    sql = f"""SELECT period, sum(impressions), sum(clicks) {mine} AND period > (SELECT max(period) {mine}) - :minutes
+        GROUP BY period ORDER BY period DESC"""
+    return [(row[0], int(row[1]), int(row[2])) for row in session.run(sql, minutes=minutes)]
+
+
+def labels(database: Database) -> Iterator[Term]:
+    """Yield the terms that the tallies have as labels."""
+    return (term for key, _ in _labelled_rows(database) for term in _terms(key) if term and term[2])
+
+
+def forget_labels(database: Database, gone: Set[Term]) -> None:
+    """Add each row that has one of these terms to the row without it, so that totals stay. The caller holds `LOCK`."""
+    moves = []
+    for key, counts in _labelled_rows(database) if gone else ():
+        blank = ERASED_ARTICLE if key[0] == "article" else ""
+        if not gone.isdisjoint(found := _terms(key)):
+            new = (*key[:2], *(blank if term in gone else one for one, term in zip(key[2:], found, strict=True)))
+            moves.append((key, new, counts))
+    delete = f"DELETE FROM tallies WHERE {' AND '.join(f'{name} = :{name}' for name in _KEY)}"
+    for start in range(0, len(moves), steps.STATEMENTS):
+        with steps.write(database) as session:
+            for key, new, counts in moves[start : start + steps.STATEMENTS]:
+                session.run(delete, **dict(zip(_KEY, key, strict=True)))
+                session.add_up("tallies", _KEY, _SUMS, [(*new, *counts)])
+
+
+def _labelled_rows(database: Database) -> Iterator[tuple[Key, tuple[float, ...]]]:
+    """Yield the key and the sums of each row whose labels come from callers, reading a day at a time."""
+    earliest = "SELECT min(period) FROM tallies WHERE report = :report AND period > :period"
+    sql = f"SELECT {', '.join(_KEY + _SUMS)} FROM tallies WHERE report = :report AND period = ({earliest})"
+    for report in ("daily", "segment", "article"):
+        period = -1
+        while True:
+            with database.read() as session:
+                found: Any = session.run(sql, report=report, period=period).all()
+            if not found:
+                break
+            yield from ((row[: len(_KEY)], row[len(_KEY) :]) for row in found)
+            period = found[0].period
+
+
+def _terms(key: Key) -> tuple[Term | None, ...]:
+    """Return the term of each of a row's three labels, if it is one."""
+    report, _, first, second, third = key
+    if report == "daily":
+        return terms.label("placement", first), terms.label("category", second), terms.label("source", third)
+    if report == "segment":
+        return None, terms.label(first, second), terms.label("category", third)
+    return None if first == ERASED_ARTICLE else terms.article_id(first), None, None
+
+
+def _count(database: Database, reports: Collection[str], piece: Batches) -> list[Row]:
+    shown = rows.impressions(database, piece, _COLUMNS, every=True)
+    rewarded = rows.outcomes(database, piece, (*_COLUMNS, "reward"), every=True)
+    events = {name: np.append(shown[name], rewarded[name]) for name in _COLUMNS}
+    is_shown, learnt = np.arange(len(events["batch"])) < len(shown["batch"]), events["learn"] == 1
+    rewards = np.append(np.zeros(len(shown["batch"])), rewarded["reward"])
+    visitor = _labeller(database, "profiles", events["profile"])
+    article = _labeller(database, "article_versions", events["article_version"])
+
+    def report(name: str, periods: np.ndarray, wanted: Any, *labels: Labelled) -> Iterator[Row]:
+        distinct, index = np.unique(periods, return_inverse=True)
+        parts = [(distinct, index[events["batch"]]), *labels]
+        shape = [max(len(names), 1) for names, _ in parts]
+        cells, cell = np.unique(np.ravel_multi_index([one for _, one in parts], shape)[wanted], return_inverse=True)
+        impressions, told = np.bincount(cell[is_shown[wanted]], minlength=len(cells)), ~is_shown[wanted]
+        earned = rewards[wanted][told]
+        amounts = earned > 0 if name == "daily" else earned.clip(0), (-earned).clip(0)
+        clicks, losses = (np.bincount(cell[told], one, len(cells)).tolist() for one in amounts)
+        found = [names[one].tolist() for (names, _), one in zip(parts, np.unravel_index(cells, shape), strict=True)]
+        keys: Any = zip([name] * len(cells), *found, *[[""] * len(cells)] * (3 - len(labels)), strict=True)
+        return zip(keys, impressions.tolist(), clicks, losses, strict=True)
+
+    days, zeros = piece.seconds // DAY, np.zeros(len(learnt), int)
+    found: list[Row] = []
+    if "daily" in reports:
+        found += report("daily", days, slice(None), visitor("placement"), article("category"), article("source"))
+    if "timeline" in reports:
+        found += report("timeline", piece.minutes, learnt, (KINDS, events["chosen"] * (1 + events["is_uniform"])))
+    if "article" in reports:
+        found += report("article", days, learnt, article("article_id"))
+    for name in VISITOR_COLUMNS if "segment" in reports else ():
+        found += report("segment", days, learnt, (np.array([name]), zeros), visitor(name), article("category"))
+    return found
+
+
+def _labeller(database: Database, table: str, ids: np.ndarray) -> Callable[[str], Labelled]:
+    """Gives a column's labels for these rows, reading it when it is first asked for."""
+    distinct, index = np.unique(ids, return_inverse=True)
+
+    @cache
+    def labels(name: str) -> Labelled:
+        text = name if name == "article_id" else f"substr({name}, 1, {LABEL_LENGTH})"
+        with database.read() as session:
+            which, parameters = session.among("id", distinct)
+            stored, texts = session.columns(["id"], f"FROM {table} WHERE {which}", text, **parameters)
+        numbers, codes = {"": 0}, np.zeros(len(distinct), int)
+        codes[np.searchsorted(distinct, stored)] = [numbers.setdefault(one or "", len(numbers)) for one in texts]
+        return np.array(list(numbers), object), codes[index]
+
+    return labels

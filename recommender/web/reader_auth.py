@@ -1,0 +1,83 @@
+"""What a reader's browser may ask, and the checks that both lanes make of it."""
+
+import math
+from collections.abc import Callable
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+from werkzeug.exceptions import Forbidden
+
+from recommender.bandit.features.filters import canonical_filter, intersection
+from recommender.errors import quoted
+from recommender.records import Id, Ids, Request, SentAttributes
+from recommender.runtime.clock import DAY
+from recommender.settings import Settings
+from recommender.web.rates import Rate
+from recommender.web.tokens import Tokens
+
+BODY_BYTES = 16 * 2**10
+COUNT = 50
+FILTER_BYTES = 2**10  # of `where` and `exclude`, which count as one call
+
+Header = Callable[[str], str | None]  # of a name in lower case
+Token = Annotated[str, Meta(description="A reader token. It is in the body so that a browser needs no preflight.")]
+
+
+class ReaderRequest(Struct, forbid_unknown_fields=True):
+    token: Token
+    count: Annotated[int, Meta(ge=1, le=COUNT)] = 1
+    exclude: Ids | None = None
+    where: SentAttributes | None = None
+    defer: bool = False
+
+
+class ReaderClick(Struct, forbid_unknown_fields=True):
+    token: Token
+    impression_id: Id
+
+
+class ReaderActivations(Struct, forbid_unknown_fields=True):
+    token: Token
+    impression_ids: Annotated[list[Id], Meta(max_length=COUNT)]
+
+
+class Doorman:
+    def __init__(self, settings: Settings) -> None:
+        self._tokens = Tokens(settings.token_secret.get_secret_value() if settings.token_secret else None)
+        self._origins = frozenset(settings.cors_origins)
+        self._grace = settings.attribution_days * DAY
+        self._rates = {
+            kind: Rate(settings.reader_calls_per_minute) for kind in (ReaderRequest, ReaderClick, ReaderActivations)
+        }
+
+    def cors(self, header: Header) -> dict[str, str]:
+        """The headers of any answer to a reader's call."""
+        if (origin := header("origin")) is None or origin not in self._origins:
+            return {"vary": "Origin"}
+        return {"vary": "Origin", "access-control-allow-origin": origin, "access-control-expose-headers": "Retry-After"}
+
+    def check_origin(self, header: Header) -> None:
+        """With no preflight, a browser hides the answer from another site only after we have logged it as shown."""
+        origin = header("origin")
+        if origin is None or origin in self._origins:
+            return
+        if header("sec-fetch-site") != "same-origin" and origin.partition("://")[2] != header("host"):
+            raise Forbidden(f"the origin {quoted(origin)} is not in the setting cors_origins")
+
+    def request(self, body: ReaderRequest) -> Request:
+        """Make the request of the token's reader, whose filter the browser can narrow and never widen."""
+        reader = self._tokens.reader(body.token)
+        where = intersection(canonical_filter(reader.where or {}), canonical_filter(body.where or {}))
+        # The log keeps each distinct filter. It is measured as it would be stored, which can be longer than as sent.
+        size = len(msgspec.json.encode((where, body.exclude)))
+        self._rates[ReaderRequest].spend(reader.sub, math.ceil(size / FILTER_BYTES))
+        return Request(
+            reader.sub, reader.user, body.count, exclude=body.exclude, where=where, learn=reader.learn, defer=body.defer
+        )
+
+    def user_id(self, body: ReaderClick | ReaderActivations) -> str:
+        """A page may stay open long after its token has expired. It can still report on what it was given."""
+        reader = self._tokens.reader(body.token, self._grace)
+        self._rates[type(body)].spend(reader.sub)
+        return reader.sub

@@ -1,0 +1,56 @@
+import copy
+from collections import Counter
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from recommender.bandit.features import vocabulary
+from recommender.bandit.features.counts import Events, Tally
+from recommender.bandit.features.space import FeatureSpace
+from tests.helpers import counts_of
+
+
+def test_numbers_are_cut_at_quantiles_that_a_refresh_keeps():
+    space = counts_of([({"income": n**2}, "a", 1, 0) for n in range(800)]).space
+    bins = Counter(space.context.encode({"income": n**2}) for n in range(800))
+    assert list(bins.values()) == [100] * 8
+    later = counts_of([({"income": -n}, "a", 1, 0) for n in range(100)], space=copy.deepcopy(space)).space
+    assert later.context == space.context
+    assert space.context.encode({"income": "4.5"}) == space.context.encode({"income": 0})
+
+
+def test_a_few_numbers_stay_apart():
+    space = counts_of([({"hour": hour}, "a", 1, 0) for hour in range(24)]).space
+    assert len({space.context.encode({"hour": hour}) for hour in range(24)}) == 24
+
+
+def test_unbounded_values_and_names_are_held_to_a_fixed_number():
+    rows = [({"at": f"t{n}"}, "a", 1, 0) for n in range(5000)] + [({"at": "usual"}, "a", 1, 0)] * 3
+    counts = counts_of(rows)
+    assert len(counts) == vocabulary.OVERFLOW_BUCKETS + 1
+    assert "usual" in counts.space.context.attributes["at"].features
+    assert len(counts_of([({f"k{n}": 1}, "a", 1, 0) for n in range(2000)])) == vocabulary.MOST_ATTRIBUTES + 1
+
+
+def test_evidence_follows_an_article_through_an_edit():
+    first = counts_of([({}, "a", 1, 0), ({}, "b", 1, 0)], {"a": {"category": "x"}, "b": {"category": "x"}}).space
+    space = counts_of([({}, "b", 1, 0)], {"b": {"category": "y"}}, first).space
+    assert space.article_numbers == {"a": 0, "b": 1}
+    assert space.article_features.toarray().tolist() == [[1, 1, 0], [1, 0, 1]]
+
+
+@given(
+    st.lists(
+        st.lists(st.tuples(st.integers(0, 3), st.integers(0, 3), st.integers(1, 3), st.booleans()), min_size=1),
+        max_size=5,
+    )
+)
+def test_chunks_sum_to_the_same_cells(chunks):
+    tally = Tally(FeatureSpace(), lambda ids: [{"p": f"p{n}"} for n in ids], lambda ids: [(f"a{n}", {}) for n in ids])
+    for chunk in chunks:
+        profile, article, position, clicked = np.array(chunk).T
+        tally.add(Events(profile, article, position, 0 * position, np.ones(len(chunk)), clicked.astype(float)))
+    counts, events = tally.counts(), [event for chunk in chunks for event in chunk]
+    assert sorted(counts.impressions) == sorted(Counter(event[:3] for event in events).values())
+    assert counts.rewards.sum() == sum(event[3] for event in events)
