@@ -7,12 +7,14 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sa
 from alembic.script import ScriptDirectory
 from psycopg.conninfo import conninfo_to_dict
 
 from recommender import Conflict, InvalidInput, Recommender, Unavailable
 from recommender.errors import RecommenderError
 from recommender.runtime import disk
+from recommender.store import tables
 from recommender.store.engine import urls
 from recommender.store.engine.database import SCHEMA, Database
 from tests.faults.rig import RECOMMEND, InProcess
@@ -177,3 +179,14 @@ def test_a_pickled_database_opens_once_and_from_any_folder(url, monkeypatch):
     assert copy is again
     copy.close()
     database.close()
+
+
+def test_the_table_metadata_matches_the_migrations(service, sql):
+    def kinds(columns):
+        return {name: kind.python_type for name, kind in columns}
+
+    found = sa.inspect(sql.engine)
+    assert set(found.get_table_names()) == {*tables.metadata.tables, "alembic_version"}
+    for name, table in tables.metadata.tables.items():
+        migrated = kinds((one["name"], one["type"]) for one in found.get_columns(name))
+        assert kinds((one.name, one.type) for one in table.c) == migrated
