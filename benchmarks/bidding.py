@@ -11,7 +11,7 @@ from recommender import Recommender
 from recommender.bidding import Bidder
 from recommender.bidding.curves import Curves
 from recommender.bidding.market import Market, play, share_of_oracle
-from recommender.simulation.comparing import Interval
+from recommender.simulation.comparing import MeanOverSeeds
 
 MARKETS = {
     "Bids 0 to 10, revenue 10": Market(truths=200),
@@ -44,7 +44,7 @@ def profits():
         earned, other = (np.array([one.profit for one in trials]) for trials in (ours, greedy))
         each = (earned / oracle)[oracle > 0]
         shares = (f"{one:.1%}" for one in (share_of_oracle(ours), each.mean(), each.min(), share_of_oracle(greedy)))
-        lead = Interval.of(100 * (earned - other) / oracle.mean()).shown(".1f")
+        lead = MeanOverSeeds.of(100 * (earned - other) / oracle.mean()).shown(".1f")
         row(name, market.truths, *shares, lead, f"{cost * 1e6:.0f}")
 
 
@@ -74,7 +74,7 @@ def rates(postgresql):
         for name, url in {"SQLite": f"sqlite:///{folder}/ours.db", "PostgreSQL": postgresql}.items():
             if url is None:
                 continue
-            key = archive.stock(url, 50_000)
+            key = archive.state(url, 50_000)
             with Recommender(url) as service:
                 service.campaigns.put("c", revenue=10, max_bid=10, daily_budget=1e9)
             with server([*RECOMMENDER, "serve", "--no-jobs"], {"RECOMMENDER_DATABASE_URL": url}) as (port, _):

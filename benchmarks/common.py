@@ -70,7 +70,7 @@ class Archive:
                 'u' || reader AS user_id, {visitor} FROM events) TO '{path}'""")
         return path
 
-    def stock(self, url, impressions):
+    def state(self, url, impressions):
         """Returns a key."""
         with Recommender(url) as service:
             service.import_articles(self.articles)

@@ -18,7 +18,7 @@ def crowded(arguments):
     size = arguments.impressions or 10_000_000
     with tempfile.TemporaryDirectory() as folder:
         site, urls = Archive(folder, 1000), [f"sqlite:///{folder}/{name}.db" for name in ("bare", "full")]
-        key = site.stock(urls[0], 50_000)
+        key = site.state(urls[0], 50_000)
         with closing(sqlite3.connect(f"{folder}/bare.db", isolation_level=None)) as bare:
             bare.executescript("DELETE FROM impressions; DELETE FROM outcomes; VACUUM")  # the model stays
         shutil.copy(f"{folder}/bare.db", f"{folder}/full.db")

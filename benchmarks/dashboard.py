@@ -28,12 +28,12 @@ PAGES = {
 def dashboard(arguments):
     with tempfile.TemporaryDirectory() as folder:
         url = arguments.postgresql or f"sqlite:///{folder}/ours.db"
-        key = stock(url, folder, size := arguments.impressions or 3_000_000)
+        key = state(url, folder, size := arguments.impressions or 3_000_000)
         header(f"{size:,} impressions, {ARTICLES:,} live articles", "First load, s", "Median of 5, s")
         measure(url, key)
 
 
-def stock(url, folder, impressions):
+def state(url, folder, impressions):
     """With as much untallied traffic, and as large an experiment, as pages add up for themselves. Returns a key."""
     archive, profiles = Archive(folder, ARTICLES), news.profile_attributes()
     with Recommender(url, click_window_seconds=0, uniform_share=0.2) as service:

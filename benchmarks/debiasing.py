@@ -102,7 +102,7 @@ def weighted(data, omegas):
     the outcome by Bayes' rule. With an omega above 0, imputed scores make it doubly robust."""
     rng, (everything, is_uniform) = np.random.default_rng(0), method.joined(data.biased, data.uniform)
     plain = Logistic.fit(everything, True, 0)
-    problem, (guide, held_out) = method.Problem(plain, everything), method.halves(everything, is_uniform, rng)
+    problem, (guide, held_out) = method.DebiasingProblem(plain, everything), method.halves(everything, is_uniform, rng)
     logged, true = (one.rewards.sum() / one.impressions.sum() for one in (data.biased, guide))
     clicks = everything.rewards * ~is_uniform * true / logged + guide.rewards
     misses = (everything.impressions - everything.rewards) * ~is_uniform * (1 - true) / (1 - logged)

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.common import header, row
 from recommender import Recommender
 from recommender.simulation import make_site
-from recommender.simulation.comparing import Interval
+from recommender.simulation.comparing import MeanOverSeeds
 
 SITE = make_site(
     "news",
@@ -54,7 +54,7 @@ def delay(arguments):
         blind, learnt = (np.array(list(pool.map(_play, [learns] * len(SEEDS), SEEDS))) for learns in (False, True))
     header("", "Ten-minute blind window", "Learnt delays", "Ratio, with its 95% interval")
     for index, name in enumerate(("Regret", "Clicks")):
-        ratio = Interval.of(learnt[:, index] / blind[:, index])
+        ratio = MeanOverSeeds.of(learnt[:, index] / blind[:, index])
         row(
             name,
             f"{blind[:, index].mean():,.0f}",

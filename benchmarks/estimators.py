@@ -80,7 +80,7 @@ def _site(seed):
     )
     tables = {}
     for name in ("uniform", "thompson", "point_estimate"):
-        chooser = Chooser(make_policy(name), agent.student.model, pool, 0.01)
+        chooser = Chooser(make_policy(name), agent.trainer.model, pool, 0.01)
         visitors = [chooser.visitor(profiles[one]) for one in readers]
         tables[name] = np.array([chooser.propensities(chooser.everything, one, 1)[0] for one in visitors])
     return rates, np.array([chooser.scorer.click_rates(one) for one in visitors]), tables

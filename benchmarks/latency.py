@@ -20,7 +20,7 @@ RATE, SECONDS, READERS, CONNECTIONS = 500, 125, 20_000, 200
 def latency(arguments):
     with tempfile.TemporaryDirectory() as folder:
         url = f"sqlite:///{folder}/ours.db"
-        key = Archive(folder, 50_000).stock(url, 500_000)
+        key = Archive(folder, 50_000).state(url, 500_000)
         with Recommender(url) as service:  # or the server would begin by catching up on last night's
             service.run_job("refit", jobs(service.settings)[1].period(time.time()))
         variables = {

@@ -18,7 +18,7 @@ def overload(_arguments):
     resource.setrlimit(resource.RLIMIT_NOFILE, (2 * CONNECTIONS, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     with tempfile.TemporaryDirectory() as folder:
         url = f"sqlite:///{folder}/site.db"
-        key = Archive(folder, 1000).stock(url, 50_000)
+        key = Archive(folder, 1000).state(url, 50_000)
         with server([*RECOMMENDER, "serve", "--no-jobs"], {"RECOMMENDER_DATABASE_URL": url}) as (port, process):
             capacity = rate(port, key, COUNT)
             header("Load", "Offered a second", "Served", "503s", "Slowest `/healthz`, s", "Most memory, MB")

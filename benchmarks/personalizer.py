@@ -17,7 +17,7 @@ def personalizer(arguments):
     header("Actions in each call", "Calls a second", "Ratio to recommendations")
     with tempfile.TemporaryDirectory() as folder:
         site, bodies, profiles = Archive(folder, 1000), Path(folder, "bodies"), news.profile_attributes()
-        usual = our_rate(url := f"sqlite:///{folder}/site.db", site.stock(url, 50_000))
+        usual = our_rate(url := f"sqlite:///{folder}/site.db", site.state(url, 50_000))
         actions = [{"id": f"a{n}", "features": [one]} for n, one in enumerate(site.newsroom.attributes)]
         for name, size, among in (("The same 5", 5, 5), ("The same 50", 50, 50), ("Another 50 of 1,000", 50, 1000)):
             calls = [

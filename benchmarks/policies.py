@@ -9,13 +9,13 @@ from benchmarks.common import Archive, header, our_rate, row, timed
 from recommender import Recommender
 from recommender.bandit.policies import POLICIES
 from recommender.simulation import make_site
-from recommender.simulation.comparing import CURVE_POINTS, Interval, compare, curve_requests, play
+from recommender.simulation.comparing import CURVE_POINTS, MeanOverSeeds, compare, curve_requests, play
 
 SEEDS = (1, 2, 3)
 
 
 def _relative(one, other):
-    ratio = Interval.of(np.divide(one.clicks_by_seed, other.clicks_by_seed))
+    ratio = MeanOverSeeds.of(np.divide(one.clicks_by_seed, other.clicks_by_seed))
     return f"{ratio.value - 1:+.1%} ({ratio.low - 1:+.1%} to {ratio.high - 1:+.1%})"
 
 
@@ -128,7 +128,7 @@ def costs(arguments):
     header("Policy", "Requests a second", "Of the default's", "Refit, seconds")
     with tempfile.TemporaryDirectory() as folder:
         url, default = f"sqlite:///{folder}/ours.db", None
-        key, refits = Archive(folder, 1000).stock(url, 200_000), {}
+        key, refits = Archive(folder, 1000).state(url, 200_000), {}
         for policy in POLICIES:
             with Recommender(url, policy=policy) as service:
                 refits[policy] = timed(service.refit)

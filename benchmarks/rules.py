@@ -13,7 +13,7 @@ def rules(arguments):
     header("Rules", "Slates a second", "Ratio")
     with tempfile.TemporaryDirectory() as folder:
         site, url = Archive(folder, 1000), f"sqlite:///{folder}/ours.db"
-        key, rates = site.stock(url, 50_000), []
+        key, rates = site.state(url, 50_000), []
         category, until = site.newsroom.attributes[0]["category"], datetime.now(UTC) + timedelta(hours=1)
         for name, change in [
             ("None", lambda editors: None),

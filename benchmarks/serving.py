@@ -29,12 +29,12 @@ def serving(arguments):
     for size in (100, 1000):
         with tempfile.TemporaryDirectory() as folder:
             archive, url = Archive(folder, size), f"sqlite:///{folder}/ours.db"
-            key = archive.stock(url, 50_000)
+            key = archive.state(url, 50_000)
             cases = {"peer": partial(_peer_rate, folder), "ours": partial(our_rate, url, key)}
             if size > 100:
                 cases["slates of 10"] = partial(our_rate, url, key, count=10)
                 if postgresql := arguments.postgresql:
-                    cases["PostgreSQL"] = partial(our_rate, postgresql, archive.stock(postgresql, 50_000))
+                    cases["PostgreSQL"] = partial(our_rate, postgresql, archive.state(postgresql, 50_000))
             # In turns, since a shared machine's speed wanders.
             rounds = [[measure() for measure in cases.values()] for _ in range(ROUNDS)]
             others = dict(zip(cases, np.median(rounds, axis=0), strict=True))

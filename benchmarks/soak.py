@@ -25,7 +25,7 @@ def soak(arguments):
     seconds = 60 * (getattr(arguments, "minutes", None) or MINUTES)
     with tempfile.TemporaryDirectory() as folder:
         url = arguments.postgresql or f"sqlite:///{folder}/site.db"
-        Archive(folder, 1000).stock(url, 50_000)
+        Archive(folder, 1000).state(url, 50_000)
         settings = {"DATABASE_URL": url, "REFRESH_SECONDS": "3", "CLICK_WINDOW_SECONDS": "5", "TUNE_SECONDS": "5"}
         variables = {f"RECOMMENDER_{name}": value for name, value in settings.items()}
         key = subprocess.check_output(

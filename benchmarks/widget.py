@@ -17,7 +17,7 @@ def widget(arguments):
     secret = secrets.token_hex(32)
     with tempfile.TemporaryDirectory() as folder:
         archive, url, bodies = Archive(folder, 1000), f"sqlite:///{folder}/ours.db", Path(folder, "bodies")
-        key, tokens, profiles = archive.stock(url, 50_000), Tokens(secret), news.profile_attributes()
+        key, tokens, profiles = archive.state(url, 50_000), Tokens(secret), news.profile_attributes()
         readers = [{"user_id": f"w{n}", "user": profiles[one]} for n, one in enumerate(archive.sample(READERS)[0])]
         calls = [
             ("/v1/recommendations", key, readers),

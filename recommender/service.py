@@ -33,11 +33,11 @@ from recommender.runtime.validation import convert
 from recommender.runtime.workers import one_core, workers_for
 from recommender.serving.editorial import Editorial
 from recommender.serving.feedback import Feedback
-from recommender.serving.handler import Desk
+from recommender.serving.handler import GroupHandler
 from recommender.serving.keys import Keys
 from recommender.serving.long_calls import LongCalls
 from recommender.serving.personalizer import Personalizer
-from recommender.serving.requests import Order, profile_of
+from recommender.serving.requests import CheckedRequest, profile_of
 from recommender.serving.watcher import Watcher
 from recommender.settings import load_settings
 from recommender.store import catalogue, runs, versions
@@ -76,15 +76,17 @@ class Recommender:
         self.experiments = Experiments(
             self._database, self._workers, self._now, self._learning.prepare, self._watcher.changed
         )
-        desk = Desk(self._database, self._watcher, self.settings, self._now, np.random.default_rng(self.settings.seed))
-        self._writer = GroupCommit(desk.commit)
-        self._long_calls = LongCalls(self._database, desk, self._writer)
+        handler = GroupHandler(
+            self._database, self._watcher, self.settings, self._now, np.random.default_rng(self.settings.seed)
+        )
+        self._writer = GroupCommit(handler.commit)
+        self._long_calls = LongCalls(self._database, handler, self._writer)
         self.editorial = Editorial(self._database, self.settings.max_article_age_days, self._now, self._watcher.changed)
         self.personalizer = Personalizer(self._database, self._writer, self._long_calls, self.settings.apprentice_mode)
         self.campaigns = Campaigns(self._database, self.settings, self._now)
         self.archive = Archive(self._database, self.settings, self._now, self._learning.settle)
         self.exports = Exports(self._database, self.settings, self._now)
-        self.overview = Overview(self._database, self.settings, self._now, self._watcher.shelf)
+        self.overview = Overview(self._database, self.settings, self._now, self._watcher.snapshot)
         self.sign_ins = SignIns(self._database, self.keys, self._now)
         for part in (self._database, self._workers, self._watcher, self._writer, self.campaigns):
             self._resources.callback(part.close)
@@ -131,19 +133,21 @@ class Recommender:
 
         With `raw_metadata` the items' metadata stays JSON text, which saves work if the answer is only to be encoded.
         """
-        return self._writer.submit(Order.of(request)).answer(raw_metadata)
+        return self._writer.submit(CheckedRequest.of(request)).answer(raw_metadata)
 
     async def answer_async(self, request: Request, raw_metadata: bool = False) -> Answer:
         """Do as `answer`, without blocking an event loop."""
         many = len(request.articles or ()) > 10  # checking them can take long
-        order = await asyncio.to_thread(Order.of, request) if many else Order.of(request)
+        order = await asyncio.to_thread(CheckedRequest.of, request) if many else CheckedRequest.of(request)
         return (await self._writer.submit_async(order)).answer(raw_metadata)
 
     def recommend_many(
         self, requests: Iterable[Request | Mapping[str, Any]], raw_metadata: bool = False
     ) -> list[Answer]:
         """Return an answer for each request. All are logged, or none is."""
-        orders = _each(requests, "requests", limits.IMPRESSIONS_PER_BATCH, lambda one: Order.of(convert(one, Request)))
+        orders = _each(
+            requests, "requests", limits.IMPRESSIONS_PER_BATCH, lambda one: CheckedRequest.of(convert(one, Request))
+        )
         if sum(slot.length for order in orders for slot in order.slots) > limits.IMPRESSIONS_PER_BATCH:
             raise InvalidInput(f"ask for more than {limits.IMPRESSIONS_PER_BATCH:,} articles in all", "requests")
         return [one.answer(raw_metadata) for one in self._long_calls.decide(orders, "requests")] if orders else []
@@ -184,19 +188,21 @@ class Recommender:
     ) -> dict[str, float]:
         """Each live article's click probability at position 1. Nothing is logged."""
         request = convert({"user_id": "-", "user": user, "candidates": candidates}, Request)
-        shelf = self._watcher.shelf(now := self._now())
-        expired = set(shelf.expired(now))
-        chooser = shelf.site.chooser
+        snapshot = self._watcher.snapshot(now := self._now())
+        expired = set(snapshot.expired(now))
+        chooser = snapshot.site.chooser
         rates = chooser.scorer.click_rates(chooser.visitor(profile_of(request.user).attributes)).tolist()
-        columns = range(len(rates)) if request.candidates is None else shelf.pool.columns_of(request.candidates)
-        return {shelf.pool.ids[column]: rates[column] for column in columns if shelf.pool.ids[column] not in expired}
+        columns = range(len(rates)) if request.candidates is None else snapshot.pool.columns_of(request.candidates)
+        return {
+            snapshot.pool.ids[column]: rates[column] for column in columns if snapshot.pool.ids[column] not in expired
+        }
 
     def ready(self) -> int:
         """The model version that this process serves. Raises `Unavailable` if the database does not answer."""
         self._database.check_writable()
         with self._database.read() as session:
             catalogue.revision(session)
-        return self._watcher.shelf(self._now()).stock.site.model_version
+        return self._watcher.snapshot(self._now()).state.site.model_version
 
     # Learning
 
@@ -234,7 +240,7 @@ class Recommender:
     def status(self) -> SiteStatus:
         """Report what is served and what is wrong: alarms, late or failed jobs, and an empty catalogue."""
         now = self._now()
-        return status.status(self._database, self.settings, self._watcher.shelf(now), self.alarms(), now)
+        return status.status(self._database, self.settings, self._watcher.snapshot(now), self.alarms(), now)
 
     def late_jobs(self) -> dict[str, str]:
         """Say why each job that has not succeeded lately is late."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from recommender.bidding.curves import Curves
 from recommender.bidding.knowledge import SHARED, Knowledge
-from recommender.bidding.policies import Plan
+from recommender.bidding.policies import BidPlan
 from recommender.bidding.strategy import Strategy, checked, money
 from recommender.errors import InvalidInput, quoted
 from recommender.records import check_id
@@ -20,7 +20,7 @@ _REPLAN_PAUSE = 25  # outcomes, or noisy revenue would call for a new plan at ev
 class _Planned(NamedTuple):
     """A plan, and what it rests on."""
 
-    plan: Plan
+    plan: BidPlan
     revenue: float
     lessons: int
     total: int

@@ -33,7 +33,7 @@ _MEMORY = 40.0  # clicks, over which older evidence fades by a factor of e
 _SURGE_PRIOR = 3.0  # clicks, so that one or two early ones are not taken for a surge
 
 
-class Tally(Struct, array_like=True, gc=False):
+class PriceLevel(Struct, array_like=True, gc=False):
     """Counts of the bids at one price level, leaving out reported misses."""
 
     bids: float = 0.0
@@ -42,26 +42,26 @@ class Tally(Struct, array_like=True, gc=False):
     price: float = 0.0  # the highest in a slot; for closed bids, the mean of those
 
 
-class Slot(Struct, array_like=True):
+class TimeSlot(Struct, array_like=True):
     """The bids that were made between two times, by price level, and what their clicks have cost."""
 
     first: float
     last: float
     spent: float = 0.0
-    levels: dict[int, Tally] = field(default_factory=dict)
+    levels: dict[int, PriceLevel] = field(default_factory=dict)
 
 
-class Exposure(Struct):
+class OpenBids(Struct):
     """A summary of one day's bids: recent ones by slot, oldest first, and the closed ones by price level."""
 
     began: float
     ends: float  # when the day's auctions are expected to stop
     asked_until: float = 0.0  # the end of the last hour in which a bid was asked for
-    slots: list[Slot] = field(default_factory=list)
-    closed: dict[int, Tally] = field(default_factory=dict)
+    slots: list[TimeSlot] = field(default_factory=list)
+    closed: dict[int, PriceLevel] = field(default_factory=dict)
 
     @classmethod
-    def begin(cls, now: float, yesterday: "Exposure | None" = None) -> "Exposure":
+    def begin(cls, now: float, yesterday: "OpenBids | None" = None) -> "OpenBids":
         """Start a day. It takes no click rates from yesterday, so a change overnight cannot mislead it."""
         midnight = (now // DAY + 1) * DAY
         usual_end = yesterday.asked_until + DAY if yesterday and yesterday.asked_until else midnight
@@ -71,9 +71,9 @@ class Exposure(Struct):
         """Return what the open bids would cost if all were clicked."""
         return sum(tally.amount for slot in self.slots for tally in slot.levels.values())
 
-    def open_levels(self) -> dict[int, Tally]:
+    def open_levels(self) -> dict[int, PriceLevel]:
         """Return the open amount and the highest price at each level."""
-        levels = defaultdict[int, Tally](Tally)
+        levels = defaultdict[int, PriceLevel](PriceLevel)
         for slot in self.slots:
             for level, tally in slot.levels.items():
                 total = levels[level]
@@ -84,10 +84,10 @@ class Exposure(Struct):
         """Count a new bid."""
         index = self._index(at)
         if index < 0 or at > max(self.slots[index].last, self.slots[index].first + window / _SLOTS):
-            self.slots.insert(index := index + 1, Slot(at, at))
+            self.slots.insert(index := index + 1, TimeSlot(at, at))
         slot = self.slots[index]
         slot.last = max(slot.last, at)
-        tally = slot.levels.setdefault(_level(price), Tally())
+        tally = slot.levels.setdefault(_level(price), PriceLevel())
         tally.bids += 1
         tally.amount += price
         tally.price = max(tally.price, price)
@@ -96,7 +96,7 @@ class Exposure(Struct):
         """Count the outcome of the bid made at `at`. One that was not open had been reported as a miss."""
         index = self._index(at)
         recent = index >= 0 and at <= self.slots[index].last
-        tally = (self.slots[index].levels if recent else self.closed).setdefault(_level(price), Tally(price=price))
+        tally = (self.slots[index].levels if recent else self.closed).setdefault(_level(price), PriceLevel(price=price))
         tally.clicks += clicked
         if recent:
             self.slots[index].spent += price * clicked
@@ -114,7 +114,7 @@ class Exposure(Struct):
             for old in self.closed.values():
                 old.bids, old.clicks = old.bids * kept, old.clicks * kept
             for level, tally in levels.items():
-                old = self.closed.setdefault(level, Tally())
+                old = self.closed.setdefault(level, PriceLevel())
                 old.bids, old.clicks = old.bids + tally.bids, old.clicks + tally.clicks
                 old.price += (tally.price - old.price) * (tally.bids / old.bids if old.bids else 1.0)
 
@@ -151,7 +151,7 @@ class Allowance:
     """
 
     def __init__(
-        self, exposure: Exposure, budget: float, spent: float, now: float, window: float, slope: float
+        self, exposure: OpenBids, budget: float, spent: float, now: float, window: float, slope: float
     ) -> None:
         exposure.close(now - window)
         exposure.asked_until = max(exposure.asked_until, (now // _HOUR + 1) * _HOUR)
@@ -206,7 +206,7 @@ class Allowance:
             prices, bids, clicks = self._closed
             # Lower prices count for less, and as if the rate rose steeply from there. Higher ones count as they are.
             weights = np.exp(-self._slope * np.maximum(price - prices, 0))
-            evidence, own = float(weights @ clicks) + 1, self._exposure.closed.get(_level(price), Tally())
+            evidence, own = float(weights @ clicks) + 1, self._exposure.closed.get(_level(price), PriceLevel())
             # A low price can have the higher rate, when it is bid for a better location.
             rate = max(evidence / (float(weights**2 @ bids) + 1), own.clicks / (own.bids + 1))
             self._rates[price] = rate, evidence

@@ -92,7 +92,7 @@ class Knowledge:
         prior = np.log((1 - _DISSENT) * others + _DISSENT / len(others))
         return Curves(shared.intercepts, shared.slopes, reweighted(prior, own))
 
-    def plan(self, location: str) -> policies.Plan:
+    def plan(self, location: str) -> policies.BidPlan:
         """A location looks ahead to its share of the auctions that are left."""
         memory, horizon = self.memory, self.strategy.horizon
         left = max(LEAST_HORIZON, memory.total) if horizon is None else max(horizon - memory.total, 0)

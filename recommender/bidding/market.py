@@ -63,7 +63,7 @@ class Example:
 
 
 @dataclass(frozen=True)
-class Trial:
+class MarketRun:
     """Profits are expected ones, given the bids: they have the same mean as those drawn, and less noise."""
 
     profit: float
@@ -72,7 +72,7 @@ class Trial:
     example: Example
 
 
-def play(market: Market, strategy: Strategy, seed: int, number: int) -> Trial:
+def play(market: Market, strategy: Strategy, seed: int, number: int) -> MarketRun:
     """With one seed and number, every strategy meets the same true curve and the same luck."""
     rng = np.random.default_rng([seed, number])
     truth, luck = market.truth(rng), rng.random(market.auctions).tolist()
@@ -90,10 +90,10 @@ def play(market: Market, strategy: Strategy, seed: int, number: int) -> Trial:
     best = float(truth.profits(oracle_bid, market.revenue)[0])
     example = Example((intercept, slope), float(oracle_bid[0]), bidder.curves, bidder.weights)
     regret = (best - profits).cumsum()[market.checkpoints() - 1]
-    return Trial(float(profits.sum()), best * market.auctions, regret, example)
+    return MarketRun(float(profits.sum()), best * market.auctions, regret, example)
 
 
-def share_of_oracle(trials: list[Trial]) -> float:
+def share_of_oracle(trials: list[MarketRun]) -> float:
     """1 where there was nothing to earn."""
     possible = sum(one.oracle_profit for one in trials)
     return sum(one.profit for one in trials) / possible if possible > 0 else 1.0

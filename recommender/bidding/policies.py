@@ -15,7 +15,7 @@ _COARSE, _FINE = np.linspace(0, 1, 17), np.linspace(0, 1, 101)
 
 
 @dataclass
-class Plan:
+class BidPlan:
     """What to bid until more is learnt: `trial` for so many auctions, and then `best`."""
 
     best: float
@@ -30,16 +30,16 @@ class Plan:
         return strategy.within_range(bid)
 
 
-def plan(strategy: Strategy, belief: Curves, revenue: float, seen: int, auctions_left: float) -> Plan:
+def plan(strategy: Strategy, belief: Curves, revenue: float, seen: int, auctions_left: float) -> BidPlan:
     belief = belief.plausible()
     best = belief.best_bid(revenue, strategy.min_bid, strategy.max_bid)
     if strategy.policy in ("exploit", "excitation"):
-        return Plan(best, best, 0)
+        return BidPlan(best, best, 0)
     trial = _informative(strategy, belief, revenue, best, auctions_left)
     if strategy.policy == "value_of_information":
-        return Plan(best, trial, _FOR_EVER)
+        return BidPlan(best, trial, _FOR_EVER)
     # The trial was priced for a few auctions. When outcomes come in batches, thousands could be spent on it.
-    return Plan(best, trial, max(strategy.auctions or LOOK_AHEAD_AUCTIONS, int(_TRIAL_SHARE * seen)))
+    return BidPlan(best, trial, max(strategy.auctions or LOOK_AHEAD_AUCTIONS, int(_TRIAL_SHARE * seen)))
 
 
 def _informative(strategy: Strategy, belief: Curves, revenue: float, best: float, auctions_left: float) -> float:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from recommender.bidding.bidder import Bidder
-from recommender.bidding.budget import WINDOW, Allowance, Exposure
+from recommender.bidding.budget import WINDOW, Allowance, OpenBids
 
 
 def share_spent(
@@ -28,7 +28,7 @@ def share_spent(
     reports: list[tuple[float, float, float]] = []
     unlearnt: deque[tuple[float, float, bool]] = deque()
     for now, auctions in traffic:
-        exposure = exposure or Exposure.begin(now)
+        exposure = exposure or OpenBids.begin(now)
         while reports and reports[0][0] <= now:
             _, at, price = heapq.heappop(reports)
             exposure.report(price, at, True)

@@ -40,7 +40,7 @@ def demo(port: int | None, seconds: float | None) -> None:
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     port = port or _free_port()
-    url, secret, readers = f"http://{claim(HOST, port)}:{port}", secrets.token_hex(32), demo_readers.Readers()
+    url, secret, readers = f"http://{claim(HOST, port)}:{port}", secrets.token_hex(32), demo_readers.SimulatedReaders()
     with (
         suppress(KeyboardInterrupt),
         tempfile.TemporaryDirectory(prefix="recommender-demo-") as folder,

@@ -38,7 +38,7 @@ class Client:
             return json.loads(response.read() or "null")
 
 
-class Readers:
+class SimulatedReaders:
     """They keep score, against what random articles and the best ones would have earned."""
 
     def __init__(self) -> None:
@@ -81,7 +81,7 @@ class Readers:
         self._recent = []
 
 
-def play_the_past(readers: Readers, site_url: str, settings: dict[str, Any]) -> str:
+def play_the_past(readers: SimulatedReaders, site_url: str, settings: dict[str, Any]) -> str:
     """On a clock that runs fast, so that the dashboard has something to show. Returns an admin key."""
     now = datetime.now(UTC) - timedelta(minutes=PAST_MINUTES)
     click.echo(f"Playing the last {PAST_MINUTES} minutes of a simulated news site, from a model that knows nothing.\n")
@@ -107,7 +107,7 @@ def play_the_past(readers: Readers, site_url: str, settings: dict[str, Any]) -> 
         return service.keys.create("admin", "demo")
 
 
-def visit(readers: Readers, client: Client, seconds: float) -> None:
+def visit(readers: SimulatedReaders, client: Client, seconds: float) -> None:
     started = time.monotonic()
     for second in range(int(seconds)):
         answers = client.call("/v1/recommendations/batch", {"requests": readers.requests(READERS_A_SECOND)})["answers"]
@@ -121,7 +121,7 @@ def visit(readers: Readers, client: Client, seconds: float) -> None:
     readers.report("end")
 
 
-def _bid(readers: Readers, client: Client) -> None:
+def _bid(readers: SimulatedReaders, client: Client) -> None:
     try:
         bid = client.call(f"/v1/campaigns/{CAMPAIGN}/bids", {})
     except urllib.error.HTTPError as error:

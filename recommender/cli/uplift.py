@@ -14,7 +14,7 @@ from recommender.files.options import FileOptions
 from recommender.service import Recommender
 from recommender.uplift import METHODS, Report, analyse
 from recommender.uplift.analysis import LEVEL
-from recommender.uplift.report import Estimate
+from recommender.uplift.report import Effect
 from recommender.uplift.trial import Trial
 
 if TYPE_CHECKING:
@@ -110,7 +110,7 @@ def uplift(
 
 
 def _summary(found: Report, trial: "TrialRows") -> str:
-    def effect(estimate: Estimate) -> str:
+    def effect(estimate: Effect) -> str:
         return _shown(estimate, "+.2%" if found.binary else "")
 
     arms = [
@@ -165,7 +165,7 @@ def _cautions(found: Report, scored: bool) -> list[str]:
     return notes
 
 
-def _shown(estimate: Estimate, style: str = "") -> str:
+def _shown(estimate: Effect, style: str = "") -> str:
     """By default to the third digit of the interval's width."""
     width = estimate.high - estimate.low
     places = max(2 - math.floor(math.log10(width)), 0) if 0 < width < math.inf else 2

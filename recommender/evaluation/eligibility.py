@@ -8,12 +8,12 @@ import numpy as np
 
 from recommender.bandit.features.pool import Pool
 from recommender.bandit.features.space import Visitor
-from recommender.bandit.slates.candidate_sets import Menu
+from recommender.bandit.slates.candidate_sets import CandidateSet
 from recommender.bandit.slates.chooser import Chooser
 from recommender.bandit.slates.layout import Layout
 from recommender.evaluation.scoring import Rows
 from recommender.store import catalogue, editorial
-from recommender.store.catalogue import Listed, Version
+from recommender.store.catalogue import ArticleVersion, Listed
 from recommender.store.engine.database import Session
 from recommender.store.log import impression_log
 from recommender.store.log.impression_log import EligibleSet
@@ -23,7 +23,7 @@ from recommender.store.log.impression_log import EligibleSet
 class Imported:
     """The articles of imported impressions, which are all eligible except outside their own stated times."""
 
-    versions: list[Version]
+    versions: list[ArticleVersion]
     index: Mapping[int, int]  # from each logged version's number
 
     @classmethod
@@ -68,11 +68,11 @@ class LoggedOffers:
             self.column[some] = np.array([known.get(one, -1) for one in numbers.tolist()], int)[index]
 
         filters: dict[bytes, int] = {}
-        keys = (self._sets[one].menu_key() if one else b"" for one in ids.tolist())
+        keys = (self._sets[one].candidate_set_key() if one else b"" for one in ids.tolist())
         filtered = np.array([filters.setdefault(key, len(filters)) for key in keys])[which]
         edges = np.unique(np.concatenate([one.ravel() for one in self._lives.values()]))
         stretch = np.searchsorted(edges, rows.shown_at, side="right")
-        self.menu = np.unique(stretch * len(filters) + filtered, return_inverse=True)[1]
+        self.candidate_set = np.unique(stretch * len(filters) + filtered, return_inverse=True)[1]
         # A file does not say that it is random, but equal propensities of one in all its articles do.
         flat = rows.propensity[~own] * len(outside)
         self.is_uniform = (rows.is_uniform == 1) | ~own & bool(
@@ -96,15 +96,17 @@ class LoggedOffers:
         found = self._set(row)
         return self.pool.columns_of([*found.exclude, *(name for _, name in found.pins)]) if found else []
 
-    def propensities(self, chooser: Chooser, menu: Menu, visitor: Visitor, count: int, row: int) -> np.ndarray:
+    def propensities(
+        self, chooser: Chooser, candidate_set: CandidateSet, visitor: Visitor, count: int, row: int
+    ) -> np.ndarray:
         """Under the editors' rules of the time, which bind every policy alike."""
         if not (found := self._set(row)):
-            return chooser.propensities(menu, visitor, count)
+            return chooser.propensities(candidate_set, visitor, count)
         if found.rules not in self._layouts:
             self._layouts[found.rules] = Layout(self.pool, self._rules[found.rules].category_caps)
         excluded = self.pool.columns_of(found.exclude)
         return self._layouts[found.rules].propensities(
-            chooser, menu, visitor, found.count or count, excluded, found.pins
+            chooser, candidate_set, visitor, found.count or count, excluded, found.pins
         )
 
     def _set(self, row: int) -> EligibleSet | None:

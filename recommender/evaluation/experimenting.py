@@ -72,7 +72,7 @@ class ExperimentReport:
 
 
 @dataclass(frozen=True)
-class Readers:
+class ReaderTotals:
     """One entry for each reader and day, or for each reader, in order of both."""
 
     reader: np.ndarray
@@ -82,13 +82,13 @@ class Readers:
     impressions: np.ndarray
     clicks: np.ndarray
 
-    def summed(self, daily: bool = True) -> "Readers":
+    def summed(self, daily: bool = True) -> "ReaderTotals":
         """Equal entries must be in order of time."""
         order = np.argsort(self.reader, kind="stable")
         reader, day = self.reader[order], self.day[order]
         starts = np.flatnonzero(np.append(len(order) > 0, (reader[1:] != reader[:-1]) | daily & (day[1:] != day[:-1])))
         firsts = (one[order[starts]] for one in (self.reader, self.day, self.arm, self.profile))
-        return Readers(*firsts, *(np.add.reduceat(one[order], starts) for one in (self.impressions, self.clicks)))
+        return ReaderTotals(*firsts, *(np.add.reduceat(one[order], starts) for one in (self.impressions, self.clicks)))
 
 
 def check_name(name: object, field: str) -> str:
@@ -123,12 +123,12 @@ def settled(database: Database, experiment: Experiment, now: float) -> Batches:
         return batches.of_arms(session, now, [arm.id for arm in experiment.arms])
 
 
-def readers(database: Database, workers: Workers, found: Batches) -> Readers:
+def readers(database: Database, workers: Workers, found: Batches) -> ReaderTotals:
     parts = [_readers(database, found[:0]), *workers.map(partial(_readers, database), found.pieces(CHUNK)[::-1])]
-    return Readers(*map(np.concatenate, zip(*(vars(one).values() for one in parts), strict=True))).summed()
+    return ReaderTotals(*map(np.concatenate, zip(*(vars(one).values() for one in parts), strict=True))).summed()
 
 
-def report(experiment: Experiment, seen: Readers, now: float) -> ExperimentReport:
+def report(experiment: Experiment, seen: ReaderTotals, now: float) -> ExperimentReport:
     starts = np.flatnonzero(np.append(len(seen.reader) > 0, seen.reader[1:] != seen.reader[:-1]))
     members = [seen.arm[starts] == arm.id for arm in experiment.arms]
 
@@ -163,12 +163,12 @@ def report(experiment: Experiment, seen: Readers, now: float) -> ExperimentRepor
     return ExperimentReport(experiment.name, *times, results, mismatch, chance, history)
 
 
-def _readers(database: Database, piece: Batches) -> Readers:
+def _readers(database: Database, piece: Batches) -> ReaderTotals:
     found = rows.impressions(database, piece, ("batch", "reader", "named", "profile", "reward"))
     order = np.argsort(found["batch"], kind="stable")
     batch, reader, _, profile, reward = (
         found[name][order[found["named"][order] == 1]] for name in ("batch", "reader", "named", "profile", "reward")
     )
-    return Readers(
+    return ReaderTotals(
         reader, piece.seconds[batch] // DAY, piece.arms[batch], profile, np.ones(len(batch), np.int64), reward
     ).summed()

@@ -14,7 +14,7 @@ from recommender.runtime.workers import Workers
 from recommender.store import experiments
 from recommender.store.engine.database import Database
 from recommender.store.experiments import Experiment
-from recommender.store.log.evidence import Lookups
+from recommender.store.log.evidence import StoredLookups
 
 LEARN_FROM = ("own", "all")
 
@@ -83,7 +83,7 @@ class Experiments:
         seen = experimenting.readers(self._database, self._workers, found).summed(daily=False)
         ids, index = np.unique(seen.profile, return_inverse=True)
         profiles, names = (
-            Lookups(self._database).profiles(ids.tolist()),
+            StoredLookups(self._database).profiles(ids.tolist()),
             np.array([one.name for one in experiment.arms]),
         )
         arms = names[np.searchsorted([one.id for one in experiment.arms], seen.arm)]

@@ -13,7 +13,7 @@ from recommender.bandit.models.logistic import Logistic
 from recommender.bandit.policies import make_policy
 from recommender.bandit.policies.base import Policy
 from recommender.bandit.training import learning_step
-from recommender.bandit.training.in_memory import Student
+from recommender.bandit.training.in_memory import InMemoryTrainer
 from recommender.evaluation.breakdown import Breakdown
 from recommender.evaluation.eligibility import Imported, LoggedOffers
 from recommender.evaluation.estimators import Estimates, Sums
@@ -26,7 +26,7 @@ from recommender.store.engine.database import Database
 from recommender.store.experiments import Arm
 from recommender.store.log import batches, rows
 from recommender.store.log.batches import Batches
-from recommender.store.log.evidence import Lookups
+from recommender.store.log.evidence import StoredLookups
 
 PIECE = 1_000_000  # impressions in memory at once
 WARM_PIECES = 4  # of those before the evaluated time, which are only learnt from
@@ -49,7 +49,7 @@ class Evaluation(Estimates):
     segments: dict[str, Estimates]
 
 
-class Outcome(NamedTuple):
+class PieceResult(NamedTuple):
     sums: dict[str | None, Sums]
     events: Events
     kept: Events | None  # by replay
@@ -91,7 +91,7 @@ class Task:
         order[places] = tied[np.lexsort((*vars(found[tied]).values(), key[tied]))]
         return found[order[found.shown_at[order] < self.until]]
 
-    def __call__(self, piece: Batches | Rows) -> Outcome | None:
+    def __call__(self, piece: Batches | Rows) -> PieceResult | None:
         found = self.read(piece) if isinstance(piece, Batches) else piece
         if not len(found):
             return None
@@ -100,29 +100,29 @@ class Task:
         if len(judged) and self.models:
             with self.database.read() as session:
                 offers = LoggedOffers(session, judged, self.imported)
-            profiles = Lookups(self.database).profiles(np.unique(judged.profile).tolist())
+            profiles = StoredLookups(self.database).profiles(np.unique(judged.profile).tolist())
             segments = self.breakdown.segments(judged, profiles, offers.pool) if self.breakdown else None
             budget, rng = int(self.situations * len(judged)) + 1, np.random.default_rng(len(judged))
             scoring = Scoring(self.policy, self.uniform_share, judged, offers, profiles, segments, budget, rng)
             sums, kept, sampled = scoring.run(self.models)
         events = found[slice(None if self.learns else 0)].events().summed()
         counts = len(found), len(judged), int(wanted.sum()) - len(judged)
-        return Outcome(sums, events, kept, found.shown_at[-1], *counts, sampled)
+        return PieceResult(sums, events, kept, found.shown_at[-1], *counts, sampled)
 
 
-class Students:
+class Trainers:
     """The three models as they learn. Those that `models` has given out stay as they were."""
 
-    def __init__(self, policy: Policy, lookups: Lookups, half_life: float) -> None:
-        student = partial(Student, lookups=lookups, keeps=learning_step.SHORT_LOG, half_life=half_life)
-        self._judge, self._replayed = student(make_policy("point_estimate")), student(policy)
-        self._target = self._judge if policy.recipe() == self._judge.policy.recipe() else student(policy)
-        self._heard: list[Outcome] = []
+    def __init__(self, policy: Policy, lookups: StoredLookups, half_life: float) -> None:
+        trainer = partial(InMemoryTrainer, lookups=lookups, keeps=learning_step.SHORT_LOG, half_life=half_life)
+        self._judge, self._replayed = trainer(make_policy("point_estimate")), trainer(policy)
+        self._target = self._judge if policy.recipe() == self._judge.policy.recipe() else trainer(policy)
+        self._heard: list[PieceResult] = []
 
     def models(self) -> Models:
         return Models(self._target.model, cast(Logistic, self._judge.model), self._replayed.model)
 
-    def hear(self, outcome: Outcome, seed: int) -> None:
+    def hear(self, outcome: PieceResult, seed: int) -> None:
         self._heard.append(outcome)
         if sum(one.impressions for one in self._heard) >= LESSON:
             self.learn(seed)
@@ -150,7 +150,7 @@ def evaluate(
     progress: Callable[[int, int], None],
 ) -> Evaluation:
     """`times` are since, until and now."""
-    (since, until, now), policy, lookups = times, make_policy(name, options), Lookups(database)
+    (since, until, now), policy, lookups = times, make_policy(name, options), StoredLookups(database)
     with database.read() as session:
         arms = [arm for one in experiments.every(session) for arm in one.arms if arm.policy != name]
         settled = batches.settled(session, now, until).without([arm.id for arm in arms if _is_fixed(arm)])
@@ -165,15 +165,15 @@ def evaluate(
     if by and pieces:
         task = replace(task, breakdown=_breakdown(by, lookups, pieces[-1]))
 
-    students = Students(policy, lookups, settings.half_life_days)
+    trainers = Trainers(policy, lookups, settings.half_life_days)
     warm = settled[~inside].pieces(PIECE)[:WARM_PIECES][::-1] if pieces else []
     sums: dict[str | None, Sums] = {None: Sums.empty()}
     done = judged = unusable = 0
     sampled, scored, total = False, set[int](), size + sum(one.size for one in warm)
     # Scoring holds the GIL, so on one machine it has this thread, and another reads ahead.
-    run: Callable[..., Iterator[Outcome | None]] = workers.map if workers.remote else map
+    run: Callable[..., Iterator[PieceResult | None]] = workers.map if workers.remote else map
     for index, (period, last) in enumerate(_periods(task, warm, pieces, periods, ahead=not workers.remote)):
-        for one in filter(None, run(replace(task, models=students.models(), learns=not last), period)):
+        for one in filter(None, run(replace(task, models=trainers.models(), learns=not last), period)):
             sums |= {label: sums.get(label, Sums.empty()) + part for label, part in one.sums.items()}
             done, judged, unusable = done + one.impressions, judged + one.judged, unusable + one.without_propensity
             sampled, scored = sampled or one.sampled, scored | ({index} if one.sums else set())
@@ -181,8 +181,8 @@ def evaluate(
                 task.breakdown.check(len(sums) - 1)
             progress(min(done, total), total)
             if not last:
-                students.hear(one, seed=len(scored))
-        students.learn(seed=len(scored))
+                trainers.hear(one, seed=len(scored))
+        trainers.learn(seed=len(scored))
 
     overall = replace(sums.pop(None).estimates(), impressions=judged)  # a sample only estimates their number
     if unusable and not overall.impressions:
@@ -203,7 +203,7 @@ def _is_fixed(arm: Arm) -> bool:
     return not (policy.heeds_clicks or policy.always_uniform)
 
 
-def _breakdown(by: str, lookups: Lookups, piece: Batches) -> Breakdown:
+def _breakdown(by: str, lookups: StoredLookups, piece: Batches) -> Breakdown:
     found = rows.impressions(lookups.database, piece, ("profile", "article_version"))
     profiles, versions = (np.unique(one)[:20_000].tolist() for one in found.values())
     return Breakdown.of(by, lookups.profiles(profiles), [attributes for _, attributes in lookups.articles(versions)])

@@ -16,7 +16,7 @@ from recommender.bandit.features.vocabulary import rows_of
 from recommender.bandit.models.base import Model
 from recommender.bandit.models.logistic import Logistic, LogisticScorer
 from recommender.bandit.policies.base import Policy
-from recommender.bandit.slates.candidate_sets import Menu
+from recommender.bandit.slates.candidate_sets import CandidateSet
 from recommender.bandit.slates.chooser import Chooser
 from recommender.evaluation.estimators import CLUSTERS, DIRECT, ROBUST, SHOWN, Sums
 
@@ -52,12 +52,14 @@ class Offers(Protocol):
 
     pool: Pool
     column: np.ndarray  # of the logged article; -1 if it was never eligible
-    menu: np.ndarray  # equal where `eligible` is
+    candidate_set: np.ndarray  # equal where `eligible` is
     is_uniform: np.ndarray
 
     def eligible(self, row: int) -> np.ndarray: ...
 
-    def propensities(self, chooser: Chooser, menu: Menu, visitor: Visitor, count: int, row: int) -> np.ndarray:
+    def propensities(
+        self, chooser: Chooser, candidate_set: CandidateSet, visitor: Visitor, count: int, row: int
+    ) -> np.ndarray:
         """The chooser's, under that request's exclusions."""
 
 
@@ -146,7 +148,7 @@ class Scoring:
         )
         visitor = visitor[np.unique(rows.profile, return_inverse=True)[1][index]] if len(index) else visitor
         sets, which = np.unique(rows.eligible_set[index], return_inverse=True)
-        key = (self.offers.menu[index] * len(numbers) + visitor) * len(sets) + which
+        key = (self.offers.candidate_set[index] * len(numbers) + visitor) * len(sets) + which
         order = np.argsort(key)
         situation = np.cumsum(np.diff(key[order], prepend=-1) > 0) - 1
         chance, clicked = np.ones(len(order)), rows.reward[index[order]] != 0
@@ -167,17 +169,21 @@ class Scoring:
         """For each situation: its rows, its visitor to the judge, its propensities, and where the rows lie in those."""
         if not len(chosen.rows):
             return
-        offers, menu, label = self.offers, None, -1
+        offers, candidate_set, label = self.offers, None, -1
         chooser = Chooser(self.policy, model, offers.pool, self.uniform_share)
         places, columns = self.rows.position[chosen.rows] - 1, offers.column[chosen.rows]
         counts = np.minimum(np.maximum.reduceat(places, chosen.starts) + 1, limits.COUNT).tolist()
         bounds = pairwise([*chosen.starts.tolist(), len(places)])
         for (start, end), (ours, judged), count in zip(bounds, chosen.visitors, counts, strict=True):
             row = chosen.rows.item(start)
-            if menu is None or label != offers.menu[row]:
-                eligible, label = offers.eligible(row), offers.menu[row]
-                menu = chooser.everything if len(eligible) == len(offers.pool) else chooser.menu(eligible, like=menu)
-            if len(table := offers.propensities(chooser, menu, ours, count, row)):
+            if candidate_set is None or label != offers.candidate_set[row]:
+                eligible, label = offers.eligible(row), offers.candidate_set[row]
+                candidate_set = (
+                    chooser.everything
+                    if len(eligible) == len(offers.pool)
+                    else chooser.candidate_set(eligible, like=candidate_set)
+                )
+            if len(table := offers.propensities(chooser, candidate_set, ours, count, row)):
                 place, column = places[start:end], columns[start:end]
                 inside = (place < len(table)) & (column >= 0)
                 yield slice(start, end), judged, table, np.minimum(place, len(table) - 1), column, inside

@@ -73,19 +73,19 @@ _lax = msgspec.json.Decoder(_Line, strict=False).decode
 
 
 @dataclass(frozen=True, eq=False)
-class Action:
+class LoggedAction:
     """Equal text gives the same object while it is remembered, so what is made of it can be remembered too."""
 
     article: Article
 
 
-class Decision(NamedTuple):
+class LoggedDecision(NamedTuple):
     line: int
     event_id: str | None
     slot: str
     shown_at: float
     profile: Profile
-    actions: tuple[Action, ...]
+    actions: tuple[LoggedAction, ...]
     chosen: int
     exclude: tuple[str, ...]
     position: int
@@ -100,7 +100,7 @@ def recognised(path: Path, beginning: str) -> bool:
     return formats.suffix(path) == ".dsjson" or bool(by_content)
 
 
-class Reader:
+class DsjsonReader:
     def __init__(self, options: FileOptions, now: float) -> None:
         if options.columns:
             raise InvalidInput("is DSJSON, which has no columns to rename")
@@ -112,7 +112,7 @@ class Reader:
         self._profile_of = _remembered(lambda text: self._profile(_features(decode(text, dict[str, Any]))))
         self.left_out = Counter[str]()  # lines, by the reason
 
-    def decisions(self, path: Path) -> Iterator[Decision]:
+    def decisions(self, path: Path) -> Iterator[LoggedDecision]:
         with formats.opened(path, self._options.encoding) as file:
             for number, text in enumerate(iter(partial(file.readline, limits.BODY_BYTES + 1), ""), 1):
                 try:
@@ -124,7 +124,7 @@ class Reader:
                 else:
                     yield from found
 
-    def _line(self, number: int, text: str) -> list[Decision] | str:
+    def _line(self, number: int, text: str) -> list[LoggedDecision] | str:
         """Or why it is left out."""
         if len(text) > limits.BODY_BYTES:
             raise InvalidInput(f"is over {limits.BODY_BYTES:,} characters long")
@@ -155,7 +155,7 @@ class Reader:
             line.context.pop(POSITION, None)
         shared = msgspec.json.encode(line.context)
         event_id = None if line.event_id in (None, "") else check_id(str(line.event_id), "EventId")
-        decision = partial(Decision, number, event_id, shown_at=self._time(line.time), actions=actions)
+        decision = partial(LoggedDecision, number, event_id, shown_at=self._time(line.time), actions=actions)
         if line.slots:
             return [decision(**one) for one in self._slots(line.slots, decode(shared, dict[str, Any]), actions)]
         return [decision(**self._choice(line, shared, len(actions)))]
@@ -178,7 +178,7 @@ class Reader:
         }
 
     def _slots(
-        self, slots: list[_Slot], namespaces: dict[str, Any], actions: Sequence[Action]
+        self, slots: list[_Slot], namespaces: dict[str, Any], actions: Sequence[LoggedAction]
     ) -> Iterator[dict[str, Any]]:
         """Each is a slate of one, among the actions that the slots before it left."""
         described = _within("c._slots", convert, namespaces.get("_slots", []), list[dict[str, Any]])
@@ -206,11 +206,11 @@ class Reader:
                     "reward": _reward(slot.cost),
                 }
 
-    def _actions(self, multi: bytes) -> tuple[Action, ...]:
+    def _actions(self, multi: bytes) -> tuple[LoggedAction, ...]:
         texts = list(map(bytes, _within("c._multi", decode, multi, list[Raw])))
         if len(texts) > limits.OFFERED:
             raise InvalidInput(f"has more than {limits.OFFERED:,} actions", "c._multi")
-        actions: dict[str, Action] = {}
+        actions: dict[str, LoggedAction] = {}
         for index, text in enumerate(texts):
             try:
                 action = self._action_of(text)
@@ -221,7 +221,7 @@ class Reader:
             actions[action.article.id] = action
         return tuple(actions.values())
 
-    def _action(self, text: bytes) -> Action:
+    def _action(self, text: bytes) -> LoggedAction:
         namespaces = decode(text, dict[str, Any])
         if "_slot_id" in namespaces:
             raise InvalidInput("belongs to a slate (--slates), which is not supported")
@@ -233,7 +233,7 @@ class Reader:
         name = next(
             (one for one in names if one not in (None, "")), f"action-{fingerprint(attributes)[0] % 2**48:012x}"
         )
-        return Action(parse_article({"id": str(name) if type(name) is int else name, "attributes": attributes}))
+        return LoggedAction(parse_article({"id": str(name) if type(name) is int else name, "attributes": attributes}))
 
     def _profile(self, features: Sequence[Mapping[str, Any]]) -> Profile:
         return _within("c", lambda: Profile.of(self._attributes(features)))

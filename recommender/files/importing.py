@@ -15,7 +15,7 @@ from recommender.files.options import FileOptions
 from recommender.files.table import open_table
 from recommender.runtime.clock import DAY
 from recommender.store import catalogue
-from recommender.store.catalogue import Version
+from recommender.store.catalogue import ArticleVersion
 from recommender.store.engine.database import Database, Session
 from recommender.store.log import impression_log, staging
 from recommender.store.log.staging import Known, Stage
@@ -119,7 +119,7 @@ def add_profiles(stage: Stage, chunks: Iterable[Iterable[Profile]]) -> None:
                 impression_log.add_profiles(session, needed.values())
 
 
-def versions_shown(stage: Stage, first_shown: dict[str, float]) -> list[tuple[int, Version]]:
+def versions_shown(stage: Stage, first_shown: dict[str, float]) -> list[tuple[int, ArticleVersion]]:
     """The version that each article's impressions will point at. Its age counts from when it was first shown."""
     names, versions = list(first_shown), []
     for start in range(0, len(names), ARTICLES_PER_COMMIT):
@@ -127,7 +127,9 @@ def versions_shown(stage: Stage, first_shown: dict[str, float]) -> list[tuple[in
         with stage.write() as session:
             session.lock("catalogue")
             stored = catalogue.current(session, part)
-            new = {name: Version(name, catalogue.UNLISTED, first_shown[name]) for name in part if name not in stored}
+            new = {
+                name: ArticleVersion(name, catalogue.UNLISTED, first_shown[name]) for name in part if name not in stored
+            }
             for name, (_, version) in stored.items():
                 if first_shown[name] < version.first_seen:
                     new[name] = version._replace(first_seen=first_shown[name])
@@ -158,5 +160,5 @@ def _add_batch(stage: Stage, session: Session, shown: tuple[float, float], new: 
     batch = impression_log.add_batch(session, shown, settles_at=0, size=len(new), staged=True)
     impression_log.add_imported(session, batch, new)
     stage.used.add([row[3] for row in new])
-    outcomes = [impression_log.Outcome(row[0], batch, 1.0, None, row[2], row[-2], row[1]) for row in clicked]
+    outcomes = [impression_log.OutcomeRow(row[0], batch, 1.0, None, row[2], row[-2], row[1]) for row in clicked]
     impression_log.add_outcomes(session, outcomes if new else staging.as_logged(session, outcomes))

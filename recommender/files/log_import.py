@@ -18,11 +18,11 @@ from recommender.files.options import FileOptions
 from recommender.files.spool import Spool
 from recommender.files.table import open_table, workspace
 from recommender.store import catalogue
-from recommender.store.catalogue import Version
+from recommender.store.catalogue import ArticleVersion
 from recommender.store.engine.database import Database, Session
 from recommender.store.erasure.id_set import IdSet
 from recommender.store.log import impression_log, staging
-from recommender.store.log.impression_log import EligibleSet, Impression, Outcome
+from recommender.store.log.impression_log import EligibleSet, Impression, OutcomeRow
 from recommender.store.log.staging import Stage
 
 
@@ -56,13 +56,15 @@ def _import_export(
     return LogImported(file.rows, added, clicks, unknown, [], archived_clicks=too_late)
 
 
-def _versions_shown(stage: Stage, first_shown: dict[str, float], ids: set[str]) -> dict[str, tuple[int, Version]]:
+def _versions_shown(
+    stage: Stage, first_shown: dict[str, float], ids: set[str]
+) -> dict[str, tuple[int, ArticleVersion]]:
     wanted = {name: time for name, time in first_shown.items() if name in ids}
     return dict(zip(wanted, importing.versions_shown(stage, wanted), strict=True))
 
 
 def _versions_as_shown(
-    file: exported.ExportedLog, first_shown: dict[str, float], listed: dict[str, tuple[int, Version]]
+    file: exported.ExportedLog, first_shown: dict[str, float], listed: dict[str, tuple[int, ArticleVersion]]
 ) -> tuple[list[int], list[float]]:
     """An article that had other attributes than the catalogue now gives it keeps them, in a version outside that."""
     numbers, births = [], []
@@ -88,7 +90,7 @@ def _import_dsjson(
     database: Database, path: Path, options: FileOptions, now: Callable[[], float], progress: Progress
 ) -> LogImported:
     with workspace(path, options) as (connection, scratch):
-        reader = dsjson.Reader(options, now())
+        reader = dsjson.DsjsonReader(options, now())
         with Spool(connection, scratch) as spool:
             names = _fill(spool, reader.decisions(path))
         events, repeats = spool.sort()
@@ -112,21 +114,21 @@ def _add_shared_rows(stage: Stage, spool: Spool) -> None:
     stage.used.add(offered.array())
     for some in map(stage.needed, spool.defined("articles", ARTICLES_PER_COMMIT)):
         with stage.write() as session:
-            catalogue.add_offered(session, {key: Version(*one) for key, one in some.items()})
+            catalogue.add_offered(session, {key: ArticleVersion(*one) for key, one in some.items()})
 
 
-def _fill(spool: Spool, decisions: Iterable[dsjson.Decision]) -> list[str]:
+def _fill(spool: Spool, decisions: Iterable[dsjson.LoggedDecision]) -> list[str]:
     """With what the Personalizer calls would have logged. Returns the names of the context's attributes."""
     names = set[str]()
 
     @lru_cache(8192)
-    def number(action: dsjson.Action) -> int:
+    def number(action: dsjson.LoggedAction) -> int:
         key, version = catalogue.offered(action.article)
         spool.define("articles", key, version)
         return key
 
     @lru_cache(64)
-    def eligible_set(actions: tuple[dsjson.Action, ...], exclude: tuple[str, ...]) -> int:
+    def eligible_set(actions: tuple[dsjson.LoggedAction, ...], exclude: tuple[str, ...]) -> int:
         offered = [number(action) for action in sorted(actions, key=lambda action: action.article.id)]
         key, definition = fingerprint(EligibleSet(0, 0, None, {}, list(exclude), offered))
         spool.define("sets", key, definition)
@@ -183,7 +185,7 @@ def _add_batch(session: Session, shown: tuple[float, float], events: list[Event]
     ]  # fmt: skip
     impression_log.add_impressions(session, batch, impressions)
     outcomes = [
-        Outcome(one.id, batch, one.reward, one.clicked_at, one.user_id, one.article_id, one.shown_at)
+        OutcomeRow(one.id, batch, one.reward, one.clicked_at, one.user_id, one.article_id, one.shown_at)
         for one in rewarded
     ]
     impression_log.add_outcomes(session, outcomes if events else staging.as_logged(session, outcomes))

@@ -9,7 +9,7 @@ from recommender.bandit.training import gate
 from recommender.errors import NotFound
 from recommender.learning import lineages
 from recommender.learning.learner import Learner
-from recommender.learning.lineages import Line
+from recommender.learning.lineages import Lineage
 from recommender.learning.results import Learnt, Tuned
 from recommender.runtime.workers import Workers, one_core
 from recommender.settings import Settings
@@ -29,18 +29,18 @@ class Learning:
 
     def learn(self, refit: bool) -> Learnt:
         """Fit each line that serves, and prune those that no longer do. Returns what became of the site's line."""
-        learnt = self._learn(self._lines(), refit)
+        learnt = self._learn(self._lineages(), refit)
         with self._database.write() as session:
-            versions.prune_lines(session, self.site.name, self.site.policy.recipe_key(), self._now())
+            versions.prune_lineages(session, self.site.name, self.site.policy.recipe_key(), self._now())
         return learnt
 
     def prepare(self, experiment: Experiment) -> None:
         self._learn(lineages.of_arms(experiment), refit=False)
 
     def tune(self, seconds: float) -> Tuned:
-        every = self._lines()
-        each = seconds / max(sum(line.policy.knob() is not None for line in every), 1)
-        return [self._learner(line).tune(self._now(), each) for line in every][-1]
+        every = self._lineages()
+        each = seconds / max(sum(lineage.policy.hyperparameter() is not None for lineage in every), 1)
+        return [self._learner(lineage).tune(self._now(), each) for lineage in every][-1]
 
     def settle(self) -> None:
         """Seal the batches whose click window has closed, and add them to the tallies."""
@@ -48,32 +48,34 @@ class Learning:
 
     def alarms(self) -> dict[str, str]:
         """Why each of `refit_rejected` and `clicks_collapsed` is raised, if it is."""
-        every = self._lines()
+        every = self._lineages()
         with self._database.read() as session:
             collapse = gate.collapse(tallies.timeline(session, USUAL_MINUTES))
-            rejections = (versions.rejection(session, line.name) for line in every)
+            rejections = (versions.rejection(session, lineage.name) for lineage in every)
             found = {"refit_rejected": next(filter(None, rejections), None), "clicks_collapsed": collapse}
         return {name: reason for name, reason in found.items() if reason}
 
     def describe(self, version: int | None) -> tuple[ModelVersion, dict[str, Any]]:
-        line = self.site
+        lineage = self.site
         with self._database.read() as session:
-            if version is None and not (version := versions.serving(session, line.name, line.policy.recipe_key())):
-                raise NotFound(f"{line.name} has no model version yet")
+            if version is None and not (
+                version := versions.serving(session, lineage.name, lineage.policy.recipe_key())
+            ):
+                raise NotFound(f"{lineage.name} has no model version yet")
             stored = versions.get(session, version)
             model: Model = versions.load(session, stored.version, make_policy(stored.policy).model_type)
             windows = versions.delays_of(session, stored.version).windows()
         return stored, model.space.summary() | model.summary() | {"click_delay_95": windows}
 
-    def _learn(self, some: list[Line], refit: bool) -> Learnt:
+    def _learn(self, some: list[Lineage], refit: bool) -> Learnt:
         self.settle()
         alarm = self.alarms().get("clicks_collapsed")
         with one_core():
-            return [self._learner(line).learn(self._now(), refit, alarm) for line in some][-1]
+            return [self._learner(lineage).learn(self._now(), refit, alarm) for lineage in some][-1]
 
-    def _learner(self, line: Line) -> Learner:
-        return Learner(self._database, self._settings, self._workers, line)
+    def _learner(self, lineage: Lineage) -> Learner:
+        return Learner(self._database, self._settings, self._workers, lineage)
 
-    def _lines(self) -> list[Line]:
+    def _lineages(self) -> list[Lineage]:
         with self._database.read() as session:
             return [*lineages.of_arms(experiments.running(session)), self.site]

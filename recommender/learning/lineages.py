@@ -11,7 +11,7 @@ from recommender.store.experiments import Experiment
 
 
 @dataclass(frozen=True)
-class Line:
+class Lineage:
     name: str
     policy_name: str
     options: Mapping[str, Any]  # those that the operator has fixed
@@ -20,18 +20,18 @@ class Line:
     rivals: tuple[int, ...] = ()  # the arms whose traffic it does not learn from
 
 
-def of_site(settings: Settings) -> Line:
+def of_site(settings: Settings) -> Lineage:
     options = settings.policy_options
-    return Line(settings.policy, settings.policy, options, make_policy(settings.policy, options))
+    return Lineage(settings.policy, settings.policy, options, make_policy(settings.policy, options))
 
 
-def of_arms(experiment: Experiment | None) -> list[Line]:
+def of_arms(experiment: Experiment | None) -> list[Lineage]:
     if experiment is None:
         return []
     apart = [arm.id for arm in experiment.arms] if experiment.learn_from == "own" else []
     return [
-        Line(
-            experiment.line(arm),
+        Lineage(
+            experiment.lineage(arm),
             arm.policy,
             arm.options,
             make_policy(arm.policy, arm.options),

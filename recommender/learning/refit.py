@@ -13,11 +13,11 @@ from recommender.bandit.policies.logistic import LogisticPolicy
 from recommender.bandit.training import gate, learning_step
 from recommender.bandit.training.forgetting import Calendar
 from recommender.errors import BrokenModel
-from recommender.learning.lineages import Line
+from recommender.learning.lineages import Lineage
 from recommender.runtime.clock import DAY
 from recommender.store import versions
 from recommender.store.log.evidence import StoredLog
-from recommender.store.versions import Lineage, Verdict
+from recommender.store.versions import Provenance, Verdict
 
 TRIAL_CLICKS = 2000  # the cutoff is the latest that leaves so many, or else the earliest
 TRIAL_IMPRESSIONS = 200_000
@@ -34,7 +34,7 @@ class Fitted(NamedTuple):
 
 @dataclass(frozen=True)
 class Refit:
-    line: Line
+    lineage: Lineage
     log: StoredLog
     calendar: Calendar
     seed: int
@@ -45,14 +45,14 @@ class Refit:
             onto or (None, 0, 0, None),
         )
         try:
-            model, reading = learning_step.train(self.line.policy, parent, log, self.calendar, Ageing(), self.seed)
+            model, reading = learning_step.train(self.lineage.policy, parent, log, self.calendar, Ageing(), self.seed)
         except learning_step.Rescaled:
             return self.plain()
         return Fitted(model, impressions + reading.impressions, clicks + reading.clicks)
 
     def debiased(self, imputation: Imputation) -> Fitted:
         """It is tried on random slates as it is fitted. The gate would try it on the log whose bias it undoes."""
-        policy = self.line.policy
+        policy = self.lineage.policy
         if not isinstance(policy, LogisticPolicy):
             return self.plain()._replace(verdict=Verdict(False, "not debiased, as the policy has no logistic model"))
         biased = learning_step.read(replace(self.log, uniform=False), policy.empty().space, self.calendar)
@@ -64,12 +64,12 @@ class Refit:
         verdict = Verdict(False, f"debiased with omega {model.debiased.omega:g}") if model.debiased else None
         return Fitted(model, biased.impressions + uniform.impressions, biased.clicks + uniform.clicks, verdict)
 
-    def gated(self, lineage: Lineage, now: float) -> Fitted:
+    def gated(self, provenance: Provenance, now: float) -> Fitted:
         """Both sides know the log up to one cutoff, so a shift of tastes after it counts against neither."""
-        if not (found := self._incumbent(lineage, now)):
+        if not (found := self._incumbent(provenance, now)):
             return self.plain()
         version, old, later = found
-        trial, policy = replace(self.log, batches=self.log.batches[later]), self.line.policy
+        trial, policy = replace(self.log, batches=self.log.batches[later]), self.lineage.policy
         pieces = trial.batches.pieces(TRIAL_IMPRESSIONS)  # the earliest are the fairest to both
         chunks = replace(trial, batches=trial.batches[: sum(map(len, pieces[-2:]))]).events(None, learning_step.CHUNK)
         events = [chunk.events for chunk in chunks]
@@ -82,16 +82,18 @@ class Refit:
         whole = self.plain(later, onto=new) if folds else self.plain()
         return whole._replace(verdict=Verdict(True, f"against version {version}, {reason}") if reason else None)
 
-    def _incumbent(self, lineage: Lineage, now: float) -> tuple[int, Model, np.ndarray] | None:
+    def _incumbent(self, provenance: Provenance, now: float) -> tuple[int, Model, np.ndarray] | None:
         """A version, its model, and which batches came after it. None if there is nothing fair to compare with."""
         batches, chosen = self.log.batches, None
         with self.log.database.read() as session:
-            past = versions.ancestry(session, self.line.name)
-            if not past or (now - past[0].created_at > FROZEN_SECONDS and versions.rejection(session, self.line.name)):
+            past = versions.ancestry(session, self.lineage.name)
+            if not past or (
+                now - past[0].created_at > FROZEN_SECONDS and versions.rejection(session, self.lineage.name)
+            ):
                 return None
             rate = past[0].clicks / max(past[0].impressions, 1)
             for one in past:
-                if (one.recipe, one.exclusions) != (lineage.recipe, lineage.exclusions):
+                if (one.recipe, one.exclusions) != (provenance.recipe, provenance.exclusions):
                     break  # the operator has asked for a different model
                 later = (batches.epochs > one.epoch) & (batches.seconds >= int(one.latest * DAY + 1e-3))
                 enough = batches.sizes[later].sum() * rate
@@ -109,7 +111,7 @@ class Refit:
             try:
                 return (
                     chosen[0],
-                    versions.load(session, chosen[0], self.line.policy.model_type, settled=True),
+                    versions.load(session, chosen[0], self.lineage.policy.model_type, settled=True),
                     chosen[1],
                 )
             except BrokenModel:

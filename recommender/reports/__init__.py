@@ -12,10 +12,10 @@ from recommender.reports import experiment_reports, health, traffic, why, winner
 from recommender.reports.health import Health
 from recommender.reports.sign_ins import SignIns
 from recommender.reports.traffic import Traffic
-from recommender.reports.winners import Articles, Heading, HeatMap
+from recommender.reports.winners import ArticleRankings, Heading, HeatMap
 from recommender.runtime.clock import DAY, moment
 from recommender.serving.requests import profile_of
-from recommender.serving.snapshot import Shelf
+from recommender.serving.snapshot import Snapshot
 from recommender.settings import Settings
 from recommender.store import dashboard, experiments
 from recommender.store.engine.database import Database
@@ -25,9 +25,9 @@ __all__ = ["Overview", "SignIns"]
 
 class Overview:
     def __init__(
-        self, database: Database, settings: Settings, now: Callable[[], float], shelf: Callable[[float], Shelf]
+        self, database: Database, settings: Settings, now: Callable[[], float], snapshot: Callable[[float], Snapshot]
     ) -> None:
-        self._database, self._settings, self._now, self._shelf = database, settings, now, shelf
+        self._database, self._settings, self._now, self._snapshot = database, settings, now, snapshot
 
     def now(self) -> datetime:
         return moment(self._now())
@@ -42,7 +42,7 @@ class Overview:
             raise InvalidInput(f"{quoted(attribute)} is not one of {', '.join(VISITOR_COLUMNS)}", "attribute")
         return winners.heat_map(self._database, self._days(days), attribute)
 
-    def articles(self, days: int) -> Articles:
+    def articles(self, days: int) -> ArticleRankings:
         """The most clicked and the newest, over that many UTC days."""
         return winners.articles(self._database, self._days(days), self._now(), self._settings.max_article_age_days)
 
@@ -55,15 +55,15 @@ class Overview:
         with self._database.read() as session:
             return list(map(Heading.of, dashboard.find_articles(session, text, winners.MOST_ARTICLES)))
 
-    def model(self, arm: str | None = None) -> why.Model:
-        return why.model(self._shelf(self._now()), arm)
+    def model(self, arm: str | None = None) -> why.ServedSummary:
+        return why.model(self._snapshot(self._now()), arm)
 
     def explain(
         self, user: Mapping[str, Any] | None = None, article_id: str | None = None, arm: str | None = None
     ) -> why.Explanation:
         """The best articles for a reader, and each feature's share in one of them, by default the first."""
         now, visitor = self._now(), profile_of(user).attributes
-        return why.explain(self._shelf(now), now, arm, visitor, article_id)
+        return why.explain(self._snapshot(now), now, arm, visitor, article_id)
 
     def health(self) -> Health:
         return health.health(self._database, self._settings, self._now())

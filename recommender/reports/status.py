@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from recommender.runtime.clock import DAY, moment
-from recommender.serving.snapshot import Shelf
+from recommender.serving.snapshot import Snapshot
 from recommender.settings import Settings
 from recommender.store import dashboard, experiments, runs, versions
 from recommender.store.engine.database import Database, Session
@@ -36,19 +36,21 @@ class SiteStatus:
     problems: list[str]
 
 
-def status(database: Database, settings: Settings, shelf: Shelf, alarms: Mapping[str, str], now: float) -> SiteStatus:
+def status(
+    database: Database, settings: Settings, snapshot: Snapshot, alarms: Mapping[str, str], now: float
+) -> SiteStatus:
     """Describe the site as a server that holds this shelf serves it."""
-    stock, problems, serving = shelf.stock, list(alarms.values()), []
-    arms = [arm.name for arm in stock.experiment.arms] if stock.experiment else [None]
+    state, problems, serving = snapshot.state, list(alarms.values()), []
+    arms = [arm.name for arm in state.experiment.arms] if state.experiment else [None]
     with database.read() as session:
         stored = {one.version: one for one in versions.every(session)}
-        for arm, served in zip(arms, stock.arms or [stock.site], strict=True):
+        for arm, served in zip(arms, state.arms or [state.site], strict=True):
             version = stored.get(served.model_version)
             fitted_at, held = (version.created_at, version.held) if version else (None, False)
-            serving.append(Serving(served.line.policy_name, arm, served.model_version, fitted_at, held))
+            serving.append(Serving(served.lineage.policy_name, arm, served.model_version, fitted_at, held))
             if served.wanted != served.model_version:
                 problems.append(f"model version {served.wanted} is damaged, and is not served")
-        if not len(shelf.pool) and dashboard.needs_catalogue(session):
+        if not len(snapshot.pool) and dashboard.needs_catalogue(session):
             problems.append("no article is live, so every reader gets an empty slate")
         succeeded = runs.last_succeeded(session, settings.policy)
         problems += late_jobs(session, settings, now).values()
@@ -56,7 +58,7 @@ def status(database: Database, settings: Settings, shelf: Shelf, alarms: Mapping
             if run.status == "failed":
                 problems.append(f"the last {run.job} job failed: {run.detail}")
     last = {job: moment(seconds) for job, seconds in succeeded.items()}
-    return SiteStatus(len(shelf.pool), stock.experiment.name if stock.experiment else None, serving, last, problems)
+    return SiteStatus(len(snapshot.pool), state.experiment.name if state.experiment else None, serving, last, problems)
 
 
 def late_jobs(session: Session, settings: Settings, now: float) -> dict[str, str]:

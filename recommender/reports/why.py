@@ -11,8 +11,8 @@ from recommender.bandit.models import shares
 from recommender.bandit.models.shares import Shares
 from recommender.errors import InvalidInput, NotFound, quoted
 from recommender.reports.winners import MOST_ARTICLES, Heading
-from recommender.serving.selector import Stall
-from recommender.serving.snapshot import Shelf
+from recommender.serving.selector import Selector
+from recommender.serving.snapshot import Snapshot
 
 MOST_FIELDS, MOST_SUGGESTIONS = 10, 200
 
@@ -27,7 +27,7 @@ class Prediction:
 
 
 @dataclass(frozen=True)
-class Model:
+class ServedSummary:
     """What a worker serves: the site's line, or during an experiment one arm's."""
 
     policy: str
@@ -46,27 +46,29 @@ class Explanation:
     live: int
 
 
-def model(shelf: Shelf, arm: str | None) -> Model:
-    arms = [one.name for one in shelf.stock.experiment.arms] if shelf.stock.experiment else []
-    stall = _stall(shelf, arm)
-    known = stall.served.model.space.context.attributes
+def model(snapshot: Snapshot, arm: str | None) -> ServedSummary:
+    arms = [one.name for one in snapshot.state.experiment.arms] if snapshot.state.experiment else []
+    selector = _selector(snapshot, arm)
+    known = selector.served.model.space.context.attributes
     fields = {
         name: sorted(islice((one for one in attribute.features if not one.startswith("\0")), MOST_SUGGESTIONS))
         for name, attribute in islice(known.items(), MOST_FIELDS)
     }
-    name = arms[shelf.stalls.index(stall)] if arms else None
-    served = stall.served
-    return Model(
-        served.line.policy_name, served.model_version, name, arms, fields or {one: [] for one in VISITOR_COLUMNS}
+    name = arms[snapshot.selectors.index(selector)] if arms else None
+    served = selector.served
+    return ServedSummary(
+        served.lineage.policy_name, served.model_version, name, arms, fields or {one: [] for one in VISITOR_COLUMNS}
     )
 
 
-def explain(shelf: Shelf, now: float, arm: str | None, visitor: Attributes, article_id: str | None) -> Explanation:
-    stall, pool = _stall(shelf, arm), shelf.pool
-    served, encoded = stall.served, stall.chooser.visitor(visitor)
-    rates = stall.chooser.scorer.click_rates(encoded)
+def explain(
+    snapshot: Snapshot, now: float, arm: str | None, visitor: Attributes, article_id: str | None
+) -> Explanation:
+    selector, pool = _selector(snapshot, arm), snapshot.pool
+    served, encoded = selector.served, selector.chooser.visitor(visitor)
+    rates = selector.chooser.scorer.click_rates(encoded)
     order = np.argsort(-rates * pool.values, kind="stable")
-    order = order[~np.isin(order, pool.columns_of(shelf.expired(now)))]
+    order = order[~np.isin(order, pool.columns_of(snapshot.expired(now)))]
     ranks = list(range(min(len(order), MOST_ARTICLES)))
     if article_id is not None:
         if not (asked := np.flatnonzero(np.isin(order, pool.columns_of([article_id]))).tolist()):
@@ -82,7 +84,7 @@ def explain(shelf: Shelf, now: float, arm: str | None, visitor: Attributes, arti
     bounds = shares.bounds(scorer, len(columns), encoded)
     found = [
         Prediction(
-            Heading.of(shelf.listings[column].version),
+            Heading.of(snapshot.articles[column].version),
             rank + 1,
             float(pool.values[column]),
             float(rates[column]),
@@ -95,11 +97,11 @@ def explain(shelf: Shelf, now: float, arm: str | None, visitor: Attributes, arti
     return Explanation(found[: chosen or None], found[chosen], parts, unknown, len(order))
 
 
-def _stall(shelf: Shelf, arm: str | None) -> Stall:
+def _selector(snapshot: Snapshot, arm: str | None) -> Selector:
     """By default the first that learns."""
-    if arm is None or not shelf.stock.experiment:
-        return next((one for one in shelf.stalls if one.served.policy.heeds_clicks), shelf.stalls[0])
-    for one, stall in zip(shelf.stock.experiment.arms, shelf.stalls, strict=True):
+    if arm is None or not snapshot.state.experiment:
+        return next((one for one in snapshot.selectors if one.served.policy.heeds_clicks), snapshot.selectors[0])
+    for one, selector in zip(snapshot.state.experiment.arms, snapshot.selectors, strict=True):
         if one.name == arm:
-            return stall
+            return selector
     raise InvalidInput(f"the running experiment has no arm {quoted(arm)}", "arm")

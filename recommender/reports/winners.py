@@ -8,7 +8,7 @@ from datetime import datetime
 from recommender.reports.rates import Rate
 from recommender.runtime.clock import DAY, moment
 from recommender.store import catalogue, dashboard
-from recommender.store.catalogue import Version
+from recommender.store.catalogue import ArticleVersion
 from recommender.store.engine.database import Database
 from recommender.store.log import figures
 from recommender.store.log.figures import Reach
@@ -28,7 +28,7 @@ class Heading:
     retired: bool = False
 
     @classmethod
-    def of(cls, one: Version) -> "Heading":
+    def of(cls, one: ArticleVersion) -> "Heading":
         return cls(one.article_id, one.title, one.url, one.category, moment(one.born), one.status == catalogue.RETIRED)
 
 
@@ -44,7 +44,7 @@ class HeatMap:
 
 
 @dataclass(frozen=True)
-class Articles:
+class ArticleRankings:
     top: list[tuple[Heading, Rate]]
     new: list[tuple[Heading, Rate]]
     reach: Reach
@@ -64,7 +64,7 @@ def heat_map(database: Database, days: Sequence[int], attribute: str) -> HeatMap
     return HeatMap(categories, rows, len(by_segment), len(by_category), reach)
 
 
-def articles(database: Database, days: Sequence[int], now: float, max_age_days: float) -> Articles:
+def articles(database: Database, days: Sequence[int], now: float, max_age_days: float) -> ArticleRankings:
     with database.read() as session:
         new = dashboard.newest_articles(session, days[0] * DAY, now, max_age_days, MOST_ARTICLES)
     totals, reach = figures.articles(database, days, MOST_ARTICLES, [one.article_id for one in new])
@@ -73,7 +73,7 @@ def articles(database: Database, days: Sequence[int], now: float, max_age_days: 
     def rated(some: Iterable[Heading]) -> list[tuple[Heading, Rate]]:
         return [(one, Rate(*totals[one.id])) for one in some]
 
-    return Articles(rated(headings(database, top).values()), rated(map(Heading.of, new)), reach)
+    return ArticleRankings(rated(headings(database, top).values()), rated(map(Heading.of, new)), reach)
 
 
 def headings(database: Database, article_ids: Sequence[str]) -> dict[str, Heading]:

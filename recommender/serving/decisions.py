@@ -13,13 +13,13 @@ from recommender.errors import Conflict, quoted
 from recommender.records import Answer, Item
 from recommender.runtime.clock import DAY
 from recommender.serving.entries import Entries, Entry
-from recommender.serving.requests import Order
-from recommender.serving.selector import Stall
+from recommender.serving.requests import CheckedRequest
+from recommender.serving.selector import Selector
 from recommender.serving.slots import Slot, needed_later
-from recommender.serving.snapshot import Shelf
+from recommender.serving.snapshot import Snapshot
 from recommender.settings import Settings
 from recommender.store import catalogue, editorial
-from recommender.store.catalogue import Version
+from recommender.store.catalogue import ArticleVersion
 from recommender.store.editorial import Sighting
 from recommender.store.engine.database import Session
 from recommender.store.log import impression_log
@@ -31,7 +31,7 @@ class Decision(NamedTuple):
 
     request_id: str
     reply: Reply
-    versions: list[Version]  # of the reply's items
+    versions: list[ArticleVersion]  # of the reply's items
     chances: dict[str, float]  # if the request asked for them
 
     def answer(self, raw_metadata: bool = False) -> Answer:
@@ -48,25 +48,25 @@ class Decision(NamedTuple):
 class Decider:
     """Chooses for some requests at one moment, and collects what that adds to the log in `entries`."""
 
-    def __init__(self, shelf: Shelf, now: float, settings: Settings, rng: np.random.Generator) -> None:
+    def __init__(self, snapshot: Snapshot, now: float, settings: Settings, rng: np.random.Generator) -> None:
         self.entries = Entries(now)
-        self._shelf, self._now, self._settings, self._rng, self._ids = (
-            shelf,
+        self._snapshot, self._now, self._settings, self._rng, self._ids = (
+            snapshot,
             now,
             settings,
             rng,
             impression_log.new_ids(now),
         )
-        self._expired, self._cap = shelf.expired(now), shelf.stock.rules.frequency_cap
-        self._pins = [(one.position, one.article_id) for one in shelf.stock.rules.at(now).pins]
+        self._expired, self._cap = snapshot.expired(now), snapshot.state.rules.frequency_cap
+        self._pins = [(one.position, one.article_id) for one in snapshot.state.rules.at(now).pins]
         self._clicked: Mapping[str, list[str]] = {}
         self._seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._replies: dict[str, Reply] = {}
-        self._versions: dict[int, Version] = {}
+        self._versions: dict[int, ArticleVersion] = {}
 
-    def look_up(self, session: Session, orders: Sequence[Order]) -> None:
+    def look_up(self, session: Session, orders: Sequence[CheckedRequest]) -> None:
         """Read what is known of the requests' readers, and the answers that any of the requests has had before."""
-        readers = list({order.user_id for order in orders if not order.offer})
+        readers = list({order.user_id for order in orders if not order.inline})
         if readers and self._settings.recent_clicks:
             since = self._now - self._settings.recent_click_days * DAY
             self._clicked = impression_log.recent_clicks(session, readers, since, self._settings.recent_clicks)
@@ -77,7 +77,7 @@ class Decider:
             numbers = {item.article_version for reply in self._replies.values() for item in reply.items}
             self._versions = catalogue.by_number(session, list(numbers))
 
-    def conflict(self, orders: Sequence[Order]) -> Conflict | None:
+    def conflict(self, orders: Sequence[CheckedRequest]) -> Conflict | None:
         """Return the error for the first request whose id has been used with another body, if any."""
         digests: dict[str, int] = {}
         for index, order in enumerate(orders):
@@ -88,31 +88,34 @@ class Decider:
                     return Conflict(f"{quoted(order.request_id)} was used before, with another body", field)
         return None
 
-    def decide(self, order: Order) -> Iterator[Decision | None]:
+    def decide(self, order: CheckedRequest) -> Iterator[Decision | None]:
         """Fill a request's slots, and yield the decision. It yields None between slots, where a caller may pause."""
         request_id, key = order.request_id or next(self._ids), order.reply_key
         if key in self._replies:
             reply = self._replies[key]
             versions = [self._versions[item.article_version] for item in reply.items]
         else:
-            stall, versions = self._shelf.stall(order.user_id, order.offer), []
-            reply = Reply(order.digest, stall.served.model_version, order.user_id, [])
+            selector, versions = self._snapshot.selector(order.user_id, order.inline), []
+            reply = Reply(order.digest, selector.served.model_version, order.user_id, [])
             for index, slot in enumerate(order.slots):
                 if index:
                     yield None
-                unwanted = [*slot.exclude, *(() if order.offer else self._had_enough_of(order.user_id))]
+                unwanted = [*slot.exclude, *(() if order.inline else self._had_enough_of(order.user_id))]
                 if len(order.slots) > 1:
                     taken = {one.article_id for one in versions}
-                    unwanted += [*taken, *needed_later(order.slots[index + 1 :], stall.display.pool.ids, taken)]
-                slate, eligible_set = stall.choose(slot, unwanted, () if order.offer else self._pins, self._rng)
-                for one in self._log(order, request_id, slot, stall, slate, eligible_set):
+                    unwanted += [
+                        *taken,
+                        *needed_later(order.slots[index + 1 :], selector.candidate_pool.pool.ids, taken),
+                    ]
+                slate, eligible_set = selector.choose(slot, unwanted, () if order.inline else self._pins, self._rng)
+                for one in self._log(order, request_id, slot, selector, slate, eligible_set):
                     reply.items.append(ReplyItem(one.id, one.article_version, one.propensity or 0.0, slot.name))
-                versions += [stall.display.listings[column].version for column in slate.columns]
+                versions += [selector.candidate_pool.articles[column].version for column in slate.columns]
             self._remember(order, reply, versions)
         chances = {}
         if order.with_chances:
-            stall = self._shelf.stall(order.user_id, order.offer)
-            chances = stall.chances(order.slots[0], versions[0].article_id, reply.items[0].propensity)
+            selector = self._snapshot.selector(order.user_id, order.inline)
+            chances = selector.chances(order.slots[0], versions[0].article_id, reply.items[0].propensity)
         yield Decision(request_id, reply, versions, chances)
 
     def _had_enough_of(self, user_id: str) -> list[str]:
@@ -123,33 +126,41 @@ class Decider:
         return unwanted
 
     def _log(
-        self, order: Order, request_id: str, slot: Slot, stall: Stall, slate: Slate, eligible_set: tuple[int, str]
+        self,
+        order: CheckedRequest,
+        request_id: str,
+        slot: Slot,
+        selector: Selector,
+        slate: Slate,
+        eligible_set: tuple[int, str],
     ) -> list[Impression]:
         if not slate.columns:
             return []
-        served, now, user_id, profile = stall.served, self._now, order.user_id, slot.profile
+        served, now, user_id, profile = selector.served, self._now, order.user_id, slot.profile
         policy, version = (
-            served.line.policy_name if slot.forced is None else impression_log.APPRENTICE,
+            served.lineage.policy_name if slot.forced is None else impression_log.APPRENTICE,
             served.model_version,
         )
         kind = int(slate.is_uniform), slate.eligible_count, eligible_set[0], int(order.learn), int(order.defer)
         impressions = []
         for position, (column, propensity, rate, name) in enumerate(zip(*slate[:3], self._ids, strict=False), 1):
-            listing = stall.display.listings[column]
-            age = 0 if order.offer else impression_log.age(now, listing.version.born)
+            article = selector.candidate_pool.articles[column]
+            age = 0 if order.inline else impression_log.age(now, article.version.born)
             impression = Impression(
-                name, request_id, now, user_id, profile.id, listing.number, position, age, propensity, policy, version,
+                name, request_id, now, user_id, profile.id, article.number, position, age, propensity, policy, version,
                 rate, *kind,
             )  # fmt: skip
             if column in slate.pinned:
                 impression = impression._replace(policy=impression_log.PINNED, is_uniform=0, eligible_count=1)
             impressions.append(impression)
         placement = column_values(profile.attributes, ("placement",))[0] or ""
-        self.entries.slates.append(Entry(served.line.arm, placement, impressions, profile, eligible_set, order.offer))
+        self.entries.slates.append(
+            Entry(served.lineage.arm, placement, impressions, profile, eligible_set, order.inline)
+        )
         return impressions
 
-    def _remember(self, order: Order, reply: Reply, versions: list[Version]) -> None:
-        if self._cap and not order.offer and not order.defer:
+    def _remember(self, order: CheckedRequest, reply: Reply, versions: list[ArticleVersion]) -> None:
+        if self._cap and not order.inline and not order.defer:
             self._seen[order.user_id].update(one.article_id for one in versions)
             self.entries.sightings += [Sighting(order.user_id, one.article_id, self._now) for one in versions]
         if key := order.reply_key:

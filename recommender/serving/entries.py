@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from recommender.bandit.features.attributes import Profile
-from recommender.serving.requests import Offer
+from recommender.serving.requests import InlineArticles
 from recommender.store import catalogue, counters, editorial
 from recommender.store.editorial import Sighting
 from recommender.store.engine.database import Session
@@ -17,7 +17,7 @@ _REMEMBERED = 200_000
 _BYTES_PER_ROW = 1000  # writing so many bytes takes about as long as writing an impression
 
 
-class Stored:
+class StoredIds:
     """The ids of profiles, eligible sets and offered articles that need not be inserted again."""
 
     def __init__(self) -> None:
@@ -40,14 +40,14 @@ class Entry(NamedTuple):
     impressions: list[Impression]
     profile: Profile
     eligible_set: tuple[int, str]  # its id and its JSON
-    offer: Offer | None
+    inline: InlineArticles | None
 
     def shared_rows(self) -> dict[object, int]:
         """Return the size in bytes of each thing that it points at, under a key that names that thing."""
         sizes: dict[object, int] = {self.profile.id: len(self.profile.json)}
         sizes[self.eligible_set[0]] = len(self.eligible_set[1])
-        if self.offer:
-            sizes[hash(self.offer.numbers)] = self.offer.size
+        if self.inline:
+            sizes[hash(self.inline.numbers)] = self.inline.size
         return sizes
 
 
@@ -73,21 +73,21 @@ class Entries:
                 yield piece
                 piece, weight, shared = [], 0.0, set()
             sizes = {key: size for key, size in entry.shared_rows().items() if key not in shared}
-            own_articles = len(entry.offer.numbers) if entry.offer and hash(entry.offer.numbers) in sizes else 0
+            own_articles = len(entry.inline.numbers) if entry.inline and hash(entry.inline.numbers) in sizes else 0
             piece.append(entry)
             shared.update(sizes)
             weight += len(entry.impressions) + own_articles + len(sizes) + sum(sizes.values()) / _BYTES_PER_ROW
         yield piece
 
     def write(
-        self, session: Session, stored: Stored, window: Callable[[int | None, str], float]
+        self, session: Session, stored: StoredIds, window: Callable[[int | None, str], float]
     ) -> tuple[list[int], list[int]]:
         """Insert the rows. Return the ids of the new batches, and the ids to add to `stored` once this commits."""
         stored.check(session)
         profiles = {one.profile.id: one.profile for one in self.slates if one.profile.id not in stored.ids}
         eligible_sets = dict(one.eligible_set for one in self.slates if one.eligible_set[0] not in stored.ids)
-        offers = {one.offer.numbers: one.offer.listings for one in self.slates if one.offer}
-        offered = {one.number: one.version for some in offers.values() for one in some if one.number not in stored.ids}
+        inlines = {one.inline.numbers: one.inline.articles for one in self.slates if one.inline}
+        offered = {one.number: one.version for some in inlines.values() for one in some if one.number not in stored.ids}
         impression_log.add_profiles(session, profiles.values())
         impression_log.add_eligible_sets(session, eligible_sets)
         catalogue.add_offered(session, offered)

@@ -9,10 +9,10 @@ import numpy as np
 
 from recommender.serving import feedback
 from recommender.serving.decisions import Decider
-from recommender.serving.entries import Entries, Stored
+from recommender.serving.entries import Entries, StoredIds
 from recommender.serving.feedback import Feedback
-from recommender.serving.requests import Order
-from recommender.serving.snapshot import Shelf
+from recommender.serving.requests import CheckedRequest
+from recommender.serving.snapshot import Snapshot
 from recommender.serving.watcher import Watcher
 from recommender.settings import Settings
 from recommender.store.engine.database import Database
@@ -26,10 +26,10 @@ class Turn(NamedTuple):
     steps: Iterator[object]
 
 
-Work = Order | Feedback | Turn | Entries
+Work = CheckedRequest | Feedback | Turn | Entries
 
 
-class Desk:
+class GroupHandler:
     def __init__(
         self,
         database: Database,
@@ -39,11 +39,11 @@ class Desk:
         rng: np.random.Generator,
     ) -> None:
         self._database, self._watcher, self._settings, self._now, self._rng = database, watcher, settings, now, rng
-        self._stored = Stored()
+        self._stored = StoredIds()
 
-    def decider(self, orders: Sequence[Order]) -> Decider:
+    def decider(self, orders: Sequence[CheckedRequest]) -> Decider:
         """Prepare to choose for these requests, now. Any thread may call this."""
-        decider = Decider(self._watcher.shelf(now := self._now()), now, self._settings, self._rng)
+        decider = Decider(self._watcher.snapshot(now := self._now()), now, self._settings, self._rng)
         with self._database.read() as session:
             decider.look_up(session, orders)
         return decider
@@ -53,7 +53,7 @@ class Desk:
 
         A request gives a `Decision`, feedback gives None, and entries give the ids of their batches.
         """
-        orders = {index: work for index, work in enumerate(group) if isinstance(work, Order)}
+        orders = {index: work for index, work in enumerate(group) if isinstance(work, CheckedRequest)}
         told = {index: work for index, work in enumerate(group) if isinstance(work, Feedback)}
         entries = {index: work for index, work in enumerate(group) if isinstance(work, Entries)}
         results: dict[int, Any] = {}
@@ -73,20 +73,20 @@ class Desk:
         return [_take(work, deadline) if isinstance(work, Turn) else results[index] for index, work in enumerate(group)]
 
     def _write(self, entries: dict[int, Entries], told: dict[int, Feedback]) -> dict[int, Any]:
-        shelf = self._watcher.last_shelf(now := self._now())  # writing needs no articles, so none is built for it
-        window, results, stored = partial(self._window, shelf), dict[int, Any](), list[int]()
+        snapshot = self._watcher.last_snapshot(now := self._now())  # writing needs no articles, so none is built for it
+        window, results, stored = partial(self._window, snapshot), dict[int, Any](), list[int]()
         with self._database.write() as session:
             for index, some in entries.items():
                 results[index], ids = some.write(session, self._stored, window)
                 stored += ids
             if told:
-                capped = bool(shelf.stock.rules.frequency_cap)
+                capped = bool(snapshot.state.rules.frequency_cap)
                 results |= feedback.record(session, told, now, self._settings.attribution_days, window, capped)
         self._stored.ids.update(stored)
         return results
 
-    def _window(self, shelf: Shelf, arm: int | None, placement: str) -> float:
-        served = next((one for one in shelf.stock.arms if one.line.arm == arm), shelf.stock.site)
+    def _window(self, snapshot: Snapshot, arm: int | None, placement: str) -> float:
+        served = next((one for one in snapshot.state.arms if one.lineage.arm == arm), snapshot.state.site)
         return max(self._settings.click_window_seconds, served.click_windows.get(placement, 0))
 
 

@@ -16,8 +16,8 @@ from recommender.runtime.group_commit import GroupCommit
 from recommender.serving.decisions import Decider, Decision
 from recommender.serving.entries import Entries
 from recommender.serving.feedback import Feedback
-from recommender.serving.handler import Desk, Turn
-from recommender.serving.requests import Order
+from recommender.serving.handler import GroupHandler, Turn
+from recommender.serving.requests import CheckedRequest
 from recommender.store.engine.database import Database
 from recommender.store.log import hidden, impression_log
 
@@ -26,14 +26,14 @@ SMALL = 500  # impressions, up to which a call does not wait for larger ones to 
 
 
 class LongCalls:
-    def __init__(self, database: Database, desk: Desk, writer: GroupCommit) -> None:
-        self._database, self._desk, self._writer = database, desk, writer
+    def __init__(self, database: Database, handler: GroupHandler, writer: GroupCommit) -> None:
+        self._database, self._handler, self._writer = database, handler, writer
         self._writing = threading.Lock()  # or a group could hold a piece of every call in hand
 
-    def decide(self, orders: Sequence[Order], field: str) -> list[Decision]:
+    def decide(self, orders: Sequence[CheckedRequest], field: str) -> list[Decision]:
         """Choose for all the requests, and log all or none. `field` names them in an error."""
         while True:
-            decider, decisions = self._desk.decider(orders), list[Decision]()
+            decider, decisions = self._handler.decider(orders), list[Decision]()
             if conflict := decider.conflict(orders):
                 raise conflict
             turn = Turn(_steps(decider, orders, decisions, field))
@@ -83,7 +83,7 @@ class LongCalls:
                     self._writer.submit(Entries(entries.now, sightings=entries.sightings[start : start + PIECE]))
 
 
-def _steps(decider: Decider, orders: Sequence[Order], decisions: list[Decision], field: str) -> Iterator[None]:
+def _steps(decider: Decider, orders: Sequence[CheckedRequest], decisions: list[Decision], field: str) -> Iterator[None]:
     """Choose one slate at each step, and stop once the answers or what they store have passed their limits."""
     answered, stored, counted, rows, slates = 0, 0, 0, set[object](), decider.entries.slates
     for order in orders:

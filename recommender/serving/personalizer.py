@@ -20,7 +20,7 @@ from recommender.serving import slots as serving
 from recommender.serving.decisions import Decision
 from recommender.serving.feedback import Feedback
 from recommender.serving.long_calls import LongCalls
-from recommender.serving.requests import Offer, Order, reply_key
+from recommender.serving.requests import CheckedRequest, InlineArticles, reply_key
 from recommender.store.engine.database import Database
 from recommender.store.log import impression_log
 
@@ -34,14 +34,14 @@ class Action(Struct):
     features: Features = None
 
 
-class Slot(Struct, rename="camel"):
+class RankSlot(Struct, rename="camel"):
     id: Id
     baseline_action: Id
     features: Features = None
     excluded_actions: Ids | None = None
 
 
-class Ranking(Struct, rename="camel", kw_only=True):
+class RankingCall(Struct, rename="camel", kw_only=True):
     """Like Personalizer, these ignore unknown fields."""
 
     actions: Annotated[list[Action], Meta(min_length=1, max_length=limits.OFFERED)]
@@ -50,12 +50,12 @@ class Ranking(Struct, rename="camel", kw_only=True):
     defer_activation: bool | None = None
 
 
-class Rank(Ranking, kw_only=True):
+class Rank(RankingCall, kw_only=True):
     excluded_actions: Ids | None = None
 
 
-class MultiSlotRank(Ranking, kw_only=True):
-    slots: Annotated[list[Slot], Meta(min_length=1, max_length=limits.SLOTS)]
+class MultiSlotRank(RankingCall, kw_only=True):
+    slots: Annotated[list[RankSlot], Meta(min_length=1, max_length=limits.SLOTS)]
 
 
 class Rewarding(Struct):
@@ -133,11 +133,13 @@ class Personalizer:
         return found
 
 
-def _order(call: Ranking, slots: Sequence[serving.Slot]) -> Order:
+def _order(call: RankingCall, slots: Sequence[serving.Slot]) -> CheckedRequest:
     event_id = check_id(call.event_id or uuid.uuid4().hex, "eventId")
     articles = [_article(one, f"actions[{index}].features") for index, one in enumerate(call.actions)]
-    offer = Offer.of(articles, "actions")
-    return Order(event_id, None, slots, offer, learn=True, defer=bool(call.defer_activation)).repeatable(event_id)
+    inline = InlineArticles.of(articles, "actions")
+    return CheckedRequest(event_id, None, slots, inline, learn=True, defer=bool(call.defer_activation)).repeatable(
+        event_id
+    )
 
 
 def _profile(features: Sequence[Mapping[str, Any]] | None, field: str) -> Profile:

@@ -12,50 +12,50 @@ from recommender.bandit.features.attributes import Profile, check_text, fingerpr
 from recommender.bandit.features.filters import canonical_filter
 from recommender.errors import InvalidInput, quoted
 from recommender.records import Article, Request, check_id, parse_article
-from recommender.serving.selector import Listing
+from recommender.serving.selector import LiveArticle
 from recommender.serving.slots import Slot
 from recommender.store import catalogue
 
 _CACHED_BYTES = 4096
 
 
-class Offer(NamedTuple):
+class InlineArticles(NamedTuple):
     """The articles that a request brought, in order of id."""
 
-    listings: list[Listing]
+    articles: list[LiveArticle]
     numbers: tuple[int, ...]
     size: int  # about how many bytes they take in the log
 
     @classmethod
-    def of(cls, articles: Sequence[Article], field: str) -> "Offer":
+    def of(cls, articles: Sequence[Article], field: str) -> "InlineArticles":
         """Check a request's own articles. An error names the article within `field`."""
         values = sum(
             len(one) if type(one) is list else 1 for article in articles for one in article.attributes.values()
         )
         if values > limits.OFFERED_VALUES:
             raise InvalidInput(f"have more than {limits.OFFERED_VALUES:,} attribute values in all", field)
-        listings: dict[str, Listing] = {}
+        by_id: dict[str, LiveArticle] = {}
         for index, article in enumerate(articles):
             try:
-                if article.id in listings:
+                if article.id in by_id:
                     raise InvalidInput(f"{quoted(article.id)} is given twice", "id")
-                listings[article.id] = _listing(article)
+                by_id[article.id] = _article(article)
             except InvalidInput as error:
                 raise error.within(f"{field}[{index}]") from None
-        ordered = [listings[name] for name in sorted(listings)]
+        ordered = [by_id[name] for name in sorted(by_id)]
         size = sum(one.version.answer_size + len(one.version.attributes) for one in ordered)
         if size > limits.BODY_BYTES:
             raise InvalidInput(f"are larger than {limits.BODY_BYTES // 2**20} MiB in all", field)
         return cls(ordered, tuple(one.number for one in ordered), size)
 
 
-class Order(NamedTuple):
+class CheckedRequest(NamedTuple):
     """A checked request: a reader, and the slots to fill for them, in order. No article fills two."""
 
     user_id: str
     request_id: str | None
     slots: Sequence[Slot]
-    offer: Offer | None
+    inline: InlineArticles | None
     learn: bool
     defer: bool
     reply_key: str | None = None  # under which its answer is kept for a retry
@@ -63,27 +63,27 @@ class Order(NamedTuple):
     with_chances: bool = False  # also tell each article's chance of filling the one slot
 
     @classmethod
-    def of(cls, request: Request) -> "Order":
+    def of(cls, request: Request) -> "CheckedRequest":
         """Check a request for one slate. It has the right types already."""
         check_id(request.user_id, "user_id")
         for field, ids in (("candidates", request.candidates), ("exclude", request.exclude)):
             if ids:
                 check_text("".join(ids), limits.ID_LIST * limits.ID_LENGTH, field)
         candidates = None if request.candidates is None else sorted(set(request.candidates))
-        offer = None if request.articles is None else Offer.of(request.articles, "articles")
+        inline = None if request.articles is None else InlineArticles.of(request.articles, "articles")
         where = canonical_filter(request.where) if request.where else {}
         slot = Slot(profile_of(request.user), request.count, candidates, where, request.exclude or ())
-        order = cls(request.user_id, None, [slot], offer, request.learn, request.defer)
+        order = cls(request.user_id, None, [slot], inline, request.learn, request.defer)
         return order if request.request_id is None else order.repeatable(request.request_id)
 
-    def repeatable(self, request_id: str) -> "Order":
+    def repeatable(self, request_id: str) -> "CheckedRequest":
         """Return the request with an id, under which a retry gets the first answer again."""
         first, named = self.slots[0], [slot for slot in self.slots if slot.name is not None]
         exclude = [] if named else sorted(set(first.exclude))
         asked: list[object] = [first.profile.id, first.length, first.candidates, exclude, first.where, self.learn]
-        if self.defer or self.offer:  # digests are stored, so what goes into one must not change
+        if self.defer or self.inline:  # digests are stored, so what goes into one must not change
             slots = [(slot.name, slot.profile.id, sorted(slot.exclude)) for slot in named]
-            asked += [self.defer, self.offer and self.offer.numbers, slots]
+            asked += [self.defer, self.inline and self.inline.numbers, slots]
         key = reply_key(self.user_id, check_id(request_id, "request_id"))
         return self._replace(request_id=request_id, reply_key=key, digest=fingerprint(asked)[0])
 
@@ -100,7 +100,7 @@ def profile_of(user: Mapping[str, Any] | None) -> Profile:
         raise error.within("user") from None
 
 
-def _listing(article: Article) -> Listing:
+def _article(article: Article) -> LiveArticle:
     """Most callers bring the same articles again and again."""
     try:
         packed = msgspec.msgpack.encode(article)
@@ -110,12 +110,12 @@ def _listing(article: Article) -> Listing:
 
 
 @lru_cache(maxsize=4096)
-def _remembered(packed: bytes) -> Listing:
+def _remembered(packed: bytes) -> LiveArticle:
     return _checked(msgspec.msgpack.decode(packed, type=Article))
 
 
-def _checked(article: Article) -> Listing:
+def _checked(article: Article) -> LiveArticle:
     for field in ("published_at", "expires_at"):
         if getattr(article, field):
             raise InvalidInput("has no meaning for an article that lives for one request", field)
-    return Listing.of(*catalogue.offered(parse_article(article)), 0)
+    return LiveArticle.of(*catalogue.offered(parse_article(article)), 0)

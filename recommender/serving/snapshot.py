@@ -10,8 +10,8 @@ import numpy as np
 
 from recommender.bandit.features.space import age_step
 from recommender.records import Rules
-from recommender.serving.requests import Offer
-from recommender.serving.selector import Display, Listing, Served, Stall
+from recommender.serving.requests import InlineArticles
+from recommender.serving.selector import CandidatePool, LiveArticle, Selector, ServedModel
 from recommender.settings import Settings
 from recommender.store.experiments import Experiment
 from recommender.store.log.impression_log import EligibleSet
@@ -19,60 +19,66 @@ from recommender.store.log.impression_log import EligibleSet
 AGE_TICK_SECONDS = 300  # ages move in ticks, so that all workers agree on them and plans stay cached
 LARGE = 2000
 GRACE_SECONDS = 5
-MOST_OFFERS, MOST_OFFERED = 128, 10_000  # the sets of requests' own articles that stay ready, and their articles
+MOST_INLINES, MOST_OFFERED = 128, 10_000  # the sets of requests' own articles that stay ready, and their articles
 
 
 @dataclass(frozen=True)
-class Stock:
+class SiteState:
     """What a worker has read from the database."""
 
     revision: int
-    listings: Mapping[str, Listing]  # in order of id, so that the order of PUTs changes nothing
-    site: Served
+    articles: Mapping[str, LiveArticle]  # in order of id, so that the order of PUTs changes nothing
+    site: ServedModel
     experiment: Experiment | None = None
-    arms: Sequence[Served] = ()
+    arms: Sequence[ServedModel] = ()
     editorial_change: int = 0
     rules: Rules = field(default_factory=Rules)
 
 
-class Shelf:
-    def __init__(self, stock: Stock, settings: Settings, now: float) -> None:
-        self.stock, blocks = stock, set(stock.rules.blocks)
-        every = [one for name, one in stock.listings.items() if name not in blocks]
+class Snapshot:
+    def __init__(self, state: SiteState, settings: Settings, now: float) -> None:
+        self.state, blocks = state, set(state.rules.blocks)
+        every = [one for name, one in state.articles.items() if name not in blocks]
         starts, ends, born = (
             np.fromiter(map(attrgetter(name), every), float) for name in ("live_from", "live_until", "version.born")
         )
         live = np.flatnonzero((starts <= now) & (now < ends))
-        self.listings, self._ends, self._born = [every[index] for index in live.tolist()], ends[live], born[live]
+        self.articles, self._ends, self._born = [every[index] for index in live.tolist()], ends[live], born[live]
         edges = np.append(starts, ends)
         self._since, self._until = edges[edges <= now].max(initial=-np.inf), edges[edges > now].min(initial=np.inf)
         self._tick = now // AGE_TICK_SECONDS
 
-        whole = EligibleSet(stock.revision, settings.max_article_age_days, None, {}, [], rules=stock.editorial_change)
-        self._display = Display(self.listings, self._ages(self._tick), whole, stock.rules.category_caps)
-        self.pool, self._uniform_share = self._display.pool, settings.uniform_share
-        self.stalls = [Stall(one, self._display, self._uniform_share) for one in stock.arms or [stock.site]]
-        self._offers: OrderedDict[tuple[int, tuple[int, ...]], Stall] = OrderedDict()
+        whole = EligibleSet(state.revision, settings.max_article_age_days, None, {}, [], rules=state.editorial_change)
+        self._candidate_pool = CandidatePool(self.articles, self._ages(self._tick), whole, state.rules.category_caps)
+        self.pool, self._uniform_share = self._candidate_pool.pool, settings.uniform_share
+        self.selectors = [
+            Selector(one, self._candidate_pool, self._uniform_share) for one in state.arms or [state.site]
+        ]
+        self._inlines: OrderedDict[tuple[int, tuple[int, ...]], Selector] = OrderedDict()
 
     @cached_property
-    def site(self) -> Stall:
+    def site(self) -> Selector:
         """The site's own line, which during an experiment only predicts."""
-        return Stall(self.stock.site, self._display, self._uniform_share) if self.stock.arms else self.stalls[0]
+        return (
+            Selector(self.state.site, self._candidate_pool, self._uniform_share)
+            if self.state.arms
+            else self.selectors[0]
+        )
 
-    def stall(self, user_id: str, offer: Offer | None = None) -> Stall:
-        arm = self.stock.experiment.assign(user_id) if self.stock.experiment else 0
-        if offer is None:
-            return self.stalls[arm]
-        if (key := (arm, offer.numbers)) not in self._offers:
-            while self._offers and (
-                len(self._offers) >= MOST_OFFERS or sum(len(one) for _, one in self._offers) > MOST_OFFERED
+    def selector(self, user_id: str, inline: InlineArticles | None = None) -> Selector:
+        arm = self.state.experiment.assign(user_id) if self.state.experiment else 0
+        if inline is None:
+            return self.selectors[arm]
+        if (key := (arm, inline.numbers)) not in self._inlines:
+            while self._inlines and (
+                len(self._inlines) >= MOST_INLINES or sum(len(one) for _, one in self._inlines) > MOST_OFFERED
             ):
-                self._offers.popitem(last=False)
-            whole = EligibleSet(0, 0, None, {}, [], offered=list(offer.numbers))
-            display = Display(offer.listings, np.zeros(len(offer.listings)), whole, {})
-            self._offers[key] = Stall(self.stalls[arm].served, display, self._uniform_share)
-        self._offers.move_to_end(key)
-        return self._offers[key]
+                self._inlines.popitem(last=False)
+            whole = EligibleSet(0, 0, None, {}, [], offered=list(inline.numbers))
+            candidate_pool = CandidatePool(inline.articles, np.zeros(len(inline.articles)), whole, {})
+            self._inlines[key] = Selector(self.selectors[arm].served, candidate_pool, self._uniform_share)
+        self._inlines.move_to_end(key)
+        return self._inlines[key]
 
     def holds_at(self, now: float) -> bool:
         if not self._since <= now < self._until:

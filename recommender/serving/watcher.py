@@ -11,10 +11,10 @@ import structlog
 from recommender.bandit.training import tuning
 from recommender.errors import BrokenModel, Unavailable
 from recommender.learning import lineages
-from recommender.learning.lineages import Line
+from recommender.learning.lineages import Lineage
 from recommender.runtime.clock import DAY
-from recommender.serving.selector import Listing, Served
-from recommender.serving.snapshot import LARGE, Shelf, Stock
+from recommender.serving.selector import LiveArticle, ServedModel
+from recommender.serving.snapshot import LARGE, SiteState, Snapshot
 from recommender.settings import Settings
 from recommender.store import catalogue, counters, editorial, experiments, versions
 from recommender.store.engine.database import Database, Session
@@ -26,19 +26,19 @@ log = structlog.get_logger()
 
 
 class Watcher:
-    def __init__(self, database: Database, settings: Settings, line: Line, real_time: bool) -> None:
+    def __init__(self, database: Database, settings: Settings, lineage: Lineage, real_time: bool) -> None:
         """With `real_time` the shelf ages between calls too, so that the first after a lull finds it ready."""
         self._database, self._settings, self._real_time = database, settings, real_time
-        self._stock = Stock(0, {}, Served.empty(line))
-        self._shelf: Shelf | None = None
+        self._state = SiteState(0, {}, ServedModel.empty(lineage))
+        self._snapshot: Snapshot | None = None
         self._stale, self._now, self._redactions = True, 0.0, 0
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._poll, name="recommender-watcher", daemon=True)
 
-    def shelf(self, now: float) -> Shelf:
-        self._now, shelf = now, self._shelf
-        if shelf and not self._stale and (shelf.will_do(now) or shelf.holds_at(now)):
-            return shelf
+    def snapshot(self, now: float) -> Snapshot:
+        self._now, snapshot = now, self._snapshot
+        if snapshot and not self._stale and (snapshot.will_do(now) or snapshot.holds_at(now)):
+            return snapshot
         with self._lock:
             if self._stale:
                 self._stale = False
@@ -49,18 +49,18 @@ class Watcher:
                     raise
             if not self._thread.ident:
                 self._thread.start()
-            return self._restock(now)
+            return self._rebuild(now)
 
-    def last_shelf(self, now: float) -> Shelf:
+    def last_snapshot(self, now: float) -> Snapshot:
         """With this process's own changes, though its articles may have aged."""
-        return self._shelf if self._shelf and not self._stale else self.shelf(now)
+        return self._snapshot if self._snapshot and not self._stale else self.snapshot(now)
 
     def changed(self) -> None:
         """This process has changed the catalogue or the model, and its next call must see that."""
-        if self._shelf and len(self._shelf.pool) > LARGE:  # the caller waits for it, and requests do not
+        if self._snapshot and len(self._snapshot.pool) > LARGE:  # the caller waits for it, and requests do not
             with self._lock, suppress(Unavailable):
                 self._read()
-                self._restock(self._now)
+                self._rebuild(self._now)
                 return
         self._stale = True
 
@@ -78,66 +78,68 @@ class Watcher:
                         self._read()
                         if self._real_time:
                             self._now = time.time()
-                        self._restock(self._now)
+                        self._rebuild(self._now)
                 failing = False
             except Exception as error:
                 if not failing:
                     log.error("could not look for changes", exc_info=error)
                 failing = True
 
-    def _restock(self, now: float) -> Shelf:
-        if not self._shelf or self._shelf.stock is not self._stock or not self._shelf.holds_at(now):
-            shelf = Shelf(self._stock, self._settings, now)
-            if self._shelf and len(shelf.pool) > LARGE and self._shelf.will_do(now):  # no request is waiting for it
-                for stall in shelf.stalls:
-                    stall.chooser.warm()
-            self._shelf = shelf
-        return self._shelf
+    def _rebuild(self, now: float) -> Snapshot:
+        if not self._snapshot or self._snapshot.state is not self._state or not self._snapshot.holds_at(now):
+            snapshot = Snapshot(self._state, self._settings, now)
+            if (
+                self._snapshot and len(snapshot.pool) > LARGE and self._snapshot.will_do(now)
+            ):  # no request is waiting for it
+                for selector in snapshot.selectors:
+                    selector.chooser.warm()
+            self._snapshot = snapshot
+        return self._snapshot
 
     def _read(self) -> None:
-        stock = self._stock
+        state = self._state
         with self._database.read() as session:
-            if (revision := catalogue.revision(session)) != stock.revision:
-                listings = self._listings(session, stock if revision > stock.revision else None)
-                stock = replace(stock, revision=revision, listings=listings)
-            if (change := editorial.latest(session)) != stock.editorial_change:
-                stock = replace(stock, editorial_change=change, rules=editorial.rules(session, change))
-            if (experiment := experiments.running(session)) != stock.experiment:
-                stock = replace(
-                    stock, experiment=experiment, arms=list(map(Served.empty, lineages.of_arms(experiment)))
+            if (revision := catalogue.revision(session)) != state.revision:
+                articles = self._articles(session, state if revision > state.revision else None)
+                state = replace(state, revision=revision, articles=articles)
+            if (change := editorial.latest(session)) != state.editorial_change:
+                state = replace(state, editorial_change=change, rules=editorial.rules(session, change))
+            if (experiment := experiments.running(session)) != state.experiment:
+                state = replace(
+                    state, experiment=experiment, arms=list(map(ServedModel.empty, lineages.of_arms(experiment)))
                 )
-            before = [stock.site, *stock.arms]
+            before = [state.site, *state.arms]
             redactions = counters.get(session, counters.REDACTIONS)
             known = before if redactions == self._redactions else [one._replace(wanted=-1) for one in before]
             site, *arms = now = [_current(session, one) for one in known]  # an erasure changes versions in place
         self._redactions = redactions
-        self._stock = stock if all(map(is_, before, now)) else replace(stock, site=site, arms=arms)
+        self._state = state if all(map(is_, before, now)) else replace(state, site=site, arms=arms)
 
-    def _listings(self, session: Session, known: Stock | None) -> dict[str, Listing]:
+    def _articles(self, session: Session, known: SiteState | None) -> dict[str, LiveArticle]:
         changes = catalogue.since(session, known.revision, MOST_CHANGES) if known and known.revision else None
-        listings = dict(known.listings) if known and changes is not None else {}
+        articles = dict(known.articles) if known and changes is not None else {}
         if changes is None:
             changes = catalogue.listed(session, self._now - DAY, self._settings.max_article_age_days)
         for number, version in changes:
             if version.status == catalogue.LISTED:
-                listings[version.article_id] = Listing.of(number, version, self._settings.max_article_age_days)
+                articles[version.article_id] = LiveArticle.of(number, version, self._settings.max_article_age_days)
             else:
-                listings.pop(version.article_id, None)
+                articles.pop(version.article_id, None)
         # A day's margin, in case the clock steps back.
-        return {name: listings[name] for name in sorted(listings) if listings[name].live_until > self._now - DAY}
+        return {name: articles[name] for name in sorted(articles) if articles[name].live_until > self._now - DAY}
 
 
-def _current(session: Session, served: Served) -> Served:
+def _current(session: Session, served: ServedModel) -> ServedModel:
     """With the line's active version or, if that is damaged, the last good one."""
-    line = served.line
-    if (wanted := versions.serving(session, line.name, line.policy.recipe_key())) == served.wanted:
+    lineage = served.lineage
+    if (wanted := versions.serving(session, lineage.name, lineage.policy.recipe_key())) == served.wanted:
         return served
     for version in [wanted, *versions.before(session, wanted)] if wanted else []:
         try:
-            model = versions.load(session, version, line.policy.model_type)
+            model = versions.load(session, version, lineage.policy.model_type)
         except BrokenModel as error:
             log.error("model version is unusable", model_version=version, reason=str(error))
             continue
-        policy = tuning.applied(line.policy, line.options, versions.tuning_of(session, version, line.name))
-        return Served(line, wanted, version, model, policy, versions.delays_of(session, version).windows())
+        policy = tuning.applied(lineage.policy, lineage.options, versions.tuning_of(session, version, lineage.name))
+        return ServedModel(lineage, wanted, version, model, policy, versions.delays_of(session, version).windows())
     return served._replace(wanted=wanted)

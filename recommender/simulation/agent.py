@@ -10,7 +10,7 @@ from recommender.bandit.features.space import Visitor
 from recommender.bandit.policies.base import Policy
 from recommender.bandit.slates.chooser import Chooser
 from recommender.bandit.training import tuning
-from recommender.bandit.training.in_memory import Student
+from recommender.bandit.training.in_memory import InMemoryTrainer
 from recommender.runtime.clock import DAY
 from recommender.simulation.site import Tick
 
@@ -28,7 +28,7 @@ class Agent:
         keeps_log: bool = True,
         tunes: bool = False,
     ) -> None:
-        self.student = Student(policy, self, keeps=np.inf if keeps_log else 0)
+        self.trainer = InMemoryTrainer(policy, self, keeps=np.inf if keeps_log else 0)
         self._profiles, self._rng, self._keeps_log, self._tunes = profiles, rng, keeps_log, tunes and keeps_log
         self._versions: dict[str, int] = {}
         self._articles: dict[int, tuple[str, Attributes]] = {}
@@ -43,27 +43,34 @@ class Agent:
 
     def choose(self, tick: Tick, count: int) -> np.ndarray:
         """(requests, count) columns."""
-        chooser, rng = Chooser(self.student.policy, self.student.model, tick.pool, uniform_share=0), self._rng
+        chooser, rng = Chooser(self.trainer.policy, self.trainer.model, tick.pool, uniform_share=0), self._rng
         visitors: dict[int, Visitor] = {
             one: chooser.visitor(self._profiles[one]) for one in set(tick.profiles.tolist())
         }
-        menus = (
-            [chooser.everything] * len(tick.profiles) if tick.candidates is None else map(chooser.menu, tick.candidates)
+        candidate_sets = (
+            [chooser.everything] * len(tick.profiles)
+            if tick.candidates is None
+            else map(chooser.candidate_set, tick.candidates)
         )
-        requests = zip(menus, tick.profiles.tolist(), strict=True)
-        return np.array([chooser.choose(menu, visitors[profile], count, rng).columns for menu, profile in requests])
+        requests = zip(candidate_sets, tick.profiles.tolist(), strict=True)
+        return np.array(
+            [
+                chooser.choose(candidate_set, visitors[profile], count, rng).columns
+                for candidate_set, profile in requests
+            ]
+        )
 
     def learn(self, tick: Tick, columns: np.ndarray, clicks: np.ndarray) -> None:
-        student, day = self.student, int(tick.seconds // DAY)
+        trainer, day = self.trainer, int(tick.seconds // DAY)
         nightly = bool(self._count) and day > self._day
         self._day, self._count = day, self._count + 1
-        student.learn(self._events(tick, columns, clicks), tick.seconds / DAY, int(self._rng.integers(2**31)), nightly)
+        trainer.learn(self._events(tick, columns, clicks), tick.seconds / DAY, int(self._rng.integers(2**31)), nightly)
         if nightly and self._tunes:
             lag = tick.seconds / (self._count - 1)
-            traffic = tuning.Traffic(student.logged / self._count / lag, lag, tick.rates.shape[1])
-            tuned = tuning.tune(student.policy, student.model, student.log, traffic, self._rng, rounds=TUNING_ROUNDS)
+            traffic = tuning.TrafficRate(trainer.logged / self._count / lag, lag, tick.rates.shape[1])
+            tuned = tuning.tune(trainer.policy, trainer.model, trainer.log, traffic, self._rng, rounds=TUNING_ROUNDS)
             if not isinstance(tuned, str):
-                student.policy, self.tuned = student.policy.turned(tuned.value), tuned.value
+                trainer.policy, self.tuned = trainer.policy.turned(tuned.value), tuned.value
 
     def _events(self, tick: Tick, columns: np.ndarray, clicks: np.ndarray) -> Events:
         if not self._keeps_log:

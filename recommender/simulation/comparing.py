@@ -14,8 +14,8 @@ from scipy.special import stdtrit
 from threadpoolctl import threadpool_limits
 
 from recommender.bandit.policies import make_policy
-from recommender.bandit.training.tuning import free_knob
-from recommender.bidding.market import RHO_SHARES, Example, Market, Trial, share_of_oracle
+from recommender.bandit.training.tuning import free_hyperparameter
+from recommender.bidding.market import RHO_SHARES, Example, Market, MarketRun, share_of_oracle
 from recommender.bidding.market import play as play_market
 from recommender.bidding.strategy import Strategy
 from recommender.errors import InvalidInput, quoted
@@ -37,7 +37,7 @@ class Player(Protocol):
 
 
 @dataclass(frozen=True)
-class Run:
+class PlayedRun:
     """Clicks are expected ones, given what was shown: they have the same mean as those drawn, and less noise."""
 
     impressions: int
@@ -49,7 +49,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Interval:
+class MeanOverSeeds:
     """A mean over seeds, and its 95% confidence interval if there are several."""
 
     value: float
@@ -57,7 +57,7 @@ class Interval:
     high: float | None
 
     @classmethod
-    def of(cls, values: Sequence[float] | np.ndarray) -> "Interval":
+    def of(cls, values: Sequence[float] | np.ndarray) -> "MeanOverSeeds":
         mean, count = float(np.mean(values)), len(values)
         if count == 1:
             return cls(mean, None, None)
@@ -71,9 +71,9 @@ class Interval:
 @dataclass(frozen=True)
 class Result:
     policy: str
-    ctr: Interval
-    lift: Interval  # clicks over those of random slates
-    regret: Interval
+    ctr: MeanOverSeeds
+    lift: MeanOverSeeds  # clicks over those of random slates
+    regret: MeanOverSeeds
     clicks_by_seed: list[float]
     regret_curve: list[float]
     slowest_choosing_ms: float  # processor time, for all the requests of one tick
@@ -88,7 +88,7 @@ class BiddingResult:
     policy: str
     profit: float
     oracle_profit: float
-    share: Interval
+    share: MeanOverSeeds
     share_by_seed: list[float]
     regret_curve: list[float]
     rho: float | None
@@ -97,12 +97,14 @@ class BiddingResult:
 
     @classmethod
     def of(
-        cls, policy: str, market: Market, strategy: Strategy, trials: list[Trial], tuning: dict[float, float]
+        cls, policy: str, market: Market, strategy: Strategy, trials: list[MarketRun], tuning: dict[float, float]
     ) -> "BiddingResult":
         shares = [share_of_oracle(trials[n : n + market.truths]) for n in range(0, len(trials), market.truths)]
         profit, oracle = np.mean([(one.profit, one.oracle_profit) for one in trials], axis=0).tolist()
         regret = np.mean([one.regret for one in trials], axis=0).tolist()
-        return cls(policy, profit, oracle, Interval.of(shares), shares, regret, strategy.rho, tuning, trials[0].example)
+        return cls(
+            policy, profit, oracle, MeanOverSeeds.of(shares), shares, regret, strategy.rho, tuning, trials[0].example
+        )
 
 
 def parse_options(pairs: Sequence[str], field: str) -> dict[str, Any]:
@@ -128,13 +130,13 @@ def curve_requests(site: Site) -> np.ndarray:
     return np.unique(np.ceil(np.linspace(0, site.requests, CURVE_POINTS + 1)[1:]).astype(int))
 
 
-def play(site: Site, name: str, options: Mapping[str, Any], seed: int, tunes: bool = False) -> Run:
+def play(site: Site, name: str, options: Mapping[str, Any], seed: int, tunes: bool = False) -> PlayedRun:
     policy = make_policy(name, options)
-    tunes = tunes and free_knob(policy, options) is not None
+    tunes = tunes and free_hyperparameter(policy, options) is not None
     return run(site, lambda rng: Agent(policy, site.profiles(), rng, site.keeps_log, tunes), seed)
 
 
-def run(site: Site, make_player: Callable[[np.random.Generator], Player], seed: int) -> Run:
+def run(site: Site, make_player: Callable[[np.random.Generator], Player], seed: int) -> PlayedRun:
     """With one seed, every player meets the same articles and readers, and the same luck."""
     world, luck, whims = np.random.default_rng(seed).spawn(3)
     agent, exposures = make_player(whims), site.exposures()
@@ -154,7 +156,7 @@ def run(site: Site, make_player: Callable[[np.random.Generator], Player], seed: 
         _advance(len(rates))
     regret = np.concatenate(losses).cumsum()[curve_requests(site) - 1]
     tuned = agent.tuned if isinstance(agent, Agent) else None
-    return Run(site.requests * len(exposures), float(clicks), float(random_clicks), regret, slowest, tuned)
+    return PlayedRun(site.requests * len(exposures), float(clicks), float(random_clicks), regret, slowest, tuned)
 
 
 def compare(
@@ -205,7 +207,7 @@ def compare_bidders(
     return [BiddingResult.of(text, market, strategies[text], played[text], tuning[text]) for text in strategies]
 
 
-def _bid(market: Market, strategy: Strategy, seed: int, number: int) -> Trial:
+def _bid(market: Market, strategy: Strategy, seed: int, number: int) -> MarketRun:
     trial = play_market(market, strategy, seed, number)
     _advance(market.auctions)
     return trial
@@ -242,12 +244,12 @@ def _start_worker(served: Any) -> None:
     threadpool_limits(1)
 
 
-def summed_up(policy: str, runs: list[Run]) -> Result:
+def summed_up(policy: str, runs: list[PlayedRun]) -> Result:
     return Result(
         policy,
-        Interval.of([one.clicks / one.impressions for one in runs]),
-        Interval.of([one.clicks / one.random_clicks for one in runs]),
-        Interval.of([one.regret[-1] for one in runs]),
+        MeanOverSeeds.of([one.clicks / one.impressions for one in runs]),
+        MeanOverSeeds.of([one.clicks / one.random_clicks for one in runs]),
+        MeanOverSeeds.of([one.regret[-1] for one in runs]),
         [one.clicks for one in runs],
         np.mean([one.regret for one in runs], axis=0).round(3).tolist(),
         round(max(one.slowest_ms[0] for one in runs), 1),

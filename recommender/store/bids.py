@@ -11,7 +11,7 @@ _IDS_PER_DELETE = 5000
 _OPEN = "campaign = :campaign AND settled = 0"
 
 
-class Row(NamedTuple):
+class BidRow(NamedTuple):
     id: str
     campaign: str
     request_id: str | None
@@ -28,7 +28,7 @@ class Row(NamedTuple):
     revenue: float | None = None
 
 
-class Lesson(NamedTuple):
+class PendingOutcome(NamedTuple):
     """A click without a trial corrects a miss."""
 
     location: str
@@ -39,7 +39,7 @@ class Lesson(NamedTuple):
     revenue: float | None
 
 
-_SELECT = f"SELECT {', '.join(Row._fields)} FROM bids"
+_SELECT = f"SELECT {', '.join(BidRow._fields)} FROM bids"
 
 
 def use_indexes(session: Session) -> None:
@@ -48,49 +48,49 @@ def use_indexes(session: Session) -> None:
         session.run("SET LOCAL enable_seqscan = off")
 
 
-def add(session: Session, rows: Sequence[Row]) -> None:
-    session.insert("bids", Row._fields, rows)
+def add(session: Session, rows: Sequence[BidRow]) -> None:
+    session.insert("bids", BidRow._fields, rows)
 
 
-def find(session: Session, ids: Sequence[str]) -> dict[str, Row]:
-    return {row[0]: Row(*row) for row in session.for_ids(f"{_SELECT} WHERE id IN :ids", ids)}
+def find(session: Session, ids: Sequence[str]) -> dict[str, BidRow]:
+    return {row[0]: BidRow(*row) for row in session.for_ids(f"{_SELECT} WHERE id IN :ids", ids)}
 
 
 def campaigns_of(session: Session, ids: Sequence[str]) -> dict[str, str]:
     return dict(session.for_ids("SELECT id, campaign FROM bids WHERE id IN :ids", ids))
 
 
-def by_request(session: Session, campaign: str, request_ids: Sequence[str]) -> dict[str, Row]:
+def by_request(session: Session, campaign: str, request_ids: Sequence[str]) -> dict[str, BidRow]:
     sql = f"{_SELECT} WHERE campaign = :campaign AND request_id IS NOT NULL AND request_id IN :ids"
-    return {row.request_id: Row(*row) for row in session.for_ids(sql, request_ids, campaign=campaign)}
+    return {row.request_id: BidRow(*row) for row in session.for_ids(sql, request_ids, campaign=campaign)}
 
 
-def of_day(session: Session, campaign: str, day: int) -> list[Row]:
+def of_day(session: Session, campaign: str, day: int) -> list[BidRow]:
     """Return a day's bids, oldest first. Ids begin with the time, so their index finds the place to start."""
     sql = f"{_SELECT} WHERE id > :after AND campaign = :campaign AND day = :day ORDER BY id"
     after = next(impression_log.new_ids(max(day * DAY - 1, 0)))
-    return [Row(*row) for row in session.run(sql, after=after, campaign=campaign, day=day).all()]
+    return [BidRow(*row) for row in session.run(sql, after=after, campaign=campaign, day=day).all()]
 
 
-def settle(session: Session, rows: Sequence[Row]) -> None:
+def settle(session: Session, rows: Sequence[BidRow]) -> None:
     """Store the outcomes of bids that are in the log."""
     if rows:  # as two statements for all of them, where an UPDATE would take one for each
         session.run("DELETE FROM bids WHERE id IN :ids", ids=[row.id for row in rows])
         add(session, rows)
 
 
-def lapse(session: Session, campaign: str, now: float, release: bool, most: int) -> list[Row]:
+def lapse(session: Session, campaign: str, now: float, release: bool, most: int) -> list[BidRow]:
     """Settle as misses the open bids whose window has closed."""
     sql = f"{_SELECT} WHERE {_OPEN} AND settles_at <= :now ORDER BY settles_at LIMIT :most"
-    rows = [Row(*row) for row in session.run(sql, campaign=campaign, now=now, most=most).all()]
+    rows = [BidRow(*row) for row in session.run(sql, campaign=campaign, now=now, most=most).all()]
     if rows:
         sql = "UPDATE bids SET settled = 1, reserved = :reserved WHERE id IN :ids"
         session.run(sql, reserved=int(not release), ids=[row.id for row in rows])
     return rows
 
 
-def add_lessons(session: Session, campaign: str, lessons: Sequence[Lesson]) -> None:
-    session.insert("bid_lessons", ("campaign", *Lesson._fields), [(campaign, *one) for one in lessons])
+def add_lessons(session: Session, campaign: str, lessons: Sequence[PendingOutcome]) -> None:
+    session.insert("bid_lessons", ("campaign", *PendingOutcome._fields), [(campaign, *one) for one in lessons])
 
 
 def with_work(session: Session, now: float) -> list[str]:
@@ -108,11 +108,13 @@ def waiting(session: Session, campaign: str) -> tuple[int, int, float | None]:
     return row[0], row[1], row[2]
 
 
-def lessons(session: Session, campaign: str, before: float | None, most: int) -> dict[int, Lesson]:
+def lessons(session: Session, campaign: str, before: float | None, most: int) -> dict[int, PendingOutcome]:
     """By id, in the order that they came. `before` bounds the time of the bid."""
-    sql = f"""SELECT id, {", ".join(Lesson._fields)} FROM bid_lessons
+    sql = f"""SELECT id, {", ".join(PendingOutcome._fields)} FROM bid_lessons
         WHERE campaign = :campaign {"" if before is None else "AND bid_at < :before"} ORDER BY id LIMIT :most"""
-    return {row[0]: Lesson(*row[1:]) for row in session.run(sql, campaign=campaign, before=before, most=most).all()}
+    return {
+        row[0]: PendingOutcome(*row[1:]) for row in session.run(sql, campaign=campaign, before=before, most=most).all()
+    }
 
 
 def remove_lessons(session: Session, ids: Sequence[int]) -> None:

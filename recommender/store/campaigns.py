@@ -7,7 +7,7 @@ from typing import NamedTuple
 from recommender.store.engine.database import Session
 
 
-class Stored(NamedTuple):
+class StoredCampaign(NamedTuple):
     """Requests read `plans`, reports read `outlook`, and only learning reads `memory`, which can be large."""
 
     options: str
@@ -28,7 +28,7 @@ class Day:
     exposure: bytes | None = None  # the summary by which the budget admits bids
 
 
-class Listing(NamedTuple):
+class CampaignSummary(NamedTuple):
     id: str
     options: str
     outlook: bytes
@@ -42,10 +42,10 @@ def lock(session: Session, ids: Sequence[str]) -> dict[str, int]:
     return dict(session.for_ids(sql, sorted(ids)))
 
 
-def get(session: Session, campaign: str) -> tuple[int, Stored] | None:
+def get(session: Session, campaign: str) -> tuple[int, StoredCampaign] | None:
     sql = "SELECT version, options, outlook, plans, memory FROM campaigns WHERE id = :id"
     row = session.run(sql, id=campaign).first()
-    return None if row is None else (row[0], Stored(*row[1:]))
+    return None if row is None else (row[0], StoredCampaign(*row[1:]))
 
 
 def for_bidding(session: Session, campaign: str) -> tuple[str, bytes, bytes]:
@@ -54,7 +54,7 @@ def for_bidding(session: Session, campaign: str) -> tuple[str, bytes, bytes]:
     return row[0], row[1], row[2]
 
 
-def save(session: Session, campaign: str, version: int, stored: Stored) -> bool:
+def save(session: Session, campaign: str, version: int, stored: StoredCampaign) -> bool:
     """False, with nothing saved, unless it still has that version. A campaign that does not exist has version 0."""
     sql = """
         INSERT INTO campaigns (id, version, options, outlook, plans, memory)
@@ -83,7 +83,7 @@ def save_days(session: Session, campaign: str, changed: Mapping[int, Day]) -> No
         session.run(sql, campaign=campaign, day=number, **vars(totals))
 
 
-def listings(session: Session, today: int, campaign: str | None = None) -> list[Listing]:
+def listings(session: Session, today: int, campaign: str | None = None) -> list[CampaignSummary]:
     """Return the options and totals of all campaigns, or of one."""
     sql = f"""
         SELECT c.id, c.options, c.outlook,
@@ -93,6 +93,8 @@ def listings(session: Session, today: int, campaign: str | None = None) -> list[
         LEFT JOIN campaign_days t ON t.campaign = c.id AND t.day = :today
         {"" if campaign is None else "WHERE c.id = :id"} GROUP BY c.id, t.campaign, t.day ORDER BY c.id"""
     return [
-        Listing(row[0], row[1], row[2], *(Day() if part[0] is None else Day(*part) for part in (row[3:8], row[8:])))
+        CampaignSummary(
+            row[0], row[1], row[2], *(Day() if part[0] is None else Day(*part) for part in (row[3:8], row[8:]))
+        )
         for row in session.run(sql, today=today, id=campaign).all()
     ]

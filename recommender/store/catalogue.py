@@ -22,7 +22,7 @@ from recommender.store.engine.database import Session
 LISTED, RETIRED, UNLISTED, OFFERED = "listed", "retired", "unlisted", "offered"
 
 
-class Version(NamedTuple):
+class ArticleVersion(NamedTuple):
     """A row of `article_versions`, without its ids."""
 
     article_id: str
@@ -63,21 +63,21 @@ class Listed(NamedTuple):
     number: int
     since: int
     until: float
-    version: Version
+    version: ArticleVersion
 
 
-_COLUMNS = ", ".join(Version._fields)
+_COLUMNS = ", ".join(ArticleVersion._fields)
 # The first half can use an index, and the second is exact.
 _ALIVE = """coalesce(expires_at, published_at, 1e18) >= :start - :life
     AND coalesce(expires_at, published_at + :life, :start) >= :start"""
 
 
-def version_of(article: Article, now: float) -> Version:
+def version_of(article: Article, now: float) -> ArticleVersion:
     attributes = canonical(article.attributes)
     published_at, expires_at = (
         time.timestamp() if time else None for time in (article.published_at, article.expires_at)
     )
-    return Version(
+    return ArticleVersion(
         article.id,
         LISTED,
         now,
@@ -93,7 +93,7 @@ def version_of(article: Article, now: float) -> Version:
     )
 
 
-def offered(article: Article, brought: bool = True) -> tuple[int, Version]:
+def offered(article: Article, brought: bool = True) -> tuple[int, ArticleVersion]:
     """A version outside the catalogue. Its number is below 0, and follows from its content.
 
     Unless a request `brought` it, it is learnt about as the catalogue's article of that id.
@@ -104,17 +104,17 @@ def offered(article: Article, brought: bool = True) -> tuple[int, Version]:
     return -1 - fingerprint(version)[0] % 2**62, version
 
 
-def add_offered(session: Session, versions: Mapping[int, Version]) -> None:
+def add_offered(session: Session, versions: Mapping[int, ArticleVersion]) -> None:
     rows = [(number, 0, *versions[number]) for number in sorted(versions)]
-    session.insert("article_versions", ("id", "change", *Version._fields), rows, if_new=True)
+    session.insert("article_versions", ("id", "change", *ArticleVersion._fields), rows, if_new=True)
 
 
-def current(session: Session, article_ids: Sequence[str]) -> dict[str, tuple[int, Version]]:
+def current(session: Session, article_ids: Sequence[str]) -> dict[str, tuple[int, ArticleVersion]]:
     rows = session.for_ids(f"SELECT id, {_COLUMNS} FROM current_articles WHERE article_id IN :ids", article_ids)
-    return {row[1]: (row[0], Version(*row[1:])) for row in rows}
+    return {row[1]: (row[0], ArticleVersion(*row[1:])) for row in rows}
 
 
-def changed(session: Session, versions: Iterable[Version]) -> list[Version]:
+def changed(session: Session, versions: Iterable[ArticleVersion]) -> list[ArticleVersion]:
     """Those that differ from what is stored. An article keeps the time at which it was first seen."""
     wanted = {version.article_id: version for version in versions}
     for article_id, (_, stored) in current(session, list(wanted)).items():
@@ -128,8 +128,10 @@ def begin_change(session: Session, now: float) -> int:
     return session.create("catalogue_changes", stored_at=now)
 
 
-def add(session: Session, change: int, versions: Sequence[Version]) -> None:
-    session.insert("article_versions", ("change", *Version._fields), [(change, *version) for version in versions])
+def add(session: Session, change: int, versions: Sequence[ArticleVersion]) -> None:
+    session.insert(
+        "article_versions", ("change", *ArticleVersion._fields), [(change, *version) for version in versions]
+    )
 
 
 def publish(session: Session, change: int, now: float) -> None:
@@ -138,7 +140,7 @@ def publish(session: Session, change: int, now: float) -> None:
     session.run(sql, revision=revision(session) + 1, now=now, change=change)
 
 
-def put(session: Session, versions: Sequence[Version], now: float) -> None:
+def put(session: Session, versions: Sequence[ArticleVersion], now: float) -> None:
     session.lock("catalogue")
     if new := changed(session, versions):
         change = begin_change(session, now)
@@ -178,17 +180,17 @@ def revision(session: Session) -> int:
     return session.scalar("SELECT max(revision) FROM catalogue_changes") or 0
 
 
-def listed(session: Session, start: float, max_age_days: float) -> list[tuple[int, Version]]:
+def listed(session: Session, start: float, max_age_days: float) -> list[tuple[int, ArticleVersion]]:
     """The current versions that are live at some time from `start` on."""
     sql = f"SELECT id, {_COLUMNS} FROM listed_articles WHERE {_ALIVE}"
-    return [(row[0], Version(*row[1:])) for row in session.run(sql, start=float(start), life=max_age_days * DAY)]
+    return [(row[0], ArticleVersion(*row[1:])) for row in session.run(sql, start=float(start), life=max_age_days * DAY)]
 
 
-def since(session: Session, known: int, most: int) -> list[tuple[int, Version]] | None:
+def since(session: Session, known: int, most: int) -> list[tuple[int, ArticleVersion]] | None:
     """The current version of each article that changed after a revision, or None if more than `most` did."""
     sql = f"SELECT id, {_COLUMNS} FROM current_articles WHERE revision > :known LIMIT :most + 1"
     rows = session.run(sql, known=known, most=most).all()
-    return None if len(rows) > most else [(row[0], Version(*row[1:])) for row in rows]
+    return None if len(rows) > most else [(row[0], ArticleVersion(*row[1:])) for row in rows]
 
 
 def history(session: Session, first: int, last: int, start: float, end: float, max_age_days: float) -> list[Listed]:
@@ -205,20 +207,20 @@ def history(session: Session, first: int, last: int, start: float, end: float, m
         WHERE c.id = a.change AND c.revision <= :last AND coalesce(published_at, :end) <= :end
     ) versions WHERE replaced IS NULL OR replaced > :first ORDER BY article_id, id"""
     rows = session.run(sql, first=first, last=last, start=float(start), end=float(end), life=max_age_days * DAY)
-    return [Listed(row[0], row[1], row[2] or math.inf, Version(*row[3:])) for row in rows]
+    return [Listed(row[0], row[1], row[2] or math.inf, ArticleVersion(*row[3:])) for row in rows]
 
 
-def by_number(session: Session, numbers: Sequence[int]) -> dict[int, Version]:
+def by_number(session: Session, numbers: Sequence[int]) -> dict[int, ArticleVersion]:
     rows = session.for_ids(f"SELECT id, {_COLUMNS} FROM article_versions WHERE id IN :ids", numbers)
-    return {row[0]: Version(*row[1:]) for row in rows}
+    return {row[0]: ArticleVersion(*row[1:]) for row in rows}
 
 
 def describe(session: Session, numbers: list[int]) -> list[tuple[str, Attributes]]:
     """Ids and attributes to learn from. An article whose log was imported before it gets its present attributes."""
     rows = session.for_ids("SELECT id, article_id, status, attributes FROM article_versions WHERE id IN :ids", numbers)
-    found = {row[0]: Version(row[1], row[2], 0, attributes=row[3]) for row in rows}
+    found = {row[0]: ArticleVersion(row[1], row[2], 0, attributes=row[3]) for row in rows}
     later = current(session, [version.article_id for version in found.values() if version.status == UNLISTED])
-    shown = (found.get(number, Version("", OFFERED, 0)) for number in numbers)  # one may just have been erased
+    shown = (found.get(number, ArticleVersion("", OFFERED, 0)) for number in numbers)  # one may just have been erased
     versions = (later[one.article_id][1] if one.status == UNLISTED else one for one in shown)
     return [(version.article_id, msgspec.json.decode(version.attributes)) for version in versions]
 

@@ -6,17 +6,17 @@ from datetime import datetime
 from typing import Any
 
 from recommender.runtime.clock import DAY, moment
-from recommender.store.catalogue import Version
+from recommender.store.catalogue import ArticleVersion
 from recommender.store.engine.database import Session
 
 _BORN = "coalesce(published_at, first_seen)"
-_LISTED = f"SELECT {', '.join(Version._fields)} FROM listed_articles WHERE true"
+_LISTED = f"SELECT {', '.join(ArticleVersion._fields)} FROM listed_articles WHERE true"
 _LITERAL = str.maketrans({"!": "!!", "%": "!%", "_": "!_"})
 _RUN = "job, status, started_at, finished_at, detail"
 
 
 @dataclass(frozen=True)
-class Run:
+class JobRun:
     job: str
     status: str
     started_at: datetime
@@ -24,15 +24,15 @@ class Run:
     detail: str | None
 
 
-def newest_articles(session: Session, since: float, now: float, max_age_days: float, most: int) -> list[Version]:
+def newest_articles(session: Session, since: float, now: float, max_age_days: float, most: int) -> list[ArticleVersion]:
     """The live ones that were born in a period, the latest first."""
     sql = f"""{_LISTED} AND {_BORN} BETWEEN :since AND :now
         AND coalesce(expires_at, published_at + :life, :now + 1) > :now ORDER BY {_BORN} DESC LIMIT :most"""
     rows = session.run(sql, since=float(since), now=float(now), life=float(max_age_days * DAY), most=most)
-    return [Version(*row) for row in rows]
+    return [ArticleVersion(*row) for row in rows]
 
 
-def find_articles(session: Session, text: str, most: int) -> list[Version]:
+def find_articles(session: Session, text: str, most: int) -> list[ArticleVersion]:
     """The article with that id, and the latest of those whose title holds the text."""
     exact = session.run(f"{_LISTED} AND article_id = :text", text=text).all()
     # SQLite's LIKE folds ASCII letters alone, so there the usual spellings are each tried.
@@ -41,7 +41,7 @@ def find_articles(session: Session, text: str, most: int) -> list[Version]:
     holds = " OR ".join(f"title {like} :text{index} ESCAPE '!'" for index in range(len(spellings)))
     patterns = {f"text{index}": f"%{one.translate(_LITERAL)}%" for index, one in enumerate(spellings)}
     sql = f"{_LISTED} AND article_id <> :text AND ({holds}) ORDER BY {_BORN} DESC LIMIT :most"
-    return [Version(*row) for row in [*exact, *session.run(sql, text=text, most=most, **patterns)]][:most]
+    return [ArticleVersion(*row) for row in [*exact, *session.run(sql, text=text, most=most, **patterns)]][:most]
 
 
 def has_articles(session: Session) -> bool:
@@ -60,7 +60,7 @@ def needs_catalogue(session: Session) -> bool:
     return bool(listed) or not (offered or session.scalar("SELECT 1 FROM campaigns LIMIT 1"))
 
 
-def last_runs(session: Session, policy: str, since: float) -> list[Run]:
+def last_runs(session: Session, policy: str, since: float) -> list[JobRun]:
     """Each job's latest."""
     # Grouped by an expression, or SQLite would walk the index on jobs through every run that is kept.
     latest = """SELECT max(started_at), job || '' FROM runs
@@ -69,7 +69,7 @@ def last_runs(session: Session, policy: str, since: float) -> list[Run]:
     return list({row.job: _run(row) for row in session.run(sql, policy=policy, since=since)}.values())
 
 
-def failed_runs(session: Session, policy: str, since: float, most: int) -> list[Run]:
+def failed_runs(session: Session, policy: str, since: float, most: int) -> list[JobRun]:
     sql = f"""SELECT {_RUN} FROM runs
         WHERE policy = :policy AND started_at >= :since AND status IN ('failed', 'interrupted')
         ORDER BY started_at DESC LIMIT :most"""
@@ -82,6 +82,6 @@ def arms_within(session: Session, arms: Sequence[int], most: int) -> bool:
     return bool(max(session.run(sql, arms=arms, over=most + 1).one()) <= most)
 
 
-def _run(row: Any) -> Run:
+def _run(row: Any) -> JobRun:
     seconds = None if row.finished_at is None else row.finished_at - row.started_at
-    return Run(row.job, row.status, moment(row.started_at), seconds, row.detail)
+    return JobRun(row.job, row.status, moment(row.started_at), seconds, row.detail)

@@ -37,7 +37,7 @@ class Experiment:
     stopped_at: datetime | None
     arms: list[Arm]
 
-    def line(self, arm: Arm) -> str:
+    def lineage(self, arm: Arm) -> str:
         return _line(self.name, arm)
 
     def assign(self, user_id: str) -> int:
@@ -55,7 +55,7 @@ def create(session: Session, name: str, learn_from: str, arms: Sequence[Arm]) ->
     for old in _where(session, "name = :name", name=name):
         if old.started_at:
             raise Conflict(f"there has been an experiment named {quoted(name)}", "name")
-        versions.delete_lines(session, [old.line(arm) for arm in old.arms])
+        versions.delete_lineages(session, [old.lineage(arm) for arm in old.arms])
         session.run("DELETE FROM arms WHERE experiment = :id", id=old.id)
         session.run("DELETE FROM experiments WHERE id = :id", id=old.id)
     experiment = session.create("experiments", name=name, learn_from=learn_from)
@@ -77,7 +77,7 @@ def stop(session: Session, now: float) -> Experiment:
     if not (experiment := running(session)):
         raise NotFound("no experiment is running")
     session.run("UPDATE experiments SET stopped_at = :now WHERE id = :id", now=now, id=experiment.id)
-    versions.delete_lines(session, [experiment.line(arm) for arm in experiment.arms])
+    versions.delete_lineages(session, [experiment.lineage(arm) for arm in experiment.arms])
     return get(session, experiment.name)
 
 

@@ -23,7 +23,7 @@ LOCK = "versions"  # held to store a version, and by an erasure while it redacts
 IDLE_SECONDS = DAY  # after which a line that nobody fits or serves is pruned
 
 
-class Lineage(NamedTuple):
+class Provenance(NamedTuple):
     """What a version was fitted on, which tells the next refresh where to start."""
 
     policy: str  # the line's name
@@ -75,19 +75,19 @@ class ModelVersion:
     size_bytes: int
     policy_options: dict[str, Any]
     tuning: Tuning | None
-    line: str  # the policy's name, or EXPERIMENT/ARM
+    line: str  # its lineage: the policy's name, or EXPERIMENT/ARM
     rejected: bool
     reason: str | None
 
 
-def newest(session: Session, policy: str) -> tuple[int, Lineage] | None:
+def newest(session: Session, policy: str) -> tuple[int, Provenance] | None:
     """The version that the next refresh builds on."""
-    sql = f"""SELECT id, {", ".join(Lineage._fields)} FROM models
+    sql = f"""SELECT id, {", ".join(Provenance._fields)} FROM models
         WHERE policy = :policy AND {_ACCEPTED} ORDER BY id DESC LIMIT 1"""
     row = session.run(sql, policy=policy).first()
     if row is None:
         return None
-    stored = Lineage(*row[1:])
+    stored = Provenance(*row[1:])
     delays, forgetting = _decoded(row.delays, Delays) or Delays(), _decoded(row.forgetting, Forgetting) or Forgetting()
     return row.id, stored._replace(delays=delays, forgetting=forgetting)
 
@@ -151,7 +151,7 @@ def tuning_of(session: Session, version: int, policy: str) -> Tuning | None:
 
 def publish(
     session: Session,
-    lineage: Lineage,
+    provenance: Provenance,
     payloads: Payloads,
     options: Options,
     now: float,
@@ -160,15 +160,17 @@ def publish(
 ) -> int | None:
     """Store a version, with the last one's tuning. None if its parent is no longer the newest."""
     session.lock("models")
-    latest, _ = newest(session, lineage.policy) or (0, None)
-    if lineage.parent not in (None, latest):
+    latest, _ = newest(session, provenance.policy) or (0, None)
+    if provenance.parent not in (None, latest):
         return None
-    version = _store(session, lineage, payloads, tuning_of(session, latest, lineage.policy), options, now, seconds)
+    version = _store(
+        session, provenance, payloads, tuning_of(session, latest, provenance.policy), options, now, seconds
+    )
     if verdict.reason:
         session.insert(
             "verdicts", ("version", "rejected", "reason"), [(version, int(verdict.rejected), verdict.reason)]
         )
-    return version if verdict.rejected else _follow(session, lineage.policy, version)
+    return version if verdict.rejected else _follow(session, provenance.policy, version)
 
 
 def publish_tuning(session: Session, policy: str, options: Options, tuned: Tuning, now: float) -> int:
@@ -177,20 +179,20 @@ def publish_tuning(session: Session, policy: str, options: Options, tuned: Tunin
     latest = newest(session, policy)
     assert latest
     payloads = Payloads(*session.run("SELECT payload, settled_payload FROM models WHERE id = :id", id=latest[0]).one())
-    lineage = latest[1]._replace(kind="tune", parent=latest[0])
-    return _follow(session, policy, _store(session, lineage, payloads, tuned, options, now, 0))
+    provenance = latest[1]._replace(kind="tune", parent=latest[0])
+    return _follow(session, policy, _store(session, provenance, payloads, tuned, options, now, 0))
 
 
 def _store(
     session: Session,
-    lineage: Lineage,
+    provenance: Provenance,
     payloads: Payloads,
     tuned: Tuning | None,
     options: Options,
     now: float,
     seconds: float,
 ) -> int:
-    facts = lineage._asdict() | payloads._asdict() | {"policy_options": options(tuned), "format": codec.FORMAT}
+    facts = provenance._asdict() | payloads._asdict() | {"policy_options": options(tuned), "format": codec.FORMAT}
     facts |= {"created_at": now, "seconds": seconds, "size_bytes": sum(len(one or b"") for one in payloads)}
     facts |= {name: msgspec.json.encode(facts[name]).decode() for name in ("delays", "forgetting")}
     if tuned:
@@ -232,7 +234,7 @@ def prune(session: Session, policy: str, latest: int, nightly: int) -> None:
         session.run("DELETE FROM verdicts WHERE version NOT IN (SELECT id FROM models)")
 
 
-def prune_lines(session: Session, policy: str, recipe: str, now: float) -> None:
+def prune_lineages(session: Session, policy: str, recipe: str, now: float) -> None:
     """Delete the versions of lines that no longer serve, for a site that has this policy.
 
     A stopped experiment's go at once. Other hosts may still have another policy, so its line stays while it is fitted,
@@ -241,7 +243,7 @@ def prune_lines(session: Session, policy: str, recipe: str, now: float) -> None:
     session.lock("models")
     sql = """SELECT r.line, e.stopped_at FROM arms r JOIN experiments e ON e.id = r.experiment
         WHERE e.started_at IS NOT NULL"""
-    stopped = {line: time is not None for line, time in session.run(sql)}
+    stopped = {lineage: time is not None for lineage, time in session.run(sql)}
     rows = session.run("SELECT id, policy, created_at FROM models").all()
     since, served = now - IDLE_SECONDS, serving(session, policy, recipe)
     idle = {row.policy for row in rows} - {policy, *stopped}
@@ -254,15 +256,15 @@ def prune_lines(session: Session, policy: str, recipe: str, now: float) -> None:
         ) latest WHERE shown_at > :since"""
         shown = set(session.run(sql, since=since).scalars())
         idle -= {row.policy for row in rows if row.id in shown}
-    delete_lines(session, [*idle, *{row.policy for row in rows if stopped.get(row.policy)}])
+    delete_lineages(session, [*idle, *{row.policy for row in rows if stopped.get(row.policy)}])
 
 
-def delete_lines(session: Session, lines: Sequence[str]) -> None:
+def delete_lineages(session: Session, lineages: Sequence[str]) -> None:
     """Delete all versions of these lines."""
-    if lines:
+    if lineages:
         session.lock("models")
         for table in ("models", "active_models"):
-            session.run(f"DELETE FROM {table} WHERE policy IN :lines", lines=lines)
+            session.run(f"DELETE FROM {table} WHERE policy IN :lineages", lineages=lineages)
         session.run("DELETE FROM verdicts WHERE version NOT IN (SELECT id FROM models)")
 
 

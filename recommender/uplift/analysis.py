@@ -11,7 +11,7 @@ from recommender.uplift.blend import Blend
 from recommender.uplift.columns import Columns
 from recommender.uplift.curves import curves
 from recommender.uplift.model import UpliftModel, fit_trial
-from recommender.uplift.report import Arm, Report, Verdict
+from recommender.uplift.report import ArmTotals, Report, Verdict
 from recommender.uplift.segments import segments
 from recommender.uplift.trial import Trial
 
@@ -47,7 +47,7 @@ def analyse(columns: Columns, treated: ArrayLike, outcomes: ArrayLike, method: s
     p_varies = evidence.p_varies(held_out, scores)
     verdict: Verdict = "varies" if p_varies < LEVEL else "uniform" if p_average < LEVEL else "none"
     treated_arm, control_arm = (
-        Arm(int(arm.sum()), float(values[arm].mean())) for arm in (trial.treated, ~trial.treated)
+        ArmTotals(int(arm.sum()), float(values[arm].mean())) for arm in (trial.treated, ~trial.treated)
     )
     report = Report(
         verdict=verdict,

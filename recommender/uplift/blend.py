@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recommender.uplift.columns import Floats, Rows
+from recommender.uplift.columns import EncodedRows, Floats
 from recommender.uplift.kdsm import kdsm
 from recommender.uplift.learners import forest, linear, single_model, two_model
 from recommender.uplift.tree import tree
@@ -29,7 +29,7 @@ class Blend:
     fits: list[dict[str, Scorer]]  # one of each method for each fold
     offset: float
 
-    def __call__(self, rows: Rows) -> Floats:
+    def __call__(self, rows: EncodedRows) -> Floats:
         parts = (weight * fit[name](rows) for fit in self.fits for name, weight in self.weights.items() if weight)
         return self.offset + sum(parts, np.zeros(len(rows.codes))) / len(self.fits)
 

@@ -148,12 +148,12 @@ Feature = Quantity | Category
 
 
 @dataclass(frozen=True)
-class Rows:
+class EncodedRows:
     codes: NDArray[np.uint8]  # (rows, features)
     matrix: Floats  # (rows, the features' widths)
 
-    def __getitem__(self, chosen: NDArray[Any]) -> "Rows":
-        return Rows(self.codes[chosen], self.matrix[chosen])
+    def __getitem__(self, chosen: NDArray[Any]) -> "EncodedRows":
+        return EncodedRows(self.codes[chosen], self.matrix[chosen])
 
 
 @dataclass(frozen=True)
@@ -173,7 +173,7 @@ class Encoding:
             raise InvalidInput(f"no column is left by which to tell the rows apart{reasons}")
         return cls(features, left_out)
 
-    def encode(self, columns: Columns) -> Rows:
+    def encode(self, columns: Columns) -> EncodedRows:
         if lacking := [feature.name for feature in self.features if feature.name not in columns]:
             raise InvalidInput(f"there is no column {' or '.join(map(quoted, lacking))}, which the model needs")
         arrays = [_array(feature.name, columns[feature.name]) for feature in self.features]
@@ -184,7 +184,7 @@ class Encoding:
         matrix = np.empty((len(codes), starts[-1]), np.float32)
         for index, (feature, values) in enumerate(zip(self.features, arrays, strict=True)):
             codes[:, index] = feature.encode(values, matrix[:, starts[index] : starts[index + 1]])
-        return Rows(codes, matrix)
+        return EncodedRows(codes, matrix)
 
 
 def _feature(name: str, values: NDArray[Any]) -> Feature | str:

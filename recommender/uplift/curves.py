@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from recommender.errors import InvalidInput
 from recommender.uplift.columns import Flags, Floats
-from recommender.uplift.report import Curves, Estimate, Point
+from recommender.uplift.report import Effect, Point, UpliftCurves
 from recommender.uplift.trial import checked
 
 RESAMPLES = 200
@@ -44,7 +44,7 @@ def qini_coefficient(scores: ArrayLike, treated: ArrayLike, outcomes: ArrayLike)
     return area / abs(float(qini[-1])) if qini[-1] else np.nan
 
 
-def curves(scores: Floats, treated: Flags, outcomes: Floats, rng: np.random.Generator) -> Curves:
+def curves(scores: Floats, treated: Flags, outcomes: Floats, rng: np.random.Generator) -> UpliftCurves:
     """The intervals are from a Poisson bootstrap of the rows, with the scores held fixed."""
     ranking = Ranking(scores, treated, outcomes)
     shown = np.unique(np.searchsorted(ranking.shares, np.arange(1, POINTS + 1) / POINTS))
@@ -61,8 +61,8 @@ def curves(scores: Floats, treated: Flags, outcomes: Floats, rng: np.random.Gene
     if abs(total) > CLEAR * totals.std():
         ratio = area.value / total
         coefficient = _estimate(area.value / abs(total), (resampled[:, 0] - ratio * totals).std() / abs(total))
-    return Curves(len(scores), points, area, coefficient)
+    return UpliftCurves(len(scores), points, area, coefficient)
 
 
-def _estimate(value: float, error: float) -> Estimate:
-    return Estimate(float(value), float(value - Z * error), float(value + Z * error))
+def _estimate(value: float, error: float) -> Effect:
+    return Effect(float(value), float(value - Z * error), float(value + Z * error))

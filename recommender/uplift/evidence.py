@@ -4,13 +4,13 @@ import numpy as np
 from scipy.special import ndtr, stdtr, stdtrit
 
 from recommender.uplift.columns import Flags, Floats
-from recommender.uplift.report import Estimate
+from recommender.uplift.report import Effect
 from recommender.uplift.trial import Trial
 
 UNBALANCED = 0.001  # the chance that a randomised trial has any column named
 
 
-def difference(values: Floats, treated: Flags, miss: float = 0.05) -> tuple[Estimate, float]:
+def difference(values: Floats, treated: Flags, miss: float = 0.05) -> tuple[Effect, float]:
     """The treated mean less the control one, with an interval that misses so often, and the p-value against 0."""
     arms = values[treated], values[~treated]
     value, freedom = float(arms[0].mean() - arms[1].mean()), min(map(len, arms)) - 1
@@ -20,7 +20,7 @@ def difference(values: Floats, treated: Flags, miss: float = 0.05) -> tuple[Esti
     error = float(np.sqrt(max(own, pooled)))
     reach = error * float(stdtrit(freedom, 1 - miss / 2))
     p_value = 2 * float(stdtr(freedom, -abs(value) / error)) if error else float(value == 0)
-    return Estimate(value, value - reach, value + reach), p_value
+    return Effect(value, value - reach, value + reach), p_value
 
 
 def p_varies(held_out: Trial, scores: Floats) -> float:

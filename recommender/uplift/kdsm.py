@@ -9,12 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, logit
 
-from recommender.uplift.columns import Flags, Floats, Rows
+from recommender.uplift.columns import EncodedRows, Flags, Floats
 from recommender.uplift.network import Network
 from recommender.uplift.tree import pruned_tree
 from recommender.uplift.trial import Scorer, Trial
 
-STUDENTS = 3
+TRAINERS = 3
 TEACHING = 0.1  # the teacher's weight in the loss, for an outcome of variance 1
 BATCH = 128
 MOST_EPOCHS = 60
@@ -25,10 +25,10 @@ def kdsm(trial: Trial, rng: np.random.Generator) -> Scorer:
     """The mean of a few students, each of which keeps other rows back to tell when to stop."""
     teacher = pruned_tree(trial)
     leaves, taught, folds = teacher.place(trial.rows), teacher(trial.rows), trial.folds(5, rng)
-    students = [_train(trial, leaves, taught, folds == fold, rng) for fold in range(STUDENTS)]
+    trainers = [_train(trial, leaves, taught, folds == fold, rng) for fold in range(TRAINERS)]
 
-    def score(rows: Rows) -> Floats:
-        control, treated = np.mean([_means(one.forward(rows.matrix)[0], trial.binary) for one in students], 0).T
+    def score(rows: EncodedRows) -> Floats:
+        control, treated = np.mean([_means(one.forward(rows.matrix)[0], trial.binary) for one in trainers], 0).T
         return treated - control
 
     return score
@@ -59,22 +59,22 @@ def pair_slopes(outputs: Floats, outcomes: Floats, taught: Floats, weight: float
 def _train(trial: Trial, leaves: NDArray[np.intp], taught: Floats, kept: Flags, rng: np.random.Generator) -> Network:
     outcomes = trial.outcomes if trial.binary else trial.outcomes - trial.outcomes.mean()
     start = np.array([outcomes[arm].mean() for arm in (~trial.treated, trial.treated)])
-    student = Network(trial.rows.matrix.shape[1], logit(start.clip(1e-4, 1 - 1e-4)) if trial.binary else start, rng)
+    trainer = Network(trial.rows.matrix.shape[1], logit(start.clip(1e-4, 1 - 1e-4)) if trial.binary else start, rng)
     weight = TEACHING / max(outcomes.var(), 1e-4)
     unseen, unseen_arms = trial.rows.matrix[kept], trial.treated[kept]
     # A running mean of the weights is free of the last batches' noise, which is as large as many an uplift.
-    smooth = deepcopy(student)
+    smooth = deepcopy(trainer)
     best, least, stale = smooth.weights.copy(), np.inf, 0
     for _ in range(MOST_EPOCHS):
         pairs = matched_pairs(leaves, trial.treated, ~kept, rng)
         batches = np.array_split(pairs, len(pairs) // BATCH + 1)
         for batch in batches:
-            outputs, inputs = student.forward(trial.rows.matrix[batch.ravel()])
+            outputs, inputs = trainer.forward(trial.rows.matrix[batch.ravel()])
             own = outputs.reshape(-1, 4)[:, ::3]  # of a pair's four outputs, each row's for the arm that it was in
             slopes = np.zeros((len(batch), 4), np.float32)
             slopes[:, ::3] = pair_slopes(own, outcomes[batch], taught[batch[:, 0]], weight, trial.binary)
-            student.step(student.gradient(inputs, slopes.reshape(-1, 2) / BATCH))
-            smooth.weights += (student.weights - smooth.weights) / (len(batches) + 1)
+            trainer.step(trainer.gradient(inputs, slopes.reshape(-1, 2) / BATCH))
+            smooth.weights += (trainer.weights - smooth.weights) / (len(batches) + 1)
         control, treated = _means(smooth.forward(unseen)[0], trial.binary).T
         error = np.mean((np.where(unseen_arms, treated, control) - outcomes[kept]) ** 2)
         best, least, stale = (smooth.weights.copy(), error, 0) if error < least else (best, least, stale + 1)

@@ -7,35 +7,35 @@ from msgspec import Struct
 Verdict = Literal["none", "uniform", "varies"]
 
 
-class Estimate(Struct, frozen=True):
+class Effect(Struct, frozen=True):
     value: float
     low: float
     high: float
 
 
-class Arm(Struct, frozen=True):
+class ArmTotals(Struct, frozen=True):
     rows: int
     mean: float
 
 
 class Point(Struct, frozen=True):
     share: float  # of the rows, best first
-    qini: Estimate
-    uplift: Estimate
+    qini: Effect
+    uplift: Effect
 
 
-class Curves(Struct, frozen=True):
+class UpliftCurves(Struct, frozen=True):
     rows: int
     points: list[Point]
-    qini_area: Estimate  # the mean height of the Qini curve above that of a random order
-    qini_coefficient: Estimate | None  # None if the total effect, by which it divides, is too near 0
+    qini_area: Effect  # the mean height of the Qini curve above that of a random order
+    qini_coefficient: Effect | None  # None if the total effect, by which it divides, is too near 0
 
 
 class Segment(Struct, frozen=True):
     rule: str
     share: float
     held_out_rows: int
-    effect: Estimate  # the intervals of all the segments hold together
+    effect: Effect  # the intervals of all the segments hold together
     finding: Literal["gains", "loses", "unclear"]
 
 
@@ -44,12 +44,12 @@ class Report(Struct, frozen=True):
     method: str
     weights: dict[str, float]  # of the members of a blend
     binary: bool
-    treated: Arm
-    control: Arm
-    average_effect: Estimate
+    treated: ArmTotals
+    control: ArmTotals
+    average_effect: Effect
     p_average: float  # against no average effect
     p_varies: float  # against an effect that is the same for everyone
-    held_out: Curves
+    held_out: UpliftCurves
     segments: list[Segment]  # empty unless the effect varies
     features: list[str]
     left_out: dict[str, str]  # column -> why

@@ -4,7 +4,7 @@ from typing import Literal
 
 from recommender.uplift.columns import Floats
 from recommender.uplift.evidence import difference
-from recommender.uplift.report import Estimate, Segment
+from recommender.uplift.report import Effect, Segment
 from recommender.uplift.tree import grow
 from recommender.uplift.trial import Trial
 
@@ -31,5 +31,5 @@ def segments(seen: Trial, scores: Floats, held_out: Trial) -> list[Segment]:
     return sorted(found, key=lambda segment: -segment.effect.value)
 
 
-def _finding(effect: Estimate) -> Literal["gains", "loses", "unclear"]:
+def _finding(effect: Effect) -> Literal["gains", "loses", "unclear"]:
     return "gains" if effect.low > 0 else "loses" if effect.high < 0 else "unclear"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from recommender.uplift.columns import MISSING, Feature, Flags, Floats, Quantity, Rows
+from recommender.uplift.columns import MISSING, EncodedRows, Feature, Flags, Floats, Quantity
 from recommender.uplift.trial import Scorer, Trial
 
 DEPTH = 6
@@ -24,7 +24,7 @@ class Leaf:
     uplift: float
     allowed: dict[int, Flags] = field(default_factory=dict)  # feature -> which of its codes are in the leaf
 
-    def holds(self, rows: Rows) -> Flags:
+    def holds(self, rows: EncodedRows) -> Flags:
         inside = np.ones(len(rows.codes), bool)
         for feature, allowed in self.allowed.items():
             inside &= allowed[rows.codes[:, feature]]
@@ -35,13 +35,13 @@ class Leaf:
 class Tree:
     leaves: list[Leaf]
 
-    def place(self, rows: Rows) -> NDArray[np.intp]:
+    def place(self, rows: EncodedRows) -> NDArray[np.intp]:
         places = np.zeros(len(rows.codes), np.intp)
         for number, leaf in enumerate(self.leaves):
             places[leaf.holds(rows)] = number
         return places
 
-    def __call__(self, rows: Rows) -> Floats:
+    def __call__(self, rows: EncodedRows) -> Floats:
         return np.array([leaf.uplift for leaf in self.leaves])[self.place(rows)]
 
 

@@ -8,18 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from recommender.errors import InvalidInput
-from recommender.uplift.columns import Columns, Encoding, Flags, Floats, Rows
+from recommender.uplift.columns import Columns, EncodedRows, Encoding, Flags, Floats
 from recommender.uplift.response import fit_response
 
 SMALLEST_ARM = 20
 
-Scorer = Callable[[Rows], Floats]
+Scorer = Callable[[EncodedRows], Floats]
 
 
 @dataclass(frozen=True)
 class Trial:
     encoding: Encoding
-    rows: Rows
+    rows: EncodedRows
     treated: Flags
     outcomes: Floats  # in units of `scale`, so that no setting depends on the user's units
     scale: float

@@ -24,7 +24,7 @@ from recommender.web.admission import Message, Receive, Send, Turns
 from recommender.web.app import create_app
 from recommender.web.bidding import bid_request
 from recommender.web.clicks import Click
-from recommender.web.reader_auth import Doorman, ReaderActivations, ReaderClick, ReaderRequest
+from recommender.web.reader_auth import ReaderActivations, ReaderAuth, ReaderClick, ReaderRequest
 
 FLASK_THREADS = 16
 
@@ -39,13 +39,13 @@ class Route(NamedTuple):
     by_reader: bool = False  # a browser calls it, with a token in the body and no key
 
 
-class Express:
+class FastPath:
     """An ASGI application."""
 
     def __init__(self, service: Recommender) -> None:
         app = create_app(service)
         self._service = service
-        self._doorman: Doorman = app.extensions["doorman"]
+        self._reader_auth: ReaderAuth = app.extensions["doorman"]
         self._flask = Turns(WSGIMiddleware(app, workers=FLASK_THREADS), FLASK_THREADS)  # type: ignore[arg-type]
         routes = [
             Route("/v1/recommendations", self._recommend),
@@ -74,7 +74,7 @@ class Express:
 
         try:
             if route.by_reader:
-                self._doorman.check_origin(header)
+                self._reader_auth.check_origin(header)
             else:
                 key = endpoint.bearer(header("authorization") or "")
                 role = service.keys.remembered_role(key) or await asyncio.to_thread(service.keys.role, key)
@@ -87,7 +87,7 @@ class Express:
             status, body = problem.status_code, problem.get_data()
             headers = _encoded(problem.headers)
         if route.by_reader:
-            headers = headers + _encoded(self._doorman.cors(header).items())
+            headers = headers + _encoded(self._reader_auth.cors(header).items())
         metrics.record("POST", route.name, status, time.perf_counter() - started, service.settings.access_log)
         await send({"type": "http.response.start", "status": status, "headers": headers})
         return await send({"type": "http.response.body", "body": body})
@@ -106,17 +106,17 @@ class Express:
         return b""
 
     async def _reader_recommend(self, body: bytes) -> bytes:
-        request = self._doorman.request(decode(body, ReaderRequest))
+        request = self._reader_auth.request(decode(body, ReaderRequest))
         return msgspec.json.encode(await self._service.answer_async(request, raw_metadata=True))
 
     async def _reader_click(self, body: bytes) -> bytes:
         click = decode(body, ReaderClick)
-        await self._service.click_async(click.impression_id, user_id=self._doorman.user_id(click))
+        await self._service.click_async(click.impression_id, user_id=self._reader_auth.user_id(click))
         return b""
 
     async def _reader_activate(self, body: bytes) -> bytes:
         seen = decode(body, ReaderActivations)
-        await self._service.activate_async(seen.impression_ids, user_id=self._doorman.user_id(seen))
+        await self._service.activate_async(seen.impression_ids, user_id=self._reader_auth.user_id(seen))
         return b""
 
     async def _bid(self, body: bytes, campaign_id: str) -> bytes:

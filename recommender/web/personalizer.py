@@ -20,11 +20,11 @@ KEY_HEADER = "Ocp-Apim-Subscription-Key"
 CODES = {400: "BadRequest", 404: "ResourceNotFound"}  # any other status goes by its name
 
 
-class Version(BaseConverter):
+class ApiVersion(BaseConverter):
     regex = r"v1\.\d+(?:-preview\.\d+)?"
 
 
-blueprint.record_once(lambda state: state.app.url_map.converters.update(version=Version))
+blueprint.record_once(lambda state: state.app.url_map.converters.update(version=ApiVersion))
 
 
 def call(*paths: str) -> Callable[[Callable[..., Any]], None]:

@@ -13,7 +13,7 @@ from recommender.runtime.clock import MINUTE
 REMEMBERED = 50_000
 
 
-class Rate:
+class RateLimit:
     """A token bucket for each reader, which holds a minute's calls and fills evenly.
 
     Past `remembered` readers, the one who has been quiet longest is forgotten, and starts again with a full bucket.

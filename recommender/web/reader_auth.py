@@ -13,7 +13,7 @@ from recommender.errors import quoted
 from recommender.records import Id, Ids, Request, SentAttributes
 from recommender.runtime.clock import DAY
 from recommender.settings import Settings
-from recommender.web.rates import Rate
+from recommender.web.rates import RateLimit
 from recommender.web.tokens import Tokens
 
 BODY_BYTES = 16 * 2**10
@@ -42,13 +42,14 @@ class ReaderActivations(Struct, forbid_unknown_fields=True):
     impression_ids: Annotated[list[Id], Meta(max_length=COUNT)]
 
 
-class Doorman:
+class ReaderAuth:
     def __init__(self, settings: Settings) -> None:
         self._tokens = Tokens(settings.token_secret.get_secret_value() if settings.token_secret else None)
         self._origins = frozenset(settings.cors_origins)
         self._grace = settings.attribution_days * DAY
         self._rates = {
-            kind: Rate(settings.reader_calls_per_minute) for kind in (ReaderRequest, ReaderClick, ReaderActivations)
+            kind: RateLimit(settings.reader_calls_per_minute)
+            for kind in (ReaderRequest, ReaderClick, ReaderActivations)
         }
 
     def cors(self, header: Header) -> dict[str, str]:

@@ -13,7 +13,7 @@ from recommender.errors import Conflict, Expired, NotFound, Unavailable
 from recommender.records import Answer
 from recommender.service import Recommender
 from recommender.web.endpoint import Redirect, endpoint
-from recommender.web.reader_auth import BODY_BYTES, Doorman, ReaderActivations, ReaderClick, ReaderRequest
+from recommender.web.reader_auth import BODY_BYTES, ReaderActivations, ReaderAuth, ReaderClick, ReaderRequest
 
 SCRIPT_SECONDS = 3600
 REFUSALS = (401, 403, 429, 503)
@@ -30,22 +30,22 @@ log = structlog.get_logger()
 
 
 @blueprint.record_once
-def add_doorman(state: BlueprintSetupState) -> None:
-    state.app.extensions["doorman"] = Doorman(state.app.extensions["recommender"].settings)
+def add_reader_auth(state: BlueprintSetupState) -> None:
+    state.app.extensions["doorman"] = ReaderAuth(state.app.extensions["recommender"].settings)
 
 
-def _doorman() -> Doorman:
+def _reader_auth() -> ReaderAuth:
     return current_app.extensions["doorman"]
 
 
 @calls.before_request
 def check_origin() -> None:
-    _doorman().check_origin(request.headers.get)
+    _reader_auth().check_origin(request.headers.get)
 
 
 @calls.after_request
 def add_cors(response: Response) -> Response:
-    response.headers.update(_doorman().cors(request.headers.get))
+    response.headers.update(_reader_auth().cors(request.headers.get))
     if request.method == "OPTIONS" and response.access_control_allow_origin:
         response.headers.update(PREFLIGHT)
     return response
@@ -60,7 +60,7 @@ def reader_recommend(service: Recommender, body: ReaderRequest) -> Answer:
     reader's id; `exp`, at most an hour ahead; and optionally `user`, `where` and `learn`, as in a request.
     The body's `where` is intersected with the token's.
     """
-    return service.answer(_doorman().request(body), raw_metadata=True)
+    return service.answer(_reader_auth().request(body), raw_metadata=True)
 
 
 @calls.post("/clicks")
@@ -70,7 +70,7 @@ def reader_click(service: Recommender, body: ReaderClick) -> None:
 
     The token may have expired, up to `attribution_days` ago.
     """
-    service.click(body.impression_id, user_id=_doorman().user_id(body))
+    service.click(body.impression_id, user_id=_reader_auth().user_id(body))
 
 
 @calls.post("/activations")
@@ -80,7 +80,7 @@ def reader_activate(service: Recommender, body: ReaderActivations) -> None:
 
     The token may have expired, up to `attribution_days` ago.
     """
-    service.activate(*body.impression_ids, user_id=_doorman().user_id(body))
+    service.activate(*body.impression_ids, user_id=_reader_auth().user_id(body))
 
 
 @blueprint.get("/widget.js")

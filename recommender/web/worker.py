@@ -20,7 +20,7 @@ from recommender.service import Recommender
 from recommender.settings import load_settings
 from recommender.web.admission import Admission, Message, Receive, Send, Turns, refusal, reply
 from recommender.web.app import create_app
-from recommender.web.fast_path import Express
+from recommender.web.fast_path import FastPath
 from recommender.web.status import Status
 
 CHECK_THREADS = 4
@@ -69,7 +69,7 @@ class Worker:
             with suppress(Unavailable):
                 service.ready()
             checks = WSGIMiddleware(create_app(service), workers=CHECK_THREADS)  # type: ignore[arg-type]
-            lanes = Admission(Express(service)), Admission(Turns(checks, CHECK_THREADS), CHECK_CALLS)
+            lanes = Admission(FastPath(service)), Admission(Turns(checks, CHECK_THREADS), CHECK_CALLS)
             on_failure.pop_all()
         self._switch(service, *lanes)
         self._followed = reload

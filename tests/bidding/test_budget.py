@@ -11,7 +11,7 @@ from scipy.special import expit
 from recommender import Conflict
 from recommender.bandit.models import codec
 from recommender.bidding import Bidder
-from recommender.bidding.budget import WINDOW, Allowance, Exposure
+from recommender.bidding.budget import WINDOW, Allowance, OpenBids
 from recommender.bidding.spending import share_spent
 from recommender.runtime.clock import DAY
 from tests.fixtures.test_upgrade import restore
@@ -59,7 +59,7 @@ def test_misses_below_a_step_in_the_click_curve_do_not_vouch_for_bids_above_it(t
 
 
 def test_where_misses_are_reported_the_open_bids_are_held_in_full():
-    exposure, spent = Exposure.begin(0), 0
+    exposure, spent = OpenBids.begin(0), 0
     for now in range(0, DAY, 3 * HOUR):
         allowance, made, clicks = Allowance(exposure, 100, spent, now, WINDOW, 0), 0, 0
         while allowance.admit(1):
@@ -72,15 +72,15 @@ def test_where_misses_are_reported_the_open_bids_are_held_in_full():
 
 
 def test_the_schedule_ends_when_auctions_stopped_the_day_before():
-    yesterday = Exposure.begin(9 * HOUR)
+    yesterday = OpenBids.begin(9 * HOUR)
     Allowance(yesterday, 1, 0, 17.5 * HOUR, WINDOW, 0)
     assert yesterday.ends == DAY
-    assert [Exposure.begin(DAY + hour * HOUR, yesterday).ends / HOUR - 24 for hour in (9, 12, 20)] == [18, 20, 24]
+    assert [OpenBids.begin(DAY + hour * HOUR, yesterday).ends / HOUR - 24 for hour in (9, 12, 20)] == [18, 20, 24]
 
 
 def test_the_summary_does_not_grow_with_the_open_bids():
     def size(count):
-        exposure = Exposure.begin(0)
+        exposure = OpenBids.begin(0)
         for number in range(count):
             exposure.add(1 + number % 10, number / count * WINDOW, WINDOW)
         return len(codec.dump(exposure))

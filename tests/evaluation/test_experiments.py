@@ -8,7 +8,7 @@ from recommender.cli import recommender
 from tests.helpers import articles, sqlite_only, traffic
 
 
-def stock(service, clock):
+def state(service, clock):
     service.put_articles(articles(3))
     clock.advance(hours=1)
     service.put_articles([{"id": "latest"}])
@@ -19,7 +19,7 @@ def likes_a1(user, item):
 
 
 def test_arms_are_stable_learn_apart_and_show_their_lift(service, open_service, clock, sql):
-    stock(service, clock)
+    state(service, clock)
     service.experiments.start("spring", ["thompson", {"policy": "ucb1", "weight": 3}], control=0.2)
     for seed in range(3):
         traffic(service, clock, likes_a1, 1000, seed=seed)
@@ -59,7 +59,7 @@ def test_arms_are_stable_learn_apart_and_show_their_lift(service, open_service, 
 @sqlite_only
 @pytest.mark.parametrize(("learn_from", "clicks"), [("own", [1, 2]), ("all", [2, 2])])
 def test_arms_start_from_the_history_and_a_late_click_stays_with_its_arm(service, clock, sql, learn_from, clicks):
-    stock(service, clock)
+    state(service, clock)
     traffic(service, clock, lambda *_: 1, 1)
     service.experiments.start("aa", ["thompson", "thompson"], learn_from=learn_from)
     [(_, item)] = traffic(service, clock, lambda *_: 0, 1)
@@ -74,7 +74,7 @@ def test_arms_start_from_the_history_and_a_late_click_stays_with_its_arm(service
 
 @sqlite_only
 def test_lost_readers_are_flagged(service, clock):
-    stock(service, clock)
+    state(service, clock)
     experiment = service.experiments.start("lossy", ["uniform", "uniform"])
     readers = [f"u{n}" for n in range(4000) if n % 4 or experiment.assign(f"u{n}")]
     service.recommend_many({"user_id": one} for one in readers)
@@ -117,7 +117,7 @@ def test_the_commands(open_service, clock, url, tmp_path):
 
     assert "bold 75.0%" in run("start", "rho", "--arm", "interval", "--arm", "bold=interval:rho=0.95@3")
     service = open_service()
-    stock(service, clock)
+    state(service, clock)
     for _ in range(2):
         traffic(service, clock, likes_a1, 300)
         clock.advance(days=1)

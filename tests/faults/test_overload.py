@@ -13,7 +13,7 @@ import pytest
 
 from recommender.web import admission
 from recommender.web.admission import Admission
-from recommender.web.fast_path import FLASK_THREADS, Express
+from recommender.web.fast_path import FLASK_THREADS, FastPath
 from tests.faults.rig import RECOMMEND, locked
 from tests.helpers import Server, eventually, sqlite_only
 
@@ -102,7 +102,7 @@ def test_bodies_share_a_budget_and_have_a_deadline(url, service, key, sql, monke
     large = b" " * 2**20
 
     async def run():
-        app = Admission(Express(service))
+        app = Admission(FastPath(service))
         holder = Upload(app, key, path, large, body)
         await holder.waiting.wait()
         statuses = [await Upload(app, key, path, first, body).status() for first in (large, b" ")]
@@ -120,7 +120,7 @@ def test_slow_calls_make_neither_others_like_them_wait_for_good_nor_serving_wait
     batch = f"{RECOMMEND}/batch", b'{"requests":', b'[{"user_id": "u"}]}'
 
     async def run():
-        app = Admission(Express(service))
+        app = Admission(FastPath(service))
         holders = [Upload(app, key, *batch) for _ in range(FLASK_THREADS)]
         for holder in holders:
             await holder.waiting.wait()

@@ -143,7 +143,7 @@ def test_each_version_knows_how_much_is_shown_before_it_is_learnt_from(open_serv
         show(service, "a0", "web", 20)
         clock.advance(minutes=1)
         service.refresh()
-    pace = service._watcher.shelf(0).stock.site.model.pace
+    pace = service._watcher.snapshot(0).state.site.model.pace
     assert pace == pytest.approx((660, 220), rel=0.1)
 
 

@@ -44,7 +44,7 @@ def test_the_tuned_value_is_stored_served_and_inherited(open_service, clock, sql
     assert len(as_json(row.tuning)["evidence"]) == 20
 
     def served(**options):
-        return open_service(policy="interval", policy_options=options)._watcher.shelf(0).stock.site.policy.rho
+        return open_service(policy="interval", policy_options=options)._watcher.snapshot(0).state.site.policy.rho
 
     assert (served(), served(rho=0.123)) == (rho, 0.123)
 
@@ -52,11 +52,14 @@ def test_the_tuned_value_is_stored_served_and_inherited(open_service, clock, sql
 @sqlite_only
 @pytest.mark.parametrize("policy", POLICIES)
 def test_every_knob_is_tuned(open_service, clock, policy):
-    knob, tuned = make_policy(policy).knob(), site(open_service, clock, policy=policy).tune(seconds=60)
-    if knob is None:
+    hyperparameter, tuned = (
+        make_policy(policy).hyperparameter(),
+        site(open_service, clock, policy=policy).tune(seconds=60),
+    )
+    if hyperparameter is None:
         assert "no option" in tuned.reason
     else:
-        assert tuned.tuning.value in knob.values
+        assert tuned.tuning.value in hyperparameter.values
         assert len({trial.ctr for trial in tuned.tuning.evidence}) > 2
 
 
@@ -67,7 +70,7 @@ def test_a_busier_site_explores_more():
     lookups = SimpleNamespace(profiles=lambda ids: [{} for _ in ids], articles=lambda ids: [(f"a{n}", {}) for n in ids])
     log = MemoryLog([(events, 0)], lookups)
     quiet, busy = (
-        tuning.tune(policy, policy.empty(), log, tuning.Traffic(rate, 600, 40), rng, rounds=2).value
+        tuning.tune(policy, policy.empty(), log, tuning.TrafficRate(rate, 600, 40), rng, rounds=2).value
         for rate in (0.01, 10)
     )
     assert 0.4 <= quiet < busy
@@ -75,11 +78,11 @@ def test_a_busier_site_explores_more():
 
 @pytest.mark.parametrize(("gain", "noise", "wanted"), [(0.005, 0, 0.12), (0.03, 0.2, 0.12), (0.03, 0.01, 0.5)])
 def test_the_default_policy_leaves_its_spread_only_for_a_clear_gain(gain, noise, wanted):
-    knob = make_policy("thompson").knob()
+    hyperparameter = make_policy("thompson").hyperparameter()
     shape = np.array([0, 0, 0, 0.3, 0.7, 1, 0.7])[:, None]
     ctr = 0.1 * (1 + shape * (gain + noise * np.resize([1, -1], 100)))
-    assert knob.values[tuning._chosen(knob, ctr)] == wanted
-    assert knob.values[tuning._chosen(knob._replace(trusted=None), ctr)] == 0.5
+    assert hyperparameter.values[tuning._chosen(hyperparameter, ctr)] == wanted
+    assert hyperparameter.values[tuning._chosen(hyperparameter._replace(trusted=None), ctr)] == 0.5
 
 
 def test_nothing_is_tuned_without_evidence_or_against_the_operator(open_service, clock):

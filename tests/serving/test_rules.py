@@ -89,11 +89,17 @@ def test_propensities_stay_exact_under_any_rules(name, categories, caps, pinned,
     policy, pool, rng = make_policy(name), pool_of(catalogue), np.random.default_rng(0)
     evidence = counts_of([({}, "a0", 30, 6), ({}, "a1", 30, 3)], catalogue, policy.empty().space)
     chooser, layout = Chooser(policy, policy.refit(evidence, 0), pool, 0.3), Layout(pool, caps)
-    menu, exclude = chooser.everything, sorted(exclude)
-    pins = layout.applicable([(position, f"a{n}") for position, n in sorted(pinned.items())], menu, count, exclude)
-    table, seen, trials = layout.propensities(chooser, menu, (), count, exclude, pins), np.zeros((5, len(pool))), 1000
+    candidate_set, exclude = chooser.everything, sorted(exclude)
+    pins = layout.applicable(
+        [(position, f"a{n}") for position, n in sorted(pinned.items())], candidate_set, count, exclude
+    )
+    table, seen, trials = (
+        layout.propensities(chooser, candidate_set, (), count, exclude, pins),
+        np.zeros((5, len(pool))),
+        1000,
+    )
     for _ in range(trials):
-        slate = layout.choose(chooser, menu, (), count, rng, exclude, pins)
+        slate = layout.choose(chooser, candidate_set, (), count, rng, exclude, pins)
         assert len(set(slate.columns) - set(exclude)) == len(slate.columns) == len(table)
         assert slate.propensities == pytest.approx(table[np.arange(len(table)), slate.columns])
         seen[np.arange(len(table)), slate.columns] += 1
@@ -120,7 +126,7 @@ def test_evaluation_knows_the_rules_of_the_time(open_service, clock):
 
 def test_the_calls_leave_an_audit_trail(service, sql):
     client = create_app(service).test_client()
-    client.environ_base["HTTP_AUTHORIZATION"] = f"Bearer {service.keys.create('admin', 'night desk')}"
+    client.environ_base["HTTP_AUTHORIZATION"] = f"Bearer {service.keys.create('admin', 'night handler')}"
     client.put("/v1/rules/pins/a1", json={"until": "2026-03-14T12:00:00+01:00"})
     client.put("/v1/rules/category-caps/sports", json={"slots": 2})
     client.put("/v1/rules/frequency-cap", json={"times": 3})

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from recommender.simulation import SCENARIOS, make_site
-from recommender.simulation.comparing import Interval, play
+from recommender.simulation.comparing import MeanOverSeeds, play
 from tests.helpers import COMMAND
 
 
@@ -34,7 +34,9 @@ def test_ucb1_stays_under_its_bound():
 
 
 def test_an_interval_is_students():
-    assert Interval.of([1, 2, 3]) == Interval(2, pytest.approx(-0.4841, abs=1e-4), pytest.approx(4.4841, abs=1e-4))
+    assert MeanOverSeeds.of([1, 2, 3]) == MeanOverSeeds(
+        2, pytest.approx(-0.4841, abs=1e-4), pytest.approx(4.4841, abs=1e-4)
+    )
 
 
 def test_the_command_prints_a_table_and_a_plot_or_json():

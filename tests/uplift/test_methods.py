@@ -29,10 +29,10 @@ def test_the_student_smooths_its_teachers_steps():
         return 2 * np.exp(-(columns["noise"] ** 2)) + columns["age"] / 40
 
     new, _, _, effects = trial(1000, hill, 1)
-    teacher, student, line = (
+    teacher, trainer, line = (
         explained(fit(*trial(3000, hill)[:3], method).score(new), effects) for method in ("tree", "kdsm", "linear")
     )
-    assert student > teacher > line
+    assert trainer > teacher > line
 
 
 @pytest.mark.parametrize("binary", [False, True])

@@ -28,7 +28,7 @@ CHECKS = [
 ]
 
 
-def stock(service):
+def state(service):
     """Real values for the fields and paths that name something, since made-up ones never get past a 401 or a 404."""
     service.put_articles([{"id": "a", "url": "http://127.0.0.1/a", "attributes": {"category": "news"}}, {"id": "b"}])
     service.campaigns.put("a", revenue=2, max_bid=1)
@@ -52,7 +52,7 @@ def test_no_call_fails_or_answers_outside_the_schema(url, open_service):
     with Server(url, key, "--no-jobs", token_secret=SECRET) as server:
         schema = schemathesis.openapi.from_url(f"http://127.0.0.1:{server.port}/openapi.json")
         operations = sorted((one.ok() for one in schema.get_all_operations()), key=lambda one: one.method == "delete")
-        real = stock(service)
+        real = state(service)
 
         def send(case, use_real):
             if use_real:

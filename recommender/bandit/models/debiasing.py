@@ -27,7 +27,7 @@ def debiased(biased: Counts, uniform: Counts, imputation: Imputation, crosses: b
     """
     rng, everything, is_uniform = np.random.default_rng(0), *joined(biased, uniform)
     plain = Logistic.fit(everything, crosses, seed)
-    problem = Problem(plain, everything)
+    problem = DebiasingProblem(plain, everything)
     guide, held_out = halves(everything, is_uniform, rng)
     seen = replace(
         everything,
@@ -50,7 +50,7 @@ def debiased(biased: Counts, uniform: Counts, imputation: Imputation, crosses: b
     return replace(problem.served(problem.levelled(parameters, uniform)), debiased=tried)
 
 
-class Problem:
+class DebiasingProblem:
     """The machine for one log. Any counts given to it share that log's profiles."""
 
     def __init__(self, plain: Logistic, counts: Counts) -> None:

@@ -80,7 +80,7 @@ class Draws:
         drawn = noise(keys, self._seed) * np.sqrt(variance, dtype=np.float32)[:, None]
         return _overwrite(drawn, self._dense, design.find(self._dense_keys, keys))
 
-    def pairs(self, context: int, articles: "Articles") -> np.ndarray:
+    def pairs(self, context: int, articles: "DrawableArticles") -> np.ndarray:
         """Draw (articles, DRAWS) deviations of the effects of one context feature."""
         posterior = self.posterior
         variances = self._unseen_variances[self._context_owners[context]]
@@ -94,7 +94,7 @@ class Draws:
             drawn += noise(design.key(context, articles.encoded.hashes) ^ 1 << 62, self._seed + 1) * spread[:, None]
         return _overwrite(drawn, self._coupled, design.find(self._coupled_keys, keys))
 
-    def _inherited(self, context: int, articles: "Articles") -> np.ndarray:
+    def _inherited(self, context: int, articles: "DrawableArticles") -> np.ndarray:
         """The sum of the draws of the shared coefficients that cross a context feature with each article."""
         features = self.posterior.crossing.partners(context, articles.used, self._full)
         drawn = self.shared(design.key(context, features))
@@ -104,7 +104,7 @@ class Draws:
             return articles.features @ drawn
         return articles.by_feature[:, articles.used.searchsorted(features)] @ drawn
 
-    def base(self, articles: "Articles") -> np.ndarray:
+    def base(self, articles: "DrawableArticles") -> np.ndarray:
         """(articles, DRAWS) for the part of the utility that is the same for every visitor."""
         return self.pairs(CONSTANT, articles) + self.ladder(FIRST_AGE, FIRST_POSITION)[articles.encoded.age_steps]
 
@@ -114,7 +114,7 @@ class Draws:
         return np.cumsum(np.vstack([np.zeros(DRAWS, np.float32), steps]), axis=0)
 
 
-class Articles:
+class DrawableArticles:
     """Articles that are ready to be drawn for."""
 
     def __init__(self, encoded: Encoded) -> None:

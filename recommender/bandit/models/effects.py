@@ -59,7 +59,7 @@ class Effects:
         return np.array([np.zeros(len(self.pool), np.float32), *lower], np.float32)
 
     @cached_property
-    def twins(self) -> np.ndarray:
+    def ties(self) -> np.ndarray:
         """A label for each column, equal for articles that nothing in the evidence tells apart."""
         features = self.articles.features
         signature = features @ np.random.default_rng(0).random(features.shape[1])

@@ -17,7 +17,7 @@ from recommender.bandit.features.space import AGE, CONSTANT, ITSELF, POSITION, F
 from recommender.bandit.features.thinning import wide_thinned
 from recommender.bandit.models import design
 from recommender.bandit.models.base import Ageing, Totals
-from recommender.bandit.models.draws import DRAWS, Articles, Draws, noise
+from recommender.bandit.models.draws import DRAWS, DrawableArticles, Draws, noise
 from recommender.bandit.models.effects import Effects, table_cache
 from recommender.bandit.models.fitting import Fit
 from recommender.bandit.models.posterior import Posterior
@@ -82,7 +82,7 @@ class RidgeScorer:
         return [min(max(estimate, 0.0), 1.0) for estimate in self.effects.slate(visitor, columns)]
 
 
-class Estimates:
+class RidgeEstimates:
     """`x' theta` and `sqrt(x' A^-1 x)`, for those of the given columns that could win with a width of `alpha`."""
 
     def __init__(self, scorer: RidgeScorer, columns: np.ndarray, alpha: float) -> None:
@@ -94,7 +94,7 @@ class Estimates:
 
         self.columns = shortlist(self._effects, columns, deviations, np.multiply)
         self.values = self._effects.pool.values[self.columns]
-        articles = Articles(self._effects.articles.take(self.columns))
+        articles = DrawableArticles(self._effects.articles.take(self.columns))
         size = 4 * len(self.columns) * (model.loadings.shape[1] + 1 + DRAWS * model.hybrid)
         self._table = table_cache(partial(_table, model, articles), size)
         self._table(CONSTANT)
@@ -126,7 +126,7 @@ def _alone(posterior: Posterior, context: int, numbers: np.ndarray) -> tuple[np.
     return index, prior / (1 + prior * design.take(posterior.information, index))
 
 
-def _table(model: Ridge, articles: Articles, context: int) -> tuple[np.ndarray, np.ndarray]:
+def _table(model: Ridge, articles: DrawableArticles, context: int) -> tuple[np.ndarray, np.ndarray]:
     """For one context feature: (factors, articles) loadings, and the variance of pairs outside any block."""
     index, variance = _alone(model.posterior, context, articles.encoded.numbers)
     loadings = model.loadings[index].T.toarray(order="C")

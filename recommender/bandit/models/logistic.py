@@ -18,7 +18,7 @@ from recommender.bandit.features.space import CONSTANT, FeatureSpace, Visitor
 from recommender.bandit.features.thinning import sample, thinned, wide_thinned
 from recommender.bandit.models import design, priors
 from recommender.bandit.models.base import Ageing, Pace, Trend
-from recommender.bandit.models.draws import DRAWS, Articles, Draws, turns
+from recommender.bandit.models.draws import DRAWS, DrawableArticles, Draws, turns
 from recommender.bandit.models.effects import Effects, table_cache
 from recommender.bandit.models.fitting import Fit
 from recommender.bandit.models.posterior import Posterior
@@ -125,12 +125,12 @@ class DrawnUtilities:
     def __init__(self, scorer: LogisticScorer, columns: np.ndarray, count: int = DRAWS) -> None:
         self._effects, self._seed, draws = scorer.effects, scorer.model.seed, scorer.model.draws
         self.columns = shortlist(
-            self._effects, columns, lambda: draws.base(Articles(self._effects.articles.take(columns))).T, _worth
+            self._effects, columns, lambda: draws.base(DrawableArticles(self._effects.articles.take(columns))).T, _worth
         )
-        self.twins = self._effects.twins[self.columns]
+        self.ties = self._effects.ties[self.columns]
         self._values = self._effects.pool.values[self.columns]
         self._equal_values = bool(len(columns) and self._values.min() == self._values.max())
-        articles = Articles(self._effects.articles.take(self.columns))
+        articles = DrawableArticles(self._effects.articles.take(self.columns))
         self._base = np.ascontiguousarray(draws.base(articles).T[:count])
         self._table = table_cache(partial(_table, draws, articles, count), 4 * count * len(self.columns))
 
@@ -170,7 +170,7 @@ class DrawnUtilities:
         return utilities if self._equal_values else _worth(utilities, self._values)
 
 
-def _table(draws: Draws, articles: Articles, count: int, context: int) -> np.ndarray:
+def _table(draws: Draws, articles: DrawableArticles, count: int, context: int) -> np.ndarray:
     return np.ascontiguousarray(draws.pairs(context, articles).T[:count])
 
 

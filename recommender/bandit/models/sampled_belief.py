@@ -20,7 +20,7 @@ from recommender.bandit.features.space import (
 )
 from recommender.bandit.features.vocabulary import indicator_matrix
 from recommender.bandit.models.base import Ageing
-from recommender.bandit.models.draws import Articles
+from recommender.bandit.models.draws import DrawableArticles
 from recommender.bandit.models.effects import ladder, mean_effects
 from recommender.bandit.models.logistic import Logistic, loss
 from recommender.bandit.models.weights import effective_count, reweighted
@@ -79,7 +79,7 @@ def _utilities(model: Logistic, counts: Counts, candidates: int) -> np.ndarray:
         cells = by_context.indices[by_context.indptr[context] : by_context.indptr[context + 1]]
         rows, index = np.unique(counts.article[cells], return_inverse=True)
         some = articles.take(rows)
-        drawn = draws.pairs(context, Articles(some))[:, :candidates]
+        drawn = draws.pairs(context, DrawableArticles(some))[:, :candidates]
         utilities[cells] += (mean_effects(posterior, some, context)[:, None] + drawn)[index]
     return utilities
 

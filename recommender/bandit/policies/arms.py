@@ -8,8 +8,8 @@ from recommender.bandit.features.attributes import attribute_name
 from recommender.bandit.features.pool import Pool
 from recommender.bandit.features.space import Visitor
 from recommender.bandit.models.plays import Arms, Plays, PlaysScorer
-from recommender.bandit.policies.base import Policy, Ranker, Rehearsal
-from recommender.bandit.training.surrogate import Miniature
+from recommender.bandit.policies.base import Policy, Ranker, SurrogateRule
+from recommender.bandit.training.surrogate import Surrogate
 
 ARTICLE = "article"
 UNPLAYED = 1e9  # the index of an arm that has no plays, which therefore goes first
@@ -62,9 +62,9 @@ class CountPolicy(Policy, frozen=True, kw_only=True):
 
         return Ranker(columns, scores, epsilon=lambda visitor: float(self.exploration(scorer.arms(visitor))))
 
-    def rehearsal(self, click_rate: float) -> Rehearsal:
-        def rehearse(belief: Miniature) -> tuple[np.ndarray, np.ndarray | float]:
+    def surrogate_rule(self, click_rate: float) -> SurrogateRule:
+        def rule(belief: Surrogate) -> tuple[np.ndarray, np.ndarray | float]:
             arms = belief.arms(segmented=bool(self.segment))
             return self.index(arms, (click_rate * (1 - click_rate)) ** 0.5), self.exploration(arms)
 
-        return rehearse
+        return rule

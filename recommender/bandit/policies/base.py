@@ -11,7 +11,7 @@ from recommender.bandit.features.counts import Counts
 from recommender.bandit.features.pool import Pool
 from recommender.bandit.features.space import Visitor
 from recommender.bandit.models.base import Ageing, Model, Pace, Scorer, Trend
-from recommender.bandit.training.surrogate import Miniature
+from recommender.bandit.training.surrogate import Surrogate
 
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Width = Annotated[float, msgspec.Meta(ge=0, le=100)]
@@ -28,12 +28,12 @@ class Ranker:
     columns: np.ndarray
     scores: Callable[[Visitor], np.ndarray]  # (rankings, columns)
     # Labels the columns that are interchangeable. Without it there is one ranking, and equal scores are ties.
-    twins: np.ndarray | None = None
+    ties: np.ndarray | None = None
     weights: np.ndarray | None = None  # the rankings' probabilities, unless they are equal
     epsilon: Callable[[Visitor], float] | None = None  # the probability of a random slate instead
 
 
-class Knob(NamedTuple):
+class Hyperparameter(NamedTuple):
     """The option that sets how much a policy explores, and the values that tuning tries, in order."""
 
     option: str
@@ -42,7 +42,7 @@ class Knob(NamedTuple):
 
 
 # A miniature's belief -> scores that broadcast to (rankings, replicas, segments, articles), and epsilon
-Rehearsal = Callable[[Miniature], tuple[np.ndarray, np.ndarray | float]]
+SurrogateRule = Callable[[Surrogate], tuple[np.ndarray, np.ndarray | float]]
 
 
 class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
@@ -90,13 +90,13 @@ class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
         """It may leave out columns that could not win, but keeps at least `limits.COUNT` of them."""
         raise NotImplementedError
 
-    def knob(self) -> Knob | None:
+    def hyperparameter(self) -> Hyperparameter | None:
         return None
 
-    def rehearsal(self, click_rate: float) -> Rehearsal:
+    def surrogate_rule(self, click_rate: float) -> SurrogateRule:
         """For a policy with a knob: its rule, applied to a miniature's belief."""
         raise NotImplementedError
 
     def turned(self, value: float) -> Self:
-        knob = self.knob()
-        return msgspec.structs.replace(self, **{knob.option: value}) if knob else self
+        hyperparameter = self.hyperparameter()
+        return msgspec.structs.replace(self, **{hyperparameter.option: value}) if hyperparameter else self

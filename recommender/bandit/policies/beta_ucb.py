@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from recommender.bandit.models.plays import Arms
 from recommender.bandit.policies.arms import CountPolicy
-from recommender.bandit.policies.base import WIDTHS, Knob, Width
+from recommender.bandit.policies.base import WIDTHS, Hyperparameter, Width
 
 
 class BetaUCB(CountPolicy, frozen=True, kw_only=True):
@@ -21,5 +21,5 @@ class BetaUCB(CountPolicy, frozen=True, kw_only=True):
         log = np.log(4 * plays.shape[-1] * plays * (plays + 1) / self.beta)
         return self.scale * (np.sqrt(2 * np.maximum(mean * (1 - mean), 0) * log / plays) + 16 * log / (3 * plays))
 
-    def knob(self) -> Knob:
-        return Knob("scale", WIDTHS)
+    def hyperparameter(self) -> Hyperparameter:
+        return Hyperparameter("scale", WIDTHS)

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from recommender.bandit.models.plays import Arms
 from recommender.bandit.policies.arms import CountPolicy
-from recommender.bandit.policies.base import Knob
+from recommender.bandit.policies.base import Hyperparameter
 
 
 class EpsilonDecay(CountPolicy, frozen=True, kw_only=True):
@@ -18,5 +18,5 @@ class EpsilonDecay(CountPolicy, frozen=True, kw_only=True):
     def exploration(self, arms: Arms) -> np.ndarray:
         return np.minimum((self.a or 50 * arms.plays.shape[-1]) / np.maximum(arms.total, 1e-9), 1)
 
-    def knob(self) -> Knob:
-        return Knob("a", tuple(first * 10.0**power for power in range(1, 8) for first in (1, 3)))
+    def hyperparameter(self) -> Hyperparameter:
+        return Hyperparameter("a", tuple(first * 10.0**power for power in range(1, 8) for first in (1, 3)))

@@ -2,7 +2,7 @@
 
 from recommender.bandit.models.plays import Arms
 from recommender.bandit.policies.arms import CountPolicy
-from recommender.bandit.policies.base import EPSILONS, Knob, Share
+from recommender.bandit.policies.base import EPSILONS, Hyperparameter, Share
 
 
 class EpsilonGreedy(CountPolicy, frozen=True, kw_only=True):
@@ -13,5 +13,5 @@ class EpsilonGreedy(CountPolicy, frozen=True, kw_only=True):
     def exploration(self, arms: Arms) -> float:
         return self.epsilon
 
-    def knob(self) -> Knob:
-        return Knob("epsilon", EPSILONS)
+    def hyperparameter(self) -> Hyperparameter:
+        return Hyperparameter("epsilon", EPSILONS)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from recommender.bandit.models.weights import percentile
-from recommender.bandit.policies.base import TWENTIETHS, Knob, Share
+from recommender.bandit.policies.base import TWENTIETHS, Hyperparameter, Share
 from recommender.bandit.policies.logistic import LogisticPolicy
 
 
@@ -15,5 +15,5 @@ class Interval(LogisticPolicy, frozen=True, kw_only=True):
     def bonus(self, deviations: np.ndarray) -> np.ndarray:
         return percentile(deviations, self.rho)[None]
 
-    def knob(self) -> Knob:
-        return Knob("rho", TWENTIETHS)
+    def hyperparameter(self) -> Hyperparameter:
+        return Hyperparameter("rho", TWENTIETHS)

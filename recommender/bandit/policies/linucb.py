@@ -6,9 +6,9 @@ import numpy as np
 from msgspec import Meta
 
 from recommender.bandit.features.pool import Pool
-from recommender.bandit.models.linucb import Estimates, Ridge, RidgeScorer, default_ridge, inverse_penalties
+from recommender.bandit.models.linucb import Ridge, RidgeEstimates, RidgeScorer, default_ridge, inverse_penalties
 from recommender.bandit.policies.arms import ARTICLE, arm_attribute
-from recommender.bandit.policies.base import WIDTHS, Knob, Policy, Ranker, Rehearsal, Width
+from recommender.bandit.policies.base import WIDTHS, Hyperparameter, Policy, Ranker, SurrogateRule, Width
 
 
 class LinUCB(Policy, frozen=True, kw_only=True):
@@ -39,17 +39,17 @@ class LinUCB(Policy, frozen=True, kw_only=True):
 
     def ranker(self, scorer: RidgeScorer, columns: np.ndarray) -> Ranker:
         alpha = 0.5 * scorer.model.totals.deviation if self.alpha is None else self.alpha
-        estimates = Estimates(scorer, columns, alpha)
+        estimates = RidgeEstimates(scorer, columns, alpha)
         # Estimated from draws, a hybrid's widths differ a little even between articles that are alike.
-        twins = scorer.effects.twins[estimates.columns] if self.hybrid else None
+        ties = scorer.effects.ties[estimates.columns] if self.hybrid else None
         return Ranker(
-            estimates.columns, lambda visitor: (self.bound(*estimates(visitor), alpha) * estimates.values)[None], twins
+            estimates.columns, lambda visitor: (self.bound(*estimates(visitor), alpha) * estimates.values)[None], ties
         )
 
-    def knob(self) -> Knob:
-        return Knob("alpha", WIDTHS)
+    def hyperparameter(self) -> Hyperparameter:
+        return Hyperparameter("alpha", WIDTHS)
 
-    def rehearsal(self, click_rate: float) -> Rehearsal:
+    def surrogate_rule(self, click_rate: float) -> SurrogateRule:
         # A miniature's segment stands for a whole profile, and so for several features.
         common, own = inverse_penalties(self.hybrid, self.ridge or default_ridge(click_rate))
         return lambda belief: (self.bound(*belief.linear(common, 3 * own, self.hybrid), self.alpha or 0), 0.0)

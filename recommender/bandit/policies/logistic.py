@@ -10,8 +10,8 @@ from recommender.bandit.features.pool import Pool
 from recommender.bandit.features.space import Visitor
 from recommender.bandit.models.base import Pace, Trend
 from recommender.bandit.models.logistic import DrawnUtilities, Logistic, LogisticScorer
-from recommender.bandit.policies.base import Policy, Ranker, Rehearsal
-from recommender.bandit.training.surrogate import Miniature, standard_draws
+from recommender.bandit.policies.base import Policy, Ranker, SurrogateRule
+from recommender.bandit.training.surrogate import Surrogate, standard_draws
 
 
 class LogisticPolicy(Policy, frozen=True, kw_only=True):
@@ -51,13 +51,13 @@ class LogisticPolicy(Policy, frozen=True, kw_only=True):
             total += utilities.mean(visitor)
             return utilities.worth(total)
 
-        return Ranker(utilities.columns, scores, utilities.twins)
+        return Ranker(utilities.columns, scores, utilities.ties)
 
-    def rehearsal(self, click_rate: float) -> Rehearsal:
+    def surrogate_rule(self, click_rate: float) -> SurrogateRule:
         per_deviation = self.bonus(standard_draws())  # a bonus scales with the deviations
 
-        def rehearse(belief: Miniature) -> tuple[np.ndarray, float]:
+        def rule(belief: Surrogate) -> tuple[np.ndarray, float]:
             mean, deviation = belief.logistic()
             return mean + deviation * belief.sample(per_deviation), 0.0
 
-        return rehearse
+        return rule

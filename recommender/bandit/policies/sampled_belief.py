@@ -13,7 +13,7 @@ from recommender.bandit.models.draws import DRAWS
 from recommender.bandit.models.logistic import DrawnUtilities, Logistic, LogisticScorer
 from recommender.bandit.models.sampled_belief import SampledBelief
 from recommender.bandit.models.weights import percentile
-from recommender.bandit.policies.base import Knob, Policy, Ranker, Rehearsal, Share
+from recommender.bandit.policies.base import Hyperparameter, Policy, Ranker, Share, SurrogateRule
 from recommender.bandit.policies.interval import Interval
 
 
@@ -62,10 +62,10 @@ class SampledBeliefPolicy(Policy, frozen=True, kw_only=True):
                 drawn if self.rule == "thompson" else percentile(drawn, self.rho, None if equal else weights)[None]
             )
 
-        return Ranker(utilities.columns, scores, utilities.twins, weights if self.rule == "thompson" else None)
+        return Ranker(utilities.columns, scores, utilities.ties, weights if self.rule == "thompson" else None)
 
-    def knob(self) -> Knob | None:
-        return Interval().knob() if self.rule == "interval" else None
+    def hyperparameter(self) -> Hyperparameter | None:
+        return Interval().hyperparameter() if self.rule == "interval" else None
 
-    def rehearsal(self, click_rate: float) -> Rehearsal:
-        return Interval(rho=self.rho).rehearsal(click_rate)
+    def surrogate_rule(self, click_rate: float) -> SurrogateRule:
+        return Interval(rho=self.rho).surrogate_rule(click_rate)

@@ -7,7 +7,7 @@ from msgspec import Meta
 
 from recommender.bandit.features.pool import Pool
 from recommender.bandit.models.stumps import Combination, Stumps, StumpsScorer
-from recommender.bandit.policies.base import EPSILONS, Knob, Policy, Ranker, Rehearsal, Share
+from recommender.bandit.policies.base import EPSILONS, Hyperparameter, Policy, Ranker, Share, SurrogateRule
 
 
 class StumpsPolicy(Policy, frozen=True, kw_only=True):
@@ -36,8 +36,8 @@ class StumpsPolicy(Policy, frozen=True, kw_only=True):
             epsilon=lambda _: self.epsilon,
         )
 
-    def knob(self) -> Knob:
-        return Knob("epsilon", EPSILONS)
+    def hyperparameter(self) -> Hyperparameter:
+        return Hyperparameter("epsilon", EPSILONS)
 
-    def rehearsal(self, click_rate: float) -> Rehearsal:
+    def surrogate_rule(self, click_rate: float) -> SurrogateRule:
         return lambda belief: (belief.logistic()[0], self.epsilon)  # greedy on what has been learnt, as the trees are

@@ -8,9 +8,9 @@ from recommender.bandit.features.space import Visitor
 from recommender.bandit.models.base import Outlook
 from recommender.bandit.models.draws import turns
 from recommender.bandit.models.logistic import OFFSET, DrawnUtilities, LogisticScorer
-from recommender.bandit.policies.base import Knob, Ranker, Rehearsal, Width
+from recommender.bandit.policies.base import Hyperparameter, Ranker, SurrogateRule, Width
 from recommender.bandit.policies.logistic import LogisticPolicy
-from recommender.bandit.training.surrogate import Miniature, standard_draws
+from recommender.bandit.training.surrogate import Surrogate, standard_draws
 from recommender.runtime.clock import DAY
 
 SPREAD = 0.12
@@ -72,20 +72,20 @@ class Thompson(LogisticPolicy, frozen=True, kw_only=True):
             belief = _Belief(utilities.mean(visitor), variance, evidence, len(visitor), OFFSET)
             return utilities.worth(self._scores(belief, deviations, order, outlook))
 
-        return Ranker(utilities.columns, scores, utilities.twins)
+        return Ranker(utilities.columns, scores, utilities.ties)
 
-    def knob(self) -> Knob:
-        return Knob("spread", SPREADS, SPREAD)
+    def hyperparameter(self) -> Hyperparameter:
+        return Hyperparameter("spread", SPREADS, SPREAD)
 
-    def rehearsal(self, click_rate: float) -> Rehearsal:
+    def surrogate_rule(self, click_rate: float) -> SurrogateRule:
         draws, order = standard_draws(), turns(np.arange(256), 0).T
 
-        def rehearse(site: Miniature) -> tuple[np.ndarray, float]:
+        def rule(site: Surrogate) -> tuple[np.ndarray, float]:
             mean, deviation = site.logistic()
             belief = _Belief(mean, deviation**2, site.evidence(), mean.shape[1], 0.0)
             return self._scores(belief, deviation * site.sample(draws), site.sample(order), site.outlook), 0.0
 
-        return rehearse
+        return rule
 
     def _scores(self, belief: _Belief, deviations: np.ndarray, order: np.ndarray, outlook: Outlook) -> np.ndarray:
         """Utilities for each draw, which are written over its `deviations`."""

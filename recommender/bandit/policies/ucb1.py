@@ -6,7 +6,7 @@ import numpy as np
 
 from recommender.bandit.models.plays import Arms
 from recommender.bandit.policies.arms import CountPolicy
-from recommender.bandit.policies.base import WIDTHS, Knob, Width
+from recommender.bandit.policies.base import WIDTHS, Hyperparameter, Width
 
 
 class UCB1(CountPolicy, frozen=True, kw_only=True):
@@ -20,5 +20,5 @@ class UCB1(CountPolicy, frozen=True, kw_only=True):
         scale = self.usual_scale * deviation if self.scale is None else self.scale
         return scale * np.sqrt(2 * np.log(arms.total) / arms.plays)
 
-    def knob(self) -> Knob:
-        return Knob("scale", WIDTHS)
+    def hyperparameter(self) -> Hyperparameter:
+        return Hyperparameter("scale", WIDTHS)

@@ -9,25 +9,25 @@ from recommender.bandit.policies.base import Ranker
 from recommender.bandit.slates.caps import Caps
 from recommender.bandit.slates.ranking import best
 
-PLAN_BYTES = 48 * 2**20  # for each menu
+TOP_K_BYTES = 48 * 2**20  # for each menu
 MOST_VARIANTS = 8
 
 
-class Plan:
+class TopK:
     """Every ranking's first positions for one visitor, as groups of tied columns."""
 
     __slots__ = ("groups", "members", "size")
 
-    def __init__(self, scores: np.ndarray, columns: np.ndarray, twins: "Twins | None", count: int) -> None:
+    def __init__(self, scores: np.ndarray, columns: np.ndarray, ties: "TieGroups | None", count: int) -> None:
         top = best(scores, count)
         self.size = 400 + 4 * top.size
-        if twins is None:
+        if ties is None:
             tied = np.flatnonzero(scores[0] >= scores[0, top[0, -1]])
-            twins = Twins(columns[tied], scores[0, tied])
+            ties = TieGroups(columns[tied], scores[0, tied])
             top = np.searchsorted(tied, top)
             self.size += 1000 + 16 * len(tied)
-        self.groups = twins.leaders[top]  # (rankings, positions); a group goes by its first column
-        self.members = twins.members
+        self.groups = ties.leaders[top]  # (rankings, positions); a group goes by its first column
+        self.members = ties.members
 
     def has(self, columns: np.ndarray) -> bool:
         groups = set(self.groups.ravel().tolist())
@@ -35,7 +35,7 @@ class Plan:
         return not groups.isdisjoint(columns.tolist()) or any(len(positions(one, columns)) for one in tied)
 
 
-class Twins:
+class TieGroups:
     """Groups columns by label. `members` lists only the groups of more than one."""
 
     def __init__(self, columns: np.ndarray, labels: np.ndarray | None) -> None:
@@ -48,7 +48,7 @@ class Twins:
                 self.members[in_groups.item(end - size)] = in_groups[end - size : end]
 
 
-class Menu:
+class CandidateSet:
     """The columns that pass a filter, and the plans made for them so far."""
 
     def __init__(
@@ -57,17 +57,17 @@ class Menu:
         """`within` indexes the ranker's columns, where it has more than the eligible ones."""
         self.eligible, self.ranker, self._within, self.caps = eligible, ranker, within, caps
         self.ranked = ranker.columns if within is None else ranker.columns[within]
-        self._twins = self._grouped(within)
-        self._plans: dict[tuple[Visitor, int], Plan] = {}
+        self._ties = self._grouped(within)
+        self._top_ks: dict[tuple[Visitor, int], TopK] = {}
         self.size = 0
-        self._variants: dict[Hashable, Menu] = {}
+        self._variants: dict[Hashable, CandidateSet] = {}
         self.sizes = caps.sizes(eligible) if caps else None  # of the classes
         self.room = self._room(self.ranked)
 
-    def capped(self, caps: Caps) -> "Menu":
-        return self.variant(caps, lambda: Menu(self.eligible, self.ranker, self._within, caps))
+    def capped(self, caps: Caps) -> "CandidateSet":
+        return self.variant(caps, lambda: CandidateSet(self.eligible, self.ranker, self._within, caps))
 
-    def variant(self, key: Hashable, make: Callable[[], "Menu"]) -> "Menu":
+    def variant(self, key: Hashable, make: Callable[[], "CandidateSet"]) -> "CandidateSet":
         """Keeps a menu that was made from this one, with its plans."""
         if key not in self._variants:
             if len(self._variants) >= MOST_VARIANTS:
@@ -75,48 +75,48 @@ class Menu:
             self._variants[key] = make()
         return self._variants[key]
 
-    def plan(self, visitor: Visitor, count: int) -> Plan:
-        if (plan := self._plans.get((visitor, count))) is None:
-            if self.size > PLAN_BYTES:
-                self._plans.clear()
+    def top_k(self, visitor: Visitor, count: int) -> TopK:
+        if (top_k := self._top_ks.get((visitor, count))) is None:
+            if self.size > TOP_K_BYTES:
+                self._top_ks.clear()
                 self.size = 0
-            plan = self._plans[visitor, count] = self._make(visitor, count, self._within, self._twins)
-            self.size += plan.size
-        return plan
+            top_k = self._top_ks[visitor, count] = self._make(visitor, count, self._within, self._ties)
+            self.size += top_k.size
+        return top_k
 
-    def plan_without(self, visitor: Visitor, count: int, excluded: np.ndarray) -> Plan | None:
+    def top_k_without(self, visitor: Visitor, count: int, excluded: np.ndarray) -> TopK | None:
         """None if too few of the ranked columns are left."""
         surely_enough = not self.caps and self.room - len(excluded) >= count
         if not surely_enough and self._room(np.delete(self.ranked, positions(self.ranked, excluded))) < count:
             return None
-        if not (plan := self.plan(visitor, count)).has(excluded):
-            return plan
+        if not (top_k := self.top_k(visitor, count)).has(excluded):
+            return top_k
         within = np.arange(len(self.ranked)) if self._within is None else self._within
         within = np.delete(within, positions(self.ranked, excluded))
-        distinct = self._twins and not self._twins.members
-        twins = Twins(self.ranker.columns[within], None) if distinct else self._grouped(within)
-        return self._make(visitor, count, within, twins)
+        distinct = self._ties and not self._ties.members
+        ties = TieGroups(self.ranker.columns[within], None) if distinct else self._grouped(within)
+        return self._make(visitor, count, within, ties)
 
     def _room(self, columns: np.ndarray) -> int:
         return self.caps.room(self.caps.sizes(columns)) if self.caps else len(columns)
 
-    def _grouped(self, within: np.ndarray | None) -> Twins | None:
+    def _grouped(self, within: np.ndarray | None) -> TieGroups | None:
         part = slice(None) if within is None else within
-        return None if self.ranker.twins is None else self._alike(self.ranker.columns[part], self.ranker.twins[part])
+        return None if self.ranker.ties is None else self._alike(self.ranker.columns[part], self.ranker.ties[part])
 
-    def _alike(self, columns: np.ndarray, labels: np.ndarray) -> Twins:
+    def _alike(self, columns: np.ndarray, labels: np.ndarray) -> TieGroups:
         """Under caps, articles of two classes are never interchangeable."""
-        return Twins(columns, labels + 1j * self.caps.classes[columns] if self.caps else labels)
+        return TieGroups(columns, labels + 1j * self.caps.classes[columns] if self.caps else labels)
 
-    def _make(self, visitor: Visitor, count: int, within: np.ndarray | None, twins: Twins | None) -> Plan:
+    def _make(self, visitor: Visitor, count: int, within: np.ndarray | None, ties: TieGroups | None) -> TopK:
         scores, columns = self.ranker.scores(visitor), self.ranker.columns
         if within is not None:
             scores, columns = scores.take(within, axis=1), columns[within]
         if self.caps:
-            plan = Plan(self.caps.masked(scores, columns), columns, twins or self._alike(columns, scores[0]), count)
-            plan.size += 0 if twins else 1000 + 16 * len(columns)
-            return plan
-        return Plan(scores, columns, twins, count)
+            top_k = TopK(self.caps.masked(scores, columns), columns, ties or self._alike(columns, scores[0]), count)
+            top_k.size += 0 if ties else 1000 + 16 * len(columns)
+            return top_k
+        return TopK(scores, columns, ties, count)
 
 
 def positions(columns: np.ndarray, wanted: np.ndarray) -> np.ndarray:

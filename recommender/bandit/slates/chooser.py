@@ -17,7 +17,7 @@ from recommender.bandit.features.space import FIRST_VISITOR, Visitor
 from recommender.bandit.models.base import Model
 from recommender.bandit.models.shortlist import SHORTLIST
 from recommender.bandit.policies.base import Policy
-from recommender.bandit.slates.candidate_sets import Menu, Plan, positions
+from recommender.bandit.slates.candidate_sets import CandidateSet, TopK, positions
 from recommender.bandit.slates.caps import Caps, random_classes
 
 WARM_FEATURES = 256
@@ -34,11 +34,11 @@ class Slate(NamedTuple):
     pinned: Set[int] = frozenset()  # columns
 
 
-class Lottery(NamedTuple):
+class SlateDistribution(NamedTuple):
     """All the slates that one request could get."""
 
-    menu: Menu
-    plan: Plan
+    candidate_set: CandidateSet
+    top_k: TopK
     excluded: np.ndarray  # of the menu's eligible columns
     length: int
     share: float  # of random slates
@@ -54,7 +54,7 @@ class Chooser:
         self._uniform_share = 1.0 if policy.always_uniform else uniform_share
         self.scorer, self._signed = policy.scorer(model, pool), model.space.signed_columns(pool)
         columns = np.arange(len(pool))
-        self.everything = Menu(columns, policy.ranker(self.scorer, columns))
+        self.everything = CandidateSet(columns, policy.ranker(self.scorer, columns))
 
     def visitor(self, attributes: Attributes) -> Visitor:
         return self._vocabulary.encode(attributes)
@@ -71,47 +71,51 @@ class Chooser:
         for feature in range(FIRST_VISITOR, min(len(self._vocabulary.owners), FIRST_VISITOR + WARM_FEATURES)):
             self.everything.ranker.scores((feature,))
 
-    def menu(self, eligible: np.ndarray, like: Menu | None = None) -> Menu:
+    def candidate_set(self, eligible: np.ndarray, like: CandidateSet | None = None) -> CandidateSet:
         """For sorted, distinct columns. Where they are nearly those of `like`, its shortlist serves for them too."""
         ranker = self.everything.ranker
         if len(ranker.columns) == len(self.everything.eligible):
-            return Menu(eligible, ranker, eligible)
+            return CandidateSet(eligible, ranker, eligible)
         if like:
             ranked, within = like.ranker.columns, positions(like.ranker.columns, eligible)
             if len(within) >= 0.9 * len(ranked) and (len(ranked) >= SHORTLIST or len(within) == len(eligible)):
-                return Menu(eligible, like.ranker, within)
-        return Menu(eligible, self._policy.ranker(self.scorer, eligible))
+                return CandidateSet(eligible, like.ranker, within)
+        return CandidateSet(eligible, self._policy.ranker(self.scorer, eligible))
 
     def choose(
         self,
-        menu: Menu,
+        candidate_set: CandidateSet,
         visitor: Visitor,
         count: int,
         rng: np.random.Generator,
         exclude: Sequence[int] = (),
         caps: Caps | None = None,
     ) -> Slate:
-        if not (lottery := self._lottery(menu, visitor, count, exclude, caps)):
+        if not (distribution := self._distribution(candidate_set, visitor, count, exclude, caps)):
             return Slate([], [], [], False, 0)
-        menu, plan, excluded, count, share, _, floors = lottery
-        weights, luck, eligible_count = menu.ranker.weights, rng.random(), len(menu.eligible) - len(excluded)
+        candidate_set, top_k, excluded, count, share, _, floors = distribution
+        weights, luck, eligible_count = (
+            candidate_set.ranker.weights,
+            rng.random(),
+            len(candidate_set.eligible) - len(excluded),
+        )
         if luck < share:
-            columns, groups = _uniform(lottery, rng)
+            columns, groups = _uniform(distribution, rng)
         else:
-            columns = groups = plan.groups[_ranking(len(plan.groups), weights, rng)].tolist()
-            if not plan.members.keys().isdisjoint(groups):
+            columns = groups = top_k.groups[_ranking(len(top_k.groups), weights, rng)].tolist()
+            if not top_k.members.keys().isdisjoint(groups):
                 columns = []
                 for group in groups:
-                    members = plan.members.get(group)
+                    members = top_k.members.get(group)
                     columns.append(group if members is None else _pick(members, set(columns), rng))
 
         if weights is not None:
-            wins = (len(plan.groups) * weights @ (plan.groups == groups)).tolist()
+            wins = (len(top_k.groups) * weights @ (top_k.groups == groups)).tolist()
         elif count == 1:
-            wins = [plan.groups.ravel().tolist().count(groups[0])]
+            wins = [top_k.groups.ravel().tolist().count(groups[0])]
         else:
-            wins = np.add.reduce(plan.groups == groups, dtype=np.int32).tolist()
-        weight, members_of = (1 - share) / len(plan.groups), plan.members
+            wins = np.add.reduce(top_k.groups == groups, dtype=np.int32).tolist()
+        weight, members_of = (1 - share) / len(top_k.groups), top_k.members
         floor = (
             (share * floors[caps.classes[columns]]).tolist()
             if caps and floors is not None
@@ -126,56 +130,73 @@ class Chooser:
         return Slate(columns, propensities, self.slate_rates(visitor, columns), is_uniform, eligible_count)
 
     def propensities(
-        self, menu: Menu, visitor: Visitor, count: int, exclude: Sequence[int] = (), caps: Caps | None = None
+        self,
+        candidate_set: CandidateSet,
+        visitor: Visitor,
+        count: int,
+        exclude: Sequence[int] = (),
+        caps: Caps | None = None,
     ) -> np.ndarray:
         """(positions that `choose` would fill, pool): what it would log for each article there."""
         size = len(self.everything.eligible)
-        if not (lottery := self._lottery(menu, visitor, count, exclude, caps)):
+        if not (distribution := self._distribution(candidate_set, visitor, count, exclude, caps)):
             return np.zeros((0, size))
-        menu, plan, excluded, count, share, _, floors = lottery
-        table, weights = np.zeros((count, size)), menu.ranker.weights
+        candidate_set, top_k, excluded, count, share, _, floors = distribution
+        table, weights = np.zeros((count, size)), candidate_set.ranker.weights
         if share < 1:
-            chances = (1 - share) * (1 / len(plan.groups) if weights is None else weights[:, None])
-            np.add.at(table, (np.arange(count), plan.groups), chances)
-            for group in plan.members.keys() & set(plan.groups.ravel().tolist()) if plan.members else ():
-                table[:, plan.members[group]] = table[:, group, None] / len(plan.members[group])
-        eligible = slice(None) if len(menu.eligible) == size else menu.eligible
+            chances = (1 - share) * (1 / len(top_k.groups) if weights is None else weights[:, None])
+            np.add.at(table, (np.arange(count), top_k.groups), chances)
+            for group in top_k.members.keys() & set(top_k.groups.ravel().tolist()) if top_k.members else ():
+                table[:, top_k.members[group]] = table[:, group, None] / len(top_k.members[group])
+        eligible = slice(None) if len(candidate_set.eligible) == size else candidate_set.eligible
         floor = (
-            floors[caps.classes[eligible]] if caps and floors is not None else 1 / (len(menu.eligible) - len(excluded))
+            floors[caps.classes[eligible]]
+            if caps and floors is not None
+            else 1 / (len(candidate_set.eligible) - len(excluded))
         )
         table[:, eligible] += share * floor
         table[:, excluded] = 0
         return table
 
-    def _lottery(
-        self, menu: Menu, visitor: Visitor, count: int, exclude: Sequence[int], caps: Caps | None
-    ) -> Lottery | None:
+    def _distribution(
+        self, candidate_set: CandidateSet, visitor: Visitor, count: int, exclude: Sequence[int], caps: Caps | None
+    ) -> SlateDistribution | None:
         excluded = np.array(sorted(set(exclude))) if exclude else _NONE
-        if exclude and menu is not self.everything:
-            excluded = menu.eligible[positions(menu.eligible, excluded)]
-        count, places, floors = min(count, len(menu.eligible) - len(excluded)), None, None
+        if exclude and candidate_set is not self.everything:
+            excluded = candidate_set.eligible[positions(candidate_set.eligible, excluded)]
+        count, places, floors = min(count, len(candidate_set.eligible) - len(excluded)), None, None
         if caps and count and caps.slots.min() < count:
-            menu = menu.capped(caps)
-            count, places, floors = caps.spread(menu.sizes - caps.sizes(excluded), count)
+            candidate_set = candidate_set.capped(caps)
+            count, places, floors = caps.spread(candidate_set.sizes - caps.sizes(excluded), count)
         if not count:
             return None
-        plan = None
-        if menu.room >= count:
-            plan = menu.plan_without(visitor, count, excluded) if len(excluded) else menu.plan(visitor, count)
-        plan = plan or self._beyond_the_shortlist(menu, excluded).plan(visitor, count)
-        share, epsilon = self._uniform_share, menu.ranker.epsilon
-        return Lottery(
-            menu, plan, excluded, count, share + (1 - share) * epsilon(visitor) if epsilon else share, places, floors
+        top_k = None
+        if candidate_set.room >= count:
+            top_k = (
+                candidate_set.top_k_without(visitor, count, excluded)
+                if len(excluded)
+                else candidate_set.top_k(visitor, count)
+            )
+        top_k = top_k or self._beyond_the_shortlist(candidate_set, excluded).top_k(visitor, count)
+        share, epsilon = self._uniform_share, candidate_set.ranker.epsilon
+        return SlateDistribution(
+            candidate_set,
+            top_k,
+            excluded,
+            count,
+            share + (1 - share) * epsilon(visitor) if epsilon else share,
+            places,
+            floors,
         )
 
-    def _beyond_the_shortlist(self, menu: Menu, excluded: np.ndarray) -> Menu:
+    def _beyond_the_shortlist(self, candidate_set: CandidateSet, excluded: np.ndarray) -> CandidateSet:
         """For a request whose exclusions or caps leave too few of the ranked articles."""
-        left = np.setdiff1d(menu.eligible, excluded)
-        if not (caps := menu.caps):
-            return self.menu(left)
-        left = left[np.argsort(~np.isin(left, menu.ranked), kind="stable")]
+        left = np.setdiff1d(candidate_set.eligible, excluded)
+        if not (caps := candidate_set.caps):
+            return self.candidate_set(left)
+        left = left[np.argsort(~np.isin(left, candidate_set.ranked), kind="stable")]
         kept = [left[caps.classes[left] == one][: slots if one else None] for one, slots in enumerate(caps.slots)]
-        return self.menu(np.sort(np.concatenate(kept))).capped(caps)
+        return self.candidate_set(np.sort(np.concatenate(kept))).capped(caps)
 
 
 def _ranking(count: int, weights: np.ndarray | None, rng: np.random.Generator) -> int:
@@ -184,18 +205,24 @@ def _ranking(count: int, weights: np.ndarray | None, rng: np.random.Generator) -
     return min(int(weights.cumsum().searchsorted(rng.random(), side="right")), count - 1)
 
 
-def _uniform(lottery: Lottery, rng: np.random.Generator) -> tuple[list[int], list[int]]:
+def _uniform(distribution: SlateDistribution, rng: np.random.Generator) -> tuple[list[int], list[int]]:
     """Random columns, and the group of each in the plan."""
-    plan, eligible, caps, taken = lottery.plan, lottery.menu.eligible, lottery.menu.caps, set(lottery.excluded.tolist())
-    sources, columns = [eligible] * lottery.length, []
-    if caps and lottery.places is not None:
+    top_k, eligible, caps, taken = (
+        distribution.top_k,
+        distribution.candidate_set.eligible,
+        distribution.candidate_set.caps,
+        set(distribution.excluded.tolist()),
+    )
+    sources, columns = [eligible] * distribution.length, []
+    if caps and distribution.places is not None:
         sources = [
-            eligible[caps.classes[eligible] == one] for one in random_classes(lottery.places, lottery.length, rng)
+            eligible[caps.classes[eligible] == one]
+            for one in random_classes(distribution.places, distribution.length, rng)
         ]
     for source in sources:
         columns.append(_pick(source, taken, rng))
         taken.add(columns[-1])
-    tied = {group: plan.members[group] for group in set(plan.groups.ravel().tolist()) & plan.members.keys()}
+    tied = {group: top_k.members[group] for group in set(top_k.groups.ravel().tolist()) & top_k.members.keys()}
     return columns, [next((group for group, members in tied.items() if _holds(members, one)), one) for one in columns]
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from recommender.bandit.features.pool import Pool
 from recommender.bandit.features.space import Visitor
-from recommender.bandit.slates.candidate_sets import Menu, positions
+from recommender.bandit.slates.candidate_sets import CandidateSet, positions
 from recommender.bandit.slates.caps import Caps
 from recommender.bandit.slates.chooser import Chooser, Slate
 
@@ -21,13 +21,13 @@ class Layout:
         self._pool, self.caps = pool, Caps.of(pool, category_caps) if category_caps else None
         self._lowered: dict[tuple[int, ...], Caps] = {}
 
-    def applicable(self, pins: Pins, menu: Menu, count: int, exclude: Sequence[int]) -> Pins:
-        return [one for one in pins if one[0] <= count and self._column(one[1], menu) not in (None, *exclude)]
+    def applicable(self, pins: Pins, candidate_set: CandidateSet, count: int, exclude: Sequence[int]) -> Pins:
+        return [one for one in pins if one[0] <= count and self._column(one[1], candidate_set) not in (None, *exclude)]
 
     def choose(
         self,
         chooser: Chooser,
-        menu: Menu,
+        candidate_set: CandidateSet,
         visitor: Visitor,
         count: int,
         rng: np.random.Generator,
@@ -36,8 +36,8 @@ class Layout:
     ) -> Slate:
         """`pins` are the applicable ones."""
         if not pins:
-            return chooser.choose(menu, visitor, count, rng, exclude, self.caps)
-        pinned, rest, caps = self._left(chooser, menu, pins)
+            return chooser.choose(candidate_set, visitor, count, rng, exclude, self.caps)
+        pinned, rest, caps = self._left(chooser, candidate_set, pins)
         slate = chooser.choose(rest, visitor, count - len(pins), rng, exclude, caps)
         for position, column in pinned:  # where too few are eligible to reach a position, its pin moves up
             slate.columns.insert(position - 1, column)
@@ -46,25 +46,37 @@ class Layout:
         return slate._replace(click_rates=rates, pinned={column for _, column in pinned})
 
     def propensities(
-        self, chooser: Chooser, menu: Menu, visitor: Visitor, count: int, exclude: Sequence[int], pins: Pins
+        self,
+        chooser: Chooser,
+        candidate_set: CandidateSet,
+        visitor: Visitor,
+        count: int,
+        exclude: Sequence[int],
+        pins: Pins,
     ) -> np.ndarray:
         """(positions that `choose` would fill, pool)"""
         if not pins:
-            return chooser.propensities(menu, visitor, count, exclude, self.caps)
-        pinned, rest, caps = self._left(chooser, menu, pins)
+            return chooser.propensities(candidate_set, visitor, count, exclude, self.caps)
+        pinned, rest, caps = self._left(chooser, candidate_set, pins)
         table = chooser.propensities(rest, visitor, count - len(pins), exclude, caps)
         for position, column in pinned:
             table = np.insert(table, min(position - 1, len(table)), np.arange(len(self._pool)) == column, axis=0)
         return table
 
-    def _left(self, chooser: Chooser, menu: Menu, pins: Pins) -> tuple[list[tuple[int, int]], Menu, Caps | None]:
-        pinned = [(position, column) for position, name in pins if (column := self._column(name, menu)) is not None]
+    def _left(
+        self, chooser: Chooser, candidate_set: CandidateSet, pins: Pins
+    ) -> tuple[list[tuple[int, int]], CandidateSet, Caps | None]:
+        pinned = [
+            (position, column) for position, name in pins if (column := self._column(name, candidate_set)) is not None
+        ]
         columns = tuple(column for _, column in pinned)
         if self.caps and columns not in self._lowered:
             self._lowered[columns] = self.caps.after(np.array(columns, int))
-        rest = menu.variant(columns, lambda: chooser.menu(np.setdiff1d(menu.eligible, columns), like=menu))
+        rest = candidate_set.variant(
+            columns, lambda: chooser.candidate_set(np.setdiff1d(candidate_set.eligible, columns), like=candidate_set)
+        )
         return pinned, rest, self._lowered.get(columns)
 
-    def _column(self, article_id: str, menu: Menu) -> int | None:
-        found = positions(menu.eligible, np.array(self._pool.columns_of([article_id]), int))
-        return menu.eligible.item(found[0]) if len(found) else None
+    def _column(self, article_id: str, candidate_set: CandidateSet) -> int | None:
+        found = positions(candidate_set.eligible, np.array(self._pool.columns_of([article_id]), int))
+        return candidate_set.eligible.item(found[0]) if len(found) else None

@@ -36,7 +36,7 @@ class MemoryLog:
         return self._lookups.articles(versions)
 
 
-class Student:
+class InMemoryTrainer:
     """Once it has seen more than `keeps` impressions it lets go of them, and only refreshes."""
 
     def __init__(

@@ -99,9 +99,9 @@ def train(
     return model, reading
 
 
-def with_young(policy: Policy, model: Model, lookups: Lookups, young: Iterable[Events], seed: int) -> Model:
+def with_unsettled(policy: Policy, model: Model, lookups: Lookups, unsettled: Iterable[Events], seed: int) -> Model:
     """The model to serve until the next refresh, which starts again from the settled one."""
     tally = Tally(model.space.copy(), lookups.profiles, lookups.articles)
-    for events in young:
+    for events in unsettled:
         tally.add(events)
     return policy.refresh(model, tally.counts(), Ageing(), seed)

@@ -14,7 +14,7 @@ from recommender.bandit.models.plays import Arms
 _RANKINGS = 4  # of a random policy, among which a segment's requests are split
 
 
-class Miniature:
+class Surrogate:
     def __init__(
         self, shape: tuple[int, int, int], common: float, own: float, outlook: Outlook, rng: np.random.Generator
     ) -> None:

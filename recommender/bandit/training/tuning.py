@@ -17,9 +17,9 @@ from recommender.bandit.features.space import FIRST_AGE, FIRST_POSITION, Feature
 from recommender.bandit.models.base import Model, Outlook
 from recommender.bandit.models.effects import ladder
 from recommender.bandit.models.logistic import OFFSET, DrawnUtilities, Logistic, LogisticScorer
-from recommender.bandit.policies.base import Knob, Policy, Rehearsal
+from recommender.bandit.policies.base import Hyperparameter, Policy, SurrogateRule
 from recommender.bandit.training.learning_step import Log
-from recommender.bandit.training.surrogate import Miniature
+from recommender.bandit.training.surrogate import Surrogate
 
 RECENT_IMPRESSIONS = 50_000
 FEWEST_CLICKS = 20
@@ -34,14 +34,14 @@ CLEAR_GAIN = 0.01  # in clicks; the miniature differs enough from the site to ge
 
 
 @dataclass(frozen=True)
-class Traffic:
+class TrafficRate:
     impressions_per_second: float
     lag_seconds: float  # from an impression until a model has learnt from it
     eligible: float  # articles for each request
 
 
 @dataclass(frozen=True)
-class Trial:
+class TriedValue:
     value: float
     ctr: float
     error: float  # the standard error of its difference from the chosen value
@@ -52,7 +52,7 @@ class Tuning:
     option: str
     value: float
     replicas: int
-    evidence: list[Trial]
+    evidence: list[TriedValue]
 
 
 @dataclass(frozen=True)
@@ -68,57 +68,59 @@ class _Site:
 
 def applied(policy: Policy, fixed: Mapping[str, Any], tuned: Tuning | None) -> Policy:
     """The policy with a tuned value, unless the operator has fixed that option."""
-    knob = free_knob(policy, fixed)
-    return policy.turned(tuned.value) if tuned and knob and knob.option == tuned.option else policy
+    hyperparameter = free_hyperparameter(policy, fixed)
+    return policy.turned(tuned.value) if tuned and hyperparameter and hyperparameter.option == tuned.option else policy
 
 
-def free_knob(policy: Policy, fixed: Mapping[str, Any]) -> Knob | None:
-    knob = policy.knob()
-    return knob if knob and fixed.get(knob.option) is None else None
+def free_hyperparameter(policy: Policy, fixed: Mapping[str, Any]) -> Hyperparameter | None:
+    hyperparameter = policy.hyperparameter()
+    return hyperparameter if hyperparameter and fixed.get(hyperparameter.option) is None else None
 
 
 def tune(
     policy: Policy,
     model: Model,
     log: Log,
-    traffic: Traffic,
+    traffic: TrafficRate,
     rng: np.random.Generator,
     out_of_time: Callable[[], bool] = lambda: False,
     rounds: int | None = None,
 ) -> Tuning | str:
     """The best value and the evidence for it, or the reason why there is none."""
-    knob, recent = policy.knob(), next(log.events(None, RECENT_IMPRESSIONS), None)
-    assert knob
+    hyperparameter, recent = policy.hyperparameter(), next(log.events(None, RECENT_IMPRESSIONS), None)
+    assert hyperparameter
     if recent is None or np.count_nonzero(recent.events.rewards) < FEWEST_CLICKS or not recent.events.impressions.any():
         return f"fewer than {FEWEST_CLICKS} recent clicks have settled"
     site = _site(model, log, recent.events, traffic, rng)
-    rehearsals = [policy.turned(value).rehearsal(site.click_rate) for value in knob.values]
+    surrogate_rules = [policy.turned(value).surrogate_rule(site.click_rate) for value in hyperparameter.values]
 
     played: list[list[np.ndarray]] = []
     while len(played) < (rounds or MOST_ROUNDS) and not out_of_time():
         replicas = max(CELLS_PER_ROUND // (site.articles * site.known.shape[1]), 4) // (1 if played else 2)
         seed = int(rng.integers(2**31))
-        rates = [_play(site, rehearse, replicas, seed) for rehearse in rehearsals if not out_of_time()]
-        if len(rates) == len(rehearsals):
+        rates = [_play(site, rule, replicas, seed) for rule in surrogate_rules if not out_of_time()]
+        if len(rates) == len(surrogate_rules):
             played.append(rates)
     if not played:
         return "the time ran out before each value had been tried"
 
     ctr = np.hstack([np.array(one) for one in played])  # (values, replicas)
     if not np.ptp(ctr.mean(axis=1)):
-        return f"{knob.option} made no difference"
-    best = _chosen(knob, ctr)
+        return f"{hyperparameter.option} made no difference"
+    best = _chosen(hyperparameter, ctr)
     errors = _errors(ctr, best)
-    trials = zip(knob.values, ctr.mean(axis=1).round(7).tolist(), errors.round(7).tolist(), strict=True)
-    return Tuning(knob.option, knob.values[best], ctr.shape[1], [Trial(*trial) for trial in trials])
+    trials = zip(hyperparameter.values, ctr.mean(axis=1).round(7).tolist(), errors.round(7).tolist(), strict=True)
+    return Tuning(
+        hyperparameter.option, hyperparameter.values[best], ctr.shape[1], [TriedValue(*trial) for trial in trials]
+    )
 
 
-def _chosen(knob: Knob, ctr: np.ndarray) -> int:
+def _chosen(hyperparameter: Hyperparameter, ctr: np.ndarray) -> int:
     means = ctr.mean(axis=1)
     best = int(np.convolve(np.pad(means, 1, "edge"), [1, 2, 1], "valid").argmax())  # neighbours share luck
-    if knob.trusted is None:
+    if hyperparameter.trusted is None:
         return best
-    trusted = knob.values.index(knob.trusted)
+    trusted = hyperparameter.values.index(hyperparameter.trusted)
     clear = means[best] - 2 * _errors(ctr, trusted)[best] > (1 + CLEAR_GAIN) * means[trusted]
     return best if clear else trusted
 
@@ -128,7 +130,7 @@ def _errors(ctr: np.ndarray, other: int) -> np.ndarray:
     return (ctr - ctr[other]).std(axis=1, ddof=1) / np.sqrt(ctr.shape[1])
 
 
-def _site(model: Model, log: Log, events: Events, traffic: Traffic, rng: np.random.Generator) -> _Site:
+def _site(model: Model, log: Log, events: Events, traffic: TrafficRate, rng: np.random.Generator) -> _Site:
     if not isinstance(model, Logistic) or not model.posterior.size:
         tally = Tally(FeatureSpace(), log.profiles, log.articles)
         tally.add(events)
@@ -163,14 +165,14 @@ def _site(model: Model, log: Log, events: Events, traffic: Traffic, rng: np.rand
     )
 
 
-def _play(site: _Site, rehearse: Rehearsal, replicas: int, seed: int) -> np.ndarray:
+def _play(site: _Site, rule: SurrogateRule, replicas: int, seed: int) -> np.ndarray:
     """Each replica's expected click rate over two lives, after half of one to settle."""
     world, luck, whims = np.random.default_rng(seed).spawn(3)
     steps, (draws, kinds, segments) = len(site.ageing), site.surprises.shape
     shape = (replicas, segments, site.articles)
     own = float(site.surprises.var(axis=2, ddof=1).mean()) if segments > 1 else 0.0
     outlook = Outlook(site.requests * segments * site.click_rate * (1 - site.click_rate), steps)
-    belief = Miniature(shape, max(float(np.mean(site.surprises**2)) - own, 1e-6), own, outlook, whims)
+    belief = Surrogate(shape, max(float(np.mean(site.surprises**2)) - own, 1e-6), own, outlook, whims)
     known, surprise, clicks = np.zeros(shape), np.zeros(shape), np.zeros(replicas)
     for step in range(-(steps // 2), 2 * steps):
         age = (step + np.arange(site.articles) * steps // site.articles) % steps
@@ -180,7 +182,7 @@ def _play(site: _Site, rehearse: Rehearsal, replicas: int, seed: int) -> np.ndar
         belief.forget(new)
         belief.known = known + site.ageing[age]
 
-        scores, epsilon = rehearse(belief)
+        scores, epsilon = rule(belief)
         chosen = _shares(scores, site.slate).reshape(-1, *scores.shape[-3:]).mean(axis=0) + np.zeros(shape)
         shown = site.requests * ((1 - epsilon) * chosen + epsilon * site.slate / site.articles)
         plays, rates = (shown + world.random(shape)).astype(np.int64), expit(belief.known + surprise)

@@ -9,10 +9,10 @@ import numpy as np
 from recommender.bandit.models import codec
 from recommender.bidding.campaigns.records import CampaignOptions, ClickCurve
 from recommender.bidding.knowledge import SHARED, Knowledge, Memory
-from recommender.bidding.policies import Plan
+from recommender.bidding.policies import BidPlan
 from recommender.bidding.strategy import Strategy
-from recommender.store.bids import Lesson
-from recommender.store.campaigns import Stored
+from recommender.store.bids import PendingOutcome
+from recommender.store.campaigns import StoredCampaign
 
 BAND = 0.9
 CURVE_POINTS = 41
@@ -20,7 +20,7 @@ _REPLAN_GROWTH = 1.25  # of all outcomes, before the locations that have had non
 
 
 @dataclass(frozen=True)
-class Outlook:
+class CampaignOutlook:
     """The little that reports and the budget need."""
 
     best_bid: float
@@ -36,7 +36,7 @@ def options_of(stored: str) -> CampaignOptions:
     return msgspec.json.decode(stored, type=CampaignOptions)
 
 
-def with_options(stored: Stored | None, options: CampaignOptions, rng: np.random.Generator) -> Stored:
+def with_options(stored: StoredCampaign | None, options: CampaignOptions, rng: np.random.Generator) -> StoredCampaign:
     """The outcomes are kept. The estimate of revenue starts again only if `revenue` has changed."""
     if stored is None:
         return _planned(Knowledge(options, rng), {}, [], None)
@@ -51,25 +51,29 @@ def with_options(stored: Stored | None, options: CampaignOptions, rng: np.random
     return _planned(knowledge, {}, knowledge.memory.counts, None)
 
 
-def with_lessons(stored: Stored, lessons: Collection[Lesson], rng: np.random.Generator) -> Stored:
+def with_lessons(
+    stored: StoredCampaign, lessons: Collection[PendingOutcome], rng: np.random.Generator
+) -> StoredCampaign:
     knowledge = Knowledge(options_of(stored.options), rng, codec.load(stored.memory, Memory))
     for lesson in lessons:
         knowledge.add(lesson.location, lesson.bid, lesson.trials, lesson.clicks)
         if lesson.revenue is not None:
             knowledge.earn(lesson.revenue)
-    memory, all_planned = knowledge.memory, codec.load(stored.outlook, Outlook).outcomes_when_all_planned
+    memory, all_planned = knowledge.memory, codec.load(stored.outlook, CampaignOutlook).outcomes_when_all_planned
     if memory.total > _REPLAN_GROWTH * all_planned:
         return _planned(knowledge, {}, memory.counts, None)
     touched = sorted({lesson.location for lesson in lessons} & memory.counts.keys())
-    return _planned(knowledge, codec.load(stored.plans, dict[str, Plan]), touched, all_planned)
+    return _planned(knowledge, codec.load(stored.plans, dict[str, BidPlan]), touched, all_planned)
 
 
-def _planned(knowledge: Knowledge, kept: dict[str, Plan], locations: Iterable[str], all_planned: int | None) -> Stored:
+def _planned(
+    knowledge: Knowledge, kept: dict[str, BidPlan], locations: Iterable[str], all_planned: int | None
+) -> StoredCampaign:
     plans = kept | {name: knowledge.plan(name) for name in dict.fromkeys([SHARED, *locations])}
     options, memory, shared = knowledge.strategy, knowledge.memory, knowledge.shared()
     bids = np.linspace(options.min_bid, options.max_bid, CURVE_POINTS)
     curve = ClickCurve(*(one.tolist() for one in (bids, shared.click_rates(bids), *shared.band(bids, BAND))))
     all_planned = memory.total if all_planned is None else all_planned
     best, located = plans[SHARED].best, len(plans) - 1
-    outlook = Outlook(best, memory.revenue, memory.total, located, curve, all_planned, shared.steepest())
-    return Stored(msgspec.json.encode(options).decode(), *map(codec.dump, (outlook, plans, memory)))
+    outlook = CampaignOutlook(best, memory.revenue, memory.total, located, curve, all_planned, shared.steepest())
+    return StoredCampaign(msgspec.json.encode(options).decode(), *map(codec.dump, (outlook, plans, memory)))

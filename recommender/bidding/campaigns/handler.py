@@ -8,24 +8,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from recommender.bandit.models import codec
-from recommender.bidding.campaigns.beliefs import Outlook, options_of
+from recommender.bidding.campaigns.beliefs import CampaignOutlook, options_of
 from recommender.bidding.campaigns.ledger import Ledger
 from recommender.bidding.campaigns.records import Bid, BidRequest, CampaignOptions, Outcome
 from recommender.bidding.knowledge import SHARED
-from recommender.bidding.policies import Plan
+from recommender.bidding.policies import BidPlan
 from recommender.errors import Conflict, NotFound, quoted
 from recommender.store import bids, campaigns
-from recommender.store.bids import Row
+from recommender.store.bids import BidRow
 from recommender.store.engine.database import Database, Session
 from recommender.store.log import impression_log
 
 
-class Asking(NamedTuple):
+class BidCall(NamedTuple):
     campaign: str
     request: BidRequest
 
 
-class Telling(NamedTuple):
+class OutcomeCall(NamedTuple):
     bid_id: str
     outcome: Outcome
 
@@ -33,20 +33,20 @@ class Telling(NamedTuple):
 class _Loaded(NamedTuple):
     version: int
     options: CampaignOptions
-    outlook: Outlook
-    plans: dict[str, Plan]
+    outlook: CampaignOutlook
+    plans: dict[str, BidPlan]
 
 
 def no_campaign(campaign: str) -> NotFound:
     return NotFound(f"there is no campaign {quoted(campaign)}")
 
 
-class Desk:
+class BidHandler:
     def __init__(self, database: Database, window: float, now: Callable[[], float], rng: np.random.Generator) -> None:
         self._database, self._window, self._now, self._rng = database, window, now, rng
         self._loaded: dict[str, _Loaded] = {}
 
-    def commit(self, group: Sequence[Asking | Telling]) -> list[Any]:
+    def commit(self, group: Sequence[BidCall | OutcomeCall]) -> list[Any]:
         """A `Bid`, None or an error for each piece of work."""
         try:
             with self._database.write() as session:
@@ -56,12 +56,12 @@ class Desk:
             self._loaded.clear()  # the database that comes back may be a restored one
             raise
 
-    def _results(self, session: Session, group: Sequence[Asking | Telling]) -> list[Any]:
+    def _results(self, session: Session, group: Sequence[BidCall | OutcomeCall]) -> list[Any]:
         results = dict[int, Any]()
-        asked, told = defaultdict[str, dict[int, BidRequest]](dict), defaultdict[str, dict[int, Telling]](dict)
-        owners = bids.campaigns_of(session, [work.bid_id for work in group if isinstance(work, Telling)])
+        asked, told = defaultdict[str, dict[int, BidRequest]](dict), defaultdict[str, dict[int, OutcomeCall]](dict)
+        owners = bids.campaigns_of(session, [work.bid_id for work in group if isinstance(work, OutcomeCall)])
         for index, work in enumerate(group):
-            if isinstance(work, Asking):
+            if isinstance(work, BidCall):
                 asked[work.campaign][index] = work.request
             elif work.bid_id in owners:
                 told[owners[work.bid_id]][index] = work
@@ -84,7 +84,10 @@ class Desk:
         if campaign not in self._loaded or self._loaded[campaign].version != version:
             options, outlook, plans = campaigns.for_bidding(session, campaign)
             self._loaded[campaign] = _Loaded(
-                version, options_of(options), codec.load(outlook, Outlook), codec.load(plans, dict[str, Plan])
+                version,
+                options_of(options),
+                codec.load(outlook, CampaignOutlook),
+                codec.load(plans, dict[str, BidPlan]),
             )
         return self._loaded[campaign]
 
@@ -95,7 +98,7 @@ class Desk:
         settles_at = now + ledger.window
         known = bids.by_request(session, campaign, [one.request_id for one in requests if one.request_id])
         ids = impression_log.new_ids(now)
-        rows = list[Row]()
+        rows = list[BidRow]()
 
         def answer(request: BidRequest) -> Bid | Conflict:
             location, key = request.location or SHARED, request.request_id
@@ -106,7 +109,9 @@ class Desk:
             amount = _affordable(options, (plans.get(location) or plans[SHARED]).next_bid(options, self._rng))
             if not ledger.reserve(amount, outlook.steepest):
                 return Conflict("today's is spent, or reserved by open bids", "daily_budget")
-            rows.append(Row(next(ids), campaign, key, location, options.policy, amount, now, settles_at, ledger.today))
+            rows.append(
+                BidRow(next(ids), campaign, key, location, options.policy, amount, now, settles_at, ledger.today)
+            )
             if key:
                 known[key] = rows[-1]
             return Bid(rows[-1].id, amount)
@@ -122,7 +127,7 @@ def _affordable(options: CampaignOptions, bid: float) -> float:
 
 
 def _record(
-    session: Session, ledger: Ledger, told: dict[int, Telling], usual_revenue: float
+    session: Session, ledger: Ledger, told: dict[int, OutcomeCall], usual_revenue: float
 ) -> dict[int, Conflict | None]:
     """Book outcomes in order. The bids are read under the campaign's lock, so no other process can come between."""
     before = bids.find(session, [one.bid_id for one in told.values()])

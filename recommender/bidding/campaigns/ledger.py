@@ -5,12 +5,12 @@ from collections import Counter
 from dataclasses import replace
 
 from recommender.bandit.models import codec
-from recommender.bidding.budget import Allowance, Exposure
+from recommender.bidding.budget import Allowance, OpenBids
 from recommender.bidding.campaigns.records import CampaignOptions, Outcome
 from recommender.errors import Conflict
 from recommender.runtime.clock import DAY
 from recommender.store import bids, campaigns
-from recommender.store.bids import Lesson, Row
+from recommender.store.bids import BidRow, PendingOutcome
 from recommender.store.campaigns import Day
 from recommender.store.engine.database import Session
 
@@ -35,9 +35,9 @@ class Ledger:
         self._budget = _budget(options)
         self._stored: dict[int, Day] = {}
         self._days: dict[int, Day] = {}
-        self._exposures: dict[int, Exposure] = {}
+        self._exposures: dict[int, OpenBids] = {}
         self._allowance: Allowance | None = None
-        self._lessons: list[Lesson] = []
+        self._lessons: list[PendingOutcome] = []
 
     def reserve(self, bid: float, slope: float) -> bool:
         """Count a bid and return true, if today's budget has room for it. `slope` is the steepest click curve's."""
@@ -53,7 +53,7 @@ class Ledger:
         day.bids += 1
         return True
 
-    def report(self, row: Row, outcome: Outcome, usual_revenue: float) -> Row:
+    def report(self, row: BidRow, outcome: Outcome, usual_revenue: float) -> BidRow:
         """Book an outcome, and return the bid as it then is. Raises `Conflict` if it contradicts a click."""
         if row.clicked and not outcome.clicked:
             raise Conflict("a click was reported for this bid before", "clicked")
@@ -73,7 +73,9 @@ class Ledger:
             day.revenue += revenue
         if outcome.clicked or not row.settled:
             told = outcome.revenue if outcome.clicked else None
-            self._lessons.append(Lesson(row.location, row.bid, row.bid_at, 1 - row.settled, int(outcome.clicked), told))
+            self._lessons.append(
+                PendingOutcome(row.location, row.bid, row.bid_at, 1 - row.settled, int(outcome.clicked), told)
+            )
         return row._replace(settled=1, reserved=0, clicked=int(outcome.clicked), outcome_at=self._now, revenue=revenue)
 
     def lapse(self) -> int:
@@ -84,7 +86,7 @@ class Ledger:
             self._day(row.day).reserved -= millionths(row.bid)
         latest = max((row.bid_at for row in rows), default=0.0)
         misses = Counter((row.location, row.bid) for row in rows)
-        self._lessons += [Lesson(*key, latest, count, 0, None) for key, count in misses.items()]
+        self._lessons += [PendingOutcome(*key, latest, count, 0, None) for key, count in misses.items()]
         return len(rows)
 
     def save(self) -> None:
@@ -101,15 +103,15 @@ class Ledger:
             self._days[number] = replace(self._stored[number])
         return self._days[number]
 
-    def _exposure(self, number: int) -> Exposure:
+    def _exposure(self, number: int) -> OpenBids:
         if number not in self._exposures:
             self._exposures[number] = _stored_exposure(self._day(number)) or self._first_exposure(number)
         return self._exposures[number]
 
-    def _first_exposure(self, number: int) -> Exposure:
+    def _first_exposure(self, number: int) -> OpenBids:
         """Begin a day's exposure. On the day of an upgrade, the log already has bids that belong in it."""
         rows = bids.of_day(self._session, self._campaign, number) if self._day(number).bids else []
-        exposure = Exposure.begin(rows[0].bid_at if rows else self._now, _stored_exposure(self._day(number - 1)))
+        exposure = OpenBids.begin(rows[0].bid_at if rows else self._now, _stored_exposure(self._day(number - 1)))
         for row in rows:
             exposure.add(millionths(row.bid), row.bid_at, self.window)
             if row.outcome_at is not None:
@@ -133,5 +135,5 @@ def _budget(options: CampaignOptions) -> float:
     return math.floor(exact + 2 * math.ulp(exact))
 
 
-def _stored_exposure(day: Day) -> Exposure | None:
-    return codec.load(day.exposure, Exposure) if day.exposure else None
+def _stored_exposure(day: Day) -> OpenBids | None:
+    return codec.load(day.exposure, OpenBids) if day.exposure else None

@@ -8,7 +8,7 @@ import numpy as np
 
 from recommender.bandit.models import codec
 from recommender.bidding.campaigns import beliefs, learning
-from recommender.bidding.campaigns.handler import Asking, Desk, Telling, no_campaign
+from recommender.bidding.campaigns.handler import BidCall, BidHandler, OutcomeCall, no_campaign
 from recommender.bidding.campaigns.ledger import MILLION, reserved
 from recommender.bidding.campaigns.records import Bid, BidRequest, Campaign, CampaignOptions, Outcome
 from recommender.bidding.strategy import checked
@@ -28,8 +28,8 @@ class Campaigns:
     def __init__(self, database: Database, settings: Settings, now: Callable[[], float]) -> None:
         self._database, self._now, self._seed = database, now, settings.seed
         self._click_window = settings.click_window_seconds
-        desk = Desk(database, self._click_window, now, np.random.default_rng(settings.seed))
-        self._writer = GroupCommit(desk.commit)
+        handler = BidHandler(database, self._click_window, now, np.random.default_rng(settings.seed))
+        self._writer = GroupCommit(handler.commit)
 
     def close(self) -> None:
         self._writer.close()
@@ -72,10 +72,10 @@ class Campaigns:
     def outcome(self, bid_id: str, clicked: bool, revenue: float | None = None) -> None:
         """Record how a bid ended. A repeat counts once, and contradicting a click raises `Conflict`."""
         outcome = convert({"clicked": clicked, "revenue": revenue}, Outcome)
-        self._writer.submit(Telling(check_id(bid_id, "id"), outcome))
+        self._writer.submit(OutcomeCall(check_id(bid_id, "id"), outcome))
 
     async def outcome_async(self, bid_id: str, outcome: Outcome) -> None:
-        await self._writer.submit_async(Telling(check_id(bid_id, "id"), outcome))
+        await self._writer.submit_async(OutcomeCall(check_id(bid_id, "id"), outcome))
 
     def learn(self) -> learning.BidsLearnt:
         """Learn from the outcomes that have come. The next bid, in any process, uses the result."""
@@ -88,15 +88,15 @@ class Campaigns:
         return [_campaign(one, self._click_window, now) for one in listings]
 
 
-def _asking(campaign_id: str, request: BidRequest) -> Asking:
+def _asking(campaign_id: str, request: BidRequest) -> BidCall:
     for field in request.__struct_fields__:
         if (text := getattr(request, field)) is not None:
             check_id(text, field)
-    return Asking(check_id(campaign_id, "id"), request)
+    return BidCall(check_id(campaign_id, "id"), request)
 
 
-def _campaign(listing: campaigns.Listing, click_window: float, now: float) -> Campaign:
-    outlook, total, today = codec.load(listing.outlook, beliefs.Outlook), listing.total, listing.today
+def _campaign(listing: campaigns.CampaignSummary, click_window: float, now: float) -> Campaign:
+    outlook, total, today = codec.load(listing.outlook, beliefs.CampaignOutlook), listing.total, listing.today
     options = beliefs.options_of(listing.options)
     return Campaign(
         id=listing.id,

@@ -61,12 +61,12 @@ class Decisions:
         action = cache(lambda column: _action(pool.ids[column], pool.attributes[column]))
         shown = cache(lambda name, attributes: _action(name, msgspec.json.decode(attributes)))
         context = cache(lambda attributes: Raw(_encode(_features(msgspec.json.decode(attributes or "{}")))))
-        on_menu = lru_cache(64)(offers.eligible)
+        on_candidate_set = lru_cache(64)(offers.eligible)
         first_rows: dict[Any, int] = {}  # one row stands for all that are alike
 
         @lru_cache(64)
         def eligible(row: int) -> np.ndarray:
-            columns = on_menu(first_rows.setdefault(offers.menu[row], row))
+            columns = on_candidate_set(first_rows.setdefault(offers.candidate_set[row], row))
             return (
                 np.setdiff1d(columns, withheld, assume_unique=True) if (withheld := offers.withheld(row)) else columns
             )
@@ -74,7 +74,7 @@ class Decisions:
         times = pc.strftime(table["shown_at"], "%Y-%m-%dT%H:%M:%SZ").to_pylist()
         texts = (table[name].to_pylist() for name in _WRITTEN)
         numbers = (one.tolist() for one in (logged.position, logged.propensity, logged.reward, offers.is_uniform))
-        situations = list(zip(offers.menu.tolist(), logged.eligible_set.tolist(), strict=True))
+        situations = list(zip(offers.candidate_set.tolist(), logged.eligible_set.tolist(), strict=True))
         for row, values in enumerate(zip(times, *texts, *numbers, strict=True)):
             time, name, article_id, attributes, visitor, policy, version, position, chance, reward, uniform = values
             others = np.zeros(0, int)

@@ -16,18 +16,20 @@ _FEW = 32
 _IDS_PER_QUERY = 4096
 _PARAMETERS_PER_INSERT = 24_000
 
+Statement = sa.Executable | str
+
 
 class Session:
-    """Runs SQL with `:named` parameters. `IN :name` takes a list."""
+    """Runs statements of SQLAlchemy Core, or SQL with `:named` parameters in which `IN :name` takes a list."""
 
     def __init__(self, connection: sa.Connection) -> None:
         self.connection = connection
         self.postgresql = connection.dialect.name == "postgresql"
 
-    def run(self, sql: str, **parameters: Any) -> sa.CursorResult[*tuple[Any, ...]]:
-        return self.connection.execute(_statement(sql), parameters)
+    def run(self, sql: Statement, **parameters: Any) -> sa.CursorResult[*tuple[Any, ...]]:
+        return self.connection.execute(_statement(sql) if isinstance(sql, str) else sql, parameters)
 
-    def scalar(self, sql: str, **parameters: Any) -> Any:
+    def scalar(self, sql: Statement, **parameters: Any) -> Any:
         return self.run(sql, **parameters).scalar()
 
     def for_ids(self, sql: str, ids: Sequence[Any], **parameters: Any) -> Iterator[Any]:

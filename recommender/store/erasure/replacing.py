@@ -20,7 +20,7 @@ from recommender.bandit.features.attributes import (
     fingerprint,
 )
 from recommender.store import catalogue
-from recommender.store.catalogue import Version
+from recommender.store.catalogue import ArticleVersion
 from recommender.store.engine import steps
 from recommender.store.engine.database import Database
 from recommender.store.erasure import erasing, shared_rows, terms
@@ -99,16 +99,16 @@ class _Redactor:
         key, text = fingerprint(kept)
         return key, Profile(key, text, kept)
 
-    def article(self, number: int, version: Version) -> tuple[int, Version]:
+    def article(self, number: int, version: ArticleVersion) -> tuple[int, ArticleVersion]:
         name = self._article_id(version.article_id)
         attributes = self._shared(terms.ARTICLE, _attributes(version)) | {OFFERED_ID: name}
         private = [one for one in terms.ARTICLE_FIELDS if terms.article_field(version, one) in self._private]
-        fields: dict[str, Any] = {one: Version._field_defaults[one] for one in private}
+        fields: dict[str, Any] = {one: ArticleVersion._field_defaults[one] for one in private}
         fields |= zip(ARTICLE_COLUMNS, column_values(attributes, ARTICLE_COLUMNS), strict=True)
         plain = version._replace(article_id=name, attributes=fingerprint(attributes)[1], **fields)
         return number if plain == version else -1 - fingerprint(plain)[0] % 2**62, plain
 
-    def eligible_set(self, eligible: EligibleSet, articles: dict[int, tuple[int, Version]]) -> tuple[int, str]:
+    def eligible_set(self, eligible: EligibleSet, articles: dict[int, tuple[int, ArticleVersion]]) -> tuple[int, str]:
         """Drop the values that no article has, which allowed nothing, and what the reader had read."""
         offered = eligible.offered and [articles[one][0] if one in articles else one for one in eligible.offered]
         where = {
@@ -135,7 +135,7 @@ class _Redactor:
         }
 
 
-def _attributes(version: Version) -> Attributes:
+def _attributes(version: ArticleVersion) -> Attributes:
     return msgspec.json.decode(version.attributes)
 
 

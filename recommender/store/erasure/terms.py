@@ -17,7 +17,7 @@ from recommender.bandit.features.attributes import (
     column_values,
     values_of,
 )
-from recommender.store.catalogue import Version
+from recommender.store.catalogue import ArticleVersion
 from recommender.store.log.impression_log import EligibleSet
 
 Term = tuple[str, str, str | float]
@@ -39,7 +39,7 @@ def article_id(name: str) -> Term:
     return ARTICLE, OFFERED_ID, name
 
 
-def article_field(version: Version, field: str) -> Term:
+def article_field(version: ArticleVersion, field: str) -> Term:
     """Return the term for one of an article's `ARTICLE_FIELDS`."""
     return ARTICLE, field.upper(), getattr(version, field)
 
@@ -69,7 +69,7 @@ def of_profile(attributes: Attributes) -> Iterator[Term]:
     return _of_attributes(VISITOR, attributes)
 
 
-def of_article(version: Version) -> Iterator[Term]:
+def of_article(version: ArticleVersion) -> Iterator[Term]:
     """Yield the terms of an article's version."""
     yield article_id(version.article_id)
     yield from (article_field(version, field) for field in ARTICLE_FIELDS)

@@ -13,7 +13,7 @@ from recommender.bandit.features.counts import Events
 from recommender.bandit.features.delays import Delays
 from recommender.bandit.training.forgetting import Calendar
 from recommender.bandit.training.learning_step import CHUNK, Chunk
-from recommender.bandit.training.tuning import Traffic
+from recommender.bandit.training.tuning import TrafficRate
 from recommender.runtime.clock import DAY, MINUTE
 from recommender.runtime.workers import Workers
 from recommender.store import catalogue
@@ -46,7 +46,7 @@ def click_delays(session: Session, now: float, known: Delays) -> Delays:
     return known.learnt(placements, delays, now - shown_at)
 
 
-def young(database: Database, delays: Delays, now: float, epoch: int, rivals: Sequence[int]) -> Iterator[Events]:
+def unsettled(database: Database, delays: Delays, now: float, epoch: int, rivals: Sequence[int]) -> Iterator[Events]:
     """The events that were not settled by an epoch. Each impression counts for the share of its clicks that is due."""
     if not delays.shares:
         return
@@ -68,7 +68,7 @@ def young(database: Database, delays: Delays, now: float, epoch: int, rivals: Se
             yield replace(events, impressions=events.impressions * share[share > 0][batch])
 
 
-def traffic(database: Database, span: Span, sealed: Batches, least_lag: float) -> Traffic:
+def traffic(database: Database, span: Span, sealed: Batches, least_lag: float) -> TrafficRate:
     """Over the last 24 hours that the log has. `sealed` are the span's batches."""
     settled = f"FROM batches WHERE {IN_SPAN} AND size > 0"
     sql = f"""SELECT sum(size), count(*), min(first_shown), max(last_shown)
@@ -76,7 +76,7 @@ def traffic(database: Database, span: Span, sealed: Batches, least_lag: float) -
     with database.read() as session:
         impressions, count, first, last = session.run(sql, **span._asdict()).one()
         if not count:
-            return Traffic(0, least_lag, 0)
+            return TrafficRate(0, least_lag, 0)
         sql = f"SELECT count(DISTINCT epoch) {settled} AND last_shown >= :first"
         epochs = session.scalar(sql, first=first, **span._asdict())
     recent = rows.impressions(database, sealed.pieces(_RECENT)[0], ("eligible_count", "article_version"), every=True)
@@ -84,11 +84,11 @@ def traffic(database: Database, span: Span, sealed: Batches, least_lag: float) -
     eligible = counts.mean() if len(counts) else len(np.unique(recent["article_version"]))
     # Live traffic shows how often the jobs really run; an imported log comes in one epoch, and does not.
     lag = max(least_lag, (last - first) / (epochs - 1) if epochs > 2 else 0)
-    return Traffic(float(impressions) / (last - first + lag), lag, float(eligible))
+    return TrafficRate(float(impressions) / (last - first + lag), lag, float(eligible))
 
 
 @dataclass(frozen=True)
-class Lookups:
+class StoredLookups:
     database: Database
 
     def profiles(self, ids: list[int]) -> list[Attributes]:
@@ -102,7 +102,7 @@ class Lookups:
 
 
 @dataclass(frozen=True)
-class StoredLog(Lookups):
+class StoredLog(StoredLookups):
     """The events of some batches, without those that are excluded."""
 
     batches: Batches

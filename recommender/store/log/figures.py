@@ -21,7 +21,7 @@ MOST_UNTALLIED = 50_000  # impressions; more would take a page most of a second 
 _ATTEMPTS = 3
 
 
-class Totals(Generic[T]):
+class PeriodTotals(Generic[T]):
     def __init__(self, *rows: Iterable[Sequence[Any]]) -> None:
         """From (label, impressions, clicks, losses). Labels may repeat."""
         self.sums: dict[T, tuple[int, float, float]] = {}
@@ -40,13 +40,13 @@ class Reach(NamedTuple):
     tallied_until: datetime | None
 
 
-def timeline(database: Database, first_minute: int, last_minute: int) -> tuple[Totals[tuple[int, str]], Reach]:
+def timeline(database: Database, first_minute: int, last_minute: int) -> tuple[PeriodTotals[tuple[int, str]], Reach]:
     """By minute and kind."""
 
-    def read(session: Session, recent: Sums) -> Totals[tuple[int, str]]:
+    def read(session: Session, recent: Sums) -> PeriodTotals[tuple[int, str]]:
         sql = """SELECT period, first, impressions, clicks, losses FROM tallies
             WHERE report = 'timeline' AND period BETWEEN :first AND :last"""
-        return Totals(
+        return PeriodTotals(
             ((row[:2], *row[2:]) for row in session.run(sql, first=first_minute, last=last_minute).all()),
             ((key[1:3], *one) for key, one in recent.items() if first_minute <= key[1] <= last_minute),
         )
@@ -54,13 +54,13 @@ def timeline(database: Database, first_minute: int, last_minute: int) -> tuple[T
     return _with_recent(database, "timeline", read)
 
 
-def segments(database: Database, days: Sequence[int], attribute: str) -> tuple[Totals[tuple[str, str]], Reach]:
+def segments(database: Database, days: Sequence[int], attribute: str) -> tuple[PeriodTotals[tuple[str, str]], Reach]:
     """By a visitor attribute's value and the article's category."""
 
-    def read(session: Session, recent: Sums) -> Totals[tuple[str, str]]:
+    def read(session: Session, recent: Sums) -> PeriodTotals[tuple[str, str]]:
         sql = """SELECT second, third, sum(impressions), sum(clicks), sum(losses) FROM tallies
             WHERE report = 'segment' AND period IN :days AND first = :attribute GROUP BY second, third"""
-        return Totals(
+        return PeriodTotals(
             ((row[:2], *row[2:]) for row in session.run(sql, days=days, attribute=attribute)),
             ((key[3:], *one) for key, one in recent.items() if key[1] in days and key[2] == attribute),
         )
@@ -68,10 +68,12 @@ def segments(database: Database, days: Sequence[int], attribute: str) -> tuple[T
     return _with_recent(database, "segment", read)
 
 
-def articles(database: Database, days: Sequence[int], most: int, also: Sequence[str]) -> tuple[Totals[str], Reach]:
+def articles(
+    database: Database, days: Sequence[int], most: int, also: Sequence[str]
+) -> tuple[PeriodTotals[str], Reach]:
     """Of the `most` articles with the most clicks, and of those in `also`."""
 
-    def read(session: Session, recent: Sums) -> Totals[str]:
+    def read(session: Session, recent: Sums) -> PeriodTotals[str]:
         late = [(key[2], *one) for key, one in recent.items() if key[1] in days]
         # Most rows have no click, and leaving them out spares most of the sorting.
         sql = """SELECT first AS article, sum(clicks) AS clicks FROM tallies
@@ -79,12 +81,12 @@ def articles(database: Database, days: Sequence[int], most: int, also: Sequence[
         counts, ids = session.columns(
             ["CAST(1000 * clicks AS bigint)"], f"FROM ({sql}) sums", "article", first=days[0], last=days[-1]
         )
-        clicks = +Counter({name: int(1000 * one[1]) for name, one in Totals[str](late).sums.items()})
+        clicks = +Counter({name: int(1000 * one[1]) for name, one in PeriodTotals[str](late).sums.items()})
         clicks.update(dict(zip(ids, counts.tolist(), strict=True)))
         wanted = {*heapq.nsmallest(most, clicks, key=lambda one: (-clicks[one], one)), *also}
         sql = """SELECT first, impressions, clicks, losses FROM tallies
             WHERE report = 'article' AND period IN :days AND first IN :ids"""
-        return Totals(session.for_ids(sql, list(wanted), days=days), (one for one in late if one[0] in wanted))
+        return PeriodTotals(session.for_ids(sql, list(wanted), days=days), (one for one in late if one[0] in wanted))
 
     return _with_recent(database, "article", read)
 

@@ -35,7 +35,7 @@ class Impression(NamedTuple):
     deferred: int
 
 
-class Outcome(NamedTuple):
+class OutcomeRow(NamedTuple):
     """It repeats the reader, the article and the time, so that a reader's history is one index range."""
 
     impression: str
@@ -92,7 +92,7 @@ class EligibleSet(msgspec.Struct, omit_defaults=True):
     pins: list[tuple[int, str]] = []  # those that applied
     count: int = 0  # the slate's length as asked for, where pins or caps make it matter
 
-    def menu_key(self) -> bytes:
+    def candidate_set_key(self) -> bytes:
         """Equal for sets that differ only in what they exclude, pin or count."""
         return msgspec.msgpack.encode(msgspec.structs.replace(self, exclude=[], pins=[], count=0))
 
@@ -165,8 +165,8 @@ def add_imported(session: Session, batch: int, rows: Sequence[tuple[object, ...]
     session.insert("impressions", (*columns, *fixed), [row[:9] + same for row in rows])
 
 
-def add_outcomes(session: Session, outcomes: Iterable[Outcome]) -> None:
-    session.insert("outcomes", Outcome._fields, sorted(outcomes), if_new=True)
+def add_outcomes(session: Session, outcomes: Iterable[OutcomeRow]) -> None:
+    session.insert("outcomes", OutcomeRow._fields, sorted(outcomes), if_new=True)
 
 
 def add_replies(session: Session, replies: Mapping[str, Reply]) -> None:
@@ -258,5 +258,5 @@ def add_rewards(session: Session, rewards: Mapping[str, tuple[Shown, float]], no
                 late[period] = add_batch(session, (shown_at, shown_at), now, size=0, arm=shown.arm)
             batch = late[period]
         clicked_at = now if reward > 0 else None
-        outcomes.append(Outcome(name, batch, reward, clicked_at, shown.user_id, shown.article_id, shown_at))
+        outcomes.append(OutcomeRow(name, batch, reward, clicked_at, shown.user_id, shown.article_id, shown_at))
     add_outcomes(session, outcomes)

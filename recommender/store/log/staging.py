@@ -8,11 +8,11 @@ from typing import NamedTuple, TypeVar
 from recommender.errors import Unavailable
 from recommender.store import catalogue
 from recommender.store.archive import archive_index
-from recommender.store.catalogue import Version
+from recommender.store.catalogue import ArticleVersion
 from recommender.store.engine import steps
 from recommender.store.engine.database import Database, Session
 from recommender.store.erasure.id_set import IdSet
-from recommender.store.log.impression_log import Outcome
+from recommender.store.log.impression_log import OutcomeRow
 
 LOCK = "import"  # archiving and erasure take it too, as each counts on the others leaving old rows alone
 PUT_AT_ONCE = 10_000  # articles, which one transaction stores in a fraction of a second
@@ -38,7 +38,7 @@ class Stage:
     def write(self) -> AbstractContextManager[Session]:
         return steps.write(self._database)
 
-    def put(self, versions: Sequence[Version]) -> int:
+    def put(self, versions: Sequence[ArticleVersion]) -> int:
         """Add those of the articles that differ from the catalogue's, and return how many did."""
         with self._database.read() as session:
             new = catalogue.changed(session, versions)
@@ -105,7 +105,7 @@ def staged(database: Database, now: Callable[[], float], digest: str | None = No
                 session.run("ANALYZE batches, impressions, outcomes, article_versions, catalogue_changes")
 
 
-def as_logged(session: Session, outcomes: Sequence[Outcome]) -> list[Outcome]:
+def as_logged(session: Session, outcomes: Sequence[OutcomeRow]) -> list[OutcomeRow]:
     """Give outcomes the reader and the article that their impressions have now, which an erasure may have changed."""
     sql = """SELECT i.id, i.user_id, a.article_id FROM impressions i
         JOIN article_versions a ON a.id = i.article_version WHERE i.id IN :ids"""
@@ -117,7 +117,7 @@ def as_logged(session: Session, outcomes: Sequence[Outcome]) -> list[Outcome]:
     ]
 
 
-def put_articles(database: Database, versions: Sequence[Version], now: Callable[[], float]) -> None:
+def put_articles(database: Database, versions: Sequence[ArticleVersion], now: Callable[[], float]) -> None:
     """Put articles, all or none. Many are staged as an import is, so that serving goes on meanwhile."""
     if len(versions) <= PUT_AT_ONCE:
         with database.write() as session:

@@ -21,7 +21,7 @@ POINT_CLICKS = 15  # steps are pooled until a point can expect this many
 Ticks = Callable[[float, float, int], dict[float, str]]
 
 
-class Line(NamedTuple):
+class Series(NamedTuple):
     name: str
     points: list[tuple[float, Estimate]]
 
@@ -37,13 +37,17 @@ def ctr_over_time(traffic: Traffic) -> Chart:
     for kind, name in KINDS.items():
         total = getattr(traffic.total, kind)
         least = POINT_CLICKS * total.impressions / max(total.clicks, 1)
-        lines.append(Line(name, _pooled(((one.start.timestamp(), getattr(one, kind)) for one in traffic.steps), least)))
+        lines.append(
+            Series(name, _pooled(((one.start.timestamp(), getattr(one, kind)) for one in traffic.steps), least))
+        )
     return _chart(lines, _times, _percents)
 
 
 def differences(report: ExperimentReport) -> Chart:
     lines = [
-        Line(arm.name, [(look.day.timestamp(), one) for look in report.history if (one := look.differences[arm.name])])
+        Series(
+            arm.name, [(look.day.timestamp(), one) for look in report.history if (one := look.differences[arm.name])]
+        )
         for arm in report.arms[1:]
     ]
     return _chart(lines, lambda low, high, most: _times(low, high, most, DAY), _numbers)
@@ -51,7 +55,7 @@ def differences(report: ExperimentReport) -> Chart:
 
 def click_curve(curve: ClickCurve) -> Chart:
     rates = map(Estimate, curve.rates, curve.low, curve.high)
-    return _chart([Line("Click rate at each bid", list(zip(curve.bids, rates, strict=True)))], _numbers, _percents)
+    return _chart([Series("Click rate at each bid", list(zip(curve.bids, rates, strict=True)))], _numbers, _percents)
 
 
 def _pooled(steps: Iterable[tuple[float, Rate]], least: float) -> list[tuple[float, Estimate]]:
@@ -67,7 +71,7 @@ def _pooled(steps: Iterable[tuple[float, Rate]], least: float) -> list[tuple[flo
     return [(steps[end][0], points[0][1]) for end in (0, -1)] if len(points) == 1 else points
 
 
-def _chart(lines: Sequence[Line], across: Ticks, up: Ticks) -> Chart:
+def _chart(lines: Sequence[Series], across: Ticks, up: Ticks) -> Chart:
     points = [point for line in lines for point in line.points]
     if not points:
         return Chart(Markup(), [])

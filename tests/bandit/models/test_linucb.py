@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from recommender.bandit.models.base import Ageing
-from recommender.bandit.models.linucb import Estimates, Ridge, RidgeScorer
+from recommender.bandit.models.linucb import Ridge, RidgeEstimates, RidgeScorer
 from tests.helpers import counts_of, pool_of
 
 USERS = [{"gender": gender, "device": device} for gender, device in itertools.product("fm", "xyz")]
@@ -21,7 +21,7 @@ def test_bounds_equal_the_papers_formula(batches):
     for batch in range(batches):
         model = model.updated(counts_of(rows[batch::batches], space=copy.deepcopy(model.space)), Ageing(), 0)
     scorer = RidgeScorer(model, pool_of(dict.fromkeys("abcd", {})))  # noqa: RUF024
-    estimates = Estimates(scorer, np.arange(4), alpha=0.7)
+    estimates = RidgeEstimates(scorer, np.arange(4), alpha=0.7)
 
     def x(user, position=1):
         return np.array([1, *(value in user.values() for value in "fmxyz"), position == 2], float)

@@ -48,9 +48,9 @@ def chooser_for(policy, rows=ROWS, catalogue=CATALOGUE, share=0.1, values=None):
     return Chooser(policy, model, pool_of(catalogue, values), share)
 
 
-def slates(chooser, number, count=1, menu=None, exclude=(), user=None):
+def slates(chooser, number, count=1, candidate_set=None, exclude=(), user=None):
     rng, visitor = np.random.default_rng(0), chooser.visitor(user or {"gender": "f"})
-    return [chooser.choose(menu or chooser.everything, visitor, count, rng, exclude) for _ in range(number)]
+    return [chooser.choose(candidate_set or chooser.everything, visitor, count, rng, exclude) for _ in range(number)]
 
 
 def check_propensities(served, eligible):
@@ -74,8 +74,8 @@ def check_propensities(served, eligible):
 )
 def test_propensities_sum_to_one_and_match_frequencies(policy, count, eligible, exclude):
     chooser = chooser_for(policy)
-    menu = eligible and chooser.menu(np.array(eligible))
-    check_propensities(slates(chooser, 4000, count, menu, exclude), set(eligible or range(8)) - set(exclude))
+    candidate_set = eligible and chooser.candidate_set(np.array(eligible))
+    check_propensities(slates(chooser, 4000, count, candidate_set, exclude), set(eligible or range(8)) - set(exclude))
 
 
 @pytest.mark.parametrize("rows", [None, []])
@@ -157,7 +157,7 @@ def test_a_large_pool_still_finds_a_small_segments_favourite(policy):
 @given(count=st.integers(1, 10), eligible=st.sets(st.integers(0, 7)), exclude=st.lists(st.integers(0, 7)))
 def test_a_slate_is_as_long_as_it_can_be(policy, count, eligible, exclude):
     chooser = chooser_for(policy, None, share=0.5)
-    for slate in slates(chooser, 4, count, chooser.menu(np.array(sorted(eligible), int)), exclude):
+    for slate in slates(chooser, 4, count, chooser.candidate_set(np.array(sorted(eligible), int)), exclude):
         assert len(set(slate.columns)) == len(slate.columns) == min(count, len(eligible - set(exclude)))
         assert set(slate.columns) <= eligible - set(exclude)
 

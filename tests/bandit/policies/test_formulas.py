@@ -11,12 +11,12 @@ from scipy.special import expit, softmax
 from recommender.bandit.models import codec
 from recommender.bandit.models.base import Ageing
 from recommender.bandit.models.exposure import Exposure
-from recommender.bandit.models.linucb import Estimates
+from recommender.bandit.models.linucb import RidgeEstimates
 from recommender.bandit.models.logistic import OFFSET, DrawnUtilities
 from recommender.bandit.models.trees import leaf_rates
 from recommender.bandit.models.weights import percentile
 from recommender.bandit.policies import make_policy
-from recommender.bandit.slates.candidate_sets import Plan, Twins
+from recommender.bandit.slates.candidate_sets import TieGroups, TopK
 from recommender.bandit.slates.chooser import Chooser
 from tests.helpers import counts_of, pool_of
 
@@ -64,7 +64,7 @@ def test_sliding_ucb_holds_the_last_plays_alone():
 )
 def test_epsilon(name, options, epsilon):
     chooser, rng = chooser_of(name, options, ROWS), np.random.default_rng(0)
-    slates = [chooser.choose(chooser.menu(np.arange(2)), (), 1, rng) for _ in range(100)]
+    slates = [chooser.choose(chooser.candidate_set(np.arange(2)), (), 1, rng) for _ in range(100)]
     assert {slate.columns[0]: slate.propensities[0] for slate in slates} == pytest.approx(
         {0: epsilon / 2, 1: 1 - epsilon / 2}
     )
@@ -76,7 +76,7 @@ def test_arms_can_be_groups_of_articles(name):
     chooser = chooser_of(name, {"arms": "Category"}, ROWS)
     a, b, _ = chooser.scorer.click_rates(())
     assert a == b == pytest.approx(30 / 125, abs=0.01)
-    assert chooser.choose(chooser.menu(np.arange(2)), (), 1, np.random.default_rng(0)).propensities == [0.5]
+    assert chooser.choose(chooser.candidate_set(np.arange(2)), (), 1, np.random.default_rng(0)).propensities == [0.5]
 
 
 def test_positions_are_weighed_without_favouring_the_articles_on_top():
@@ -97,7 +97,7 @@ def test_hybrid_linucb_is_one_ridge_regression():
     design = np.array([features(*row[:2]) for row in rows])
     inverse = np.linalg.inv(np.eye(18) + design.T @ design)
     wanted = np.array([features({"gender": "f"}, name) for name in ARMS])
-    estimate, width = Estimates(policy.scorer(model, pool_of(ARMS)), np.arange(3), 1)(
+    estimate, width = RidgeEstimates(policy.scorer(model, pool_of(ARMS)), np.arange(3), 1)(
         model.space.context.encode({"gender": "f"})
     )
     np.testing.assert_allclose(estimate, wanted @ inverse @ design.T @ [row[3] for row in rows], atol=1e-5)
@@ -137,7 +137,7 @@ def test_the_percentile_is_the_first_value_whose_cumulative_weight_reaches_rho(c
 @given(st.integers(0, 1000), st.integers(2, 40))
 def test_a_plan_holds_each_rankings_best(seed, count):
     drawn = np.random.default_rng(seed).normal(size=(5, 40))
-    plan = Plan(drawn, np.arange(40), Twins(np.arange(40), np.arange(40)), count)
+    plan = TopK(drawn, np.arange(40), TieGroups(np.arange(40), np.arange(40)), count)
     assert (plan.groups == np.argsort(-drawn)[:, :count]).all()
 
 

@@ -16,7 +16,7 @@ from recommender.errors import Conflict, InvalidInput, Unavailable
 from recommender.runtime.clock import DAY
 from recommender.settings import load_settings
 from recommender.web.app import create_app
-from recommender.web.rates import Rate
+from recommender.web.rates import RateLimit
 from tests.helpers import ROOT, articles, sqlite_only
 from tests.web.widget.signing import SECRET, token
 
@@ -127,7 +127,7 @@ def test_the_rate_is_for_each_reader_and_each_call(service, open_service, sql):
 @given(st.lists(st.floats(0, 40), max_size=60), st.integers(1, 5))
 def test_a_rate_is_never_passed_and_retry_after_is_enough(pauses, per_minute):
     now, taken = 0, []
-    rate = Rate(per_minute, now=lambda: now)
+    rate = RateLimit(per_minute, now=lambda: now)
     for pause in pauses:
         now += pause
         try:
@@ -143,7 +143,7 @@ def test_a_rate_is_never_passed_and_retry_after_is_enough(pauses, per_minute):
 
 def test_a_call_that_counts_for_more_than_the_rate_is_made_and_then_paid_for():
     now = 0
-    rate = Rate(2, now=lambda: now)
+    rate = RateLimit(2, now=lambda: now)
     rate.spend("u", 7)
     with pytest.raises(TooManyRequests) as refusal:
         rate.spend("u")
@@ -153,7 +153,7 @@ def test_a_call_that_counts_for_more_than_the_rate_is_made_and_then_paid_for():
 
 
 def test_a_rate_forgets_quiet_readers_and_not_busy_ones():
-    rate = Rate(1, remembered=3, now=lambda: 0)
+    rate = RateLimit(1, remembered=3, now=lambda: 0)
     rate.spend("busy")
     for number in range(10):
         rate.spend(f"u{number}")

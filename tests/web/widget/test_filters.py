@@ -13,8 +13,8 @@ from recommender.bandit.features.filters import canonical_filter
 from recommender.errors import InvalidInput
 from recommender.web import reader_auth
 from recommender.web.app import create_app
-from recommender.web.fast_path import Express
-from recommender.web.rates import Rate
+from recommender.web.fast_path import FastPath
+from recommender.web.rates import RateLimit
 from tests.helpers import sqlite_only
 from tests.web.widget.signing import SECRET, token
 
@@ -48,7 +48,7 @@ def open_lane(request, open_service):
         if request.param == "flask":
             client = httpx.Client(transport=httpx.WSGITransport(create_app(service)), base_url="http://test")
             return lambda **body: client.post(PATH, json=body)
-        client = httpx.AsyncClient(transport=httpx.ASGITransport(Express(service)), base_url="http://test")
+        client = httpx.AsyncClient(transport=httpx.ASGITransport(FastPath(service)), base_url="http://test")
         return lambda **body: asyncio.run(client.post(PATH, json=body))
 
     return open_one
@@ -99,7 +99,7 @@ def test_a_bad_filter_is_refused_whichever_side_has_it(open_lane, sql):
 
 @sqlite_only
 def test_large_filters_use_up_the_rate_and_ordinary_ones_do_not(open_lane, monkeypatch):
-    monkeypatch.setattr(reader_auth, "Rate", partial(Rate, now=lambda: 0))
+    monkeypatch.setattr(reader_auth, "RateLimit", partial(RateLimit, now=lambda: 0))
     ask, large = open_lane(reader_calls_per_minute=20), [f"{number:0100}" for number in range(95)]
     assert 9 * 2**10 < len(json.dumps(large)) < 10 * 2**10
 
