@@ -31,7 +31,8 @@ sightings = _table("sightings", real="shown_at", text="user_id article_id")
 # The log
 impressions = _table(
     "impressions",
-    whole="batch profile article_version model_version eligible_set position age_seconds eligible_count is_uniform learn deferred erased",
+    whole="batch profile article_version model_version eligible_set position age_seconds "
+    "eligible_count is_uniform learn deferred erased",
     real="shown_at propensity predicted_ctr",
     text="id request_id user_id policy",
 )
