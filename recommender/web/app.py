@@ -3,21 +3,8 @@
 from flask import Flask
 
 from recommender.service import Recommender
-from recommender.web import (
-    articles,
-    bidding,
-    clicks,
-    dashboard,
-    editorial,
-    metrics,
-    openapi,
-    personalizer,
-    problems,
-    readers,
-    recommendations,
-    status,
-    users,
-)
+from recommender.web import dashboard, metrics, openapi, personalizer, problems
+from recommender.web.api import articles, bidding, clicks, editorial, readers, recommendations, status, users
 
 
 def create_app(service: Recommender) -> Flask:

@@ -19,11 +19,11 @@ from recommender.records import Request
 from recommender.runtime.validation import decode
 from recommender.service import Recommender
 from recommender.serving.keys import ROLES
-from recommender.web import endpoint, metrics, problems, reader_auth
+from recommender.web import metrics, problems, reader_auth, routes
 from recommender.web.admission import Message, Receive, Send, Turns
+from recommender.web.api.bidding import bid_request
+from recommender.web.api.clicks import Click
 from recommender.web.app import create_app
-from recommender.web.bidding import bid_request
-from recommender.web.clicks import Click
 from recommender.web.reader_auth import ReaderActivations, ReaderAuth, ReaderClick, ReaderRequest
 
 FLASK_THREADS = 16
@@ -76,9 +76,9 @@ class FastPath:
             if route.by_reader:
                 self._reader_auth.check_origin(header)
             else:
-                key = endpoint.bearer(header("authorization") or "")
+                key = routes.bearer(header("authorization") or "")
                 role = service.keys.remembered_role(key) or await asyncio.to_thread(service.keys.role, key)
-                endpoint.authorise(role, ROLES)
+                routes.authorise(role, ROLES)
             most = reader_auth.BODY_BYTES if route.by_reader else limits.BODY_BYTES
             body = await route.call(await _read(receive, most), *ids)
             status, headers = (200, _JSON) if body else (204, [])
@@ -136,6 +136,6 @@ async def _read(receive: Receive, most: int) -> bytes:
     while more:
         message = await receive()
         parts.append(message.get("body", b""))
-        endpoint.check_size(size := size + len(parts[-1]), most)
+        routes.check_size(size := size + len(parts[-1]), most)
         more = message.get("more_body", False)
     return b"".join(parts)

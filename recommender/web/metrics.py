@@ -15,7 +15,7 @@ from prometheus_client.registry import Collector
 
 from recommender.errors import Unavailable
 from recommender.service import Recommender
-from recommender.web.endpoint import endpoint, route_of
+from recommender.web.routes import endpoint, route_of
 
 blueprint = Blueprint("metrics", __name__)
 log = structlog.get_logger()

@@ -8,8 +8,8 @@ import msgspec
 from flask import Blueprint, Flask, current_app
 from flask_swagger_ui import get_swaggerui_blueprint
 
-from recommender.web.endpoint import Contract, Redirect, route_of
 from recommender.web.problems import MEDIA_TYPE, Problem
+from recommender.web.routes import Contract, Redirect, route_of
 
 blueprint = Blueprint("openapi", __name__)
 

@@ -12,7 +12,7 @@ from recommender.runtime.validation import decode
 from recommender.serving import personalizer
 from recommender.serving.keys import ROLES
 from recommender.serving.personalizer import Personalizer
-from recommender.web import endpoint, problems
+from recommender.web import problems, routes
 
 blueprint = Blueprint("personalizer", __name__)
 
@@ -35,8 +35,8 @@ def call(*paths: str) -> Callable[[Callable[..., Any]], None]:
             service = current_app.extensions["recommender"]
             if KEY_HEADER not in request.headers:
                 raise Unauthorized(f"send a key as {KEY_HEADER}; `recommender keys create` makes one")
-            endpoint.authorise(service.keys.role(request.headers[KEY_HEADER].strip()), ROLES)
-            if result := view(service.personalizer, endpoint.read_body(), **arguments):
+            routes.authorise(service.keys.role(request.headers[KEY_HEADER].strip()), ROLES)
+            if result := view(service.personalizer, routes.read_body(), **arguments):
                 return Response(msgspec.json.encode(result), 201, content_type="application/json")
             return Response(status=204)
 

@@ -19,9 +19,9 @@ from recommender.runtime import processes
 from recommender.service import Recommender
 from recommender.settings import load_settings
 from recommender.web.admission import Admission, Message, Receive, Send, Turns, refusal, reply
+from recommender.web.api.status import Status
 from recommender.web.app import create_app
 from recommender.web.fast_path import FastPath
-from recommender.web.status import Status
 
 CHECK_THREADS = 4
 CHECK_CALLS = 64

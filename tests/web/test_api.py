@@ -8,7 +8,7 @@ from openapi_spec_validator import validate
 
 from recommender import limits
 from recommender.web.app import create_app
-from recommender.web.endpoint import route_of
+from recommender.web.routes import route_of
 from tests.helpers import articles, eventually, sqlite_only
 from tests.web.widget.signing import SECRET, token
 

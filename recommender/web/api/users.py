@@ -1,7 +1,7 @@
 from flask import Blueprint
 
 from recommender.service import Recommender
-from recommender.web.endpoint import endpoint
+from recommender.web.routes import endpoint
 
 blueprint = Blueprint("users", __name__, url_prefix="/v1/users")
 

@@ -3,7 +3,7 @@ from msgspec import Struct
 
 from recommender.records import Id, Ids, Reward
 from recommender.service import Recommender
-from recommender.web.endpoint import endpoint
+from recommender.web.routes import endpoint
 
 blueprint = Blueprint("clicks", __name__, url_prefix="/v1")
 

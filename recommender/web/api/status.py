@@ -2,7 +2,7 @@ from flask import Blueprint
 from msgspec import Struct
 
 from recommender.service import Recommender
-from recommender.web.endpoint import endpoint
+from recommender.web.routes import endpoint
 
 blueprint = Blueprint("status", __name__)
 

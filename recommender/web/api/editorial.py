@@ -8,7 +8,7 @@ from recommender import limits
 from recommender.records import CategoryCap, FrequencyCap, Rules, Time
 from recommender.service import Recommender
 from recommender.serving.editorial import Change
-from recommender.web.endpoint import bearer, endpoint
+from recommender.web.routes import bearer, endpoint
 
 blueprint = Blueprint("editorial", __name__, url_prefix="/v1/rules")
 

@@ -5,7 +5,7 @@ from flask import Blueprint
 from recommender.bidding.campaigns.records import Bid, BidRequest, Campaign, CampaignOptions, Outcome
 from recommender.runtime.validation import decode
 from recommender.service import Recommender
-from recommender.web.endpoint import endpoint, read_body
+from recommender.web.routes import endpoint, read_body
 
 blueprint = Blueprint("bidding", __name__, url_prefix="/v1")
 

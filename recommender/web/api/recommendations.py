@@ -6,7 +6,7 @@ from msgspec import Meta, Struct
 from recommender import limits
 from recommender.records import Answer, Request
 from recommender.service import Recommender
-from recommender.web.endpoint import endpoint
+from recommender.web.routes import endpoint
 
 blueprint = Blueprint("recommendations", __name__, url_prefix="/v1/recommendations")
 

@@ -12,8 +12,8 @@ from werkzeug.urls import iri_to_uri
 from recommender.errors import Conflict, Expired, NotFound, Unavailable
 from recommender.records import Answer
 from recommender.service import Recommender
-from recommender.web.endpoint import Redirect, endpoint
 from recommender.web.reader_auth import BODY_BYTES, ReaderActivations, ReaderAuth, ReaderClick, ReaderRequest
+from recommender.web.routes import Redirect, endpoint
 
 SCRIPT_SECONDS = 3600
 REFUSALS = (401, 403, 429, 503)

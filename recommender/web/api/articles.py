@@ -8,7 +8,7 @@ from werkzeug.routing import PathConverter
 from recommender import limits
 from recommender.records import Article
 from recommender.service import Recommender
-from recommender.web.endpoint import endpoint
+from recommender.web.routes import endpoint
 
 blueprint = Blueprint("articles", __name__, url_prefix="/v1/articles")
 
