@@ -1,6 +1,5 @@
 """The one door that the web app, the commands and the jobs all use."""
 
-import asyncio
 import os
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -29,6 +28,7 @@ from recommender.reports.status import SiteStatus
 from recommender.runtime import logs
 from recommender.runtime.clock import Clock, period, seconds
 from recommender.runtime.group_commit import GroupCommit
+from recommender.runtime.pending import Pending
 from recommender.runtime.validation import convert
 from recommender.runtime.workers import one_core, workers_for
 from recommender.serving.editorial import Editorial
@@ -126,20 +126,15 @@ class Recommender:
 
     def recommend(self, user_id: str, user: Mapping[str, Any] | None = None, count: int = 1, **options: Any) -> Answer:
         """A slate, once it is in the log. The options are the other fields of `Request`."""
-        return self.answer(convert({"user_id": user_id, "user": user, "count": count, **options}, Request))
+        request = convert({"user_id": user_id, "user": user, "count": count, **options}, Request)
+        return self.prepare_answer(request).wait()
 
-    def answer(self, request: Request, raw_metadata: bool = False) -> Answer:
-        """Do as `recommend`, for a request that `records.decode` or `records.convert` has made.
+    def prepare_answer(self, request: Request, raw_metadata: bool = False) -> Pending[Answer]:
+        """Check a request that has the right types, and return the work of answering it.
 
         With `raw_metadata` the items' metadata stays JSON text, which saves work if the answer is only to be encoded.
         """
-        return self._writer.submit(CheckedRequest.of(request)).answer(raw_metadata)
-
-    async def answer_async(self, request: Request, raw_metadata: bool = False) -> Answer:
-        """Do as `answer`, without blocking an event loop."""
-        many = len(request.articles or ()) > 10  # checking them can take long
-        order = await asyncio.to_thread(CheckedRequest.of, request) if many else CheckedRequest.of(request)
-        return (await self._writer.submit_async(order)).answer(raw_metadata)
+        return Pending(self._writer, CheckedRequest.of(request), lambda decision: decision.answer(raw_metadata))
 
     def recommend_many(
         self, requests: Iterable[Request | Mapping[str, Any]], raw_metadata: bool = False
@@ -156,15 +151,17 @@ class Recommender:
         """Record clicks; a repeated one counts once. If an id is unknown, too old or not `user_id`'s, none is."""
         self._long_calls.tell(Feedback.clicks(_impression_ids(impression_ids), user_id))
 
-    async def click_async(self, impression_id: str, user_id: str | None = None) -> None:
-        await self._writer.submit_async(Feedback.clicks(_impression_ids([impression_id]), user_id))
+    def prepare_click(self, impression_id: str, user_id: str | None = None) -> Pending[None]:
+        """Return the work of recording one click."""
+        return Pending(self._writer, Feedback.clicks(_impression_ids([impression_id]), user_id))
 
     def activate(self, *impression_ids: str | Iterable[str], user_id: str | None = None) -> None:
         """Deferred impressions have been seen, and count from now on. If an id is unknown or too old, none does."""
         self._long_calls.tell(Feedback(set(_impression_ids(impression_ids)), {}, user_id))
 
-    async def activate_async(self, impression_ids: Iterable[str], user_id: str | None = None) -> None:
-        await self._writer.submit_async(Feedback(set(_impression_ids([impression_ids])), {}, user_id))
+    def prepare_activation(self, impression_ids: Iterable[str], user_id: str | None = None) -> Pending[None]:
+        """Return the work of activating a few impressions."""
+        return Pending(self._writer, Feedback(set(_impression_ids([impression_ids])), {}, user_id))
 
     def reward(self, impression_id: str, value: float) -> None:
         """Record an outcome of up to 1, which is a click. Raises `Conflict` if the impression has a different one."""

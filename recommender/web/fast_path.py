@@ -1,130 +1,77 @@
 """The server's front: the busiest calls wait for their commit on an event loop, and all others go to Flask.
 
-A thread for each waiting request costs more than the request does. The checks, errors and metrics here are the same
-functions that the Flask views use.
+A thread for each waiting request costs more than the request does. A route is served here if its view returns
+`Pending` work.
 """
 
 import asyncio
 import re
 import time
-from collections.abc import Awaitable, Callable, Iterable
-from typing import NamedTuple
+from collections.abc import Iterable
 
 import msgspec
 from a2wsgi import WSGIMiddleware
 
-from recommender import limits
-from recommender.bidding.campaigns.records import Outcome
-from recommender.records import Request
-from recommender.runtime.validation import decode
 from recommender.service import Recommender
-from recommender.serving.keys import ROLES
-from recommender.web import metrics, problems, reader_auth, routes
+from recommender.web import metrics, problems
 from recommender.web.admission import Message, Receive, Send, Turns
-from recommender.web.api.bidding import bid_request
-from recommender.web.api.clicks import Click
+from recommender.web.api import ROUTES
 from recommender.web.app import create_app
-from recommender.web.reader_auth import ReaderActivations, ReaderAuth, ReaderClick, ReaderRequest
+from recommender.web.reader_auth import ReaderAuth
+from recommender.web.routes import Call, Route, bearer, check_size
 
 FLASK_THREADS = 16
-
-Call = Callable[..., Awaitable[bytes]]  # of the body, and the ids in the path
+LARGE_BODY = 16 * 2**10  # a larger one is checked in a thread, so as not to hold up the loop
 
 _JSON = [(b"content-type", b"application/json")]
-
-
-class Route(NamedTuple):
-    name: str
-    call: Call
-    by_reader: bool = False  # a browser calls it, with a token in the body and no key
+_FAST = [(re.compile(re.sub(r"\{(\w+)}", r"(?P<\1>(?s:.+))", route.path)), route) for route in ROUTES if route.fast]
 
 
 class FastPath:
-    """An ASGI application."""
+    """Serves the whole API as an ASGI application."""
 
     def __init__(self, service: Recommender) -> None:
-        app = create_app(service)
-        self._service = service
-        self._reader_auth: ReaderAuth = app.extensions["doorman"]
+        self._service, self._readers = service, ReaderAuth(service.settings)
+        app = create_app(service, self._readers)
         self._flask = Turns(WSGIMiddleware(app, workers=FLASK_THREADS), FLASK_THREADS)  # type: ignore[arg-type]
-        routes = [
-            Route("/v1/recommendations", self._recommend),
-            Route("/v1/clicks", self._click),
-            Route("/v1/reader/recommendations", self._reader_recommend, by_reader=True),
-            Route("/v1/reader/clicks", self._reader_click, by_reader=True),
-            Route("/v1/reader/activations", self._reader_activate, by_reader=True),
-            Route("/v1/campaigns/{id}/bids", self._bid),
-            Route("/v1/bids/{id}/outcome", self._outcome),
-        ]
-        self._routes = [(re.compile(route.name.replace("{id}", "(?s:(.+))")), route) for route in routes]
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        found = self._match(scope["path"]) if scope.get("method") == "POST" else None
-        if found is None:
+        for pattern, route in _FAST:
+            if (match := pattern.fullmatch(scope["path"])) and scope["method"] == route.method:
+                return await self._serve(route, match.groupdict(), dict(scope["headers"]), receive, send)
 
-            async def next_message() -> Message:  # a2wsgi needs a coroutine, and granian gives a future
-                return await receive()
+        async def next_message() -> Message:  # a2wsgi needs a coroutine, and granian gives a future
+            return await receive()
 
-            return await self._flask(scope, next_message, send)
-        route, ids = found
-        started, service, sent = time.perf_counter(), self._service, dict(scope["headers"])
+        return await self._flask(scope, next_message, send)
 
+    async def _serve(
+        self, route: Route, arguments: dict[str, str], sent: dict[bytes, bytes], receive: Receive, send: Send
+    ) -> None:
         def header(name: str) -> str | None:
             return None if (value := sent.get(name.encode())) is None else value.decode("latin-1")
 
+        started, service, role = time.perf_counter(), self._service, None
+        call = Call(service, self._readers, header)
         try:
-            if route.by_reader:
-                self._reader_auth.check_origin(header)
-            else:
-                key = routes.bearer(header("authorization") or "")
+            if route.needs_key:
+                key = bearer(header)
                 role = service.keys.remembered_role(key) or await asyncio.to_thread(service.keys.role, key)
-                routes.authorise(role, ROLES)
-            most = reader_auth.BODY_BYTES if route.by_reader else limits.BODY_BYTES
-            body = await route.call(await _read(receive, most), *ids)
-            status, headers = (200, _JSON) if body else (204, [])
+            route.admit(call, role)
+            if len(body := await _read(receive, route.most_bytes)) > LARGE_BODY:
+                pending = await asyncio.to_thread(route.run, call, body, arguments)
+            else:
+                pending = route.run(call, body, arguments)
+            result = await pending.wait_async()
+            status, headers, body = (200, _JSON, msgspec.json.encode(result)) if route.answer else (204, [], b"")
         except Exception as error:
             problem = problems.as_problem(error)
-            status, body = problem.status_code, problem.get_data()
-            headers = _encoded(problem.headers)
-        if route.by_reader:
-            headers = headers + _encoded(self._reader_auth.cors(header).items())
-        metrics.record("POST", route.name, status, time.perf_counter() - started, service.settings.access_log)
+            status, headers, body = problem.status_code, _encoded(problem.headers), problem.get_data()
+        if route.caller == "reader":
+            headers = headers + _encoded(self._readers.cors(header).items())
+        metrics.record(route.method, route.path, status, time.perf_counter() - started, service.settings.access_log)
         await send({"type": "http.response.start", "status": status, "headers": headers})
-        return await send({"type": "http.response.body", "body": body})
-
-    def _match(self, path: str) -> tuple[Route, tuple[str, ...]] | None:
-        for pattern, route in self._routes:
-            if match := pattern.fullmatch(path):
-                return route, match.groups()
-        return None
-
-    async def _recommend(self, body: bytes) -> bytes:
-        return msgspec.json.encode(await self._service.answer_async(decode(body, Request), raw_metadata=True))
-
-    async def _click(self, body: bytes) -> bytes:
-        await self._service.click_async(decode(body, Click).impression_id)
-        return b""
-
-    async def _reader_recommend(self, body: bytes) -> bytes:
-        request = self._reader_auth.request(decode(body, ReaderRequest))
-        return msgspec.json.encode(await self._service.answer_async(request, raw_metadata=True))
-
-    async def _reader_click(self, body: bytes) -> bytes:
-        click = decode(body, ReaderClick)
-        await self._service.click_async(click.impression_id, user_id=self._reader_auth.user_id(click))
-        return b""
-
-    async def _reader_activate(self, body: bytes) -> bytes:
-        seen = decode(body, ReaderActivations)
-        await self._service.activate_async(seen.impression_ids, user_id=self._reader_auth.user_id(seen))
-        return b""
-
-    async def _bid(self, body: bytes, campaign_id: str) -> bytes:
-        return msgspec.json.encode(await self._service.campaigns.bid_async(campaign_id, bid_request(body)))
-
-    async def _outcome(self, body: bytes, bid_id: str) -> bytes:
-        await self._service.campaigns.outcome_async(bid_id, decode(body, Outcome))
-        return b""
+        await send({"type": "http.response.body", "body": body})
 
 
 def _encoded(headers: Iterable[tuple[str, str]]) -> list[tuple[bytes, bytes]]:
@@ -136,6 +83,6 @@ async def _read(receive: Receive, most: int) -> bytes:
     while more:
         message = await receive()
         parts.append(message.get("body", b""))
-        routes.check_size(size := size + len(parts[-1]), most)
+        check_size(size := size + len(parts[-1]), most)
         more = message.get("more_body", False)
     return b"".join(parts)

@@ -1,13 +1,14 @@
 """Prometheus metrics, and a log line for each failed call. Both name a call by its route, never by its path."""
 
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 
 import structlog
-from flask import Blueprint, Flask, Response, g, request
+from flask import Flask, Response, g, request
 from prometheus_client import CONTENT_TYPE_LATEST, REGISTRY, CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.multiprocess import MultiProcessCollector
@@ -15,9 +16,8 @@ from prometheus_client.registry import Collector
 
 from recommender.errors import Unavailable
 from recommender.service import Recommender
-from recommender.web.routes import endpoint, route_of
+from recommender.web.routes import Call, route
 
-blueprint = Blueprint("metrics", __name__)
 log = structlog.get_logger()
 
 CALLS = Counter("recommender_http_requests", "HTTP calls", ["method", "route", "status"])
@@ -34,7 +34,7 @@ ALARMS = {
 
 
 class State(Collector):
-    """Gauges are read from the database at each scrape, so no worker, dead or alive, holds a stale one."""
+    """Reads the gauges from the database at each scrape, so that no worker, dead or alive, holds a stale one."""
 
     def __init__(self, service: Recommender) -> None:
         self._service = service
@@ -66,13 +66,12 @@ class State(Collector):
         yield jobs
 
 
-@blueprint.get("/metrics")
-@endpoint("serve", answer=str)
-def metrics(service: Recommender) -> Response:
+@route("GET", "/metrics", "serve", answer=str)
+def metrics(call: Call) -> Response:
     """Prometheus metrics, summed over this server's workers"""
     registry = CollectorRegistry()
     registry.register(MultiProcessCollector(None) if "PROMETHEUS_MULTIPROC_DIR" in os.environ else REGISTRY)
-    registry.register(State(service))
+    registry.register(State(call.service))
     return Response(generate_latest(registry), content_type=CONTENT_TYPE_LATEST)
 
 
@@ -82,6 +81,7 @@ def _series(method: str, route: str, status: int) -> tuple[Counter, Histogram]:
 
 
 def record(method: str, route: str, status: int, seconds: float, access_log: bool) -> None:
+    """Count a call and its duration, and log it if it failed."""
     calls, timing = _series(method, route, status)
     calls.inc()
     timing.observe(seconds)
@@ -90,6 +90,8 @@ def record(method: str, route: str, status: int, seconds: float, access_log: boo
 
 
 def observe(app: Flask, access_log: bool) -> None:
+    """Record every call that a Flask app answers."""
+
     @app.before_request
     def start() -> None:
         g.started = time.perf_counter()
@@ -97,6 +99,8 @@ def observe(app: Flask, access_log: bool) -> None:
     @app.after_request
     def finish(response: Response) -> Response:
         rule = request.url_rule
-        method, route = (request.method, route_of(rule.rule)) if rule else ("other", "unknown")
-        record(method, route, response.status_code, time.perf_counter() - g.started, access_log)
+        method, path = (
+            (request.method, re.sub(r"<(?:\w+:)?(\w+)>", r"{\1}", rule.rule)) if rule else ("other", "unknown")
+        )
+        record(method, path, response.status_code, time.perf_counter() - g.started, access_log)
         return response

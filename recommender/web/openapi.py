@@ -1,17 +1,17 @@
 """The OpenAPI document, made from the routes and the types that check their bodies, and its page."""
 
 import inspect
+import re
 from importlib.metadata import version
 from typing import Any
 
 import msgspec
-from flask import Blueprint, Flask, current_app
+from flask import Flask
 from flask_swagger_ui import get_swaggerui_blueprint
 
+from recommender.web.api import ROUTES
 from recommender.web.problems import MEDIA_TYPE, Problem
-from recommender.web.routes import Contract, Redirect, route_of
-
-blueprint = Blueprint("openapi", __name__)
+from recommender.web.routes import Redirect, Route
 
 ERRORS = {
     400: "The input is malformed, impossible or past a limit",
@@ -24,6 +24,7 @@ ERRORS = {
     429: "The reader has made too many calls; wait for `Retry-After` seconds",
     503: "The database is away or the server is overloaded; send the call again after `Retry-After` seconds",
 }
+CALLER_ERRORS = {"anyone": [], "serve": [401, 503], "admin": [401, 403, 503], "reader": [401, 403, 429, 503]}
 EXAMPLES = {
     "Request": {"user_id": "u1", "user": {"gender": "female", "age": 34}, "count": 3},
     "Requests": {"requests": [{"user_id": "u1", "user": {"placement": "newsletter"}, "count": 5}]},
@@ -34,23 +35,18 @@ EXAMPLES = {
 }
 
 
-@blueprint.get("/openapi.json")
-def openapi() -> dict[str, Any]:
-    return document(current_app)
-
-
-def add_docs_page(app: Flask) -> None:
+def add_docs(app: Flask) -> None:
+    """Serve the document at `/openapi.json`, and a page to try it at `/docs`."""
+    app.add_url_rule("/openapi.json", view_func=document)
     # Left unset, the first would send the document's address to a public validator, and the second echo the Host.
     config = {"validatorUrl": None, "oauth2RedirectUrl": None, "app_name": "recommender", "layout": "BaseLayout"}
     app.register_blueprint(get_swaggerui_blueprint("/docs", "/openapi.json", config))
     app.add_url_rule("/docs", "swagger_ui.show")  # without a redirect, which a proxy would get wrong
 
 
-def document(app: Flask) -> dict[str, Any]:
-    """Describe every view that has a contract, in OpenAPI 3.1."""
-    views = [(rule, app.view_functions[rule.endpoint]) for rule in app.url_map.iter_rules()]
-    calls = [(rule, view, view.contract) for rule, view in views if hasattr(view, "contract")]
-    kinds = [kind for *_, one in calls for kind in (one.body, one.answer) if kind not in (None, Redirect)]
+def document() -> dict[str, Any]:
+    """Describe every route, in OpenAPI 3.1."""
+    kinds = [kind for route in ROUTES for kind in (route.body, route.answer) if kind and kind is not Redirect]
     types = list(dict.fromkeys([Problem, *kinds]))
     references, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
     schemas = dict(zip(types, references, strict=True))
@@ -58,20 +54,19 @@ def document(app: Flask) -> dict[str, Any]:
         components[name]["examples"] = [example]
 
     paths: dict[str, dict[str, Any]] = {}
-    for rule, view, contract in calls:
-        [method] = (rule.methods or set()) - {"HEAD", "OPTIONS"}
-        summary, _, description = (inspect.getdoc(view) or "").partition("\n\n")
-        paths.setdefault(route_of(rule.rule), {})[method.lower()] = {
-            "operationId": view.__name__,
-            "tags": [rule.endpoint.partition(".")[0]],
+    for route in ROUTES:
+        summary, _, description = (inspect.getdoc(route.view) or "").partition("\n\n")
+        paths.setdefault(route.path, {})[route.method.lower()] = {
+            "operationId": route.view.__name__,
+            "tags": [route.view.__module__.rpartition(".")[2]],
             "summary": summary,
-            "description": f"{description} Role: `{contract.role}`.".strip() if contract.role else description,
-            "security": [{"key": []}] if contract.role else [],
+            "description": f"{description} Role: `{route.caller}`.".strip() if route.needs_key else description,
+            "security": [{"key": []}] if route.needs_key else [],
             "parameters": [
                 {"name": name, "in": "path", "required": True, "schema": {"type": "string", "minLength": 1}}
-                for name in rule.arguments
+                for name in re.findall(r"{(\w+)}", route.path)
             ],
-            **_messages(contract, schemas),
+            **_messages(route, schemas),
         }
     return {
         "openapi": "3.1.0",
@@ -91,21 +86,19 @@ def _portable(schema: Any) -> Any:
     return [_portable(one) for one in schema] if isinstance(schema, list) else schema
 
 
-def _messages(contract: Contract, schemas: dict[type, Any]) -> dict[str, Any]:
+def _messages(route: Route, schemas: dict[type, Any]) -> dict[str, Any]:
     def content(kind: type) -> dict[str, Any]:
         media_type = {Problem: MEDIA_TYPE, str: "text/plain"}.get(kind, "application/json")
         return {"content": {media_type: {"schema": schemas[kind]}}}
 
-    errors = {*contract.errors, *([400, 413] if contract.body else []), *([401, 503] if contract.role else [])}
-    errors |= {403} if contract.role == "admin" else set()
+    errors = {*route.errors, *CALLER_ERRORS[route.caller], *([400, 413] if route.body else [])}
     responses: dict[str, Any]
-    if contract.answer is Redirect:
+    if route.answer is Redirect:
         responses = {"302": {"description": "Done", "headers": {"Location": {"schema": {"type": "string"}}}}}
-    elif contract.answer:
-        responses = {"200": {"description": "Done", **content(contract.answer)}}
+    elif route.answer:
+        responses = {"200": {"description": "Done", **content(route.answer)}}
     else:
         responses = {"204": {"description": "Done"}}
     responses |= {str(status): {"description": ERRORS[status], **content(Problem)} for status in sorted(errors)}
-    required = contract.body and any(field.required for field in msgspec.structs.fields(contract.body))
-    body = {"requestBody": {"required": required, **content(contract.body)}} if contract.body else {}
+    body = {"requestBody": {"required": route.needs_body, **content(route.body)}} if route.body else {}
     return {**body, "responses": responses}

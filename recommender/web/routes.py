@@ -1,98 +1,124 @@
-"""What every API call has in common: a key, a checked body, a JSON answer, and an entry in the OpenAPI document."""
+"""What an API route is, and the checks of a call that Flask and the fast path share."""
 
-import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import wraps
-from typing import Any
+from functools import cached_property
+from types import NoneType
+from typing import Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
 import msgspec
-from flask import Response, current_app, request
+from flask import request
 from werkzeug.exceptions import Forbidden, RequestEntityTooLarge, Unauthorized
 
 from recommender import limits
+from recommender.runtime.pending import Pending
 from recommender.runtime.validation import decode
 from recommender.service import Recommender
-from recommender.serving.keys import ROLES
+from recommender.web import reader_auth
+from recommender.web.reader_auth import Header, ReaderAuth
 
-View = Callable[..., Any]
+# A key's role, a browser with a reader token in its body, or anybody.
+Caller = Literal["serve", "admin", "reader", "anyone"]
 
 
 class Redirect:
-    """The `answer` of a view that returns a 302."""
+    """Stands for a 302 as a route's `answer`."""
+
+
+class Call(NamedTuple):
+    """Gives a view the service, and the headers of the call that it answers."""
+
+    service: Recommender
+    readers: ReaderAuth
+    header: Header
 
 
 @dataclass(frozen=True)
-class Contract:
-    role: str | None  # the lowest that may call; None needs no key
+class Route:
+    """Describes one API call. Flask, the fast path and the OpenAPI document are all made from these."""
+
+    method: str
+    path: str  # with arguments in braces
+    caller: Caller
+    errors: Sequence[int]  # beyond those that follow from its caller and its body
+    view: Callable[..., Any]
     body: type | None
     answer: type | None  # None gives 204
-    errors: Sequence[int]
+    fast: bool  # its view returns `Pending` work, for which an event loop can wait
+
+    @property
+    def needs_key(self) -> bool:
+        """Whether its caller must send an API key."""
+        return self.caller in ("serve", "admin")
+
+    @property
+    def most_bytes(self) -> int:
+        """The size of the largest body that it takes."""
+        return reader_auth.BODY_BYTES if self.caller == "reader" else limits.BODY_BYTES
+
+    @cached_property
+    def needs_body(self) -> bool:
+        """Whether its body has a required field. If not, an empty body stands for `{}`."""
+        return bool(self.body and any(field.required for field in msgspec.structs.fields(self.body)))
+
+    def admit(self, call: Call, role: str | None) -> None:
+        """Refuse a call whose origin, or whose key's `role`, is not allowed. That needs no body."""
+        if self.caller == "reader":
+            call.readers.check_origin(call.header)
+        elif self.needs_key:
+            authorise(role, self.caller)
+
+    def run(self, call: Call, body: bytes, arguments: Mapping[str, str]) -> Any:
+        """Check the body, and return what the view makes of it and of the path's arguments."""
+        if not self.body:
+            return self.view(call, **arguments)
+        return self.view(call, decode(body if body or self.needs_body else b"{}", self.body), **arguments)
 
 
-def endpoint(
-    role: str | None,
-    body: type | None = None,
-    answer: type | None = None,
-    errors: Sequence[int] = (),
-    most_bytes: int = limits.BODY_BYTES,
-) -> Callable[[View], View]:
-    """The view gets the service, the decoded body if there is one, and the path's arguments."""
-    allowed = ROLES[ROLES.index(role) :] if role else None
+def route(
+    method: str, path: str, caller: Caller, errors: Sequence[int] = (), answer: type | None = None
+) -> Callable[[Callable[..., Any]], Route]:
+    """Make a route of a view.
 
-    def decorate(view: View) -> View:
-        @wraps(view)
-        def call(**arguments: str) -> Response:
-            service: Recommender = current_app.extensions["recommender"]
-            if allowed:
-                authorise(service.keys.role(bearer(request.headers.get("Authorization", ""))), allowed)
-            sent: list[Any] = [decode(read_body(most_bytes), body)] if body else []
-            result = view(service, *sent, **arguments)
-            if isinstance(result, Response):
-                return result
-            if answer is None:
-                return no_content()
-            return Response(msgspec.json.encode(result), content_type="application/json")
+    Its `body` parameter and its return annotation give the types, and its docstring the text. A view that returns a
+    Flask response itself describes that with `answer`.
+    """
 
-        call.contract = Contract(role, body, answer, errors)  # type: ignore[attr-defined]
-        return call
+    def describe(view: Callable[..., Any]) -> Route:
+        hints = get_type_hints(view)
+        fast = get_origin(hints["return"]) is Pending
+        returned = answer or (get_args(hints["return"])[0] if fast else hints["return"])
+        returned = None if returned is NoneType else returned
+        return Route(method, path, caller, errors, view, hints.get("body"), returned, fast)
 
-    return decorate
+    return describe
 
 
-def route_of(rule: str) -> str:
-    """A Flask rule as the docs, the metrics and the OpenAPI document write it."""
-    return re.sub(r"<(?:\w+:)?(\w+)>", r"{\1}", rule)
-
-
-def no_content() -> Response:
-    response = Response(status=204)
-    del response.headers["Content-Type"]
-    return response
-
-
-def bearer(authorization: str) -> str:
-    scheme, _, key = authorization.partition(" ")
+def bearer(header: Header) -> str:
+    """Return the key in a call's `Authorization` header."""
+    scheme, _, key = (header("authorization") or "").partition(" ")
     if scheme.lower() != "bearer":
         raise Unauthorized("send a key as `Authorization: Bearer KEY`; `recommender keys create` makes one")
     return key.strip()
 
 
-def authorise(role: str | None, allowed: Sequence[str]) -> None:
+def authorise(role: str | None, needed: str) -> None:
+    """Refuse a key that has no role, or a lower one than is needed."""
     if role is None:
         raise Unauthorized("the key is wrong, or has been revoked")
-    if role not in allowed:
-        raise Forbidden(f"this call needs a key with the role {allowed[0]}")
+    if role not in (needed, "admin"):
+        raise Forbidden(f"this call needs a key with the role {needed}")
 
 
-def check_size(size: int, most: int = limits.BODY_BYTES) -> None:
+def check_size(size: int, most: int) -> None:
+    """Refuse a body that has grown past its limit."""
     if size > most:
         limit = f"{most // 2**20} MiB" if most >= 2**20 else f"{most // 2**10} KiB"
         raise RequestEntityTooLarge(f"the body is larger than {limit}")
 
 
 def read_body(most: int = limits.BODY_BYTES) -> bytes:
-    """Counts for itself, since Flask's own limit cuts a chunked body short and carries on."""
+    """Read the body of Flask's request. It counts for itself, since Flask cuts a chunked body short and carries on."""
     length = request.content_length
     check_size(length or 0, most)
     body = request.environ["wsgi.input"].read(most + 1 if length is None else length)

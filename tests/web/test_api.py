@@ -8,7 +8,6 @@ from openapi_spec_validator import validate
 
 from recommender import limits
 from recommender.web.app import create_app
-from recommender.web.routes import route_of
 from tests.helpers import articles, eventually, sqlite_only
 from tests.web.widget.signing import SECRET, token
 
@@ -103,7 +102,7 @@ def test_every_route_needs_a_key_unless_it_is_public(client, service, open_servi
         "/v1/go/{impression_id}",
     }
     assert {status for (method, _), status in statuses.items() if method in ("PUT", "DELETE")} == {403}
-    rules = {route_of(rule.rule) for rule in client.application.url_map.iter_rules()}
+    rules = {rule.rule.replace("<text:", "{").replace(">", "}") for rule in client.application.url_map.iter_rules()}
     assert {rule for rule in rules if rule.startswith("/v1/")} <= paths.keys()
     assert statuses["GET", "/metrics"] == statuses["GET", "/v1/articles/a0"] == 200
 

@@ -1,4 +1,4 @@
-"""The door to campaigns, for the web app, the jobs and Python."""
+"""`Recommender.campaigns`: campaigns and their bids, for the web app, the jobs and Python."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -16,6 +16,7 @@ from recommender.errors import InvalidInput
 from recommender.records import check_id
 from recommender.runtime.clock import DAY
 from recommender.runtime.group_commit import GroupCommit
+from recommender.runtime.pending import Pending
 from recommender.runtime.validation import convert
 from recommender.settings import Settings
 from recommender.store import campaigns
@@ -32,6 +33,7 @@ class Campaigns:
         self._writer = GroupCommit(handler.commit)
 
     def close(self) -> None:
+        """Commit the work that has queued, and stop the writer."""
         self._writer.close()
 
     def put(
@@ -53,29 +55,35 @@ class Campaigns:
         return self.get(campaign_id)
 
     def get(self, campaign_id: str) -> Campaign:
+        """Return a campaign's options, totals and believed click curve. Raise `NotFound` if there is none."""
         if not (found := self._described(check_id(campaign_id, "id"))):
             raise no_campaign(campaign_id)
         return found[0]
 
     def every(self) -> list[Campaign]:
-        """By id. It reads totals by day, and never the log of bids."""
+        """List the campaigns in order of id. This reads totals by day, and never the log of bids."""
         return self._described(None)
 
     def bid(self, campaign_id: str, location: str | None = None, request_id: str | None = None) -> Bid:
-        """A bid, once it is in the log. Raises `Conflict` if today's budget has no room for it."""
-        request = convert({"location": location, "request_id": request_id}, BidRequest)
-        return self._writer.submit(_asking(campaign_id, request))
+        """Return a bid, once it is in the log. Raise `Conflict` if today's budget has no room for it."""
+        return self.prepare_bid(
+            campaign_id, convert({"location": location, "request_id": request_id}, BidRequest)
+        ).wait()
 
-    async def bid_async(self, campaign_id: str, request: BidRequest) -> Bid:
-        return await self._writer.submit_async(_asking(campaign_id, request))
+    def prepare_bid(self, campaign_id: str, request: BidRequest) -> Pending[Bid]:
+        """Check a request that has the right types, and return the work of answering it."""
+        for field in request.__struct_fields__:
+            if (text := getattr(request, field)) is not None:
+                check_id(text, field)
+        return Pending(self._writer, BidCall(check_id(campaign_id, "id"), request))
 
     def outcome(self, bid_id: str, clicked: bool, revenue: float | None = None) -> None:
         """Record how a bid ended. A repeat counts once, and contradicting a click raises `Conflict`."""
-        outcome = convert({"clicked": clicked, "revenue": revenue}, Outcome)
-        self._writer.submit(OutcomeCall(check_id(bid_id, "id"), outcome))
+        self.prepare_outcome(bid_id, convert({"clicked": clicked, "revenue": revenue}, Outcome)).wait()
 
-    async def outcome_async(self, bid_id: str, outcome: Outcome) -> None:
-        await self._writer.submit_async(OutcomeCall(check_id(bid_id, "id"), outcome))
+    def prepare_outcome(self, bid_id: str, outcome: Outcome) -> Pending[None]:
+        """Return the work of recording an outcome that has the right types."""
+        return Pending(self._writer, OutcomeCall(check_id(bid_id, "id"), outcome))
 
     def learn(self) -> learning.BidsLearnt:
         """Learn from the outcomes that have come. The next bid, in any process, uses the result."""
@@ -86,13 +94,6 @@ class Campaigns:
         with self._database.read() as session:
             listings = campaigns.listings(session, int(now // DAY), campaign_id)
         return [_campaign(one, self._click_window, now) for one in listings]
-
-
-def _asking(campaign_id: str, request: BidRequest) -> BidCall:
-    for field in request.__struct_fields__:
-        if (text := getattr(request, field)) is not None:
-            check_id(text, field)
-    return BidCall(check_id(campaign_id, "id"), request)
 
 
 def _campaign(listing: campaigns.CampaignSummary, click_window: float, now: float) -> Campaign:

@@ -1,57 +1,40 @@
-from dataclasses import replace
-
-from flask import Blueprint
+"""The routes for campaigns, bids and their outcomes."""
 
 from recommender.bidding.campaigns.records import Bid, BidRequest, Campaign, CampaignOptions, Outcome
-from recommender.runtime.validation import decode
-from recommender.service import Recommender
-from recommender.web.routes import endpoint, read_body
-
-blueprint = Blueprint("bidding", __name__, url_prefix="/v1")
+from recommender.runtime.pending import Pending
+from recommender.web.routes import Call, route
 
 
-def bid_request(body: bytes) -> BidRequest:
-    return decode(body or b"{}", BidRequest)
-
-
-@blueprint.put("/campaigns/<text:id>")
-@endpoint("admin", CampaignOptions, Campaign)
-def put_campaign(service: Recommender, options: CampaignOptions, id: str) -> Campaign:
+@route("PUT", "/v1/campaigns/{id}", "admin")
+def put_campaign(call: Call, body: CampaignOptions, id: str) -> Campaign:
     """Create a campaign, or replace its options
 
     It keeps its bids, and what they taught.
     """
-    return service.campaigns.put(id, options)
+    return call.service.campaigns.put(id, body)
 
 
-@blueprint.get("/campaigns/<text:id>")
-@endpoint("serve", answer=Campaign, errors=[400, 404])
-def get_campaign(service: Recommender, id: str) -> Campaign:
+@route("GET", "/v1/campaigns/{id}", "serve", errors=[400, 404])
+def get_campaign(call: Call, id: str) -> Campaign:
     """Read a campaign's options, totals and believed click curve"""
-    return service.campaigns.get(id)
+    return call.service.campaigns.get(id)
 
 
-@blueprint.post("/campaigns/<text:id>/bids")
-@endpoint("serve", answer=Bid, errors=[404, 409])
-def bid(service: Recommender, id: str) -> Bid:
+@route("POST", "/v1/campaigns/{id}/bids", "serve", errors=[404, 409])
+def bid(call: Call, body: BidRequest, id: str) -> Pending[Bid]:
     """Get a bid for one auction
 
     The answer is sent once the bid is committed. 409 with the field `daily_budget` means that today's budget has no
     room for it now; there may be room later, as open bids close.
     """
-    request = bid_request(read_body())
-    return service.campaigns.bid(id, request.location, request.request_id)
+    return call.service.campaigns.prepare_bid(id, body)
 
 
-bid.contract = replace(bid.contract, body=BidRequest)  # type: ignore[attr-defined]  # `endpoint` refuses an empty body
-
-
-@blueprint.post("/bids/<text:id>/outcome")
-@endpoint("serve", Outcome, errors=[404, 409])
-def outcome(service: Recommender, body: Outcome, id: str) -> None:
+@route("POST", "/v1/bids/{id}/outcome", "serve", errors=[404, 409])
+def outcome(call: Call, body: Outcome, id: str) -> Pending[None]:
     """Record how a bid ended
 
     A repeated outcome succeeds and counts once. A late one is still learnt from. A click replaces a miss. After a
     click, a miss or another revenue gets 409.
     """
-    service.campaigns.outcome(id, body.clicked, body.revenue)
+    return call.service.campaigns.prepare_outcome(id, body)

@@ -1,14 +1,13 @@
+"""The routes that pick articles."""
+
 from typing import Annotated
 
-from flask import Blueprint
 from msgspec import Meta, Struct
 
 from recommender import limits
 from recommender.records import Answer, Request
-from recommender.service import Recommender
-from recommender.web.routes import endpoint
-
-blueprint = Blueprint("recommendations", __name__, url_prefix="/v1/recommendations")
+from recommender.runtime.pending import Pending
+from recommender.web.routes import Call, route
 
 
 class Requests(Struct, forbid_unknown_fields=True):
@@ -19,21 +18,19 @@ class Answers(Struct):
     answers: list[Answer]
 
 
-@blueprint.post("")
-@endpoint("serve", Request, Answer, errors=[409])
-def recommend(service: Recommender, request: Request) -> Answer:
+@route("POST", "/v1/recommendations", "serve", errors=[409])
+def recommend(call: Call, body: Request) -> Pending[Answer]:
     """Pick articles for a reader
 
     The answer is sent once its impressions are committed. A reader's repeated `request_id` gets the first answer again.
     """
-    return service.answer(request, raw_metadata=True)
+    return call.service.prepare_answer(body, raw_metadata=True)
 
 
-@blueprint.post("/batch")
-@endpoint("serve", Requests, Answers, errors=[409])
-def recommend_many(service: Recommender, body: Requests) -> Answers:
+@route("POST", "/v1/recommendations/batch", "serve", errors=[409])
+def recommend_many(call: Call, body: Requests) -> Answers:
     """Pick articles for many readers
 
     All are logged, or none is.
     """
-    return Answers(service.recommend_many(body.requests, raw_metadata=True))
+    return Answers(call.service.recommend_many(body.requests, raw_metadata=True))

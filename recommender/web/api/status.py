@@ -1,26 +1,22 @@
-from flask import Blueprint
+"""The health checks."""
+
 from msgspec import Struct
 
-from recommender.service import Recommender
-from recommender.web.routes import endpoint
-
-blueprint = Blueprint("status", __name__)
+from recommender.web.routes import Call, route
 
 
 class Status(Struct):
     status: str
 
 
-@blueprint.get("/healthz")
-@endpoint(None, answer=Status)
-def health(service: Recommender) -> Status:
+@route("GET", "/healthz", "anyone")
+def health(call: Call) -> Status:
     """Is the process alive?"""
     return Status("ok")
 
 
-@blueprint.get("/readyz")
-@endpoint(None, answer=Status, errors=[503])
-def readiness(service: Recommender) -> Status:
+@route("GET", "/readyz", "anyone", errors=[503])
+def readiness(call: Call) -> Status:
     """Does the database answer, and are the catalogue and the model loaded?"""
-    service.ready()
+    call.service.ready()
     return Status("ok")

@@ -1,4 +1,4 @@
-"""The readers' calls, through the Flask app."""
+"""The readers' calls, through Flask and through the fast path."""
 
 import re
 import shutil
@@ -15,7 +15,6 @@ from werkzeug.exceptions import TooManyRequests
 from recommender.errors import Conflict, InvalidInput, Unavailable
 from recommender.runtime.clock import DAY
 from recommender.settings import load_settings
-from recommender.web.app import create_app
 from recommender.web.rates import RateLimit
 from tests.helpers import ROOT, articles, sqlite_only
 from tests.web.widget.signing import SECRET, token
@@ -32,8 +31,8 @@ def service(open_service):
 
 
 @pytest.fixture
-def client(service):
-    return create_app(service).test_client()
+def client(service, client_of):
+    return client_of(service)
 
 
 def call(client, name, headers=None, **body):
@@ -72,7 +71,7 @@ def test_the_browser_cannot_say_what_is_the_backends_to_say(client, sql):
 
 
 @sqlite_only
-def test_bad_tokens_are_refused_with_their_reason(client, service, open_service, sql):
+def test_bad_tokens_are_refused_with_their_reason(client, client_of, service, open_service, sql):
     for sent, reason in [
         (token(secret=SECRET[::-1]), "token_secret"),
         (token(algorithm="HS512"), "HS256"),
@@ -98,7 +97,7 @@ def test_bad_tokens_are_refused_with_their_reason(client, service, open_service,
         assert response.status_code == 401
         assert reason in response.json["detail"]
     assert call(client, "recommendations", token=token(user={"age": -1})).json["field"] == "user.age"
-    assert "token_secret is not set" in call(create_app(open_service()).test_client(), "recommendations").json["detail"]
+    assert "token_secret is not set" in call(client_of(open_service()), "recommendations").json["detail"]
     assert sql.count("impressions") == 0
     assert shown(client, token=token(seconds=3610, iat=time.time() + 10))  # the backend's clock is a little fast
 
@@ -113,8 +112,8 @@ def test_an_expired_token_still_reports_for_a_while(client):
 
 
 @sqlite_only
-def test_the_rate_is_for_each_reader_and_each_call(service, open_service, sql):
-    client = create_app(open_service(token_secret=SECRET, reader_calls_per_minute=2)).test_client()
+def test_the_rate_is_for_each_reader_and_each_call(client_of, service, open_service, sql):
+    client = client_of(open_service(token_secret=SECRET, reader_calls_per_minute=2))
     [name], _ = shown(client), shown(client)
     refused = call(client, "recommendations")
     assert refused.status_code == 429

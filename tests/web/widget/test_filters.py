@@ -1,10 +1,8 @@
-"""A token's filter can only be narrowed, and large filters use up a reader's rate, on both lanes."""
+"""A token's filter can only be narrowed, and large filters use up a reader's rate, on Flask and on the fast path."""
 
-import asyncio
 import json
 from functools import partial
 
-import httpx
 import pytest
 from hypothesis import example, given, reject
 from hypothesis import strategies as st
@@ -12,8 +10,6 @@ from hypothesis import strategies as st
 from recommender.bandit.features.filters import canonical_filter
 from recommender.errors import InvalidInput
 from recommender.web import reader_auth
-from recommender.web.app import create_app
-from recommender.web.fast_path import FastPath
 from recommender.web.rates import RateLimit
 from tests.helpers import sqlite_only
 from tests.web.widget.signing import SECRET, token
@@ -38,18 +34,15 @@ values = st.sampled_from([*(one for spellings in VALUES.values() for one in spel
 filters = st.none() | st.dictionaries(names, values | st.lists(values, max_size=8), max_size=3)
 
 
-@pytest.fixture(params=["flask", "fast lane"])
-def open_lane(request, open_service):
+@pytest.fixture
+def open_client(client_of, open_service):
     """Gives a function that opens a service, and returns a function that asks it for recommendations."""
 
     def open_one(**settings):
         service = open_service(token_secret=SECRET, **settings)
         service.put_articles([{"id": name, "attributes": attributes} for name, attributes in CATALOGUE.items()])
-        if request.param == "flask":
-            client = httpx.Client(transport=httpx.WSGITransport(create_app(service)), base_url="http://test")
-            return lambda **body: client.post(PATH, json=body)
-        client = httpx.AsyncClient(transport=httpx.ASGITransport(FastPath(service)), base_url="http://test")
-        return lambda **body: asyncio.run(client.post(PATH, json=body))
+        client = client_of(service)
+        return lambda **body: client.post(PATH, json=body)
 
     return open_one
 
@@ -63,8 +56,8 @@ def allowed_by(where):
     return passing
 
 
-def test_a_reader_gets_exactly_what_both_filters_allow(open_lane):
-    ask = open_lane(reader_calls_per_minute=10_000)
+def test_a_reader_gets_exactly_what_both_filters_allow(open_client):
+    ask = open_client(reader_calls_per_minute=10_000)
 
     @given(filters, filters)
     @example({"pay_tier": []}, {"Pay Tier": "café"})
@@ -73,7 +66,7 @@ def test_a_reader_gets_exactly_what_both_filters_allow(open_lane):
     @example({"pay_tier": ["café", 7]}, {"pay_tier": "7"})
     @example({"région": "Straße"}, {"région": None, "RE\u0301GION": ["strasse", True]})
     def check(signed, sent):
-        answer = ask(token=token(where=signed), where=sent, count=len(CATALOGUE)).json()
+        answer = ask(token=token(where=signed), where=sent, count=len(CATALOGUE)).json
         assert {item["article_id"] for item in answer["items"]} == allowed_by(signed) & allowed_by(sent)
 
     check()
@@ -89,18 +82,18 @@ def test_a_canonical_filter_keeps_its_meaning_when_it_is_read_again(where):
 
 
 @sqlite_only
-def test_a_bad_filter_is_refused_whichever_side_has_it(open_lane, sql):
-    ask = open_lane()
+def test_a_bad_filter_is_refused_whichever_side_has_it(open_client, sql):
+    ask = open_client()
     for bad in ({"a": {"b": 1}}, {" ": None}, {"a": [1] * 600, "A": [1] * 600}, dict.fromkeys(map(str, range(257)))):
         for refusal in (ask(token=token(where=bad)), ask(token=token(where={"a": []}), where=bad)):
-            assert (refusal.status_code, refusal.json()["field"].split(".")[0]) == (400, "where")
+            assert (refusal.status_code, refusal.json["field"].split(".")[0]) == (400, "where")
     assert sql.count("impressions") == 0
 
 
 @sqlite_only
-def test_large_filters_use_up_the_rate_and_ordinary_ones_do_not(open_lane, monkeypatch):
+def test_large_filters_use_up_the_rate_and_ordinary_ones_do_not(open_client, monkeypatch):
     monkeypatch.setattr(reader_auth, "RateLimit", partial(RateLimit, now=lambda: 0))
-    ask, large = open_lane(reader_calls_per_minute=20), [f"{number:0100}" for number in range(95)]
+    ask, large = open_client(reader_calls_per_minute=20), [f"{number:0100}" for number in range(95)]
     assert 9 * 2**10 < len(json.dumps(large)) < 10 * 2**10
 
     def answered(reader, signed=None, **body):
