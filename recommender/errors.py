@@ -2,7 +2,7 @@
 
 
 class RecommenderError(Exception):
-    """The base of the errors below. `field` is the path of the input at fault, such as `user.age`, if there is one."""
+    """All our errors derive from this. `field` is the path of any input at fault, such as `user.age`."""
 
     def __init__(self, reason: str, field: str | None = None) -> None:
         super().__init__(f"{field}: {reason}" if field else reason)
@@ -14,7 +14,7 @@ class InvalidInput(RecommenderError, ValueError):
     """The input is malformed, impossible or past a limit. Nothing was stored."""
 
     def within(self, parent: str) -> "InvalidInput":
-        """The same error, seen from the object that holds the faulty one."""
+        """Return the same error, as seen from the object that holds the faulty one."""
         return InvalidInput(self.reason, f"{parent}.{self.field}" if self.field else parent)
 
 
@@ -39,10 +39,11 @@ class BrokenModel(RecommenderError):
 
 
 def plural(count: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 file" or "2,000 files"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def quoted(value: object) -> str:
-    """A caller's value as it appears in a message: escaped, on one line and short."""
+    """Return a caller's value as it appears in a message: escaped, on one line and short."""
     text = "a huge number" if isinstance(value, int) and value.bit_length() > 200 else repr(value)
     return text if len(text) <= 60 else f"{text[:57]}..."

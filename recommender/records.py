@@ -78,12 +78,16 @@ class Answer(Struct, frozen=True):
 
 
 class Pin(Struct, frozen=True):
+    """An article has this position in every slate that is so long, until a time."""
+
     article_id: Id
     position: Annotated[int, Meta(ge=1, le=limits.COUNT)]
     until: Time
 
 
 class CategoryCap(Struct, frozen=True, forbid_unknown_fields=True):
+    """A category may take at most so many places of a slate."""
+
     slots: Annotated[int, Meta(ge=0, le=limits.COUNT)]
 
 
@@ -94,11 +98,12 @@ class FrequencyCap(Struct, frozen=True, forbid_unknown_fields=True):
     hours: Annotated[float, Meta(gt=0, le=720)] = 24
 
     def since(self, now: float) -> float:
+        """Return the time from which sightings count."""
         return now - 3600 * self.hours
 
 
 class Rules(Struct, frozen=True):
-    """What editors have asked for."""
+    """These are the editors' pins, blocks and caps."""
 
     pins: list[Pin] = []
     blocks: list[str] = []
@@ -106,10 +111,12 @@ class Rules(Struct, frozen=True):
     frequency_cap: FrequencyCap | None = None
 
     def at(self, now: float) -> "Rules":
+        """Return the rules without the pins that have ended."""
         return msgspec.structs.replace(self, pins=[one for one in self.pins if now < one.until.timestamp()])
 
 
 def check_id(sent: object, field: str) -> str:
+    """Return an id that is safe to store. Raise `InvalidInput` naming the field."""
     if not isinstance(sent, str) or not sent.strip():
         raise InvalidInput("must be text that is not blank", field)
     check_text(sent, limits.ID_LENGTH, field)
@@ -117,7 +124,7 @@ def check_id(sent: object, field: str) -> str:
 
 
 def parse_article(sent: Article | Mapping[str, Any]) -> Article:
-    """An article that is safe to store. Raises `InvalidInput` naming the field."""
+    """Return an article that is safe to store. Raise `InvalidInput` naming the field."""
     article = convert(sent, Article)
     check_id(article.id, "id")
     for field in ("title", "url"):

@@ -1,4 +1,4 @@
-"""The one door that the web app, the commands and the jobs all use."""
+"""`Recommender`, through which the web app, the commands and the jobs all reach the rest."""
 
 import os
 import time
@@ -76,9 +76,8 @@ class Recommender:
         self.experiments = Experiments(
             self._database, self._workers, self._now, self._learning.prepare, self._watcher.changed
         )
-        handler = GroupHandler(
-            self._database, self._watcher, self.settings, self._now, np.random.default_rng(self.settings.seed)
-        )
+        rng = np.random.default_rng(self.settings.seed)
+        handler = GroupHandler(self._database, self._watcher, self.settings, self._now, rng)
         self._writer = GroupCommit(handler.commit)
         self._long_calls = LongCalls(self._database, handler, self._writer)
         self.editorial = Editorial(self._database, self.settings.max_article_age_days, self._now, self._watcher.changed)
@@ -92,6 +91,7 @@ class Recommender:
             self._resources.callback(part.close)
 
     def close(self) -> None:
+        """Commit the work that has queued, and release the database."""
         self._resources.close()
 
     def __enter__(self) -> Self:
@@ -112,6 +112,7 @@ class Recommender:
         self._watcher.changed()
 
     def get_article(self, article_id: str) -> Article:
+        """Return an article as it was put. Raise `NotFound` if it is unknown or retired."""
         with self._database.read() as session:
             return catalogue.get(session, check_id(article_id, "id"))
 
@@ -125,7 +126,7 @@ class Recommender:
     # Serving
 
     def recommend(self, user_id: str, user: Mapping[str, Any] | None = None, count: int = 1, **options: Any) -> Answer:
-        """A slate, once it is in the log. The options are the other fields of `Request`."""
+        """Choose a slate, and return it once it is in the log. The options are the other fields of `Request`."""
         request = convert({"user_id": user_id, "user": user, "count": count, **options}, Request)
         return self.prepare_answer(request).wait()
 
@@ -140,12 +141,12 @@ class Recommender:
         self, requests: Iterable[Request | Mapping[str, Any]], raw_metadata: bool = False
     ) -> list[Answer]:
         """Return an answer for each request. All are logged, or none is."""
-        orders = _each(
+        checked = _each(
             requests, "requests", limits.IMPRESSIONS_PER_BATCH, lambda one: CheckedRequest.of(convert(one, Request))
         )
-        if sum(slot.length for order in orders for slot in order.slots) > limits.IMPRESSIONS_PER_BATCH:
+        if sum(slot.length for request in checked for slot in request.slots) > limits.IMPRESSIONS_PER_BATCH:
             raise InvalidInput(f"ask for more than {limits.IMPRESSIONS_PER_BATCH:,} articles in all", "requests")
-        return [one.answer(raw_metadata) for one in self._long_calls.decide(orders, "requests")] if orders else []
+        return [one.answer(raw_metadata) for one in self._long_calls.decide(checked, "requests")] if checked else []
 
     def click(self, *impression_ids: str | Iterable[str], user_id: str | None = None) -> None:
         """Record clicks; a repeated one counts once. If an id is unknown, too old or not `user_id`'s, none is."""
@@ -156,7 +157,7 @@ class Recommender:
         return Pending(self._writer, Feedback.clicks(_impression_ids([impression_id]), user_id))
 
     def activate(self, *impression_ids: str | Iterable[str], user_id: str | None = None) -> None:
-        """Deferred impressions have been seen, and count from now on. If an id is unknown or too old, none does."""
+        """Make deferred impressions count, as they have been seen. If an id is unknown or too old, none does."""
         self._long_calls.tell(Feedback(set(_impression_ids(impression_ids)), {}, user_id))
 
     def prepare_activation(self, impression_ids: Iterable[str], user_id: str | None = None) -> Pending[None]:
@@ -172,7 +173,7 @@ class Recommender:
         self._long_calls.tell(Feedback(set(), {check_id(impression_id, "impression_id"): checked}))
 
     def url_of(self, impression_id: str) -> str | None:
-        """The stored URL of an impression's article."""
+        """Return the stored URL of an impression's article."""
         with self._database.read() as session:
             version = impression_log.article_version(session, check_id(impression_id, "impression_id"))
         if not (version := version or self.archive.article_version(impression_id)):
@@ -183,19 +184,16 @@ class Recommender:
     def predict(
         self, user: Mapping[str, Any] | None = None, candidates: Iterable[str] | None = None
     ) -> dict[str, float]:
-        """Each live article's click probability at position 1. Nothing is logged."""
+        """Return each live article's click probability at position 1. Nothing is logged."""
         request = convert({"user_id": "-", "user": user, "candidates": candidates}, Request)
         snapshot = self._watcher.snapshot(now := self._now())
-        expired = set(snapshot.expired(now))
-        chooser = snapshot.site.chooser
+        expired, ids, chooser = set(snapshot.expired(now)), snapshot.pool.ids, snapshot.site.chooser
         rates = chooser.scorer.click_rates(chooser.visitor(profile_of(request.user).attributes)).tolist()
         columns = range(len(rates)) if request.candidates is None else snapshot.pool.columns_of(request.candidates)
-        return {
-            snapshot.pool.ids[column]: rates[column] for column in columns if snapshot.pool.ids[column] not in expired
-        }
+        return {ids[column]: rates[column] for column in columns if ids[column] not in expired}
 
     def ready(self) -> int:
-        """The model version that this process serves. Raises `Unavailable` if the database does not answer."""
+        """Return the model version that this process serves. Raise `Unavailable` if the database does not answer."""
         self._database.check_writable()
         with self._database.read() as session:
             catalogue.revision(session)
@@ -220,7 +218,10 @@ class Recommender:
         return tuned
 
     def run_job(self, job: str, period: float | None = None) -> jobs.Done | None:
-        """Run a job by its name, and record that in `job_runs`. With a period, None if it is not ours to do now."""
+        """Run a job by its name, and record that in `job_runs`.
+
+        With a period, return None if that period is done, is not due, or is being run by another process.
+        """
         work: dict[str, jobs.Work] = {
             "refresh": self.refresh,
             "refit": self.refit,
@@ -231,7 +232,7 @@ class Recommender:
         return jobs.run(self._database, job, self.settings.policy, period, self._now, work[job])
 
     def alarms(self) -> dict[str, str]:
-        """The reason for each of `refit_rejected` and `clicks_collapsed` that is raised."""
+        """Return the reason for each of `refit_rejected` and `clicks_collapsed` that is raised."""
         return self._learning.alarms()
 
     def status(self) -> SiteStatus:
@@ -245,21 +246,21 @@ class Recommender:
             return status.late_jobs(session, self.settings, self._now())
 
     def last_job_runs(self) -> list[tuple[str, str, float]]:
-        """(job, status, when a run last ended so)."""
+        """List each job and status, with the time at which a run last ended so."""
         with self._database.read() as session:
             return runs.last_finished(session, self.settings.policy)
 
     def model_versions(self) -> list[ModelVersion]:
-        """Of all policies, the latest first."""
+        """List the stored versions of all lineages, the latest first."""
         with self._database.read() as session:
             return versions.every(session)
 
     def describe_model(self, version: int | None = None) -> tuple[ModelVersion, dict[str, Any]]:
-        """A version, by default the one being served, and facts about its model."""
+        """Return a version, by default the one being served, and facts about its model."""
         return self._learning.describe(version)
 
     def activate_model(self, version: int) -> ModelVersion:
-        """Roll back. The version stays active, whatever the jobs fit, until `resume_models`."""
+        """Roll back to a version. It stays active, whatever the jobs fit, until `resume_models`."""
         version = self.describe_model(version)[0].version  # a damaged one is refused
         with self._database.write() as session:
             activated = versions.activate(session, version, held=True)
@@ -290,15 +291,17 @@ class Recommender:
             return exclusions.add(session, user_id, start, end, reason, self._now())
 
     def exclusions(self) -> list[Exclusion]:
+        """List the readers and periods that are taken out of learning."""
         with self._database.read() as session:
             return exclusions.every(session)
 
     def undo_exclusion(self, exclusion: int) -> None:
+        """Remove an exclusion, so that the next refresh learns from its events again."""
         with self._database.write() as session:
             exclusions.remove(session, exclusion)
 
     def erase_user(self, user_id: str) -> None:
-        """Remove a person from the database and the archive. Counts that name nobody stay."""
+        """Remove a person from the database, the archive and the models. Counts that name nobody stay."""
         self.archive.erase(check_id(user_id, "user_id"))
 
     def _learn(self, refit: bool) -> Learnt:
@@ -321,22 +324,15 @@ class Recommender:
         periods: int | None = None,
         progress: "Progress | None" = None,
     ) -> Evaluation:
-        """The clicks for each impression that a policy would have earned, estimated from the log."""
+        """Estimate from the log how many clicks for each impression a policy would have earned."""
         start, end = period(since, until)
         if periods is not None and convert(periods, int) < 1:
             raise InvalidInput("must be at least 1", "periods")
         times = start or 0, LATEST.timestamp() if end is None else end, self._now()
+        database, workers, report = self._database, self._workers, progress or _silent
         with one_core():
             return off_policy.evaluate(
-                self._database,
-                self.settings,
-                self._workers,
-                policy,
-                options or {},
-                times,
-                by,
-                periods,
-                progress or _silent,
+                database, self.settings, workers, policy, options or {}, times, by, periods, report
             )
 
     # Files. DuckDB is loaded only when one is read.
@@ -369,6 +365,7 @@ class Recommender:
 
 
 def _each(items: Iterable[Any], field: str, most: int, check: Callable[[Any], T]) -> list[T]:
+    """Check each item of a list of at most `most`. An error names the item by its index."""
     if isinstance(items, str | bytes | Mapping) or not isinstance(items, Iterable):
         raise InvalidInput("must be a list", field)
     checked = []

@@ -27,7 +27,7 @@ from recommender.store.log.impression_log import Impression, Reply, ReplyItem
 
 
 class Decision(NamedTuple):
-    """What was chosen for one request, through all of its slots."""
+    """Holds what was chosen for one request, through all of its slots."""
 
     request_id: str
     reply: Reply
@@ -64,58 +64,58 @@ class Decider:
         self._replies: dict[str, Reply] = {}
         self._versions: dict[int, ArticleVersion] = {}
 
-    def look_up(self, session: Session, orders: Sequence[CheckedRequest]) -> None:
+    def look_up(self, session: Session, requests: Sequence[CheckedRequest]) -> None:
         """Read what is known of the requests' readers, and the answers that any of the requests has had before."""
-        readers = list({order.user_id for order in orders if not order.inline})
+        readers = list({request.user_id for request in requests if not request.inline})
         if readers and self._settings.recent_clicks:
             since = self._now - self._settings.recent_click_days * DAY
             self._clicked = impression_log.recent_clicks(session, readers, since, self._settings.recent_clicks)
         if self._cap:
             self._seen = editorial.sightings(session, readers, self._cap.since(self._now))
-        if keys := [order.reply_key for order in orders if order.reply_key]:
+        if keys := [request.reply_key for request in requests if request.reply_key]:
             self._replies = impression_log.replies(session, keys)
             numbers = {item.article_version for reply in self._replies.values() for item in reply.items}
             self._versions = catalogue.by_number(session, list(numbers))
 
-    def conflict(self, orders: Sequence[CheckedRequest]) -> Conflict | None:
+    def conflict(self, requests: Sequence[CheckedRequest]) -> Conflict | None:
         """Return the error for the first request whose id has been used with another body, if any."""
         digests: dict[str, int] = {}
-        for index, order in enumerate(orders):
-            if key := order.reply_key:
-                first = self._replies[key].digest if key in self._replies else order.digest
-                if digests.setdefault(key, first) != order.digest:
-                    field = f"requests[{index}].request_id" if len(orders) > 1 else "request_id"
-                    return Conflict(f"{quoted(order.request_id)} was used before, with another body", field)
+        for index, request in enumerate(requests):
+            if key := request.reply_key:
+                first = self._replies[key].digest if key in self._replies else request.digest
+                if digests.setdefault(key, first) != request.digest:
+                    field = f"requests[{index}].request_id" if len(requests) > 1 else "request_id"
+                    return Conflict(f"{quoted(request.request_id)} was used before, with another body", field)
         return None
 
-    def decide(self, order: CheckedRequest) -> Iterator[Decision | None]:
+    def decide(self, request: CheckedRequest) -> Iterator[Decision | None]:
         """Fill a request's slots, and yield the decision. It yields None between slots, where a caller may pause."""
-        request_id, key = order.request_id or next(self._ids), order.reply_key
+        request_id, key = request.request_id or next(self._ids), request.reply_key
         if key in self._replies:
             reply = self._replies[key]
             versions = [self._versions[item.article_version] for item in reply.items]
         else:
-            selector, versions = self._snapshot.selector(order.user_id, order.inline), []
-            reply = Reply(order.digest, selector.served.model_version, order.user_id, [])
-            for index, slot in enumerate(order.slots):
+            selector, versions = self._snapshot.selector(request.user_id, request.inline), []
+            reply = Reply(request.digest, selector.served.model_version, request.user_id, [])
+            for index, slot in enumerate(request.slots):
                 if index:
                     yield None
-                unwanted = [*slot.exclude, *(() if order.inline else self._had_enough_of(order.user_id))]
-                if len(order.slots) > 1:
+                unwanted = [*slot.exclude, *(() if request.inline else self._had_enough_of(request.user_id))]
+                if len(request.slots) > 1:
                     taken = {one.article_id for one in versions}
                     unwanted += [
                         *taken,
-                        *needed_later(order.slots[index + 1 :], selector.candidate_pool.pool.ids, taken),
+                        *needed_later(request.slots[index + 1 :], selector.candidate_pool.pool.ids, taken),
                     ]
-                slate, eligible_set = selector.choose(slot, unwanted, () if order.inline else self._pins, self._rng)
-                for one in self._log(order, request_id, slot, selector, slate, eligible_set):
+                slate, eligible_set = selector.choose(slot, unwanted, () if request.inline else self._pins, self._rng)
+                for one in self._log(request, request_id, slot, selector, slate, eligible_set):
                     reply.items.append(ReplyItem(one.id, one.article_version, one.propensity or 0.0, slot.name))
                 versions += [selector.candidate_pool.articles[column].version for column in slate.columns]
-            self._remember(order, reply, versions)
+            self._remember(request, reply, versions)
         chances = {}
-        if order.with_chances:
-            selector = self._snapshot.selector(order.user_id, order.inline)
-            chances = selector.chances(order.slots[0], versions[0].article_id, reply.items[0].propensity)
+        if request.with_chances:
+            selector = self._snapshot.selector(request.user_id, request.inline)
+            chances = selector.chances(request.slots[0], versions[0].article_id, reply.items[0].propensity)
         yield Decision(request_id, reply, versions, chances)
 
     def _had_enough_of(self, user_id: str) -> list[str]:
@@ -127,7 +127,7 @@ class Decider:
 
     def _log(
         self,
-        order: CheckedRequest,
+        request: CheckedRequest,
         request_id: str,
         slot: Slot,
         selector: Selector,
@@ -136,16 +136,16 @@ class Decider:
     ) -> list[Impression]:
         if not slate.columns:
             return []
-        served, now, user_id, profile = selector.served, self._now, order.user_id, slot.profile
+        served, now, user_id, profile = selector.served, self._now, request.user_id, slot.profile
         policy, version = (
             served.lineage.policy_name if slot.forced is None else impression_log.APPRENTICE,
             served.model_version,
         )
-        kind = int(slate.is_uniform), slate.eligible_count, eligible_set[0], int(order.learn), int(order.defer)
+        kind = int(slate.is_uniform), slate.eligible_count, eligible_set[0], int(request.learn), int(request.defer)
         impressions = []
         for position, (column, propensity, rate, name) in enumerate(zip(*slate[:3], self._ids, strict=False), 1):
             article = selector.candidate_pool.articles[column]
-            age = 0 if order.inline else impression_log.age(now, article.version.born)
+            age = 0 if request.inline else impression_log.age(now, article.version.born)
             impression = Impression(
                 name, request_id, now, user_id, profile.id, article.number, position, age, propensity, policy, version,
                 rate, *kind,
@@ -155,14 +155,14 @@ class Decider:
             impressions.append(impression)
         placement = column_values(profile.attributes, ("placement",))[0] or ""
         self.entries.slates.append(
-            Entry(served.lineage.arm, placement, impressions, profile, eligible_set, order.inline)
+            Entry(served.lineage.arm, placement, impressions, profile, eligible_set, request.inline)
         )
         return impressions
 
-    def _remember(self, order: CheckedRequest, reply: Reply, versions: list[ArticleVersion]) -> None:
-        if self._cap and not order.inline and not order.defer:
-            self._seen[order.user_id].update(one.article_id for one in versions)
-            self.entries.sightings += [Sighting(order.user_id, one.article_id, self._now) for one in versions]
-        if key := order.reply_key:
+    def _remember(self, request: CheckedRequest, reply: Reply, versions: list[ArticleVersion]) -> None:
+        if self._cap and not request.inline and not request.defer:
+            self._seen[request.user_id].update(one.article_id for one in versions)
+            self.entries.sightings += [Sighting(request.user_id, one.article_id, self._now) for one in versions]
+        if key := request.reply_key:
             self.entries.replies[key] = self._replies[key] = reply
             self._versions |= {item.article_version: one for item, one in zip(reply.items, versions, strict=True)}

@@ -22,7 +22,7 @@ NOBODY = "Python"
 
 
 class Editorial:
-    """Each method that changes the rules returns those now in force."""
+    """Reads and changes the editors' rules. Each method that changes them returns those now in force."""
 
     def __init__(
         self, database: Database, max_age_days: float, now: Callable[[], float], changed: Callable[[], None]
@@ -30,11 +30,12 @@ class Editorial:
         self._database, self._max_age_days, self._now, self._changed = database, max_age_days, now, changed
 
     def rules(self) -> Rules:
+        """Return the rules that are in force."""
         with self._database.read() as session:
             return editorial.rules(session, editorial.latest(session)).at(self._now())
 
     def audit(self, most: int = 100) -> list[Change]:
-        """The latest first."""
+        """List who changed the rules and how, the latest first."""
         with self._database.read() as session:
             return editorial.changes(session, most)
 
@@ -59,17 +60,20 @@ class Editorial:
         return self._change(who, action, pinned)
 
     def unpin(self, article_id: str, who: str = NOBODY) -> Rules:
+        """Remove an article's pin, if it has one."""
+
         def unpinned(rules: Rules) -> Rules:
             return replace(rules, pins=[one for one in rules.pins if one.article_id != article_id])
 
         return self._change(who, f"unpinned {check_id(article_id, 'article_id')}", unpinned)
 
     def block(self, article_id: str, who: str = NOBODY) -> Rules:
-        """Show it to nobody, even if it is pinned or put again, until it is unblocked."""
+        """Show an article to nobody, even if it is pinned or put again, until it is unblocked."""
         action = f"blocked {self._listed(article_id).id}"
         return self._change(who, action, lambda rules: replace(rules, blocks=sorted({*rules.blocks, article_id})))
 
     def unblock(self, article_id: str, who: str = NOBODY) -> Rules:
+        """Let a blocked article be shown again."""
         action = f"unblocked {check_id(article_id, 'article_id')}"
         return self._change(who, action, lambda rules: replace(rules, blocks=sorted({*rules.blocks} - {article_id})))
 

@@ -18,14 +18,14 @@ _BYTES_PER_ROW = 1000  # writing so many bytes takes about as long as writing an
 
 
 class StoredIds:
-    """The ids of profiles, eligible sets and offered articles that need not be inserted again."""
+    """Remembers the profiles, eligible sets and inline articles that need not be inserted again."""
 
     def __init__(self) -> None:
         self.ids: set[int] = set()
         self._erasures = 0
 
     def check(self, session: Session) -> None:
-        """An erasure may have deleted some. No other does until the transaction ends."""
+        """Forget them if an erasure has deleted any. No erasure deletes more until the transaction ends."""
         session.lock("profiles", shared=True)
         erasures = counters.get(session, counters.ERASURES)
         if erasures != self._erasures or len(self.ids) > _REMEMBERED:
@@ -33,7 +33,7 @@ class StoredIds:
 
 
 class Entry(NamedTuple):
-    """One slate's impressions, with the rows that they point at."""
+    """Holds one slate's impressions, with the rows that they point at."""
 
     arm: int | None
     placement: str
@@ -53,7 +53,7 @@ class Entry(NamedTuple):
 
 @dataclass
 class Entries:
-    """Rows for one transaction."""
+    """Holds the rows for one transaction."""
 
     now: float
     slates: list[Entry] = field(default_factory=list)
@@ -73,10 +73,10 @@ class Entries:
                 yield piece
                 piece, weight, shared = [], 0.0, set()
             sizes = {key: size for key, size in entry.shared_rows().items() if key not in shared}
-            own_articles = len(entry.inline.numbers) if entry.inline and hash(entry.inline.numbers) in sizes else 0
+            inline = len(entry.inline.numbers) if entry.inline and hash(entry.inline.numbers) in sizes else 0
             piece.append(entry)
             shared.update(sizes)
-            weight += len(entry.impressions) + own_articles + len(sizes) + sum(sizes.values()) / _BYTES_PER_ROW
+            weight += len(entry.impressions) + inline + len(sizes) + sum(sizes.values()) / _BYTES_PER_ROW
         yield piece
 
     def write(

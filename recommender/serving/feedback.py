@@ -1,4 +1,4 @@
-"""What comes back about impressions: that they were seen, clicked or rewarded."""
+"""Records that impressions were seen, clicked or rewarded."""
 
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
@@ -15,7 +15,7 @@ from recommender.store.log.impression_log import Shown
 
 @dataclass(frozen=True)
 class Feedback:
-    """Impressions that were seen, and their rewards. A click is a reward of 1 on an impression that was seen."""
+    """Names impressions that were seen, and their rewards. A click is a reward of 1 on one that was seen."""
 
     seen: Set[str]
     rewards: Mapping[str, float]
@@ -25,10 +25,11 @@ class Feedback:
 
     @classmethod
     def clicks(cls, ids: Sequence[str], user_id: str | None) -> "Feedback":
+        """Return the feedback that these impressions were clicked."""
         return cls(frozenset(ids), dict.fromkeys(ids, 1.0), user_id)
 
     def pieces(self, size: int) -> list["Feedback"]:
-        """Cut it into pieces about that many impressions each."""
+        """Cut it into pieces that each concern up to `size` impressions."""
         names = sorted({*self.seen, *self.rewards})
         parts = (names[start : start + size] for start in range(0, len(names), size))
         return [
@@ -58,7 +59,7 @@ def record(
         if not (shown := found.get(name)) or feedback.user_id not in (None, shown.user_id):
             return NotFound(f"{quoted(name)} was never issued", "impression_id")
         if feedback.rewards.get(name, 0) < 0 and not shown.offered:
-            return InvalidInput("can be below 0 only for an article that its request brought", "value")
+            return InvalidInput("can be below 0 only for an inline article", "value")
         first, reward = rewards.get(name, shown.reward), feedback.rewards.get(name)
         if first is not None and reward not in (None, first) and not feedback.earliest_counts:
             outcome = "a click" if first == 1 else f"a reward of {first:g}"

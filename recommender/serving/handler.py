@@ -1,4 +1,4 @@
-"""Does a group of queued work with one transaction. Only the writer's thread comes here."""
+"""Does a group of queued work with one transaction, on the writer's thread."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -21,7 +21,7 @@ TURN_SECONDS = 0.01  # that long calls get between them in each group
 
 
 class Turn(NamedTuple):
-    """A long call's wish to take some more of its steps. Its result says whether they have all been taken."""
+    """Asks for some more of a long call's steps to be taken. Its result says whether they all have been."""
 
     steps: Iterator[object]
 
@@ -30,6 +30,8 @@ Work = CheckedRequest | Feedback | Turn | Entries
 
 
 class GroupHandler:
+    """Chooses for a group of requests, and commits their impressions together with any feedback."""
+
     def __init__(
         self,
         database: Database,
@@ -41,11 +43,11 @@ class GroupHandler:
         self._database, self._watcher, self._settings, self._now, self._rng = database, watcher, settings, now, rng
         self._stored = StoredIds()
 
-    def decider(self, orders: Sequence[CheckedRequest]) -> Decider:
+    def decider(self, requests: Sequence[CheckedRequest]) -> Decider:
         """Prepare to choose for these requests, now. Any thread may call this."""
         decider = Decider(self._watcher.snapshot(now := self._now()), now, self._settings, self._rng)
         with self._database.read() as session:
-            decider.look_up(session, orders)
+            decider.look_up(session, requests)
         return decider
 
     def commit(self, group: Sequence[Work]) -> list[Any]:
@@ -53,15 +55,15 @@ class GroupHandler:
 
         A request gives a `Decision`, feedback gives None, and entries give the ids of their batches.
         """
-        orders = {index: work for index, work in enumerate(group) if isinstance(work, CheckedRequest)}
+        requests = {index: work for index, work in enumerate(group) if isinstance(work, CheckedRequest)}
         told = {index: work for index, work in enumerate(group) if isinstance(work, Feedback)}
         entries = {index: work for index, work in enumerate(group) if isinstance(work, Entries)}
         results: dict[int, Any] = {}
         try:
-            if orders:
-                decider = self.decider(list(orders.values()))
-                for index, order in orders.items():
-                    results[index] = decider.conflict([order]) or [*decider.decide(order)][-1]
+            if requests:
+                decider = self.decider(list(requests.values()))
+                for index, request in requests.items():
+                    results[index] = decider.conflict([request]) or [*decider.decide(request)][-1]
                 if decider.entries:
                     entries[len(group)] = decider.entries
             if entries or told:

@@ -26,17 +26,19 @@ SMALL = 500  # impressions, up to which a call does not wait for larger ones to 
 
 
 class LongCalls:
+    """Works calls of any size through the writer, a piece at a time."""
+
     def __init__(self, database: Database, handler: GroupHandler, writer: GroupCommit) -> None:
         self._database, self._handler, self._writer = database, handler, writer
         self._writing = threading.Lock()  # or a group could hold a piece of every call in hand
 
-    def decide(self, orders: Sequence[CheckedRequest], field: str) -> list[Decision]:
+    def decide(self, requests: Sequence[CheckedRequest], field: str) -> list[Decision]:
         """Choose for all the requests, and log all or none. `field` names them in an error."""
         while True:
-            decider, decisions = self._handler.decider(orders), list[Decision]()
-            if conflict := decider.conflict(orders):
+            decider, decisions = self._handler.decider(requests), list[Decision]()
+            if conflict := decider.conflict(requests):
                 raise conflict
-            turn = Turn(_steps(decider, orders, decisions, field))
+            turn = Turn(_steps(decider, requests, decisions, field))
             while not self._writer.submit(turn):
                 pass
             try:
@@ -83,11 +85,13 @@ class LongCalls:
                     self._writer.submit(Entries(entries.now, sightings=entries.sightings[start : start + PIECE]))
 
 
-def _steps(decider: Decider, orders: Sequence[CheckedRequest], decisions: list[Decision], field: str) -> Iterator[None]:
+def _steps(
+    decider: Decider, requests: Sequence[CheckedRequest], decisions: list[Decision], field: str
+) -> Iterator[None]:
     """Choose one slate at each step, and stop once the answers or what they store have passed their limits."""
     answered, stored, counted, rows, slates = 0, 0, 0, set[object](), decider.entries.slates
-    for order in orders:
-        for decision in decider.decide(order):
+    for request in requests:
+        for decision in decider.decide(request):
             if decision:
                 decisions.append(decision)
                 answered += sum(one.answer_size for one in decision.versions)
@@ -100,6 +104,8 @@ def _steps(decider: Decider, orders: Sequence[CheckedRequest], decisions: list[D
                 reason = f"would be answered with over {limits.ANSWER_BYTES // 2**20} MiB of titles, URLs and metadata"
                 raise InvalidInput(f"{reason}; send fewer at a time", field)
             if stored > limits.STORED_BYTES:
-                reason = f"would store over {limits.STORED_BYTES // 2**20} MiB of attributes, filters and own articles"
+                reason = (
+                    f"would store over {limits.STORED_BYTES // 2**20} MiB of attributes, filters and inline articles"
+                )
                 raise InvalidInput(f"{reason}; send fewer at a time", field)
             yield

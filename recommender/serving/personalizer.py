@@ -1,4 +1,4 @@
-"""`Recommender.personalizer`: Azure Personalizer's calls, as requests that bring their own articles.
+"""`Recommender.personalizer`: Azure Personalizer's calls, as requests with inline articles.
 
 Personalizer knows no readers, so an event's id stands for both the reader and the request.
 """
@@ -30,11 +30,15 @@ _OUR_FIELDS = {"request_id": "eventId", "impression_id": "eventId"}
 
 
 class Action(Struct):
+    """Describes an article, as Personalizer's clients send it."""
+
     id: Id
     features: Features = None
 
 
 class RankSlot(Struct, rename="camel"):
+    """Describes one slot of a multi-slot event."""
+
     id: Id
     baseline_action: Id
     features: Features = None
@@ -42,7 +46,7 @@ class RankSlot(Struct, rename="camel"):
 
 
 class RankingCall(Struct, rename="camel", kw_only=True):
-    """Like Personalizer, these ignore unknown fields."""
+    """Holds what both rank calls have. Like Personalizer, they ignore unknown fields."""
 
     actions: Annotated[list[Action], Meta(min_length=1, max_length=limits.OFFERED)]
     context_features: Features = None
@@ -51,43 +55,57 @@ class RankingCall(Struct, rename="camel", kw_only=True):
 
 
 class Rank(RankingCall, kw_only=True):
+    """Asks for the best of some actions."""
+
     excluded_actions: Ids | None = None
 
 
 class MultiSlotRank(RankingCall, kw_only=True):
+    """Asks for a different action in each of several slots."""
+
     slots: Annotated[list[RankSlot], Meta(min_length=1, max_length=limits.SLOTS)]
 
 
 class Rewarding(Struct):
+    """Gives an event its reward."""
+
     value: Reward
 
 
 class SlotReward(Struct, rename="camel"):
+    """Gives one slot its reward."""
+
     slot_id: Id
     value: Reward
 
 
 class MultiSlotRewarding(Struct):
+    """Gives an event's slots their rewards."""
+
     reward: Annotated[list[SlotReward], Meta(max_length=limits.SLOTS)]
 
 
 class Personalizer:
+    """Answers Personalizer's calls through the same decision path and log as any other request."""
+
     def __init__(self, database: Database, writer: GroupCommit, long_calls: LongCalls, apprentice: bool) -> None:
         self._database, self._writer, self._long_calls, self._apprentice = database, writer, long_calls, apprentice
 
     def rank(self, call: Rank) -> dict[str, Any]:
+        """Choose an action, and return all of them with their probabilities, the chosen one first."""
         excluded = frozenset(call.excluded_actions or ()) & {one.id for one in call.actions}
         if not (baseline := next((one.id for one in call.actions if one.id not in excluded), None)):
             raise InvalidInput("leaves no action", "excludedActions")
         slot = self._slot(ONLY_SLOT, _profile(call.context_features, "contextFeatures"), excluded, baseline)
         with _in_their_words():
-            decision: Decision = self._writer.submit(_order(call, [slot])._replace(with_chances=True))
+            decision: Decision = self._writer.submit(_request(call, [slot])._replace(with_chances=True))
         chosen, chances = decision.versions[0].article_id, decision.chances
-        order = sorted(chances, key=lambda name: (name != chosen, name in excluded))
-        ranking = [{"id": name, "probability": chances[name]} for name in order]
+        ranked = sorted(chances, key=lambda name: (name != chosen, name in excluded))
+        ranking = [{"id": name, "probability": chances[name]} for name in ranked]
         return {"ranking": ranking, "eventId": decision.request_id, "rewardActionId": chosen}
 
     def rank_slots(self, call: MultiSlotRank) -> dict[str, Any]:
+        """Choose an action for each slot, in order."""
         ids, baselines, slots = {one.id for one in call.actions}, set[str](), list[serving.Slot]()
         _profile(call.context_features, "contextFeatures")
         for index, one in enumerate(call.slots):
@@ -101,13 +119,13 @@ class Personalizer:
             slots.append(self._slot(one.id, profile, excluded, one.baseline_action))
             baselines.add(one.baseline_action)
         with _in_their_words():
-            [decision] = self._long_calls.decide([_order(call, slots)], "slots")
+            [decision] = self._long_calls.decide([_request(call, slots)], "slots")
         chosen = zip(slots, decision.versions, strict=True)
         filled = [{"id": slot.name, "rewardActionId": version.article_id} for slot, version in chosen]
         return {"slots": filled, "eventId": decision.request_id}
 
     def reward(self, event_id: str, values: Mapping[str, float]) -> None:
-        """By slot. A plain reward, for `ONLY_SLOT`, goes to the first slot of an event that has several."""
+        """Record rewards by slot. A plain one, for `ONLY_SLOT`, goes to the first slot of an event with several."""
         impressions = self._impressions(event_id)
         impressions.setdefault(ONLY_SLOT, next(iter(impressions.values())))
         if unknown := values.keys() - impressions.keys():
@@ -117,6 +135,7 @@ class Personalizer:
             self._writer.submit(Feedback(set(), rewards, earliest_counts=True))
 
     def activate(self, event_id: str) -> None:
+        """Make a deferred event count."""
         with _in_their_words():
             self._writer.submit(Feedback(set(self._impressions(event_id).values()), {}))
 
@@ -133,7 +152,7 @@ class Personalizer:
         return found
 
 
-def _order(call: RankingCall, slots: Sequence[serving.Slot]) -> CheckedRequest:
+def _request(call: RankingCall, slots: Sequence[serving.Slot]) -> CheckedRequest:
     event_id = check_id(call.event_id or uuid.uuid4().hex, "eventId")
     articles = [_article(one, f"actions[{index}].features") for index, one in enumerate(call.actions)]
     inline = InlineArticles.of(articles, "actions")
@@ -158,6 +177,7 @@ def _article(action: Action, field: str) -> Article:
 
 @contextmanager
 def _in_their_words() -> Iterator[None]:
+    """Give the fields in an error the names that Personalizer's clients know."""
     try:
         yield
     except RecommenderError as error:

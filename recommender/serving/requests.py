@@ -1,4 +1,4 @@
-"""Requests that have been checked, in the caller's own thread, before they join a commit."""
+"""Checks requests in the caller's own thread, before they join a commit."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -20,7 +20,7 @@ _CACHED_BYTES = 4096
 
 
 class InlineArticles(NamedTuple):
-    """The articles that a request brought, in order of id."""
+    """Holds the articles that a request sent with it, in order of id."""
 
     articles: list[LiveArticle]
     numbers: tuple[int, ...]
@@ -28,12 +28,12 @@ class InlineArticles(NamedTuple):
 
     @classmethod
     def of(cls, articles: Sequence[Article], field: str) -> "InlineArticles":
-        """Check a request's own articles. An error names the article within `field`."""
+        """Check a request's inline articles. An error names the article within `field`."""
         values = sum(
             len(one) if type(one) is list else 1 for article in articles for one in article.attributes.values()
         )
-        if values > limits.OFFERED_VALUES:
-            raise InvalidInput(f"have more than {limits.OFFERED_VALUES:,} attribute values in all", field)
+        if values > limits.INLINE_VALUES:
+            raise InvalidInput(f"have more than {limits.INLINE_VALUES:,} attribute values in all", field)
         by_id: dict[str, LiveArticle] = {}
         for index, article in enumerate(articles):
             try:
@@ -50,7 +50,7 @@ class InlineArticles(NamedTuple):
 
 
 class CheckedRequest(NamedTuple):
-    """A checked request: a reader, and the slots to fill for them, in order. No article fills two."""
+    """Holds a reader, and the slots to fill for them in order. No article fills two."""
 
     user_id: str
     request_id: str | None
@@ -73,8 +73,8 @@ class CheckedRequest(NamedTuple):
         inline = None if request.articles is None else InlineArticles.of(request.articles, "articles")
         where = canonical_filter(request.where) if request.where else {}
         slot = Slot(profile_of(request.user), request.count, candidates, where, request.exclude or ())
-        order = cls(request.user_id, None, [slot], inline, request.learn, request.defer)
-        return order if request.request_id is None else order.repeatable(request.request_id)
+        checked = cls(request.user_id, None, [slot], inline, request.learn, request.defer)
+        return checked if request.request_id is None else checked.repeatable(request.request_id)
 
     def repeatable(self, request_id: str) -> "CheckedRequest":
         """Return the request with an id, under which a retry gets the first answer again."""
@@ -89,11 +89,12 @@ class CheckedRequest(NamedTuple):
 
 
 def reply_key(user_id: str, request_id: str) -> str:
-    """Request ids are each reader's own."""
+    """Return the key under which a request's answer is kept. Request ids are each reader's own."""
     return hashlib.blake2b(msgspec.json.encode((user_id, request_id)), digest_size=16).hexdigest()
 
 
 def profile_of(user: Mapping[str, Any] | None) -> Profile:
+    """Return the canonical profile of a request's `user` attributes."""
     try:
         return Profile.of(user or {})
     except InvalidInput as error:
@@ -101,7 +102,7 @@ def profile_of(user: Mapping[str, Any] | None) -> Profile:
 
 
 def _article(article: Article) -> LiveArticle:
-    """Most callers bring the same articles again and again."""
+    """Check an inline article through a cache, since most callers send the same ones again and again."""
     try:
         packed = msgspec.msgpack.encode(article)
     except (TypeError, ValueError, OverflowError, RecursionError):

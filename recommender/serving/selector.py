@@ -1,12 +1,12 @@
-"""One line's choices over one set of articles: the live catalogue, or those that a request brought."""
+"""Chooses slates with one lineage's model from one pool: the live catalogue, or a request's inline articles."""
 
 import hashlib
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from cachetools import LRUCache
 
 from recommender.bandit.features.attributes import Attributes, fingerprint
 from recommender.bandit.features.pool import Pool, Where
@@ -20,11 +20,13 @@ from recommender.serving.slots import Slot
 from recommender.store.catalogue import ArticleVersion
 from recommender.store.log.impression_log import EligibleSet
 
-MOST_CANDIDATE_SETS = 64
-MOST_OWN_RANKERS = 8  # menus over a large pool each hold their own tables
+FILTER_CACHE = 64  # filters whose candidate sets are kept
+OWN_RANKER_SIZE = 8  # a candidate set over a large pool holds tables of its own, and counts as so many
 
 
 class LiveArticle(NamedTuple):
+    """Holds a version of an article, with its decoded attributes and the times between which it may be shown."""
+
     number: int
     version: ArticleVersion
     attributes: Attributes
@@ -33,11 +35,12 @@ class LiveArticle(NamedTuple):
 
     @classmethod
     def of(cls, number: int, version: ArticleVersion, max_age_days: float) -> "LiveArticle":
+        """Prepare a stored version for serving."""
         return cls(number, version, msgspec.json.decode(version.attributes), *version.life(max_age_days))
 
 
 class ServedModel(NamedTuple):
-    """A line, with the model that it serves."""
+    """Holds a lineage with the model version that it serves."""
 
     lineage: Lineage
     wanted: int  # the active version, which is not the one served if it is damaged
@@ -48,6 +51,7 @@ class ServedModel(NamedTuple):
 
     @classmethod
     def empty(cls, lineage: Lineage) -> "ServedModel":
+        """Return what a lineage serves before its first fit."""
         return cls(lineage, 0, 0, lineage.policy.empty(), lineage.policy, {})
 
 
@@ -60,7 +64,10 @@ class _Filtered(NamedTuple):
 
 
 class CandidatePool:
-    """Articles, with the editors' caps on them. `whole` is the eligible set of a request that has no filter."""
+    """Holds the articles to choose from, and the editors' caps on them.
+
+    `whole` is the eligible set of a request that has no filter.
+    """
 
     def __init__(
         self, articles: Sequence[LiveArticle], ages: np.ndarray, whole: EligibleSet, category_caps: Mapping[str, int]
@@ -81,13 +88,18 @@ class CandidatePool:
 
 
 class Selector:
+    """Applies a slot's filters, and has one model's chooser fill it. Only the writer's thread may choose."""
+
     def __init__(self, served: ServedModel, candidate_pool: CandidatePool, uniform_share: float) -> None:
         self.served, self.candidate_pool = served, candidate_pool
         # An arm that does not learn needs no random slates, and as a control it is purer without them.
         share = uniform_share if served.policy.heeds_clicks or not served.lineage.arm else 0
         self.chooser = Chooser(served.policy, served.model, candidate_pool.pool, share)
         self._unfiltered = _Filtered(self.chooser.everything, None, {})
-        self._candidate_sets: OrderedDict[bytes, _Filtered] = OrderedDict()
+        shared = self.chooser.everything.ranker
+        self._filtered = LRUCache[bytes, _Filtered](
+            FILTER_CACHE, lambda one: 1 if one.candidate_set.ranker is shared else OWN_RANKER_SIZE
+        )
 
     def choose(
         self, slot: Slot, unwanted: Sequence[str], pins: Pins, rng: np.random.Generator
@@ -128,14 +140,10 @@ class Selector:
         if candidates is None and not where:
             return self._unfiltered
         key = hashlib.blake2b(msgspec.msgpack.encode((candidates, where)), digest_size=16).digest()
-        if key not in self._candidate_sets:
+        if not (passing := self._filtered.get(key)):
             # The log keeps only the ids and values that articles have, so a caller cannot fill it with other text.
             pool = self.candidate_pool.pool
             candidate_set = self.chooser.candidate_set(np.flatnonzero(pool.passing(candidates, where)))
             live = candidates and [pool.ids[column] for column in pool.columns_of(candidates)]
-            self._candidate_sets[key] = _Filtered(candidate_set, live, pool.known_values(where))
-            shared = candidate_set.ranker is self.chooser.everything.ranker
-            while len(self._candidate_sets) > (MOST_CANDIDATE_SETS if shared else MOST_OWN_RANKERS):
-                self._candidate_sets.popitem(last=False)
-        self._candidate_sets.move_to_end(key)
-        return self._candidate_sets[key]
+            passing = self._filtered[key] = _Filtered(candidate_set, live, pool.known_values(where))
+        return passing

@@ -12,7 +12,7 @@ from recommender.bandit.features.pool import Where
 
 
 class Slot(NamedTuple):
-    """One slate to choose: the occasion, how many articles, and which ones may not be among them."""
+    """Describes one slate to choose: its profile, its length, and the articles that may be in it."""
 
     profile: Profile
     length: int

@@ -1,12 +1,12 @@
-"""The active model versions with the articles that are live at one moment. A request sees exactly one shelf."""
+"""The active model versions with the articles that are live at one moment. A request sees exactly one snapshot."""
 
-from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from operator import attrgetter
 
 import numpy as np
+from cachetools import LRUCache
 
 from recommender.bandit.features.space import age_step
 from recommender.records import Rules
@@ -16,15 +16,15 @@ from recommender.settings import Settings
 from recommender.store.experiments import Experiment
 from recommender.store.log.impression_log import EligibleSet
 
-AGE_TICK_SECONDS = 300  # ages move in ticks, so that all workers agree on them and plans stay cached
-LARGE = 2000
+AGE_TICK_SECONDS = 300  # ages move in ticks, so that all workers agree on them and rankings stay cached
+LARGE = 2000  # articles, above which a snapshot is too slow to build while a request waits
 GRACE_SECONDS = 5
-MOST_INLINES, MOST_OFFERED = 128, 10_000  # the sets of requests' own articles that stay ready, and their articles
+INLINE_CACHE = 10_000  # inline articles whose selectors are kept, where a selector counts for at least 80
 
 
 @dataclass(frozen=True)
 class SiteState:
-    """What a worker has read from the database."""
+    """Holds what a process has read from the database."""
 
     revision: int
     articles: Mapping[str, LiveArticle]  # in order of id, so that the order of PUTs changes nothing
@@ -36,6 +36,8 @@ class SiteState:
 
 
 class Snapshot:
+    """Holds a selector for each lineage that serves, over the articles that are live at one moment."""
+
     def __init__(self, state: SiteState, settings: Settings, now: float) -> None:
         self.state, blocks = state, set(state.rules.blocks)
         every = [one for name, one in state.articles.items() if name not in blocks]
@@ -51,36 +53,27 @@ class Snapshot:
         whole = EligibleSet(state.revision, settings.max_article_age_days, None, {}, [], rules=state.editorial_change)
         self._candidate_pool = CandidatePool(self.articles, self._ages(self._tick), whole, state.rules.category_caps)
         self.pool, self._uniform_share = self._candidate_pool.pool, settings.uniform_share
-        self.selectors = [
-            Selector(one, self._candidate_pool, self._uniform_share) for one in state.arms or [state.site]
-        ]
-        self._inlines: OrderedDict[tuple[int, tuple[int, ...]], Selector] = OrderedDict()
+        self.selectors = list(map(self._catalogue_selector, state.arms or [state.site]))
+        self._inline = LRUCache[object, Selector](INLINE_CACHE, lambda one: max(len(one.candidate_pool.articles), 80))
 
     @cached_property
     def site(self) -> Selector:
-        """The site's own line, which during an experiment only predicts."""
-        return (
-            Selector(self.state.site, self._candidate_pool, self._uniform_share)
-            if self.state.arms
-            else self.selectors[0]
-        )
+        """The selector of the site's own lineage, which during an experiment only predicts."""
+        return self._catalogue_selector(self.state.site) if self.state.arms else self.selectors[0]
 
     def selector(self, user_id: str, inline: InlineArticles | None = None) -> Selector:
+        """Return the selector of a reader's arm, over the catalogue or over a request's inline articles."""
         arm = self.state.experiment.assign(user_id) if self.state.experiment else 0
         if inline is None:
             return self.selectors[arm]
-        if (key := (arm, inline.numbers)) not in self._inlines:
-            while self._inlines and (
-                len(self._inlines) >= MOST_INLINES or sum(len(one) for _, one in self._inlines) > MOST_OFFERED
-            ):
-                self._inlines.popitem(last=False)
+        if not (selector := self._inline.get(key := (arm, inline.numbers))):
             whole = EligibleSet(0, 0, None, {}, [], offered=list(inline.numbers))
             candidate_pool = CandidatePool(inline.articles, np.zeros(len(inline.articles)), whole, {})
-            self._inlines[key] = Selector(self.selectors[arm].served, candidate_pool, self._uniform_share)
-        self._inlines.move_to_end(key)
-        return self._inlines[key]
+            selector = self._inline[key] = Selector(self.selectors[arm].served, candidate_pool, self._uniform_share)
+        return selector
 
     def holds_at(self, now: float) -> bool:
+        """Tell whether the same articles are live at that time, and are as old as the model can tell."""
         if not self._since <= now < self._until:
             return False
         if (tick := now // AGE_TICK_SECONDS) != self._tick:
@@ -90,13 +83,16 @@ class Snapshot:
         return True
 
     def expired(self, now: float) -> list[str]:
-        """Not empty only while a large shelf waits for the next."""
+        """List the articles that have expired since it was built, which happens while a large one awaits the next."""
         return [] if now < self._until else [self.pool.ids[column] for column in np.flatnonzero(self._ends <= now)]
 
     def will_do(self, now: float) -> bool:
-        """A large shelf is slow to build. It serves on for a moment, without what has expired, while the next is."""
+        """Tell whether it may serve on for a moment while the next is built. Only a large one may."""
         tick_end = (self._tick + 1) * AGE_TICK_SECONDS
         return len(self.pool) > LARGE and self._since <= now < min(self._until, tick_end) + GRACE_SECONDS
+
+    def _catalogue_selector(self, served: ServedModel) -> Selector:
+        return Selector(served, self._candidate_pool, self._uniform_share)
 
     def _ages(self, tick: float) -> np.ndarray:
         return tick * AGE_TICK_SECONDS - self._born

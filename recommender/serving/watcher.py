@@ -1,4 +1,4 @@
-"""Keeps a process's shelf in step with the database, away from the requests."""
+"""Keeps a process's snapshot in step with the database, away from the requests."""
 
 import threading
 import time
@@ -26,8 +26,12 @@ log = structlog.get_logger()
 
 
 class Watcher:
+    """Polls the database in a thread, and builds each new snapshot on the side.
+
+    With `real_time` the snapshot ages between calls too, so that the first call after a lull finds it ready.
+    """
+
     def __init__(self, database: Database, settings: Settings, lineage: Lineage, real_time: bool) -> None:
-        """With `real_time` the shelf ages between calls too, so that the first after a lull finds it ready."""
         self._database, self._settings, self._real_time = database, settings, real_time
         self._state = SiteState(0, {}, ServedModel.empty(lineage))
         self._snapshot: Snapshot | None = None
@@ -36,6 +40,7 @@ class Watcher:
         self._thread = threading.Thread(target=self._poll, name="recommender-watcher", daemon=True)
 
     def snapshot(self, now: float) -> Snapshot:
+        """Return the snapshot for a time. The caller waits only if there is none that will do."""
         self._now, snapshot = now, self._snapshot
         if snapshot and not self._stale and (snapshot.will_do(now) or snapshot.holds_at(now)):
             return snapshot
@@ -52,11 +57,11 @@ class Watcher:
             return self._rebuild(now)
 
     def last_snapshot(self, now: float) -> Snapshot:
-        """With this process's own changes, though its articles may have aged."""
+        """Return a snapshot that has this process's own changes, though its articles may have aged."""
         return self._snapshot if self._snapshot and not self._stale else self.snapshot(now)
 
     def changed(self) -> None:
-        """This process has changed the catalogue or the model, and its next call must see that."""
+        """Note that this process has changed the catalogue or the model, so that its next call sees that."""
         if self._snapshot and len(self._snapshot.pool) > LARGE:  # the caller waits for it, and requests do not
             with self._lock, suppress(Unavailable):
                 self._read()
@@ -65,6 +70,7 @@ class Watcher:
         self._stale = True
 
     def close(self) -> None:
+        """Stop polling."""
         self._closed.set()
         if self._thread.ident:
             self._thread.join()
@@ -88,9 +94,8 @@ class Watcher:
     def _rebuild(self, now: float) -> Snapshot:
         if not self._snapshot or self._snapshot.state is not self._state or not self._snapshot.holds_at(now):
             snapshot = Snapshot(self._state, self._settings, now)
-            if (
-                self._snapshot and len(snapshot.pool) > LARGE and self._snapshot.will_do(now)
-            ):  # no request is waiting for it
+            # No request is waiting for a large snapshot, so there is time to warm it.
+            if self._snapshot and len(snapshot.pool) > LARGE and self._snapshot.will_do(now):
                 for selector in snapshot.selectors:
                     selector.chooser.warm()
             self._snapshot = snapshot
@@ -105,9 +110,8 @@ class Watcher:
             if (change := editorial.latest(session)) != state.editorial_change:
                 state = replace(state, editorial_change=change, rules=editorial.rules(session, change))
             if (experiment := experiments.running(session)) != state.experiment:
-                state = replace(
-                    state, experiment=experiment, arms=list(map(ServedModel.empty, lineages.of_arms(experiment)))
-                )
+                arms = list(map(ServedModel.empty, lineages.of_arms(experiment)))
+                state = replace(state, experiment=experiment, arms=arms)
             before = [state.site, *state.arms]
             redactions = counters.get(session, counters.REDACTIONS)
             known = before if redactions == self._redactions else [one._replace(wanted=-1) for one in before]
@@ -130,7 +134,7 @@ class Watcher:
 
 
 def _current(session: Session, served: ServedModel) -> ServedModel:
-    """With the line's active version or, if that is damaged, the last good one."""
+    """Return a lineage with its active version or, if that is damaged, the last good one."""
     lineage = served.lineage
     if (wanted := versions.serving(session, lineage.name, lineage.policy.recipe_key())) == served.wanted:
         return served

@@ -28,7 +28,7 @@ def _busy() -> ServiceUnavailable:
 
 
 def reply(response: Response) -> App:
-    """An application that always gives this answer."""
+    """Return an application that always gives this answer."""
     headers = [(name.lower().encode(), value.encode()) for name, value in response.headers]
     start = {"type": "http.response.start", "status": response.status_code, "headers": headers}
     body = {"type": "http.response.body", "body": response.get_data()}
@@ -41,6 +41,7 @@ def reply(response: Response) -> App:
 
 
 def refusal(error: ServiceUnavailable) -> App:
+    """Return an application that refuses every call with this error, and counts it."""
     answer = reply(problems.as_problem(error))
 
     async def refuse(scope: Message, receive: Receive, send: Send) -> None:
@@ -99,7 +100,7 @@ class Admission:
             self._places, self._room = self._places + 1, self._room + taken
 
     def _sweep(self) -> None:
-        """One timer for all: one for each call would cost a twentieth of a recommendation."""
+        """Cancel the calls whose body is late. A timer for each would cost a twentieth of a recommendation."""
         now = time.monotonic()
         for task in [task for task, deadline in self._deadlines.items() if deadline < now]:
             del self._deadlines[task]
@@ -110,7 +111,7 @@ class Admission:
 
 
 class Turns:
-    """For a WSGI adapter with that many threads, whose own queue has no time limit."""
+    """Limits the wait for one of a WSGI adapter's threads, since its own queue has no time limit."""
 
     def __init__(self, app: Any, threads: int) -> None:
         self._app, self._refuse, self._threads = app, refusal(_busy()), asyncio.Semaphore(threads)

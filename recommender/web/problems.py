@@ -17,7 +17,7 @@ log = structlog.get_logger()
 
 
 class Problem(msgspec.Struct, omit_defaults=True):
-    """`field` is the path of the input at fault, such as `requests[2].user.age`."""
+    """Every error is described so. `field` is the path of the input at fault, such as `requests[2].user.age`."""
 
     type: str
     title: str
@@ -27,6 +27,7 @@ class Problem(msgspec.Struct, omit_defaults=True):
 
 
 def as_problem(error: Exception) -> Response:
+    """Return the response for an error. One that is not the caller's fault is logged, and its cause is not sent."""
     field, headers = None, {}
     if isinstance(error, RecommenderError) and type(error) in STATUSES:
         status, detail, field = STATUSES[type(error)], str(error), error.field

@@ -3,9 +3,9 @@
 import math
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Callable
 
+from cachetools import LRUCache
 from werkzeug.exceptions import TooManyRequests
 
 from recommender.runtime.clock import MINUTE
@@ -14,7 +14,7 @@ REMEMBERED = 50_000
 
 
 class RateLimit:
-    """A token bucket for each reader, which holds a minute's calls and fills evenly.
+    """Keeps a token bucket for each reader, which holds a minute's calls and fills evenly.
 
     Past `remembered` readers, the one who has been quiet longest is forgotten, and starts again with a full bucket.
     """
@@ -22,8 +22,8 @@ class RateLimit:
     def __init__(
         self, per_minute: int, remembered: int = REMEMBERED, now: Callable[[], float] = time.monotonic
     ) -> None:
-        self._per_minute, self._remembered, self._now = per_minute, remembered, now
-        self._buckets: OrderedDict[int, tuple[float, float]] = OrderedDict()  # calls left, and when
+        self._per_minute, self._now = per_minute, now
+        self._buckets = LRUCache[int, tuple[float, float]](remembered)  # calls left, and when
         self._lock = threading.Lock()
 
     def spend(self, user_id: str, calls: int = 1) -> None:
@@ -34,11 +34,9 @@ class RateLimit:
         most, key = self._per_minute, hash(user_id)  # of one size, however long the id is
         with self._lock:
             now = self._now()
-            left, then = self._buckets.pop(key, (most, now))
+            left, then = self._buckets.get(key, (most, now))
             left = min(left + (now - then) * most / MINUTE, most)
             self._buckets[key] = (left - calls if left >= 1 else left), now
-            if len(self._buckets) > self._remembered:
-                self._buckets.popitem(last=False)
         if left < 1:
             wait = math.ceil((1 - left) * MINUTE / most)
             reason = f"this reader has made more than {most:,} such calls a minute; large filters count as several"

@@ -1,4 +1,4 @@
-"""What a reader's browser may ask, and the checks that both lanes make of it."""
+"""What a reader's browser may ask, and the checks of its origin, its token and its rate."""
 
 import math
 from collections.abc import Callable
@@ -25,6 +25,8 @@ Token = Annotated[str, Meta(description="A reader token. It is in the body so th
 
 
 class ReaderRequest(Struct, forbid_unknown_fields=True):
+    """A browser asks for articles for the reader that its token names."""
+
     token: Token
     count: Annotated[int, Meta(ge=1, le=COUNT)] = 1
     exclude: Ids | None = None
@@ -33,16 +35,22 @@ class ReaderRequest(Struct, forbid_unknown_fields=True):
 
 
 class ReaderClick(Struct, forbid_unknown_fields=True):
+    """A browser reports its reader's click."""
+
     token: Token
     impression_id: Id
 
 
 class ReaderActivations(Struct, forbid_unknown_fields=True):
+    """A browser reports that its reader has seen deferred impressions."""
+
     token: Token
     impression_ids: Annotated[list[Id], Meta(max_length=COUNT)]
 
 
 class ReaderAuth:
+    """Checks the calls that browsers make with a reader token."""
+
     def __init__(self, settings: Settings) -> None:
         self._tokens = Tokens(settings.token_secret.get_secret_value() if settings.token_secret else None)
         self._origins = frozenset(settings.cors_origins)
@@ -53,13 +61,16 @@ class ReaderAuth:
         }
 
     def cors(self, header: Header) -> dict[str, str]:
-        """The headers of any answer to a reader's call."""
+        """Return the headers that any answer to a reader's call needs."""
         if (origin := header("origin")) is None or origin not in self._origins:
             return {"vary": "Origin"}
         return {"vary": "Origin", "access-control-allow-origin": origin, "access-control-expose-headers": "Retry-After"}
 
     def check_origin(self, header: Header) -> None:
-        """With no preflight, a browser hides the answer from another site only after we have logged it as shown."""
+        """Refuse another site's origin.
+
+        Without a preflight, a browser would hide the answer from that site only after we had logged it as shown.
+        """
         origin = header("origin")
         if origin is None or origin in self._origins:
             return
@@ -78,7 +89,7 @@ class ReaderAuth:
         )
 
     def user_id(self, body: ReaderClick | ReaderActivations) -> str:
-        """A page may stay open long after its token has expired. It can still report on what it was given."""
+        """Return the reader who makes a report. The token may have expired, since a page can stay open for days."""
         reader = self._tokens.reader(body.token, self._grace)
         self._rates[type(body)].spend(reader.sub)
         return reader.sub

@@ -25,7 +25,7 @@ from recommender.errors import InvalidInput, RecommenderError
 from recommender.runtime import processes
 from recommender.service import Recommender
 
-SWITCH_SECONDS = 0.0002  # the longest that building the next shelf keeps the GIL from a request
+SWITCH_SECONDS = 0.0002  # the longest that building the next snapshot keeps the GIL from a request
 DRAIN_SECONDS = 10
 CONNECTIONS = 65_536  # for each worker, if the system allows so many open files
 
@@ -33,7 +33,7 @@ log = structlog.get_logger()
 
 
 def claim(host: str, port: int) -> str:
-    """The host's address, if the port is free there. Granian itself would share a taken port without complaint."""
+    """Return the host's address, if the port is free there. Granian would share a taken port without complaint."""
     try:
         family, _, _, _, address = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)[0]
         socket.create_server(address, family=family).close()

@@ -18,7 +18,7 @@ SKEW_SECONDS = 30  # between the backend's clock and ours
 
 
 class Reader(Struct, frozen=True):
-    """The claims that we read. Others are passed over."""
+    """Holds the claims that we read. Others are passed over."""
 
     sub: Id
     exp: float
@@ -28,14 +28,17 @@ class Reader(Struct, frozen=True):
 
 
 class Tokens:
+    """Signs and checks reader tokens with one secret."""
+
     def __init__(self, secret: str | None) -> None:
         self._key = jwt.Key.from_secret(secret, ALGORITHM) if secret else None
 
     def sign(self, user_id: str, user: Mapping[str, Any], seconds: int = 900) -> str:
+        """Return a token for a reader, as a site's backend would make it."""
         return jwt.encode({"sub": user_id, "exp": int(time.time()) + seconds, "user": user}, self._secret())
 
     def reader(self, token: str, grace: float = 0) -> Reader:
-        """`grace` is for how many seconds after its expiry the token is still taken."""
+        """Return a token's claims, or raise `Unauthorized`. It is still taken for `grace` seconds after its expiry."""
         try:
             claims = jwt.decode(token, self._secret(), [ALGORITHM], {"verify_exp": False}, leeway=SKEW_SECONDS)
             reader = convert(claims, Reader)

@@ -34,7 +34,7 @@ log = structlog.get_logger()
 class Worker:
     """Passes calls to the service, which it opens anew whenever `reloads` changes, without closing a connection.
 
-    Health checks and metrics have a lane of their own, which overload does not fill. A worker that starts while the
+    Health checks and metrics are admitted apart, so overload does not stop them. A worker that starts while the
     database is away answers 503 and retries rather than exits, because a worker's exit can stop the server.
     """
 
@@ -69,9 +69,9 @@ class Worker:
             with suppress(Unavailable):
                 service.ready()
             checks = WSGIMiddleware(create_app(service), workers=CHECK_THREADS)  # type: ignore[arg-type]
-            lanes = Admission(FastPath(service)), Admission(Turns(checks, CHECK_THREADS), CHECK_CALLS)
+            apps = Admission(FastPath(service)), Admission(Turns(checks, CHECK_THREADS), CHECK_CALLS)
             on_failure.pop_all()
-        self._switch(service, *lanes)
+        self._switch(service, *apps)
         self._followed = reload
         gc.unfreeze()  # or a service that has been replaced would never be freed
         gc.collect()
@@ -79,12 +79,12 @@ class Worker:
 
     def _switch(self, service: Recommender, calls: Admission, checks: Admission) -> None:
         """Send new calls to a service, and close the one before it once that has answered its own."""
-        previous, lanes = self._service, (self._calls, self._checks)
+        previous, apps = self._service, (self._calls, self._checks)
         self._service, self._calls, self._checks = service, calls, checks
         if previous:
             log.info("settings reloaded")
-            time.sleep(POLL_SECONDS)  # a call may have picked its lane and not yet entered it
-            while not all(lane.idle() for lane in lanes):
+            time.sleep(POLL_SECONDS)  # a call may have picked its application and not yet entered it
+            while not all(app.idle() for app in apps):
                 time.sleep(POLL_SECONDS)
             previous.close()
 
@@ -110,7 +110,7 @@ class Worker:
 
 
 def _keep_trimming() -> None:
-    """Each model swap frees its tables, in whichever threads made them."""
+    """Give freed memory back now and then. Each model swap frees its tables, in whichever threads made them."""
     while True:
         time.sleep(TRIM_SECONDS)
         processes.give_back_memory()

@@ -126,7 +126,7 @@ def test_evaluation_knows_the_rules_of_the_time(open_service, clock):
 
 def test_the_calls_leave_an_audit_trail(service, sql):
     client = create_app(service).test_client()
-    client.environ_base["HTTP_AUTHORIZATION"] = f"Bearer {service.keys.create('admin', 'night handler')}"
+    client.environ_base["HTTP_AUTHORIZATION"] = f"Bearer {service.keys.create('admin', 'night desk')}"
     client.put("/v1/rules/pins/a1", json={"until": "2026-03-14T12:00:00+01:00"})
     client.put("/v1/rules/category-caps/sports", json={"slots": 2})
     client.put("/v1/rules/frequency-cap", json={"times": 3})

@@ -10,10 +10,14 @@ from recommender.web.routes import Call, route
 
 
 class Articles(Struct, forbid_unknown_fields=True):
+    """These articles are added, or replace those with their ids."""
+
     articles: Annotated[list[Article], Meta(max_length=limits.ARTICLES_PER_CALL)]
 
 
 class Stored(Struct):
+    """So many distinct articles were stored."""
+
     stored: int
 
 

@@ -8,14 +8,20 @@ from recommender.web.routes import Call, route
 
 
 class Click(Struct, forbid_unknown_fields=True):
+    """This impression was clicked."""
+
     impression_id: Id
 
 
 class Activations(Struct, forbid_unknown_fields=True):
+    """These deferred impressions were seen."""
+
     impression_ids: Ids
 
 
 class Rewarded(Struct, forbid_unknown_fields=True):
+    """This impression had an outcome other than a whole click."""
+
     impression_id: Id
     value: Reward
 
@@ -42,7 +48,7 @@ def activate(call: Call, body: Activations) -> None:
 def reward(call: Call, body: Rewarded) -> None:
     """Record an outcome that is not a whole click
 
-    An impression has one outcome: the same again counts once, and a different one is refused. Only an article that
-    its request brought can have a reward below 0.
+    An impression has one outcome: the same again counts once, and a different one is refused. Only an inline
+    article can have a reward below 0.
     """
     call.service.reward(body.impression_id, body.value)

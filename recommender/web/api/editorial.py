@@ -14,11 +14,15 @@ AUDITED = 1000
 
 
 class Pinning(Struct, forbid_unknown_fields=True):
+    """The article has this position until a time."""
+
     until: Time
     position: Annotated[int, Meta(ge=1, le=limits.COUNT)] = 1
 
 
 class Audit(Struct):
+    """These are the latest changes to the rules."""
+
     changes: list[Change]
 
 

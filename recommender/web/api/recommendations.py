@@ -11,10 +11,14 @@ from recommender.web.routes import Call, route
 
 
 class Requests(Struct, forbid_unknown_fields=True):
+    """These requests are logged together, or not at all."""
+
     requests: Annotated[list[Request], Meta(max_length=limits.REQUESTS_PER_BATCH)]
 
 
 class Answers(Struct):
+    """There is an answer for each request, in order."""
+
     answers: list[Answer]
 
 

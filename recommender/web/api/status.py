@@ -6,6 +6,8 @@ from recommender.web.routes import Call, route
 
 
 class Status(Struct):
+    """The check has passed."""
+
     status: str
 
 
