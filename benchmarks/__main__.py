@@ -28,6 +28,7 @@ NAMES = (
     "rules",
     "personalizer",
     "crowded",
+    "heavy",
     "overload",
     "soak",
 )
@@ -35,7 +36,7 @@ NAMES = (
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
-    parser.add_argument("--postgresql", metavar="URL", help="an empty database, for `serving`, `learning` and `scale`")
+    parser.add_argument("--postgresql", metavar="URL", help="an empty database, for those that can use one")
     parser.add_argument("--impressions", type=int, help="the size of the log, for those that read one")
     parser.add_argument("--hillstrom", metavar="FILE", help="the e-mail experiment, for `uplift`")
     parser.add_argument("--coat", metavar="FOLDER", help="the Coat ratings, for `debiasing`")
