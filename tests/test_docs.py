@@ -114,7 +114,7 @@ def test_the_readmes_shell_quick_start_logs_a_slate_and_a_click():
     port = free_port()
     start = start.replace("recommender serve &", f"recommender serve --port {port} 2> server.log &")
     wait = "until grep -qs '\"serving\"' server.log; do kill -0 $!; sleep 0.05; done\n"
-    script = start + wait + calls.replace("localhost:8000", f"127.0.0.1:{port}")
+    script = start + wait + calls.replace("localhost:8000", f"127.0.0.1:{port}") + "kill $!; wait\n"
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     with open("printed", "w") as printed:
         shell = subprocess.Popen(
