@@ -47,11 +47,28 @@ def browser():
         yield playwright.chromium.launch(executable_path=program, args=flags)
 
 
+@pytest.fixture(scope="session")
+def migrated_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("template") / "migrated.db"
+    Recommender(f"sqlite:///{path}").close()
+    return path
+
+
+@pytest.fixture(scope="session")
+def migrated_database(cluster):
+    Recommender(url := cluster.new_database()).close()
+    return url.rpartition("/")[2]
+
+
 @pytest.fixture(params=["sqlite", "postgresql"])
 def url(request, tmp_path):
-    if request.param == "sqlite":
-        return f"sqlite:///{tmp_path}/test.db"
-    return request.getfixturevalue("cluster").new_database()
+    """An empty database. For a test that opens a service it is a copy of a migrated one, which is quicker."""
+    fixture, migrated = request.getfixturevalue, "open_service" in request.fixturenames
+    if request.param == "postgresql":
+        return fixture("cluster").new_database(fixture("migrated_database") if migrated else "template1")
+    if migrated:
+        shutil.copy(fixture("migrated_file"), tmp_path / "test.db")
+    return f"sqlite:///{tmp_path}/test.db"
 
 
 @pytest.fixture

@@ -58,10 +58,10 @@ class Cluster:
     def stop(self):
         self.run("pg_ctl", "stop", "--mode=immediate")
 
-    def new_database(self):
+    def new_database(self, template="template1"):
         name, server = f"test{next(self.names)}", f"postgresql://test:p%25ss@127.0.0.1:{self.port}"
         with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
+            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
         return f"{server}/{name}"
 
     def as_role(self, url, role, password=None):
