@@ -5,11 +5,9 @@ from typing import Any
 import numpy as np
 
 from recommender.bandit.features.attributes import attribute_name
-from recommender.bandit.features.pool import Pool
 from recommender.bandit.features.space import Visitor
 from recommender.bandit.models.plays import Arms, Plays, PlaysScorer
-from recommender.bandit.policies.base import Policy, Ranker, SurrogateRule
-from recommender.bandit.training.surrogate import Surrogate
+from recommender.bandit.policies.base import Policy, Ranker
 
 ARTICLE = "article"
 UNPLAYED = 1e9  # the index of an arm that has no plays, which therefore goes first
@@ -26,6 +24,7 @@ class CountPolicy(Policy, frozen=True, kw_only=True):
     """
 
     model_type = Plays
+    scorer_type = PlaysScorer
 
     segment: str | tuple[str, ...] = ()
     arms: str = ARTICLE
@@ -51,9 +50,6 @@ class CountPolicy(Policy, frozen=True, kw_only=True):
     def empty(self) -> Plays:
         return Plays.empty(self.recipe()["segment"], arm_attribute(self.arms), self.memory())
 
-    def scorer(self, model: Plays, pool: Pool) -> PlaysScorer:
-        return PlaysScorer(model, pool)
-
     def ranker(self, scorer: PlaysScorer, columns: np.ndarray) -> Ranker:
         values, deviation = scorer.pool.values[columns], scorer.model.totals.deviation
 
@@ -61,10 +57,3 @@ class CountPolicy(Policy, frozen=True, kw_only=True):
             return (self.index(scorer.arms(visitor), deviation)[columns] * values)[None]
 
         return Ranker(columns, scores, epsilon=lambda visitor: float(self.exploration(scorer.arms(visitor))))
-
-    def surrogate_rule(self, click_rate: float) -> SurrogateRule:
-        def rule(belief: Surrogate) -> tuple[np.ndarray, np.ndarray | float]:
-            arms = belief.arms(segmented=bool(self.segment))
-            return self.index(arms, (click_rate * (1 - click_rate)) ** 0.5), self.exploration(arms)
-
-        return rule

@@ -11,7 +11,6 @@ from recommender.bandit.features.counts import Counts
 from recommender.bandit.features.pool import Pool
 from recommender.bandit.features.space import Visitor
 from recommender.bandit.models.base import Ageing, Model, Pace, Scorer, Trend
-from recommender.bandit.training.surrogate import Surrogate
 
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Width = Annotated[float, msgspec.Meta(ge=0, le=100)]
@@ -32,6 +31,12 @@ class Ranker:
     weights: np.ndarray | None = None  # the rankings' probabilities, unless they are equal
     epsilon: Callable[[Visitor], float] | None = None  # the probability of a random slate instead
 
+    @classmethod
+    def greedy(cls, scorer: Scorer, pool: Pool, columns: np.ndarray) -> Self:
+        """Return the ranker that scores each column by its predicted click rate times its value."""
+        values = pool.values[columns]
+        return cls(columns, lambda visitor: (scorer.click_rates(visitor)[columns] * values)[None])
+
 
 class Hyperparameter(NamedTuple):
     """The option that sets how much a policy explores, and the values that tuning tries, in order."""
@@ -41,14 +46,12 @@ class Hyperparameter(NamedTuple):
     trusted: float | None = None  # one of them, which only a clear gain displaces
 
 
-# A miniature's belief -> scores that broadcast to (rankings, replicas, segments, articles), and epsilon
-SurrogateRule = Callable[[Surrogate], tuple[np.ndarray, np.ndarray | float]]
-
-
 class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
     """How to learn a model and how to choose with it. The `Any`s are the policy's own model and scorer."""
 
     model_type: ClassVar[type]
+    scorer_type: ClassVar[type]  # built from a model and a pool
+    tunable: ClassVar[Hyperparameter | None] = None
     always_uniform: ClassVar[bool] = False
     heeds_clicks: ClassVar[bool] = True
 
@@ -84,18 +87,14 @@ class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
         return Trend()
 
     def scorer(self, model: Any, pool: Pool) -> Scorer:
-        raise NotImplementedError
+        return self.scorer_type(model, pool)
 
     def ranker(self, scorer: Any, columns: np.ndarray) -> Ranker:
         """It may leave out columns that could not win, but keeps at least `limits.COUNT` of them."""
         raise NotImplementedError
 
     def hyperparameter(self) -> Hyperparameter | None:
-        return None
-
-    def surrogate_rule(self, click_rate: float) -> SurrogateRule:
-        """For a policy with a knob: its rule, applied to a miniature's belief."""
-        raise NotImplementedError
+        return self.tunable
 
     def turned(self, value: float) -> Self:
         hyperparameter = self.hyperparameter()

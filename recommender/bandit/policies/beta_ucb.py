@@ -13,6 +13,8 @@ from recommender.bandit.policies.base import WIDTHS, Hyperparameter, Width
 class BetaUCB(CountPolicy, frozen=True, kw_only=True):
     """beta: the chance that the bound ever fails. scale: multiplies the bonus; 1 is the paper's."""
 
+    tunable = Hyperparameter("scale", WIDTHS)
+
     beta: Annotated[float, Meta(gt=0, lt=1)] = 0.05
     scale: Width = 0.05
 
@@ -20,6 +22,3 @@ class BetaUCB(CountPolicy, frozen=True, kw_only=True):
         plays = np.maximum(arms.plays, 1)
         log = np.log(4 * plays.shape[-1] * plays * (plays + 1) / self.beta)
         return self.scale * (np.sqrt(2 * np.maximum(mean * (1 - mean), 0) * log / plays) + 16 * log / (3 * plays))
-
-    def hyperparameter(self) -> Hyperparameter:
-        return Hyperparameter("scale", WIDTHS)

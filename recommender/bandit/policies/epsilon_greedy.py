@@ -8,10 +8,9 @@ from recommender.bandit.policies.base import EPSILONS, Hyperparameter, Share
 class EpsilonGreedy(CountPolicy, frozen=True, kw_only=True):
     """epsilon: the share of random slates."""
 
+    tunable = Hyperparameter("epsilon", EPSILONS)
+
     epsilon: Share = 0.1
 
     def exploration(self, arms: Arms) -> float:
         return self.epsilon
-
-    def hyperparameter(self) -> Hyperparameter:
-        return Hyperparameter("epsilon", EPSILONS)

@@ -10,10 +10,9 @@ from recommender.bandit.policies.logistic import LogisticPolicy
 class Interval(LogisticPolicy, frozen=True, kw_only=True):
     """rho: the percentile, taken over the posterior's draws."""
 
+    tunable = Hyperparameter("rho", TWENTIETHS)
+
     rho: Share = 0.8
 
     def bonus(self, deviations: np.ndarray) -> np.ndarray:
         return percentile(deviations, self.rho)[None]
-
-    def hyperparameter(self) -> Hyperparameter:
-        return Hyperparameter("rho", TWENTIETHS)

@@ -5,10 +5,10 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 from msgspec import Meta
 
-from recommender.bandit.features.pool import Pool
-from recommender.bandit.models.linucb import Ridge, RidgeEstimates, RidgeScorer, default_ridge, inverse_penalties
+from recommender.bandit.features.space import Visitor
+from recommender.bandit.models.linucb import Ridge, RidgeEstimates, RidgeScorer
 from recommender.bandit.policies.arms import ARTICLE, arm_attribute
-from recommender.bandit.policies.base import WIDTHS, Hyperparameter, Policy, Ranker, SurrogateRule, Width
+from recommender.bandit.policies.base import WIDTHS, Hyperparameter, Policy, Ranker, Width
 
 
 class LinUCB(Policy, frozen=True, kw_only=True):
@@ -19,6 +19,8 @@ class LinUCB(Policy, frozen=True, kw_only=True):
     """
 
     model_type = Ridge
+    scorer_type = RidgeScorer
+    tunable = Hyperparameter("alpha", WIDTHS)
     hybrid: ClassVar[bool] = False
 
     alpha: Width | None = None
@@ -34,22 +36,13 @@ class LinUCB(Policy, frozen=True, kw_only=True):
     def empty(self) -> Ridge:
         return Ridge.empty(self.hybrid, self.ridge, arm_attribute(self.arms))
 
-    def scorer(self, model: Ridge, pool: Pool) -> RidgeScorer:
-        return RidgeScorer(model, pool)
-
     def ranker(self, scorer: RidgeScorer, columns: np.ndarray) -> Ranker:
         alpha = 0.5 * scorer.model.totals.deviation if self.alpha is None else self.alpha
         estimates = RidgeEstimates(scorer, columns, alpha)
         # Estimated from draws, a hybrid's widths differ a little even between articles that are alike.
         ties = scorer.effects.ties[estimates.columns] if self.hybrid else None
-        return Ranker(
-            estimates.columns, lambda visitor: (self.bound(*estimates(visitor), alpha) * estimates.values)[None], ties
-        )
 
-    def hyperparameter(self) -> Hyperparameter:
-        return Hyperparameter("alpha", WIDTHS)
+        def scores(visitor: Visitor) -> np.ndarray:
+            return (self.bound(*estimates(visitor), alpha) * estimates.values)[None]
 
-    def surrogate_rule(self, click_rate: float) -> SurrogateRule:
-        # A miniature's segment stands for a whole profile, and so for several features.
-        common, own = inverse_penalties(self.hybrid, self.ridge or default_ridge(click_rate))
-        return lambda belief: (self.bound(*belief.linear(common, 3 * own, self.hybrid), self.alpha or 0), 0.0)
+        return Ranker(estimates.columns, scores, ties)

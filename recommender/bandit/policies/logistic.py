@@ -6,18 +6,17 @@ from typing import Any
 import numpy as np
 
 from recommender.bandit.features.counts import Counts
-from recommender.bandit.features.pool import Pool
 from recommender.bandit.features.space import Visitor
 from recommender.bandit.models.base import Pace, Trend
 from recommender.bandit.models.logistic import DrawnUtilities, Logistic, LogisticScorer
-from recommender.bandit.policies.base import Policy, Ranker, SurrogateRule
-from recommender.bandit.training.surrogate import Surrogate, standard_draws
+from recommender.bandit.policies.base import Policy, Ranker
 
 
 class LogisticPolicy(Policy, frozen=True, kw_only=True):
     """crosses: cross visitor attributes with articles. Without them every reader gets the same ranking."""
 
     model_type = Logistic
+    scorer_type = LogisticScorer
 
     crosses: bool = True
 
@@ -40,9 +39,6 @@ class LogisticPolicy(Policy, frozen=True, kw_only=True):
     def trend(self, model: Logistic) -> Trend:
         return model.trend
 
-    def scorer(self, model: Logistic, pool: Pool) -> LogisticScorer:
-        return LogisticScorer(model, pool)
-
     def ranker(self, scorer: LogisticScorer, columns: np.ndarray) -> Ranker:
         utilities = DrawnUtilities(scorer, columns)
 
@@ -52,12 +48,3 @@ class LogisticPolicy(Policy, frozen=True, kw_only=True):
             return utilities.worth(total)
 
         return Ranker(utilities.columns, scores, utilities.ties)
-
-    def surrogate_rule(self, click_rate: float) -> SurrogateRule:
-        per_deviation = self.bonus(standard_draws())  # a bonus scales with the deviations
-
-        def rule(belief: Surrogate) -> tuple[np.ndarray, float]:
-            mean, deviation = belief.logistic()
-            return mean + deviation * belief.sample(per_deviation), 0.0
-
-        return rule

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from recommender.bandit.features.pool import Pool
 from recommender.bandit.models.plays import Plays, PlaysScorer
 from recommender.bandit.policies.base import Policy, Ranker
 
@@ -13,6 +12,7 @@ class Newest(Policy, frozen=True, kw_only=True):
     """Clicks are still counted, for `predicted_ctr`."""
 
     model_type = Plays
+    scorer_type = PlaysScorer
     heeds_clicks = False
 
     def recipe(self) -> dict[str, Any]:
@@ -20,9 +20,6 @@ class Newest(Policy, frozen=True, kw_only=True):
 
     def empty(self) -> Plays:
         return Plays.empty([], None, None)
-
-    def scorer(self, model: Plays, pool: Pool) -> PlaysScorer:
-        return PlaysScorer(model, pool)
 
     def ranker(self, scorer: PlaysScorer, columns: np.ndarray) -> Ranker:
         scores = -scorer.pool.age_seconds[None, columns]

@@ -9,5 +9,4 @@ from recommender.bandit.policies.logistic import LogisticPolicy
 
 class PointEstimate(LogisticPolicy, frozen=True, kw_only=True):
     def ranker(self, scorer: LogisticScorer, columns: np.ndarray) -> Ranker:
-        values = scorer.effects.pool.values[columns]
-        return Ranker(columns, lambda visitor: (scorer.click_rates(visitor)[columns] * values)[None])
+        return Ranker.greedy(scorer, scorer.effects.pool, columns)

@@ -13,7 +13,7 @@ from recommender.bandit.models.draws import DRAWS
 from recommender.bandit.models.logistic import DrawnUtilities, Logistic, LogisticScorer
 from recommender.bandit.models.sampled_belief import SampledBelief
 from recommender.bandit.models.weights import percentile
-from recommender.bandit.policies.base import Hyperparameter, Policy, Ranker, Share, SurrogateRule
+from recommender.bandit.policies.base import Hyperparameter, Policy, Ranker, Share
 from recommender.bandit.policies.interval import Interval
 
 
@@ -29,6 +29,7 @@ class SampledBeliefPolicy(Policy, frozen=True, kw_only=True):
     """candidates: how many. rule: how to choose given them. rho: the interval rule's percentile."""
 
     model_type = SampledBelief
+    scorer_type = BeliefScorer
 
     candidates: Annotated[int, Meta(ge=2, le=DRAWS)] = 20
     rule: Literal["exploit", "interval", "thompson"] = "interval"
@@ -47,9 +48,6 @@ class SampledBeliefPolicy(Policy, frozen=True, kw_only=True):
     def trend(self, model: SampledBelief) -> Trend:
         return model.latest.trend
 
-    def scorer(self, model: SampledBelief, pool: Pool) -> BeliefScorer:
-        return BeliefScorer(model, pool)
-
     def ranker(self, scorer: BeliefScorer, columns: np.ndarray) -> Ranker:
         weights = scorer.weights
         utilities, equal = DrawnUtilities(scorer.candidates, columns, len(weights)), weights.min() == weights.max()
@@ -58,14 +56,11 @@ class SampledBeliefPolicy(Policy, frozen=True, kw_only=True):
             drawn = utilities.drawn(visitor)
             if self.rule == "exploit":
                 return (weights @ utilities.earnings(drawn))[None]
-            return utilities.worth(
-                drawn if self.rule == "thompson" else percentile(drawn, self.rho, None if equal else weights)[None]
-            )
+            if self.rule == "interval":
+                drawn = percentile(drawn, self.rho, None if equal else weights)[None]
+            return utilities.worth(drawn)
 
         return Ranker(utilities.columns, scores, utilities.ties, weights if self.rule == "thompson" else None)
 
     def hyperparameter(self) -> Hyperparameter | None:
-        return Interval().hyperparameter() if self.rule == "interval" else None
-
-    def surrogate_rule(self, click_rate: float) -> SurrogateRule:
-        return Interval(rho=self.rho).surrogate_rule(click_rate)
+        return Interval.tunable if self.rule == "interval" else None

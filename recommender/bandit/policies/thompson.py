@@ -6,11 +6,9 @@ import numpy as np
 
 from recommender.bandit.features.space import Visitor
 from recommender.bandit.models.base import Outlook
-from recommender.bandit.models.draws import turns
 from recommender.bandit.models.logistic import OFFSET, DrawnUtilities, LogisticScorer
-from recommender.bandit.policies.base import Hyperparameter, Ranker, SurrogateRule, Width
+from recommender.bandit.policies.base import Hyperparameter, Ranker, Width
 from recommender.bandit.policies.logistic import LogisticPolicy
-from recommender.bandit.training.surrogate import Surrogate, standard_draws
 from recommender.runtime.clock import DAY
 
 SPREAD = 0.12
@@ -21,7 +19,7 @@ _HEIGHT, _USE, _CROWDING = 1.35, 0.012, 0.6
 _MOST_CROWDED = 100
 
 
-class _Belief(NamedTuple):
+class UtilityBelief(NamedTuple):
     """About one reader's utility of each article."""
 
     mean: np.ndarray
@@ -55,6 +53,8 @@ class Thompson(LogisticPolicy, frozen=True, kw_only=True):
     and from how long articles live.
     """
 
+    tunable = Hyperparameter("spread", SPREADS, SPREAD)
+
     spread: Width = SPREAD
     optimism: Width | None = None
 
@@ -69,25 +69,14 @@ class Thompson(LogisticPolicy, frozen=True, kw_only=True):
         def scores(visitor: Visitor) -> np.ndarray:
             deviations = utilities.deviations(visitor)
             variance = np.einsum("ka,ka->a", deviations, deviations) / len(deviations)
-            belief = _Belief(utilities.mean(visitor), variance, evidence, len(visitor), OFFSET)
-            return utilities.worth(self._scores(belief, deviations, order, outlook))
+            belief = UtilityBelief(utilities.mean(visitor), variance, evidence, len(visitor), OFFSET)
+            return utilities.worth(self.utilities(belief, deviations, order, outlook))
 
         return Ranker(utilities.columns, scores, utilities.ties)
 
-    def hyperparameter(self) -> Hyperparameter:
-        return Hyperparameter("spread", SPREADS, SPREAD)
-
-    def surrogate_rule(self, click_rate: float) -> SurrogateRule:
-        draws, order = standard_draws(), turns(np.arange(256), 0).T
-
-        def rule(site: Surrogate) -> tuple[np.ndarray, float]:
-            mean, deviation = site.logistic()
-            belief = _Belief(mean, deviation**2, site.evidence(), mean.shape[1], 0.0)
-            return self._scores(belief, deviation * site.sample(draws), site.sample(order), site.outlook), 0.0
-
-        return rule
-
-    def _scores(self, belief: _Belief, deviations: np.ndarray, order: np.ndarray, outlook: Outlook) -> np.ndarray:
+    def utilities(
+        self, belief: UtilityBelief, deviations: np.ndarray, order: np.ndarray, outlook: Outlook
+    ) -> np.ndarray:
         """Utilities for each draw, which are written over its `deviations`."""
         if self.optimism is not None:
             deviations *= self.spread
@@ -102,7 +91,7 @@ class Thompson(LogisticPolicy, frozen=True, kw_only=True):
         return deviations
 
 
-def _bonus(belief: _Belief, outlook: Outlook) -> tuple[np.ndarray, np.ndarray]:
+def _bonus(belief: UtilityBelief, outlook: Outlook) -> tuple[np.ndarray, np.ndarray]:
     """What the first impression of an article earns, like a finite-horizon Gittins index, and how soon that halves.
 
     Further ones in the same lag teach less and less. So the bonus falls along each article's order of the draws, and

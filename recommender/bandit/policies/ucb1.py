@@ -12,6 +12,7 @@ from recommender.bandit.policies.base import WIDTHS, Hyperparameter, Width
 class UCB1(CountPolicy, frozen=True, kw_only=True):
     """scale: 1 is the paper's, which at low click rates explores almost for ever. By default it follows the rate."""
 
+    tunable = Hyperparameter("scale", WIDTHS)
     usual_scale: ClassVar[float] = 0.3  # in standard deviations of one outcome
 
     scale: Width | None = None
@@ -19,6 +20,3 @@ class UCB1(CountPolicy, frozen=True, kw_only=True):
     def bonus(self, mean: np.ndarray, arms: Arms, deviation: float) -> np.ndarray:
         scale = self.usual_scale * deviation if self.scale is None else self.scale
         return scale * np.sqrt(2 * np.log(arms.total) / arms.plays)
-
-    def hyperparameter(self) -> Hyperparameter:
-        return Hyperparameter("scale", WIDTHS)

@@ -17,9 +17,10 @@ from recommender.bandit.features.space import FIRST_AGE, FIRST_POSITION, Feature
 from recommender.bandit.models.base import Model, Outlook
 from recommender.bandit.models.effects import ladder
 from recommender.bandit.models.logistic import OFFSET, DrawnUtilities, Logistic, LogisticScorer
-from recommender.bandit.policies.base import Hyperparameter, Policy, SurrogateRule
+from recommender.bandit.policies.base import Hyperparameter, Policy
 from recommender.bandit.training.learning_step import Log
 from recommender.bandit.training.surrogate import Surrogate
+from recommender.bandit.training.surrogate_rules import RULES, SurrogateRule
 
 RECENT_IMPRESSIONS = 50_000
 FEWEST_CLICKS = 20
@@ -30,7 +31,7 @@ FEWEST_STEPS, MOST_STEPS = 4, 32  # in an article's life
 LONGEST_LIFE = 30 * 86_400
 MOST_ROUNDS = 32
 CELLS_PER_ROUND = 4096
-CLEAR_GAIN = 0.01  # in clicks; the miniature differs enough from the site to get the sign of a smaller one wrong
+CLEAR_GAIN = 0.01  # of the clicks; the surrogate differs enough from the site to get a smaller gain's sign wrong
 
 
 @dataclass(frozen=True)
@@ -87,12 +88,15 @@ def tune(
     rounds: int | None = None,
 ) -> Tuning | str:
     """The best value and the evidence for it, or the reason why there is none."""
-    hyperparameter, recent = policy.hyperparameter(), next(log.events(None, RECENT_IMPRESSIONS), None)
+    hyperparameter, make_rule = policy.hyperparameter(), RULES.get(type(policy).ranker)
     assert hyperparameter
+    if make_rule is None:
+        return f"{hyperparameter.option} cannot be tuned, because the policy has no surrogate rule"
+    recent = next(log.events(None, RECENT_IMPRESSIONS), None)
     if recent is None or np.count_nonzero(recent.events.rewards) < FEWEST_CLICKS or not recent.events.impressions.any():
         return f"fewer than {FEWEST_CLICKS} recent clicks have settled"
     site = _site(model, log, recent.events, traffic, rng)
-    surrogate_rules = [policy.turned(value).surrogate_rule(site.click_rate) for value in hyperparameter.values]
+    surrogate_rules = [make_rule(policy.turned(value), site.click_rate) for value in hyperparameter.values]
 
     played: list[list[np.ndarray]] = []
     while len(played) < (rounds or MOST_ROUNDS) and not out_of_time():
@@ -104,20 +108,18 @@ def tune(
     if not played:
         return "the time ran out before each value had been tried"
 
-    ctr = np.hstack([np.array(one) for one in played])  # (values, replicas)
+    ctr = np.hstack(played)  # (values, replicas)
     if not np.ptp(ctr.mean(axis=1)):
         return f"{hyperparameter.option} made no difference"
     best = _chosen(hyperparameter, ctr)
-    errors = _errors(ctr, best)
-    trials = zip(hyperparameter.values, ctr.mean(axis=1).round(7).tolist(), errors.round(7).tolist(), strict=True)
-    return Tuning(
-        hyperparameter.option, hyperparameter.values[best], ctr.shape[1], [TriedValue(*trial) for trial in trials]
-    )
+    means, errors = ctr.mean(axis=1).round(7).tolist(), _errors(ctr, best).round(7).tolist()
+    evidence = list(map(TriedValue, hyperparameter.values, means, errors))
+    return Tuning(hyperparameter.option, hyperparameter.values[best], ctr.shape[1], evidence)
 
 
 def _chosen(hyperparameter: Hyperparameter, ctr: np.ndarray) -> int:
     means = ctr.mean(axis=1)
-    best = int(np.convolve(np.pad(means, 1, "edge"), [1, 2, 1], "valid").argmax())  # neighbours share luck
+    best = int(np.convolve(np.pad(means, 1, "edge"), [1, 2, 1], "valid").argmax())  # Neighbours share luck.
     if hyperparameter.trusted is None:
         return best
     trusted = hyperparameter.values.index(hyperparameter.trusted)
@@ -145,11 +147,7 @@ def _site(model: Model, log: Log, events: Events, traffic: TrafficRate, rng: np.
     utilities = DrawnUtilities(LogisticScorer(model, pool), np.arange(KINDS_OF_ARTICLE))
 
     # Where articles come and go steadily, the average one is half-way through its life.
-    life = float(
-        np.clip(
-            2 * events.age_seconds[shown].mean(), 2 * traffic.lag_seconds, max(LONGEST_LIFE, 2 * traffic.lag_seconds)
-        )
-    )
+    life = max(min(2 * float(events.age_seconds[shown].mean()), LONGEST_LIFE), 2 * traffic.lag_seconds)
     steps = int(np.clip(life / traffic.lag_seconds, FEWEST_STEPS, MOST_STEPS))
     articles = int(np.clip(round(traffic.eligible), 2, MOST_ARTICLES))
     scale = min(articles / max(traffic.eligible, 1), 1)
@@ -167,17 +165,17 @@ def _site(model: Model, log: Log, events: Events, traffic: TrafficRate, rng: np.
 
 def _play(site: _Site, rule: SurrogateRule, replicas: int, seed: int) -> np.ndarray:
     """Each replica's expected click rate over two lives, after half of one to settle."""
-    world, luck, whims = np.random.default_rng(seed).spawn(3)
+    world_rng, click_rng, policy_rng = np.random.default_rng(seed).spawn(3)
     steps, (draws, kinds, segments) = len(site.ageing), site.surprises.shape
     shape = (replicas, segments, site.articles)
     own = float(site.surprises.var(axis=2, ddof=1).mean()) if segments > 1 else 0.0
     outlook = Outlook(site.requests * segments * site.click_rate * (1 - site.click_rate), steps)
-    belief = Surrogate(shape, max(float(np.mean(site.surprises**2)) - own, 1e-6), own, outlook, whims)
+    belief = Surrogate(shape, max(float(np.mean(site.surprises**2)) - own, 1e-6), own, outlook, policy_rng)
     known, surprise, clicks = np.zeros(shape), np.zeros(shape), np.zeros(replicas)
     for step in range(-(steps // 2), 2 * steps):
         age = (step + np.arange(site.articles) * steps // site.articles) % steps
         new = np.flatnonzero((age == 0) | (step == -(steps // 2)))
-        kind, draw = (world.integers(size, size=(replicas, len(new))) for size in (kinds, draws))
+        kind, draw = (world_rng.integers(size, size=(replicas, len(new))) for size in (kinds, draws))
         known[..., new], surprise[..., new] = site.known[kind].mT, site.surprises[draw, kind].mT
         belief.forget(new)
         belief.known = known + site.ageing[age]
@@ -185,8 +183,8 @@ def _play(site: _Site, rule: SurrogateRule, replicas: int, seed: int) -> np.ndar
         scores, epsilon = rule(belief)
         chosen = _shares(scores, site.slate).reshape(-1, *scores.shape[-3:]).mean(axis=0) + np.zeros(shape)
         shown = site.requests * ((1 - epsilon) * chosen + epsilon * site.slate / site.articles)
-        plays, rates = (shown + world.random(shape)).astype(np.int64), expit(belief.known + surprise)
-        belief.observe(plays, luck.binomial(plays, rates))
+        plays, rates = (shown + world_rng.random(shape)).astype(np.int64), expit(belief.known + surprise)
+        belief.observe(plays, click_rng.binomial(plays, rates))
         clicks += (shown * rates).sum(axis=(1, 2)) * (step >= 0)
     return clicks / (2 * steps * segments * site.slate * site.requests)
 

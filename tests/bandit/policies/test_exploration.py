@@ -8,7 +8,7 @@ from scipy.special import expit, logit
 
 from recommender.bandit.models.base import Pace
 from recommender.bandit.policies import make_policy
-from recommender.bandit.policies.thompson import _Belief
+from recommender.bandit.policies.thompson import UtilityBelief
 from recommender.bandit.slates.chooser import Chooser
 from tests.helpers import counts_of, pool_of
 
@@ -18,20 +18,20 @@ from tests.helpers import counts_of, pool_of
 def test_the_centre_has_the_posteriors_average_click_rate(mean, variance):
     points, weights = np.polynomial.hermite_e.hermegauss(120)
     wanted = logit(expit(mean + np.sqrt(variance) * points) @ weights / weights.sum())
-    centre, _ = _Belief(np.array([mean + 3]), np.array([variance]), np.zeros(1), 0, -3.0).averaged()
+    centre, _ = UtilityBelief(np.array([mean + 3]), np.array([variance]), np.zeros(1), 0, -3.0).averaged()
     assert centre[0] - 3 == pytest.approx(wanted, abs=0.15 * abs(wanted - mean) + 0.02 * variance + 1e-9)
 
 
 def test_others_teach_all_about_a_new_article_and_little_about_a_taste():
     def likeness(evidence, traits):
-        return _Belief(np.zeros(1), np.full(1, 0.5), np.full(1, evidence), traits, 0.0).likeness()[0]
+        return UtilityBelief(np.zeros(1), np.full(1, 0.5), np.full(1, evidence), traits, 0.0).likeness()[0]
 
     assert likeness(0, 30) == likeness(1.9, 30) == 1
     assert likeness(1e6, 30) == pytest.approx(1 / 30, rel=1e-3)
     assert likeness(1e6, 30) < likeness(10, 30) < 1
 
 
-def test_an_article_whose_first_impressions_failed_is_offered_to_readers_unlike_those():
+def test_an_article_whose_first_impressions_failed_is_shown_to_readers_unlike_those():
     rng = np.random.default_rng(0)
     kinds = rng.integers(2, size=(4, 40))
 

@@ -135,7 +135,7 @@ def test_the_percentile_is_the_first_value_whose_cumulative_weight_reaches_rho(c
 
 
 @given(st.integers(0, 1000), st.integers(2, 40))
-def test_a_plan_holds_each_rankings_best(seed, count):
+def test_the_top_k_holds_each_rankings_best(seed, count):
     drawn = np.random.default_rng(seed).normal(size=(5, 40))
     plan = TopK(drawn, np.arange(40), TieGroups(np.arange(40), np.arange(40)), count)
     assert (plan.groups == np.argsort(-drawn)[:, :count]).all()
