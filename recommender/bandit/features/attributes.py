@@ -22,7 +22,7 @@ ARTICLE_COLUMNS = ("category", "subcategory", "source", "author")
 # These name things even when they are written as numbers: region 17 is not between regions 16 and 18.
 NAMES = frozenset(VISITOR_COLUMNS + ARTICLE_COLUMNS)
 
-# The id of an article that a request brought, as one of its attributes. No caller's attribute has capitals.
+# An inline article has its id as this attribute, which no caller can send because their names have no capitals.
 OFFERED_ID = "ID"
 
 AGE_BANDS = ("0-10", "11-20", "21-30", "31-40", "41-50", "51-60", "61-70", "71+")

@@ -12,6 +12,7 @@ from recommender.bandit.features.space import AGE_STEPS, POSITION_STEPS, Feature
 from recommender.bandit.features.vocabulary import indicator_matrix, rows_of
 
 _STEP_BITS, _PROFILE_BITS = 5, 27
+CELL_FIELDS = ("profile", "article", "position_step", "age_step", "impressions", "rewards")  # of `Counts`
 _CELLS_BEFORE_MERGING = 4_000_000
 _REMEMBERED_PROFILES = 1_000_000
 
@@ -76,7 +77,7 @@ class Tally:
         self._profile_rows: dict[int, int] = {}
         self._version_numbers: dict[int, int] = {}
         self._latest: dict[int, tuple[int, tuple[int, ...]]] = {}  # article number -> its version and features
-        self._offered: set[int] = set()
+        self._inline: set[int] = set()
         self._fresh = not space.article_numbers
         self._parts = [(np.zeros(0, np.int64), np.zeros(0), np.zeros(0))]
 
@@ -98,23 +99,24 @@ class Tally:
         article, profile, position, age = _parts(cell)
         profiles = indicator_matrix(list(self._visitors), len(space.context.owners))
         clipped = False
-        if self._offered:
-            offered = np.isin(article, list(self._offered))
-            negative = bool((rewards[offered] < 0).any())
+        if self._inline:
+            inline = np.isin(article, list(self._inline))
+            negative = bool((rewards[inline] < 0).any())
             space.signed |= negative and self._fresh
             clipped = negative and not space.signed
-            rewards = np.where(offered, (rewards + impressions) / 2 if space.signed else rewards.clip(0), rewards)
+            rewards = np.where(inline, (rewards + impressions) / 2 if space.signed else rewards.clip(0), rewards)
         return Counts(space, profiles, profile, article, position, age, impressions, rewards, clipped=clipped)
 
     def _merge(self) -> None:
         parts = [part for part in self._parts if len(part[0])] or self._parts[:1]
         if len(parts) > 1:
             cell, impressions, rewards = map(np.concatenate, zip(*parts, strict=True))
-            parts = self._parts = []  # frees them
+            parts = self._parts = []  # This frees the old parts before the sort.
             parts.append(_summed(cell, impressions, rewards, merging=True))
         self._parts = parts
 
     def _profiles(self, events: Events) -> np.ndarray:
+        # This is no evicting cache, because all the profiles of a chunk must stay until the chunk is translated.
         if len(self._profile_rows) > _REMEMBERED_PROFILES:
             self._profile_rows.clear()
 
@@ -139,7 +141,7 @@ class Tally:
                 if number not in self._latest or self._latest[number][0] < version:
                     self._latest[number] = version, features
                 if OFFERED_ID in article[1]:
-                    self._offered.add(number)
+                    self._inline.add(number)
 
         return _translate(events.article_version, events.impressions, self._version_numbers, learn)
 
@@ -179,7 +181,7 @@ def _translate(
 def _summed(
     cell: np.ndarray, impressions: np.ndarray, rewards: np.ndarray, merging: bool = False
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    order = np.argsort(cell, kind="stable" if merging else None)  # the stable sort makes use of sorted runs
+    order = np.argsort(cell, kind="stable" if merging else None)  # The stable sort makes use of sorted runs.
     cell = cell[order]
     starts = np.flatnonzero(np.diff(cell, prepend=-1))
     return cell[starts], np.add.reduceat(impressions[order], starts), np.add.reduceat(rewards[order], starts)

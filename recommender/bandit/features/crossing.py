@@ -32,7 +32,7 @@ _AT_ONCE = 1_000_000  # crosses in memory
 class Crossing:
     """Says which crosses a model has. An attribute beyond the end of its list is crossed in full."""
 
-    contexts: list[bool] = field(default_factory=list)  # for each attribute: is it crossed in full?
+    contexts: list[bool] = field(default_factory=list)  # whether each attribute is crossed in full
     articles: list[bool] = field(default_factory=list)
     # (context features, article features): the crosses that are used although one side is not crossed in full
     chosen: sp.csr_array = field(default_factory=partial(sp.csr_array, (0, 0), dtype=np.float32))
@@ -48,9 +48,8 @@ class Crossing:
         Crosses that are in use keep their place. `worth` ranks them, and by default is `chosen`.
         """
         contexts, articles = _in_full(counts)
-        decided = Crossing(
-            self.contexts + contexts[len(self.contexts) :], self.articles + articles[len(self.articles) :]
-        )
+        contexts[: len(self.contexts)], articles[: len(self.articles)] = self.contexts, self.articles
+        decided = Crossing(contexts, articles)
         if not all(decided.contexts + decided.articles):
             decided.chosen = _choose(counts, decided, self.chosen if worth is None else worth)
         return decided
@@ -72,8 +71,8 @@ class Crossing:
 
     def used_groups(self, space: FeatureSpace) -> np.ndarray:
         """Return a (context attributes, article attributes) mask of the groups in which any cross is used."""
-        used, (context, feature) = self.full_groups(space), self.chosen.nonzero()
-        used[np.array(space.context.owners)[context], np.array(space.article.owners)[feature]] = True
+        used = self.full_groups(space)
+        used[space.groups_of(*self.chosen.nonzero())] = True
         return used
 
     def partners(self, context: int, features: np.ndarray, full: tuple[np.ndarray, np.ndarray]) -> np.ndarray:
@@ -83,7 +82,7 @@ class Crossing:
         """
         if context == CONSTANT:
             return features
-        crossed = features[full[1][features]] if full[0][context] else features[:1]  # the first is the constant
+        crossed = features[full[1][features]] if full[0][context] else features[:1]  # The first is the constant.
         starts = self.chosen.indptr[context : context + 2]
         if len(starts) < 2 or starts[0] == starts[1]:
             return crossed
@@ -104,7 +103,7 @@ class Crossing:
         crossed = views[view * features.shape[0] + article]
         if not self.chosen.nnz:
             return crossed
-        chosen = _resized(self.chosen, (len(full_context), len(full_feature)))
+        chosen = resized(self.chosen, (len(full_context), len(full_feature)))
         features = _only_columns(features, np.bincount(chosen.indices, minlength=len(full_feature)) > 0)
         sizes = np.diff(chosen.indptr)[context] + np.diff(features.indptr)[article]
         matches = [chosen[context[run]].multiply(features[article[run]]) for run in runs(sizes, _AT_ONCE)]
@@ -114,9 +113,8 @@ class Crossing:
         """Return the entries that each wide cell adds to a fit, and 0 for each narrow one."""
         visitors, articles = _widths(counts)
         full_context, full_feature = self.full_features(counts.space)
-        full = (counts.profiles @ full_context)[counts.profile] * (counts.space.article_features @ full_feature)[
-            counts.article
-        ]
+        by_profile, by_article = counts.profiles @ full_context, counts.space.article_features @ full_feature
+        full = by_profile[counts.profile] * by_article[counts.article]
         return np.where(_narrow(visitors, articles), 0, visitors.features + articles.features + full)
 
 
@@ -174,11 +172,11 @@ def _in_full(counts: Counts) -> list[list[bool]]:
     very wide requests do not decide for the ordinary ones.
     """
     visitors, articles = _widths(counts)
-    say = 1 / np.maximum(visitors.features + articles.features, 1) ** 2
+    weight = 1 / np.maximum(visitors.features + articles.features, 1) ** 2
     room = visitors.single * articles.single <= MOST_CROSSES, _narrow(visitors, articles)
     firsts, decisions = (FIRST_VISITOR_ATTRIBUTE, FIRST_ARTICLE_ATTRIBUTE), []
     for (values, row), first in zip(_sides(counts), firsts, strict=True):
-        as_single, as_list = (np.bincount(row, np.where(fits, say, -say), values.shape[0]) for fits in room)
+        as_single, as_list = (np.bincount(row, np.where(fits, weight, -weight), values.shape[0]) for fits in room)
         votes = as_single @ (values == 1) + as_list @ (values > 1)
         decisions.append([True] * first + (votes[first:] >= 0).tolist())
     return decisions
@@ -188,9 +186,8 @@ def _choose(counts: Counts, crossing: Crossing, worth: sp.sparray) -> sp.csr_arr
     """The crosses in use and then the new ones, the best first, while each visitor feature has room for them."""
     space, (full_context, full_feature) = counts.space, crossing.full_features(counts.space)
     known, shape = worth.tocoo(), (len(full_context), len(full_feature))
-    groups = np.array(space.context.owners)[known.row], np.array(space.article.owners)[known.col]
     order = np.argsort(-known.data, kind="stable")
-    order = order[~crossing.full_groups(space)[groups][order]]
+    order = order[~crossing.full_groups(space)[space.groups_of(known.row, known.col)][order]]
     context, feature = np.hstack([[known.row[order], known.col[order]], _screen(counts, full_context, full_feature)])
     _, first = np.unique(context * shape[1] + feature, return_index=True)
     order = first[np.lexsort((first, context[first]))]
@@ -223,11 +220,10 @@ def _screen(counts: Counts, full_context: np.ndarray, full_feature: np.ndarray) 
     rows, features = _only_columns(counts.profiles, contexts).T.tocsr(), _only_columns(features, wanted)
     context_lift, feature_lift = (_ratio(one.real, one.imag) for one in (by_context, by_feature))
     # As in a two-by-two table, a count varies the less, the more of all clicks its margins hold.
-    context_rest, feature_rest = (
-        np.maximum(1 - one.real / max(clicks.sum(), 1), 0.1) for one in (by_context, by_feature)
-    )
+    context_rest = np.maximum(1 - by_context.real / max(clicks.sum(), 1), 0.1)
+    feature_rest = np.maximum(1 - by_feature.real / max(clicks.sum(), 1), 0.1)
 
-    found, tests = [np.zeros((3, 0))], 0
+    passed, tests = [np.zeros((3, 0))], 0
     sizes = np.minimum(rows @ np.diff(cells.indptr), shape[1]) + wanted.sum() * contexts
     for run in runs(sizes, _AT_ONCE):
         sums = ((rows[run] @ cells) @ features).tocoo()
@@ -239,8 +235,8 @@ def _screen(counts: Counts, full_context: np.ndarray, full_feature: np.ndarray) 
         context, feature, seen, due = context[tested], feature[tested], seen[tested].astype(float), due[tested]
         spread = (1 - rate) * context_rest[context] * feature_rest[feature]
         chance = erfc(np.sqrt(np.maximum(xlogy(seen, seen / due) - seen + due, 0) / spread))
-        found.append(np.array([context, feature, chance])[:, chance * tests <= FALSE_CHOICE])
-    crosses = np.hstack(found)
+        passed.append(np.array([context, feature, chance])[:, chance * tests <= FALSE_CHOICE])
+    crosses = np.hstack(passed)
     crosses = crosses[:, crosses[2] * tests <= FALSE_CHOICE]
     return crosses[:2, np.argsort(crosses[2], kind="stable")].astype(np.int64)
 
@@ -253,7 +249,7 @@ def _padded(decided: list[bool], vocabulary: Vocabulary) -> np.ndarray:
     return np.array(decided + [True] * (vocabulary.attribute_count - len(decided)))
 
 
-def _resized(matrix: sp.csr_array, shape: tuple[int, int]) -> sp.csr_array:
+def resized(matrix: sp.csr_array, shape: tuple[int, int]) -> sp.csr_array:
     matrix = matrix.copy()
     matrix.resize(shape)
     return matrix

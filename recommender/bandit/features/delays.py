@@ -22,9 +22,8 @@ class Delays:
         names, index, clicks = np.unique(placements, return_inverse=True, return_counts=True)
         busiest = [one for one in np.argsort(-clicks)[:MOST_PLACEMENTS] if clicks[one] >= FEWEST_CLICKS]
         fresh = {str(names[one]): _shares(delays[index == one], ages[index == one]) for one in busiest}
-        return Delays(
-            dict([*fresh.items(), *(item for item in self.shares.items() if item[0] not in fresh)][:MOST_PLACEMENTS])
-        )
+        older = [(name, shares) for name, shares in self.shares.items() if name not in fresh]
+        return Delays(dict([*fresh.items(), *older][:MOST_PLACEMENTS]))
 
     def share(self, placement: str, age: np.ndarray) -> np.ndarray:
         """How much of an impression of each age has had its chance of a click; 0 where that is not known."""

@@ -15,14 +15,14 @@ def flatten(features: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 
     A list of numbers is a vector, named by index. What lies under a key that starts with `_` is left out.
     """
-    found: defaultdict[str, list[Any]] = defaultdict(list)
+    leaves: defaultdict[str, list[Any]] = defaultdict(list)
     for name, value in _leaves(list(features), "", 0):
         if len(name) > limits.ATTRIBUTE_NAME_LENGTH:
             name = f"{name[: limits.ATTRIBUTE_NAME_LENGTH - 8]}{zlib.crc32(name.encode(errors='replace')):08x}"
-        found[attribute_name(name)].append(value[: limits.ATTRIBUTE_VALUE_LENGTH] if isinstance(value, str) else value)
-    if "age" in found and not _is_years(found["age"]):  # such as "25-34"
-        found["age_group"] += found.pop("age")
-    return {name: values[0] if len(values) == 1 else values for name, values in found.items()}
+        leaves[attribute_name(name)].append(value[: limits.ATTRIBUTE_VALUE_LENGTH] if isinstance(value, str) else value)
+    if "age" in leaves and not _is_years(leaves["age"]):  # such as "25-34"
+        leaves["age_group"] += leaves.pop("age")
+    return {name: values[0] if len(values) == 1 else values for name, values in leaves.items()}
 
 
 def slot_context(

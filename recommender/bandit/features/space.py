@@ -7,7 +7,7 @@ value of a visitor attribute. An *article* feature is a constant or a value of a
 import hashlib
 import zlib
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +17,7 @@ import scipy.sparse as sp
 from recommender import limits
 from recommender.bandit.features.attributes import OFFERED_ID, Attributes
 from recommender.bandit.features.pool import Pool
-from recommender.bandit.features.vocabulary import Vocabulary, rows_of
+from recommender.bandit.features.vocabulary import Vocabulary, compacted, rows_of
 
 AGE_STEPS = 3600 * np.array([0.25, 0.5, 1, 2, 3, 4, 6, 8, 12, 16, 24, 36, 48, 72, 120, 168, 336, 720])
 POSITION_STEPS = np.array([2, 3, 4, 5, 6, 7, 8, 9, 10, 12, 15, 20, 30, 50, 100])
@@ -33,7 +33,7 @@ ITSELF, FIRST_ARTICLE_ATTRIBUTE = 1, 2  # article attributes; ITSELF is the arti
 MOST_VISITOR_VALUES = 1000
 MOST_ARTICLE_VALUES = 20_000
 _FEW_ENTRIES = 50_000  # multiplying by so many is quicker than taking columns
-_SPELT_OUT = 32  # features in an offered article's name; more are replaced by a digest
+_SPELT_OUT = 32  # features in an inline article's name; more are replaced by a digest
 
 Visitor = tuple[int, ...]  # the context features of a profile
 
@@ -78,19 +78,22 @@ class Encoded:
         if len(features) == 1 and features[0] == CONSTANT:
             return np.repeat(values, len(self.hashes), axis=0)
         if self.features.nnz > _FEW_ENTRIES:
-            return self._by_feature[:, features] @ values
+            return self.by_feature[:, features] @ values
         dense = np.zeros(self.features.shape[1], values.dtype)
         dense[features] = values
         return self.features @ dense
 
     @cached_property
-    def _by_feature(self) -> sp.csc_array:
+    def by_feature(self) -> sp.csc_array:
         return self.features.tocsc()
 
+    @cached_property
+    def compact(self) -> tuple[np.ndarray, sp.csr_array]:
+        """Return the features that any of these articles has, and the (articles, those features) matrix."""
+        return compacted(self.features)
+
     def take(self, rows: np.ndarray) -> "Encoded":
-        return Encoded(
-            self.hashes[rows], self.numbers[rows], self.features[rows], self.unseen[rows], self.age_steps[rows]
-        )
+        return Encoded(*(getattr(self, one.name)[rows] for one in fields(self)))
 
 
 @dataclass
@@ -101,7 +104,7 @@ class FeatureSpace:
     # (articles, article features): each article as it was last shown, so its evidence follows it through an edit
     article_features: sp.csr_array = field(default_factory=lambda: sp.csr_array((0, 1), dtype=np.float32))
     arms: str | None = None  # an attribute: articles that agree on it are numbered, and learnt about, as one
-    signed: bool = False  # offered articles' rewards go below 0, and a rate p of theirs stands for 2p - 1
+    signed: bool = False  # inline articles' rewards go below 0, and a rate p of theirs stands for 2p - 1
 
     def summary(self) -> dict[str, Any]:
         visitor, article = (
@@ -112,14 +115,21 @@ class FeatureSpace:
 
     def copy(self) -> "FeatureSpace":
         """One that can be extended."""
-        return FeatureSpace(
-            self.context.copy(),
-            self.article.copy(),
-            dict(self.article_numbers),
-            self.article_features.copy(),
-            self.arms,
-            self.signed,
-        )
+        context, article, numbers = self.context.copy(), self.article.copy(), dict(self.article_numbers)
+        return FeatureSpace(context, article, numbers, self.article_features.copy(), self.arms, self.signed)
+
+    def owners(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the attribute of each context feature, and that of each article feature."""
+        return np.array(self.context.owners), np.array(self.article.owners)
+
+    def groups_of(self, context: np.ndarray, feature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the group of each cross, as an index into a (context attributes, article attributes) array."""
+        contexts, articles = self.owners()
+        return contexts[context], articles[feature]
+
+    def hashes(self) -> np.ndarray:
+        """Return the hash of each numbered article's name."""
+        return _hashes(self.article_numbers)
 
     def describing(self, articles: np.ndarray) -> "FeatureSpace":
         """Return the space with the features of these articles alone. Others get theirs back when next shown."""
@@ -132,7 +142,7 @@ class FeatureSpace:
     def arm(self, article_id: str, attributes: Attributes, features: tuple[int, ...]) -> str:
         """Name what an article is learnt about as. `features` are those of its attributes, without the constant.
 
-        An offered article may have other features in each request. Each combination is learnt about by itself.
+        An inline article may have other features in each request. Each combination is learnt about by itself.
         """
         if self.arms is not None:
             return str(attributes.get(self.arms, ""))
@@ -152,8 +162,8 @@ class FeatureSpace:
         features, unseen = self.article.encode_many(pool.attributes)
         names = list(map(self.arm, pool.ids, pool.attributes, (row[1:] for row in rows_of(features))))
         numbers = np.array([self.article_numbers.get(name, -1) for name in names], dtype=np.int64)
-        return Encoded(name_hashes(names), numbers, features, unseen, age_step(pool.age_seconds))
+        return Encoded(_hashes(names), numbers, features, unseen, age_step(pool.age_seconds))
 
 
-def name_hashes(names: Iterable[str]) -> np.ndarray:
+def _hashes(names: Iterable[str]) -> np.ndarray:
     return np.fromiter(map(zlib.crc32, map(str.encode, names)), np.int64)

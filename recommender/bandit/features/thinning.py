@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from recommender.bandit.features.counts import Counts
+from recommender.bandit.features.counts import CELL_FIELDS, Counts
 from recommender.bandit.features.crossing import Crossing
 
 FEWEST_CELLS = 200_000  # fewer are all kept
@@ -25,11 +25,10 @@ def thinned(counts: Counts) -> Counts:
     shown, clicks = (np.bincount(counts.article, one, size) for one in (counts.impressions, counts.rewards))
     rate = np.maximum((clicks + 2) / (shown + 2 / max(site, 1e-6)), 1e-6)
     # A cell's chance follows its impressions, and not its misses, so that one without a click is certain if it is big.
-    chance = np.where(
-        counts.rewards != 0, 1, np.minimum(counts.impressions * rate[counts.article] / CLICKS_PER_CELL, 1)
-    )
+    chance = np.minimum(counts.impressions * rate[counts.article] / CLICKS_PER_CELL, 1)
+    chance[counts.rewards != 0] = 1
     sampled = chance < 1
-    running = np.cumsum(chance * sampled)  # cells are in order of article, and then of profile
+    running = np.cumsum(chance * sampled)  # Cells are in order of article, and then of profile.
     kept = ~sampled | (np.diff(running.astype(np.int64), prepend=0) > 0)
     first = np.flatnonzero(sampled)[np.diff(counts.article[sampled], prepend=-1) > 0]
     covered = np.bincount(counts.article[kept & sampled], minlength=size) > 0
@@ -48,10 +47,8 @@ def wide_thinned(counts: Counts, crossing: Crossing) -> Counts:
     if costs.sum() <= FEWEST_ENTRIES:
         return counts
     wide = costs > 0
-    shown = max(counts.impressions[wide].sum(), 1)
-    each = np.maximum(
-        counts.rewards[wide].sum() / shown / CLICKS_PER_CELL, FEWEST_ENTRIES / shown / np.maximum(costs, 1)
-    )
+    shown, clicks = max(counts.impressions[wide].sum(), 1), counts.rewards[wide].sum()
+    each = np.maximum(clicks / shown / CLICKS_PER_CELL, FEWEST_ENTRIES / shown / np.maximum(costs, 1))
     chance = np.where(wide & (counts.rewards == 0), np.clip(counts.impressions * each, 1e-9, 1), 1)
     kept = rng.random(len(counts)) < chance
     weighted = subset(replace(counts, impressions=counts.impressions / chance), kept)
@@ -91,5 +88,5 @@ def _some_articles(counts: Counts, cells: int, rng: np.random.Generator) -> Coun
 
 
 def subset(counts: Counts, wanted: np.ndarray) -> Counts:
-    index, names = np.flatnonzero(wanted), ("profile", "article", "position_step", "age_step", "impressions", "rewards")
-    return replace(counts, **{name: getattr(counts, name)[index] for name in names})
+    index = np.flatnonzero(wanted)
+    return replace(counts, **{name: getattr(counts, name)[index] for name in CELL_FIELDS})

@@ -99,7 +99,7 @@ class Vocabulary:
         wide = np.fromiter(map(len, rows), int, len(rows)) > MOST_LISTED
         if wide.all() or not wide.any():
             return self._encode_alike(rows)
-        # Apart, so that the names of a few wide rows are not looked for in all the others.
+        # Wide rows are encoded apart, so that their names are not looked for in all the others.
         parts = (self._encode_alike(list(compress(rows, wide == kind))) for kind in (False, True))
         order = np.argsort(np.argsort(wide, kind="stable"))
         features, unseen = (sp.vstack(both, "csr")[order] for both in zip(*parts, strict=True))
@@ -117,8 +117,8 @@ class Vocabulary:
                 if (value := values[row]) is None:
                     continue
                 if isinstance(value, list):
-                    found, lacking = known.features_of(value)
-                    lists[row].append(found)
+                    listed, lacking = known.features_of(value)
+                    lists[row].append(listed)
                 else:
                     feature = grid[row, column] = known.features.get(known.label(value), -1)
                     lacking = feature < 0
@@ -151,9 +151,8 @@ class Vocabulary:
         for name in sorted(seen, key=lambda name: (-totals[name], name)):
             wanted = totals[name] >= 1 and (self.only is None or name in self.only)
             if wanted and name not in self.attributes and len(self.attributes) < MOST_ATTRIBUTES:
-                self.attributes[name] = Attribute(
-                    self.attribute_count, [] if name in NAMES else _cuts(seen[name], self.bins)
-                )
+                cuts = [] if name in NAMES else _cuts(seen[name], self.bins)
+                self.attributes[name] = Attribute(self.attribute_count, cuts)
             if name in self.attributes:
                 self._add_values(self.attributes[name], seen[name])
 
@@ -189,6 +188,13 @@ def rows_of(matrix: sp.csr_array) -> list[tuple[int, ...]]:
     """The inverse of `indicator_matrix`."""
     columns = matrix.indices.tolist()
     return [tuple(columns[start:end]) for start, end in pairwise(matrix.indptr.tolist())]
+
+
+def compacted(matrix: sp.csr_array) -> tuple[np.ndarray, sp.csr_array]:
+    """The columns that are in use, and the matrix of those alone."""
+    used, columns = np.unique(matrix.indices, return_inverse=True)
+    data = matrix.data.astype(np.float32)
+    return used, sp.csr_array((data, columns, matrix.indptr), shape=(matrix.shape[0], len(used)))
 
 
 def _marks(columns: Mapping[int, list[int]], shape: tuple[int, int]) -> sp.csr_array:

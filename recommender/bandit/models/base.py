@@ -47,9 +47,8 @@ class Totals:
         return (self.rate * (1 - self.rate)) ** 0.5
 
     def updated(self, counts: Counts, kept: float) -> "Totals":
-        return Totals(
-            kept * self.impressions + float(counts.impressions.sum()), kept * self.rewards + float(counts.rewards.sum())
-        )
+        impressions, rewards = float(counts.impressions.sum()), float(counts.rewards.sum())
+        return Totals(kept * self.impressions + impressions, kept * self.rewards + rewards)
 
 
 class Ageing(NamedTuple):

@@ -6,11 +6,11 @@ from typing import Literal
 import numpy as np
 import scipy.sparse as sp
 
-from recommender.bandit.features.counts import Counts
-from recommender.bandit.features.space import CONSTANT, FIRST_AGE, FIRST_POSITION, FIRST_VISITOR, ITSELF
+from recommender.bandit.features.counts import CELL_FIELDS, Counts
+from recommender.bandit.features.crossing import resized
+from recommender.bandit.features.space import CONSTANT, FIRST_AGE, FIRST_VISITOR, ITSELF
 from recommender.bandit.features.thinning import subset, thinned
 from recommender.bandit.models import design
-from recommender.bandit.models.effects import ladder
 from recommender.bandit.models.factorisation import Machine, Objective, Sides, at_cells
 from recommender.bandit.models.logistic import Debiased, Logistic, loss
 
@@ -29,11 +29,7 @@ def debiased(biased: Counts, uniform: Counts, imputation: Imputation, crosses: b
     plain = Logistic.fit(everything, crosses, seed)
     problem = DebiasingProblem(plain, everything)
     guide, held_out = halves(everything, is_uniform, rng)
-    seen = replace(
-        everything,
-        impressions=everything.impressions - held_out.impressions,
-        rewards=everything.rewards - held_out.rewards,
-    )
+    seen = _without(everything, held_out)
     seen, guide, held_out = (subset(one, one.impressions > 1e-9) for one in (seen, guide, held_out))
 
     imputed, parameters, trials = problem.imputed(guide, imputation, rng), problem.machine.start(rng), []
@@ -43,9 +39,8 @@ def debiased(biased: Counts, uniform: Counts, imputation: Imputation, crosses: b
     _, omega, parameters = min(trials, key=lambda trial: trial[:2])
 
     uniform = subset(everything, is_uniform)
-    parameters = problem.fit(
-        parameters, everything, omega, problem.imputed(uniform, imputation, rng) if omega else None
-    )
+    imputed_from_all = problem.imputed(uniform, imputation, rng) if omega else None
+    parameters = problem.fit(parameters, everything, omega, imputed_from_all)
     tried = Debiased(imputation, omega, [(omega, error) for error, omega, _ in trials])
     return replace(problem.served(problem.levelled(parameters, uniform)), debiased=tried)
 
@@ -62,8 +57,7 @@ class DebiasingProblem:
         crosses = posterior.shared_mean[self._is_chosen], design.split(posterior.shared[self._is_chosen])
         shape = counts.profiles.shape[1], counts.space.article_features.shape[1]
         self._tastes = counts.profiles @ sp.csr_array(crosses, shape=shape)
-        self._ages = ladder(plain.posterior, FIRST_AGE, FIRST_POSITION)
-        self._positions = ladder(plain.posterior, FIRST_POSITION, FIRST_VISITOR)
+        self._ages, self._positions = posterior.age_effects, posterior.position_effects
         self.machine = Machine(counts, self._variances)
 
     def fit(self, start: np.ndarray, counts: Counts, omega: float = 0, imputed: Sides | None = None) -> np.ndarray:
@@ -90,10 +84,8 @@ class DebiasingProblem:
         context, _ = design.split(posterior.shared)
         kept = posterior.shared_mean * ((context >= FIRST_AGE) & (context < FIRST_VISITOR) | self._is_chosen)
         factors = self.machine.factors(parameters)
-        return replace(
-            self._plain,
-            posterior=replace(posterior, shared_mean=kept, own_mean=0 * posterior.own_mean, factors=factors),
-        )
+        posterior = replace(posterior, shared_mean=kept, own_mean=0 * posterior.own_mean, factors=factors)
+        return replace(self._plain, posterior=posterior)
 
     def scores(self, parameters: np.ndarray, counts: Counts) -> np.ndarray:
         return at_cells(self.machine.sides(parameters), counts) + self._offsets(counts)
@@ -111,12 +103,10 @@ class DebiasingProblem:
 
 def joined(first: Counts, second: Counts) -> tuple[Counts, np.ndarray]:
     """In the second's space, and for each cell whether it is the second's."""
-    profiles = first.profiles.copy()
-    profiles.resize((profiles.shape[0], second.profiles.shape[1]))
+    profiles = resized(first.profiles, (first.profiles.shape[0], second.profiles.shape[1]))
     second = replace(second, profile=second.profile + profiles.shape[0])
     order = np.argsort(np.append(first.article, second.article), kind="stable")
-    names = ("profile", "article", "position_step", "age_step", "impressions", "rewards")
-    cells = (np.append(getattr(first, name), getattr(second, name))[order] for name in names)
+    cells = (np.append(getattr(first, name), getattr(second, name))[order] for name in CELL_FIELDS)
     return Counts(second.space, sp.vstack([profiles, second.profiles], "csr"), *cells), order >= len(first)
 
 
@@ -127,9 +117,11 @@ def halves(counts: Counts, wanted: np.ndarray, rng: np.random.Generator) -> tupl
         events = np.ceil(np.abs(amounts) - 1e-9).astype(np.int64)
         return amounts * rng.binomial(events, 0.5) / np.maximum(events, 1)
 
-    impressions, rewards = counts.impressions * wanted, counts.rewards * wanted
-    clicks = half(rewards)
-    shown = clicks + half(impressions - rewards)
-    return replace(counts, impressions=shown, rewards=clicks), replace(
-        counts, impressions=impressions - shown, rewards=rewards - clicks
-    )
+    whole = replace(counts, impressions=counts.impressions * wanted, rewards=counts.rewards * wanted)
+    clicks = half(whole.rewards)
+    first = replace(counts, impressions=clicks + half(whole.impressions - whole.rewards), rewards=clicks)
+    return first, _without(whole, first)
+
+
+def _without(counts: Counts, part: Counts) -> Counts:
+    return replace(counts, impressions=counts.impressions - part.impressions, rewards=counts.rewards - part.rewards)

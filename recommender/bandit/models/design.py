@@ -13,7 +13,7 @@ import scipy.sparse as sp
 
 from recommender.bandit.features.counts import Counts
 from recommender.bandit.features.crossing import Crossing
-from recommender.bandit.features.space import CONSTANT, FIRST_AGE, FIRST_POSITION, FIRST_VISITOR, ITSELF, FeatureSpace
+from recommender.bandit.features.space import FIRST_AGE, FIRST_POSITION, FIRST_VISITOR, ITSELF, FeatureSpace
 
 
 def key(context: np.ndarray | int, other: np.ndarray | int) -> np.ndarray:
@@ -37,6 +37,11 @@ def take(values: np.ndarray, index: np.ndarray, missing: np.ndarray | float = 0.
     return np.where(index >= 0, values[index] if len(values) else missing, missing)
 
 
+def lookup(keys: np.ndarray, values: np.ndarray, wanted: np.ndarray, missing: np.ndarray | float = 0.0) -> np.ndarray:
+    """Return the value of each wanted key, or `missing` where it is not among the sorted `keys`."""
+    return take(values, find(keys, wanted), missing)
+
+
 def run(keys: np.ndarray, high: int) -> slice:
     """Return where the keys with one high half lie."""
     return slice(*keys.searchsorted((high << 32, high + 1 << 32)))
@@ -44,8 +49,8 @@ def run(keys: np.ndarray, high: int) -> slice:
 
 def row(keys: np.ndarray, values: np.ndarray, high: int, width: int) -> np.ndarray:
     """Return the values of the keys with one high half, laid out by their low half."""
-    dense, found = np.zeros(width, values.dtype), run(keys, high)
-    dense[split(keys[found])[1]] = values[found]
+    dense, part = np.zeros(width, values.dtype), run(keys, high)
+    dense[split(keys[part])[1]] = values[part]
     return dense
 
 
@@ -93,7 +98,7 @@ def link_matrix(
     climbs = on_ladder[pair]
     contexts = bottom[pair] + within * climbs
     features = crossed.indices[crossed.indptr[pair] + within * ~climbs]
-    exists = variances[np.array(space.context.owners)[contexts], np.array(space.article.owners)[features]] > 0
+    exists = variances[space.groups_of(contexts, features)] > 0
     shared, index = number(known_shared, contexts[exists], features[exists])
     starts = np.append(0, np.cumsum(np.bincount(pair[exists], minlength=len(pairs))))
     return shared, _indicators(index, starts, len(shared))
@@ -101,14 +106,9 @@ def link_matrix(
 
 def groups(space: FeatureSpace, shared: np.ndarray, pairs: np.ndarray) -> np.ndarray:
     """For the shared coefficients and then the pairs' own: the flat index of each one's prior variance."""
-    context, feature = split(shared)
-    rows = np.array(space.context.owners)[np.concatenate([context, split(pairs)[0]])]
-    columns = np.concatenate([np.array(space.article.owners)[feature], np.full(len(pairs), ITSELF)])
-    return rows * space.article.attribute_count + columns
-
-
-def intercept(shared: np.ndarray) -> np.ndarray:
-    return shared == key(CONSTANT, CONSTANT)
+    (context, feature), (contexts, articles) = split(shared), space.owners()
+    rows = contexts[np.concatenate([context, split(pairs)[0]])]
+    return rows * space.article.attribute_count + np.concatenate([articles[feature], np.full(len(pairs), ITSELF)])
 
 
 def _indicators(columns: np.ndarray, starts: np.ndarray, width: int) -> sp.csr_array:

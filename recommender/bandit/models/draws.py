@@ -1,11 +1,11 @@
 """Posterior draws that every worker makes alike from a version's seed, for articles that came later too."""
 
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
-import scipy.sparse as sp
 
-from recommender.bandit.features.space import CONSTANT, FIRST_AGE, FIRST_POSITION, ITSELF, Encoded
+from recommender.bandit.features.space import CONSTANT, FIRST_AGE, FIRST_POSITION, FIRST_VISITOR, ITSELF, Encoded
+from recommender.bandit.features.vocabulary import compacted
 from recommender.bandit.models import design
 from recommender.bandit.models.posterior import Posterior
 
@@ -53,85 +53,64 @@ class Draws:
         """Without `own`, the draws leave out the noise that own coefficients have given the shared ones."""
         self.posterior, self._seed, self._own = posterior, 2 * seed, own
         covariance = posterior.covariance
-        self._context_owners = np.array(posterior.space.context.owners)
-        self._article_owners = np.array(posterior.space.article.owners)
+        self._context_owners, self._article_owners = posterior.space.owners()
         self._full = posterior.crossing.full_features(posterior.space)
         self._unseen_variances = posterior.variances * posterior.crossing.full_groups(posterior.space)
         self._dense_keys = posterior.shared[covariance.dense]
         self._dense = covariance.correlate(noise(self._dense_keys, self._seed)).astype(np.float32)
         self._variance = 1 / covariance.diagonal
+        # These are (steps, DRAWS) deviations of the posterior's `age_effects` and `position_effects`.
+        self.ages, self.positions = self._ladder(FIRST_AGE, FIRST_POSITION), self._ladder(FIRST_POSITION, FIRST_VISITOR)
 
         coupled = np.flatnonzero(posterior.blocks.coupled)
         self._coupled_keys = posterior.pairs[coupled]
         used, links = compacted(covariance.links[coupled])
         inherited = links @ self.shared(posterior.shared[used])
-        gain, root = (
-            one[coupled][:, coupled].astype(np.float32) for one in (covariance.gain_matrix, covariance.root_matrix)
-        )
+        gain = covariance.gain_matrix[coupled][:, coupled].astype(np.float32)
         self._coupled = inherited - gain @ inherited
         if own:
+            root = covariance.root_matrix[coupled][:, coupled].astype(np.float32)
             self._coupled += root @ noise(self._coupled_keys, self._seed + 1)
 
     def shared(self, keys: np.ndarray) -> np.ndarray:
         """(keys, DRAWS) for shared coefficients. One that has no data yet is drawn from its prior."""
         context, feature = design.split(keys)
         prior = self.posterior.variances[self._context_owners[context], self._article_owners[feature]]
-        variance = design.take(self._variance, design.find(self.posterior.shared, keys), prior)
+        variance = design.lookup(self.posterior.shared, self._variance, keys, prior)
         drawn = noise(keys, self._seed) * np.sqrt(variance, dtype=np.float32)[:, None]
         return _overwrite(drawn, self._dense, design.find(self._dense_keys, keys))
 
-    def pairs(self, context: int, articles: "DrawableArticles") -> np.ndarray:
+    def pairs(self, context: int, articles: Encoded) -> np.ndarray:
         """Draw (articles, DRAWS) deviations of the effects of one context feature."""
         posterior = self.posterior
         variances = self._unseen_variances[self._context_owners[context]]
-        keys = design.key(context, articles.encoded.numbers)  # -1 for a new article, which no pair has
-        information = design.take(posterior.information, design.find(posterior.pairs, keys))
+        keys = design.key(context, articles.numbers)  # -1 for a new article, which no pair has
+        information = design.lookup(posterior.pairs, posterior.information, keys)
         left = 1 / (1 + variances[ITSELF] * information)
         drawn = self._inherited(context, articles)
         drawn *= left.astype(np.float32)[:, None]
         if self._own:
-            spread = np.sqrt(variances[ITSELF] * left + articles.encoded.unseen @ variances, dtype=np.float32)
-            drawn += noise(design.key(context, articles.encoded.hashes) ^ 1 << 62, self._seed + 1) * spread[:, None]
+            spread = np.sqrt(variances[ITSELF] * left + articles.unseen @ variances, dtype=np.float32)
+            drawn += noise(design.key(context, articles.hashes) ^ 1 << 62, self._seed + 1) * spread[:, None]
         return _overwrite(drawn, self._coupled, design.find(self._coupled_keys, keys))
 
-    def _inherited(self, context: int, articles: "DrawableArticles") -> np.ndarray:
+    def _inherited(self, context: int, articles: Encoded) -> np.ndarray:
         """The sum of the draws of the shared coefficients that cross a context feature with each article."""
-        features = self.posterior.crossing.partners(context, articles.used, self._full)
+        used, compact = articles.compact
+        features = self.posterior.crossing.partners(context, used, self._full)
         drawn = self.shared(design.key(context, features))
-        if len(features) == 1:  # the constant
-            return np.repeat(drawn, articles.features.shape[0], axis=0)
-        if np.array_equal(features, articles.used):
-            return articles.features @ drawn
-        return articles.by_feature[:, articles.used.searchsorted(features)] @ drawn
+        if len(features) == 1:  # Only the constant is crossed.
+            return np.repeat(drawn, len(articles.hashes), axis=0)
+        return (compact if np.array_equal(features, used) else articles.by_feature[:, features]) @ drawn
 
-    def base(self, articles: "DrawableArticles") -> np.ndarray:
+    def base(self, articles: Encoded) -> np.ndarray:
         """(articles, DRAWS) for the part of the utility that is the same for every visitor."""
-        return self.pairs(CONSTANT, articles) + self.ladder(FIRST_AGE, FIRST_POSITION)[articles.encoded.age_steps]
+        return self.pairs(CONSTANT, articles) + self.ages[articles.age_steps]
 
-    def ladder(self, first: int, end: int) -> np.ndarray:
+    def _ladder(self, first: int, end: int) -> np.ndarray:
         """(steps, DRAWS) for age or position, from step 0."""
         steps = self.shared(design.key(np.arange(first, end), CONSTANT))
         return np.cumsum(np.vstack([np.zeros(DRAWS, np.float32), steps]), axis=0)
-
-
-class DrawableArticles:
-    """Articles that are ready to be drawn for."""
-
-    def __init__(self, encoded: Encoded) -> None:
-        self.encoded = encoded
-        self.used, self.features = compacted(encoded.features)
-
-    @cached_property
-    def by_feature(self) -> sp.csc_array:
-        """Return `features` in a form from which a few columns are quickly taken."""
-        return self.features.tocsc()
-
-
-def compacted(matrix: sp.csr_array) -> tuple[np.ndarray, sp.csr_array]:
-    """The columns that are in use, and the matrix of those alone."""
-    used, columns = np.unique(matrix.indices, return_inverse=True)
-    data = matrix.data.astype(np.float32)
-    return used, sp.csr_array((data, columns, matrix.indptr), shape=(matrix.shape[0], len(used)))
 
 
 def _overwrite(rows: np.ndarray, source: np.ndarray, index: np.ndarray) -> np.ndarray:

@@ -8,15 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from recommender.bandit.features.pool import Pool
-from recommender.bandit.features.space import (
-    CONSTANT,
-    FIRST_AGE,
-    FIRST_POSITION,
-    FIRST_VISITOR,
-    SLATE_STEPS,
-    Encoded,
-    Visitor,
-)
+from recommender.bandit.features.space import CONSTANT, FIRST_POSITION, SLATE_STEPS, Encoded, Visitor
 from recommender.bandit.models import design
 from recommender.bandit.models.posterior import Posterior
 
@@ -29,8 +21,8 @@ T = TypeVar("T")
 class Effects:
     def __init__(self, posterior: Posterior, pool: Pool) -> None:
         self.posterior, self.pool, self.articles = posterior, pool, posterior.space.encode(pool)
-        self._ages = ladder(posterior, FIRST_AGE, FIRST_POSITION)[self.articles.age_steps]
-        self._positions = ladder(posterior, FIRST_POSITION, FIRST_VISITOR).tolist()
+        self._ages = posterior.age_effects[self.articles.age_steps]
+        self._positions = posterior.position_effects.tolist()
         self.table = table_cache(partial(mean_effects, posterior, self.articles), 4 * len(pool))
         self.base = (self.table(CONSTANT) + self._ages).astype(np.float32)
 
@@ -73,14 +65,8 @@ def table_cache(make: Callable[[K], T], size: int) -> Callable[[K], T]:
 
 def mean_effects(posterior: Posterior, articles: Encoded, context: int) -> np.ndarray:
     """Return the effect of one context feature on each article."""
-    found = design.run(posterior.shared, context)
-    shared = articles.sums(design.split(posterior.shared[found])[1], posterior.shared_mean[found])
+    run = design.run(posterior.shared, context)
+    shared = articles.sums(design.split(posterior.shared[run])[1], posterior.shared_mean[run])
     own = design.row(posterior.pairs, posterior.own_mean, context, len(posterior.space.article_numbers) + 1)
-    effects = shared + own[articles.numbers]  # number -1 reads the spare 0 at the end
+    effects = shared + own[articles.numbers]  # Number -1 reads the spare 0 at the end.
     return (effects + posterior.factors.effects(articles, context)).astype(np.float32) if posterior.factors else effects
-
-
-def ladder(posterior: Posterior, first: int, end: int) -> np.ndarray:
-    """The mean effect of each step of age or position, from step 0."""
-    index = design.find(posterior.shared, design.key(np.arange(first, end), CONSTANT))
-    return np.append(0, np.cumsum(design.take(posterior.shared_mean, index)))

@@ -49,10 +49,8 @@ class Machine:
         """`variances` are the logistic model's, by (context attribute, article attribute); 0 leaves a group out."""
         space = counts.space
         self._articles = len(space.article_numbers)
-        self._inputs = (
-            counts.profiles.astype(float),
-            sp.hstack([space.article_features, sp.eye_array(self._articles)], "csr"),
-        )
+        article_inputs = sp.hstack([space.article_features, sp.eye_array(self._articles)], "csr")
+        self._inputs = counts.profiles.astype(float), article_inputs
         owners = np.array(space.context.owners), np.append(space.article.owners, np.full(self._articles, ITSELF))
         priors, self._fixed = _layout(owners, variances)
         self._places = [np.nonzero(one) for one in priors]
@@ -76,9 +74,8 @@ class Machine:
         from scipy.optimize import minimize  # slow to import
 
         # L-BFGS works on parameters scaled by a guess at their curvature, since features differ greatly in traffic.
-        bend = self._gathered(
-            [inputs.T @ one for inputs, one in zip(self._inputs, objective.curvatures(), strict=True)]
-        )
+        sides = zip(self._inputs, objective.curvatures(), self._places, strict=True)
+        bend = np.concatenate([(inputs.T @ curvature)[rows] for inputs, curvature, (rows, _) in sides])
         scale = (1 / self._variances + bend * np.where(self._is_factor, self._variances, 1)) ** -0.5
 
         def scaled(point: np.ndarray) -> tuple[float, np.ndarray]:
@@ -91,14 +88,10 @@ class Machine:
     def evaluate(self, parameters: np.ndarray, objective: "Objective") -> tuple[float, np.ndarray]:
         """The objective with its penalty, and the gradient."""
         value, slopes = objective(self.sides(parameters))
-        pulls = [
-            (inputs.T @ one)[places] for inputs, one, places in zip(self._inputs, slopes, self._places, strict=True)
-        ]
+        sides = zip(self._inputs, slopes, self._places, strict=True)
+        pulls = [(inputs.T @ slope)[places] for inputs, slope, places in sides]
         shrunk = parameters / self._variances
         return value + float(shrunk @ parameters) / 2, np.concatenate(pulls) + shrunk
-
-    def _gathered(self, by_row: list[np.ndarray]) -> np.ndarray:
-        return np.concatenate([one[rows] for one, (rows, _) in zip(by_row, self._places, strict=True)])
 
     def _tables(self, parameters: np.ndarray) -> Sides:
         left, right = (one.astype(float) for one in self._fixed)
@@ -109,7 +102,7 @@ class Machine:
 def _layout(owners: Sides, variances: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
     """For each side, (features, columns): the prior variance of each entry that is free, and the entries that are 1."""
     left = variances.copy()  # the crosses that have no columns yet
-    left[CONSTANT + 1 : FIRST_VISITOR_ATTRIBUTE] = 0  # age and position are offsets
+    left[CONSTANT + 1 : FIRST_VISITOR_ATTRIBUTE] = 0  # Age and position are offsets.
     priors: tuple[list[np.ndarray], list[np.ndarray]] = [], []
     fixed: tuple[list[np.ndarray], list[np.ndarray]] = [], []
     for side, crosses in ((1, left.T), (0, left)):
@@ -125,7 +118,7 @@ def _layout(owners: Sides, variances: np.ndarray) -> tuple[list[np.ndarray], lis
             crosses[attribute] = 0
     for flat in np.argsort(-left, axis=None, kind="stable")[: min(MOST_CROSSES, np.count_nonzero(left))]:
         cross = np.unravel_index(flat, left.shape)
-        for side in (0, 1):  # the product of two factors has the cross's variance
+        for side in (0, 1):  # The product of two factors has the cross's variance.
             priors[side].extend([(owners[side] == cross[side]) * np.sqrt(left[cross] / RANK)] * RANK)
             fixed[side].extend([owners[side] < 0] * RANK)
     return list(map(np.column_stack, priors)), list(map(np.column_stack, fixed))
@@ -162,10 +155,8 @@ class Objective:
         counts, requests = self.counts, np.zeros(1) if self.requests is None else self.requests
         articles = len(counts.space.article_numbers)
         bend = counts.impressions * np.clip(counts.rewards.sum() / max(counts.impressions.sum(), 1), 1e-4, 0.25)
-        return (
-            np.bincount(counts.profile, bend, counts.profiles.shape[0]) + self.omega * requests * articles,
-            np.bincount(counts.article, bend, articles) + self.omega * requests.sum(),
-        )
+        by_profile = np.bincount(counts.profile, bend, counts.profiles.shape[0]) + self.omega * requests * articles
+        return by_profile, np.bincount(counts.article, bend, articles) + self.omega * requests.sum()
 
     @cached_property
     def _imputed_cells(self) -> np.ndarray:

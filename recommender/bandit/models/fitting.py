@@ -38,27 +38,26 @@ class Fit:
         self, before: Posterior, counts: Counts, variances: np.ndarray, loss: Loss, ageing: Ageing = _FRESH
     ) -> None:
         self.counts, self.variances, self._loss = counts, variances, loss
-        days, kept = ageing
+        space, (days, kept) = counts.space, ageing
         self.pairs, self._cells = design.cell_matrix(counts, variances, before.pairs)
-        self.shared, self._links = design.link_matrix(
-            counts.space, before.crossing, variances, self.pairs, before.shared
-        )
-        self.groups = design.groups(counts.space, self.shared, self.pairs)
+        self.shared, self._links = design.link_matrix(space, before.crossing, variances, self.pairs, before.shared)
+        self.groups = design.groups(space, self.shared, self.pairs)
         self._factors, self._crossing = before.factors, before.crossing
-        self._fixed = before.factors.of_pairs(counts.space, *design.split(self.pairs)) if before.factors else 0.0
+        self._fixed = before.factors.of_pairs(space, *design.split(self.pairs)) if before.factors else 0.0
 
         old_shared, old_pairs = np.searchsorted(self.shared, before.shared), np.searchsorted(self.pairs, before.pairs)
         self._start, self._folded = np.zeros(len(self.groups)), np.zeros(len(self.groups))
-        self._start[old_shared], self._start[len(self.shared) + old_pairs] = before.shared_mean, before.own_mean
+        old = np.append(old_shared, len(self.shared) + old_pairs)
+        self._start[old] = np.append(before.shared_mean, before.own_mean)
         self._folded[old_shared] = kept * before.folded
         prior = variances.ravel()[self.groups]
         # At the start the prior and the old evidence pulled equally. What is forgotten leaves the prior's pull over.
         self._lapse = (1 - kept) * np.divide(self._start, prior, out=np.zeros(len(prior)), where=prior > 0)
         self.mean, self._momentum = self._start.copy(), np.zeros(len(self.groups))
-        self._momentum[np.append(old_shared, len(self.shared) + old_pairs)] = before.momentum
+        self._momentum[old] = before.momentum
         self._clicks = kept * before.clicks + max(float(counts.rewards.sum()), 0)
         self._blocks_of_evidence = self._blocks_for(max(float(counts.rewards.sum()), 0))
-        self._moved = bool(before.size)  # a first fit is no movement
+        self._moved = bool(before.size)  # A first fit is no movement.
         self._evaluated: tuple[np.ndarray, tuple[float, np.ndarray, np.ndarray]] | None = None
         self._by_pair, self._by_shared = self._cells.T, self._links.T
 
@@ -145,10 +144,9 @@ class Fit:
             message = information / (1 + information * own_prior)
             folded = folded + (message * ~pairs) @ self._links
             shared = _largest((folded + (message * pairs) @ self._links) * prior + shared_mean**2 / prior, MOST_SHARED)
-            curvature = curvature[pairs[self._blocks.rows]]  # only blocks of one go, so the others keep their order
-        momentum = self._momentum * np.exp(-self._blocks_of_evidence / MOMENTUM_BLOCKS) + self._moved * (
-            self.mean - self._start
-        )
+            curvature = curvature[pairs[self._blocks.rows]]  # Only blocks of one go, so the others keep their order.
+        movement = self._moved * (self.mean - self._start)
+        momentum = self._momentum * np.exp(-self._blocks_of_evidence / MOMENTUM_BLOCKS) + movement
         return Posterior(
             self.counts.space.describing(design.split(self.pairs[pairs])[1]),
             self.variances,
@@ -183,12 +181,8 @@ class Fit:
 
     def _evaluate(self, mean: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         if self._evaluated is None or self._evaluated[0] is not mean:
-            self._evaluated = (
-                mean,
-                self._loss(
-                    self._cells @ (self._effects(mean) + self._fixed), self.counts.impressions, self.counts.rewards
-                ),
-            )
+            utilities = self._cells @ (self._effects(mean) + self._fixed)
+            self._evaluated = mean, self._loss(utilities, self.counts.impressions, self.counts.rewards)
         return self._evaluated[1]
 
     def _curvature(self) -> np.ndarray:

@@ -13,11 +13,11 @@ import scipy.sparse as sp
 
 from recommender.bandit.features.counts import Counts
 from recommender.bandit.features.pool import Pool
-from recommender.bandit.features.space import AGE, CONSTANT, ITSELF, POSITION, FeatureSpace, Visitor
+from recommender.bandit.features.space import AGE, CONSTANT, ITSELF, POSITION, Encoded, FeatureSpace, Visitor
 from recommender.bandit.features.thinning import wide_thinned
 from recommender.bandit.models import design
 from recommender.bandit.models.base import Ageing, Totals
-from recommender.bandit.models.draws import DRAWS, DrawableArticles, Draws, noise
+from recommender.bandit.models.draws import DRAWS, Draws, noise
 from recommender.bandit.models.effects import Effects, table_cache
 from recommender.bandit.models.fitting import Fit
 from recommender.bandit.models.posterior import Posterior
@@ -47,12 +47,10 @@ class Ridge:
         """Return the model with these counts folded in."""
         totals = self.totals.updated(counts, ageing.kept)
         ridge = self.ridge or default_ridge(totals.rate)
-        before, variances = (
-            self.posterior.crossed_for(counts, self.hybrid),
-            _variances(counts.space, self.hybrid, ridge),
-        )
+        before = self.posterior.crossed_for(counts, self.hybrid)
+        variances = _variances(counts.space, self.hybrid, ridge)
         fit = Fit(before, wide_thinned(counts, before.crossing), variances, _loss, ageing)
-        fit.step(fit.covariance(), accuracy=1e-8)  # the loss is quadratic
+        fit.step(fit.covariance(), accuracy=1e-8)  # One step is enough, because the loss is quadratic.
         return replace(self, posterior=fit.posterior(), ridge=ridge, totals=totals, seed=seed)
 
     def summary(self) -> dict[str, Any]:
@@ -94,7 +92,7 @@ class RidgeEstimates:
 
         self.columns = shortlist(self._effects, columns, deviations, np.multiply)
         self.values = self._effects.pool.values[self.columns]
-        articles = DrawableArticles(self._effects.articles.take(self.columns))
+        articles = self._effects.articles.take(self.columns)
         size = 4 * len(self.columns) * (model.loadings.shape[1] + 1 + DRAWS * model.hybrid)
         self._table = table_cache(partial(_table, model, articles), size)
         self._table(CONSTANT)
@@ -126,11 +124,11 @@ def _alone(posterior: Posterior, context: int, numbers: np.ndarray) -> tuple[np.
     return index, prior / (1 + prior * design.take(posterior.information, index))
 
 
-def _table(model: Ridge, articles: DrawableArticles, context: int) -> tuple[np.ndarray, np.ndarray]:
+def _table(model: Ridge, articles: Encoded, context: int) -> tuple[np.ndarray, np.ndarray]:
     """For one context feature: (factors, articles) loadings, and the variance of pairs outside any block."""
-    index, variance = _alone(model.posterior, context, articles.encoded.numbers)
+    index, variance = _alone(model.posterior, context, articles.numbers)
     loadings = model.loadings[index].T.toarray(order="C")
-    if model.hybrid:  # the shared coefficients' part of the width is estimated from draws
+    if model.hybrid:  # The shared coefficients' part of the width is estimated from draws.
         loadings = np.vstack([loadings, model.shared_draws.pairs(context, articles).T / np.float32(DRAWS**0.5)])
     return loadings, (variance * (1 - design.take(model.posterior.blocks.coupled, index))).astype(np.float32)
 

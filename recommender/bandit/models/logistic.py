@@ -14,11 +14,11 @@ from scipy.special import expit, logit
 from recommender.bandit.features.counts import Counts
 from recommender.bandit.features.crossing import Crossing
 from recommender.bandit.features.pool import Pool
-from recommender.bandit.features.space import CONSTANT, FeatureSpace, Visitor
+from recommender.bandit.features.space import CONSTANT, Encoded, FeatureSpace, Visitor
 from recommender.bandit.features.thinning import sample, thinned, wide_thinned
 from recommender.bandit.models import design, priors
 from recommender.bandit.models.base import Ageing, Pace, Trend
-from recommender.bandit.models.draws import DRAWS, DrawableArticles, Draws, turns
+from recommender.bandit.models.draws import DRAWS, Draws, turns
 from recommender.bandit.models.effects import Effects, table_cache
 from recommender.bandit.models.fitting import Fit
 from recommender.bandit.models.posterior import Posterior
@@ -62,9 +62,9 @@ class Logistic:
         """Alternate Newton steps with updates of the prior variances, on a sample if the log is large."""
         nothing, rng = cls.empty(crosses).posterior.crossed_for(counts, crosses), np.random.default_rng(0)
         kinds = priors.kinds(counts.space, crosses, nothing.crossing)
-        some = sample(counts, nothing.crossing, PRIOR_CELLS, PRIOR_ENTRIES, rng)
-        fit = _started(Fit(nothing, some, priors.STARTING_VARIANCES[kinds], loss))
-        cheap = len(some) < FEW_CELLS and nothing.crossing.costs(some).sum() < PRIOR_ENTRIES / 4
+        sampled = sample(counts, nothing.crossing, PRIOR_CELLS, PRIOR_ENTRIES, rng)
+        fit = _started(Fit(nothing, sampled, priors.STARTING_VARIANCES[kinds], loss))
+        cheap = len(sampled) < FEW_CELLS and nothing.crossing.costs(sampled).sum() < PRIOR_ENTRIES / 4
         fit.step(fit.covariance(), accuracy=0.2)
         for _ in range(ROUNDS_FOR_FEW if cheap else PRIOR_ROUNDS):
             covariance, before = fit.covariance(), fit.variances
@@ -72,7 +72,7 @@ class Logistic:
             fit.variances = priors.learn(before, kinds, fit.groups, fit.mean, covariance.variances(rng))
             if np.allclose(fit.variances, before, rtol=0.1, atol=1e-3):
                 break
-        if some is not counts:
+        if sampled is not counts:
             fit = _started(Fit(nothing, wide_thinned(thinned(counts), nothing.crossing), fit.variances, loss))
         fit.converge()
         pace = Pace(impressions=float(counts.impressions.sum()) / GUESSED_LAGS)
@@ -124,13 +124,12 @@ class DrawnUtilities:
 
     def __init__(self, scorer: LogisticScorer, columns: np.ndarray, count: int = DRAWS) -> None:
         self._effects, self._seed, draws = scorer.effects, scorer.model.seed, scorer.model.draws
-        self.columns = shortlist(
-            self._effects, columns, lambda: draws.base(DrawableArticles(self._effects.articles.take(columns))).T, _worth
-        )
+        pooled = self._effects.articles
+        self.columns = shortlist(self._effects, columns, lambda: draws.base(pooled.take(columns)).T, _worth)
         self.ties = self._effects.ties[self.columns]
         self._values = self._effects.pool.values[self.columns]
         self._equal_values = bool(len(columns) and self._values.min() == self._values.max())
-        articles = DrawableArticles(self._effects.articles.take(self.columns))
+        articles = pooled.take(self.columns)
         self._base = np.ascontiguousarray(draws.base(articles).T[:count])
         self._table = table_cache(partial(_table, draws, articles, count), 4 * count * len(self.columns))
 
@@ -154,8 +153,7 @@ class DrawnUtilities:
     def evidence(self) -> np.ndarray:
         """(columns,) Fisher information, from all visitors together."""
         posterior, numbers = self._effects.posterior, self._effects.articles.numbers[self.columns]
-        index = design.find(posterior.pairs, design.key(CONSTANT, numbers))
-        return design.take(posterior.information, index).astype(np.float32)
+        return design.lookup(posterior.pairs, posterior.information, design.key(CONSTANT, numbers)).astype(np.float32)
 
     def turns(self) -> np.ndarray:
         """(draws, columns): each article's own order of the draws, from 0 to 1."""
@@ -170,14 +168,12 @@ class DrawnUtilities:
         return utilities if self._equal_values else _worth(utilities, self._values)
 
 
-def _table(draws: Draws, articles: DrawableArticles, count: int, context: int) -> np.ndarray:
+def _table(draws: Draws, articles: Encoded, count: int, context: int) -> np.ndarray:
     return np.ascontiguousarray(draws.pairs(context, articles).T[:count])
 
 
 def _worth(utilities: np.ndarray, values: np.ndarray) -> np.ndarray:
-    if values.min(initial=1) == values.max(initial=1):
-        return utilities
-    return _earnings(utilities, values)
+    return utilities if values.min(initial=1) == values.max(initial=1) else _earnings(utilities, values)
 
 
 def _earnings(utilities: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -187,7 +183,8 @@ def _earnings(utilities: np.ndarray, values: np.ndarray) -> np.ndarray:
 def _started(fit: Fit) -> Fit:
     """With the intercept at the site's click rate, which saves several steps."""
     rate = (fit.counts.rewards.sum() + 0.05) / (fit.counts.impressions.sum() + 1)
-    fit.mean[: len(fit.shared)][design.intercept(fit.shared)] = logit(np.clip(rate, 1e-6, 1 - 1e-6)) - OFFSET
+    is_intercept = fit.shared == design.key(CONSTANT, CONSTANT)
+    fit.mean[: len(fit.shared)][is_intercept] = logit(np.clip(rate, 1e-6, 1 - 1e-6)) - OFFSET
     return fit
 
 

@@ -1,6 +1,6 @@
 """Plays and rewards of each arm, site-wide or in each segment, over all time or a sliding window."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -56,9 +56,8 @@ class Plays:
         numbers, exposure = dict(self.segment_numbers), self.exposure.updated(counts, ageing.kept)
         segment = np.array([numbers.setdefault(row[1:], len(numbers)) for row in rows_of(counts.profiles)], np.int64)
         plays = counts.impressions * exposure.factors[counts.position_step]
-        new = Slice(
-            design.key(segment[counts.profile], counts.article), plays, counts.rewards, float(counts.impressions.sum())
-        )
+        keys = design.key(segment[counts.profile], counts.article)
+        new = Slice(keys, plays, counts.rewards, float(counts.impressions.sum()))
         slices = [one.scaled(ageing.kept) for one in self.slices]
         joins = bool(slices) and (self.window is None or slices[-1].impressions < self.window / WINDOW_SLICES)
         slices.append(_summed([slices.pop(), new] if joins else [new]))
@@ -69,9 +68,7 @@ class Plays:
             if (excess := excess - oldest.impressions) < 0:
                 slices.insert(0, oldest.scaled(-excess / oldest.impressions))
         totals = self.totals.updated(counts, ageing.kept)
-        return replace(
-            self, space=counts.space, segments=list(numbers), slices=slices, exposure=exposure, totals=totals
-        )
+        return Plays(counts.space, self.window, list(numbers), slices, exposure, totals)
 
     def summary(self) -> dict[str, Any]:
         return {"segments": len(self.segments), "plays": round(float(self.table.plays.sum()))}
@@ -101,16 +98,13 @@ class PlaysScorer:
 
 def _arms(model: Plays, numbers: np.ndarray, visitor: Visitor) -> Arms:
     segment, width = model.segment_numbers.get(visitor, len(model.segments)), len(model.space.article_numbers) + 1
-    plays, rewards = (
-        design.row(model.table.keys, one, segment, width) for one in (model.table.plays, model.table.rewards)
-    )
+    plays = design.row(model.table.keys, model.table.plays, segment, width)
+    rewards = design.row(model.table.keys, model.table.rewards, segment, width)
     return Arms(plays[numbers], rewards[numbers], float(plays.sum()))
 
 
 def _summed(slices: list[Slice]) -> Slice:
     keys, index = np.unique(np.concatenate([np.zeros(0, np.int64), *(one.keys for one in slices)]), return_inverse=True)
-    plays, rewards = (
-        np.bincount(index, np.concatenate([np.zeros(0), *parts]), len(keys)).astype(float)
-        for parts in ([one.plays for one in slices], [one.rewards for one in slices])
-    )
+    plays = np.bincount(index, np.concatenate([np.zeros(0), *(one.plays for one in slices)])).astype(float)
+    rewards = np.bincount(index, np.concatenate([np.zeros(0), *(one.rewards for one in slices)])).astype(float)
     return Slice(keys, plays, rewards, sum(one.impressions for one in slices))

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from recommender.bandit.features.counts import Counts
 from recommender.bandit.features.crossing import Crossing
-from recommender.bandit.features.space import FeatureSpace
+from recommender.bandit.features.space import CONSTANT, FIRST_AGE, FIRST_POSITION, FIRST_VISITOR, FeatureSpace
 from recommender.bandit.models import design
 from recommender.bandit.models.blocks import Blocks
 from recommender.bandit.models.covariance import Covariance
@@ -29,7 +29,7 @@ class Posterior:
     pairs: np.ndarray = field(default_factory=_no_keys)
     own_mean: np.ndarray = field(default_factory=_no_numbers)
     activity: np.ndarray = field(default_factory=_no_numbers)  # each pair's recent impressions
-    coupled: np.ndarray = field(default_factory=partial(np.zeros, 0, bool))  # is the pair in its article's block?
+    coupled: np.ndarray = field(default_factory=partial(np.zeros, 0, bool))  # whether a pair is in its article's block
     curvature: np.ndarray = field(default_factory=_no_numbers)  # a matrix of `blocks`
     momentum: np.ndarray = field(default_factory=_no_numbers)  # how the shared means, then the own, have lately moved
     clicks: float = 0.0  # in the evidence, faded
@@ -57,6 +57,20 @@ class Posterior:
             momentum=self.momentum[np.append(kept, np.ones(len(self.pairs), bool))],
             crossing=crossing,
         )
+
+    @cached_property
+    def age_effects(self) -> np.ndarray:
+        """Return the mean effect of each step of an article's age, from step 0."""
+        return self._ladder(FIRST_AGE, FIRST_POSITION)
+
+    @cached_property
+    def position_effects(self) -> np.ndarray:
+        """Return the mean effect of each step of position, from step 0."""
+        return self._ladder(FIRST_POSITION, FIRST_VISITOR)
+
+    def _ladder(self, first: int, end: int) -> np.ndarray:
+        steps = design.lookup(self.shared, self.shared_mean, design.key(np.arange(first, end), CONSTANT))
+        return np.append(0, np.cumsum(steps))
 
     @cached_property
     def blocks(self) -> Blocks:

@@ -53,7 +53,7 @@ def by_name(space: FeatureSpace, variances: np.ndarray) -> dict[str, float]:
     articles = ["", "article", *space.article.attributes]
     named = {
         " x ".join(filter(None, (contexts[row], articles[column]))): round(float(variances[row, column]) ** 0.5, 3)
-        for row, column in np.argwhere(variances)[1:]  # the first is the intercept
+        for row, column in np.argwhere(variances)[1:]  # The first is the intercept.
     }
     return dict(sorted(named.items(), key=lambda item: -item[1]))
 
@@ -88,17 +88,14 @@ def learn(
     # scoring divides by the sum of squares; it is damped, since overlapping groups all correct the same error.
     information = np.minimum(determined, DAMPING * np.bincount(groups, resolved**2, kind.size))
     cautious = old + excess / (determined + GROUP_TOWARD_KIND)
-    learnt = np.clip(
-        old + excess / (information + GROUP_TOWARD_KIND),
-        np.minimum(old / 2.5, cautious),
-        np.maximum(old * 2.5, cautious),
-    )
+    bold = old + excess / (information + GROUP_TOWARD_KIND)
+    learnt = np.clip(bold, np.minimum(old / 2.5, cautious), np.maximum(old * 2.5, cautious))
     return np.where(kind <= INTERCEPT, variances, np.clip(learnt, SMALLEST, LARGEST).reshape(kind.shape))
 
 
 def _relevance(kind: np.ndarray, typical: np.ndarray, squares: np.ndarray, determined: np.ndarray) -> np.ndarray:
     """For each cross: how large the other crosses of its visitor attribute are, relative to their kind."""
     crossed = kind >= OWN_CROSS
-    found, expected = np.divide(squares, typical, out=np.zeros(kind.shape), where=crossed), determined * crossed
-    found, expected = (one.sum(axis=1, keepdims=True) - one + ATTRIBUTE_TOWARD_KIND for one in (found, expected))
-    return np.where(crossed, found / expected, 1)
+    observed, expected = np.divide(squares, typical, out=np.zeros(kind.shape), where=crossed), determined * crossed
+    observed, expected = (one.sum(axis=1, keepdims=True) - one + ATTRIBUTE_TOWARD_KIND for one in (observed, expected))
+    return np.where(crossed, observed / expected, 1)

@@ -10,18 +10,10 @@ from typing import Any
 import numpy as np
 
 from recommender.bandit.features.counts import Counts
-from recommender.bandit.features.space import (
-    FIRST_AGE,
-    FIRST_POSITION,
-    FIRST_VISITOR,
-    Encoded,
-    FeatureSpace,
-    name_hashes,
-)
+from recommender.bandit.features.space import Encoded, FeatureSpace
 from recommender.bandit.features.vocabulary import indicator_matrix
 from recommender.bandit.models.base import Ageing
-from recommender.bandit.models.draws import DrawableArticles
-from recommender.bandit.models.effects import ladder, mean_effects
+from recommender.bandit.models.effects import mean_effects
 from recommender.bandit.models.logistic import Logistic, loss
 from recommender.bandit.models.weights import effective_count, reweighted
 
@@ -70,17 +62,15 @@ class SampledBelief:
 def _utilities(model: Logistic, counts: Counts, candidates: int) -> np.ndarray:
     """(cells, candidates), as they would have been served: features that came after `model` are unknown to it."""
     posterior, draws, articles = model.posterior, model.draws, _as_known_to(model.space, counts.space)
-    utilities = np.zeros((len(counts), candidates))
-    ladders = ((FIRST_AGE, FIRST_POSITION, counts.age_step), (FIRST_POSITION, FIRST_VISITOR, counts.position_step))
-    for first, end, steps in ladders:
-        utilities += (ladder(posterior, first, end)[:, None] + draws.ladder(first, end)[:, :candidates])[steps]
+    utilities = (posterior.age_effects[:, None] + draws.ages[:, :candidates])[counts.age_step]
+    utilities += (posterior.position_effects[:, None] + draws.positions[:, :candidates])[counts.position_step]
     by_context = counts.profiles[counts.profile][:, : len(model.space.context.owners)].tocsc()
     for context in np.flatnonzero(np.diff(by_context.indptr)).tolist():
         cells = by_context.indices[by_context.indptr[context] : by_context.indptr[context + 1]]
         rows, index = np.unique(counts.article[cells], return_inverse=True)
-        some = articles.take(rows)
-        drawn = draws.pairs(context, DrawableArticles(some))[:, :candidates]
-        utilities[cells] += (mean_effects(posterior, some, context)[:, None] + drawn)[index]
+        shown = articles.take(rows)
+        drawn = draws.pairs(context, shown)[:, :candidates]
+        utilities[cells] += (mean_effects(posterior, shown, context)[:, None] + drawn)[index]
     return utilities
 
 
@@ -88,7 +78,7 @@ def _as_known_to(earlier: FeatureSpace, later: FeatureSpace) -> Encoded:
     known, numbers = len(earlier.article.owners), np.arange(len(later.article_numbers))
     owners = indicator_matrix([(one,) for one in later.article.owners[known:]], later.article.attribute_count)
     return Encoded(
-        name_hashes(later.article_numbers),
+        later.hashes(),
         np.where(numbers < len(earlier.article_numbers), numbers, -1),
         later.article_features[:, :known],
         (later.article_features[:, known:] @ owners).sign()[:, : earlier.article.attribute_count],

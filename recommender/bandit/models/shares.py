@@ -9,11 +9,11 @@ import numpy as np
 from scipy.special import expit
 
 from recommender.bandit.features.attributes import Attributes, values_of
-from recommender.bandit.features.space import CONSTANT, FIRST_AGE, FIRST_POSITION
+from recommender.bandit.features.space import CONSTANT
 from recommender.bandit.features.vocabulary import Vocabulary
 from recommender.bandit.models import design
 from recommender.bandit.models.base import Model, Scorer
-from recommender.bandit.models.effects import Effects, ladder
+from recommender.bandit.models.effects import Effects
 from recommender.bandit.models.linucb import RidgeScorer
 from recommender.bandit.models.logistic import OFFSET, DrawnUtilities, LogisticScorer
 from recommender.bandit.models.stumps import Stumps
@@ -85,11 +85,11 @@ def _linear(effects: Effects, column: int, visitor: dict[int, str]) -> Iterator[
     posterior, article = effects.posterior, effects.articles.take(np.array([column]))
     named = {CONSTANT: None, **features(posterior.space.article, effects.pool.attributes[column])}
     for context, name in {CONSTANT: None, **visitor}.items():
-        index = design.find(posterior.shared, design.key(context, np.array(list(named))))
-        for about, value in zip(named.values(), design.take(posterior.shared_mean, index).tolist(), strict=True):
+        means = design.lookup(posterior.shared, posterior.shared_mean, design.key(context, np.array(list(named))))
+        for about, value in zip(named.values(), means.tolist(), strict=True):
             yield Share(name, about, value)
-        own = design.take(posterior.own_mean, design.find(posterior.pairs, design.key(context, article.numbers)))
+        own = design.lookup(posterior.pairs, posterior.own_mean, design.key(context, article.numbers))
         yield Share(name, ITSELF, own.item())
         if posterior.factors:
             yield Share(name, LATENT, float(np.sum(posterior.factors.effects(article, context))))
-    yield Share(None, AGE, ladder(posterior, FIRST_AGE, FIRST_POSITION)[article.age_steps].item())
+    yield Share(None, AGE, posterior.age_effects[article.age_steps].item())

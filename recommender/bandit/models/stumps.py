@@ -15,15 +15,7 @@ from scipy.special import softmax
 from recommender.bandit.features.counts import Counts, runs
 from recommender.bandit.features.crossing import Crossing
 from recommender.bandit.features.pool import Pool
-from recommender.bandit.features.space import (
-    CONSTANT,
-    FIRST_VISITOR_ATTRIBUTE,
-    ITSELF,
-    Encoded,
-    FeatureSpace,
-    Visitor,
-    name_hashes,
-)
+from recommender.bandit.features.space import CONSTANT, FIRST_VISITOR_ATTRIBUTE, ITSELF, Encoded, FeatureSpace, Visitor
 from recommender.bandit.features.thinning import wide_thinned
 from recommender.bandit.models import design
 from recommender.bandit.models.base import Ageing, Totals
@@ -79,13 +71,12 @@ class Stumps:
         rows, clicks = model._summed(wide_thinned(counts, crossing), exposure)
         model = replace(model, exposure=exposure, totals=self.totals.updated(counts, ageing.kept))
 
-        if self.combine == "bagging":  # a sum of n weights from Poisson(1) is Poisson(n)
+        if self.combine == "bagging":  # A sum of n weights from Poisson(1) is Poisson(n).
             bagged = rng.poisson(clicks, (BAGS, len(rows)))
             misses = rows - clicks  # below 0 where a click came after its impression was counted
-            return model._with(
-                bagged + rng.poisson(np.maximum(misses, 0), bagged.shape) + np.minimum(misses, 0), bagged
-            )
-        if self.combine == "exponential" and not self.summaries:  # a refit has no past, so half of it serves as one
+            bagged_rows = bagged + rng.poisson(np.maximum(misses, 0), bagged.shape) + np.minimum(misses, 0)
+            return model._with(bagged_rows, bagged)
+        if self.combine == "exponential" and not self.summaries:  # A refit has no past, so half of it serves as one.
             half = rng.binomial(np.ceil(clicks).astype(np.int64), 0.5) * clicks / np.maximum(np.ceil(clicks), 1)
             model, rows, clicks = model._with(rows / 2, half), rows / 2, clicks - half
         if self.combine == "exponential":
@@ -126,7 +117,7 @@ class Stumps:
     def _summed(self, counts: Counts, exposure: Exposure) -> tuple[np.ndarray, np.ndarray]:
         """The plays and the clicks in each bucket."""
         pairs, cells = design.cell_matrix(counts, np.zeros((FIRST_VISITOR_ATTRIBUTE, 1)), np.zeros(0, np.int64))
-        (context, article), hashes = design.split(pairs), name_hashes(counts.space.article_numbers)
+        (context, article), hashes = design.split(pairs), counts.space.hashes()
         crossed = self.crossing.crossed(self.space, counts.space.article_features, context, article)
         by_pair = np.array([counts.impressions * exposure.factors[counts.position_step], counts.rewards]) @ cells
         sums = np.zeros((2, self.rows.shape[1]))
@@ -145,10 +136,7 @@ class Stumps:
             return np.zeros(0)
         grow = partial(leaf_rates, starts=self.starts, ordered=self._ordered, depth=self.depth, rate=self.totals.rate)
         smoothing = SMOOTHING_CLICKS / self.totals.rate
-        return np.mean(
-            [grow(rows, clicks, smoothing=smoothing) for rows, clicks in zip(self.rows, self.clicks, strict=True)],
-            axis=0,
-        )
+        return np.mean([grow(*bag, smoothing=smoothing) for bag in zip(self.rows, self.clicks, strict=True)], axis=0)
 
     @cached_property
     def votes(self) -> np.ndarray:
@@ -165,7 +153,7 @@ class Stumps:
 
     @cached_property
     def _owners(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.array(self.space.context.owners), np.array(self.space.article.owners)
+        return self.space.owners()
 
     @cached_property
     def _ordered(self) -> np.ndarray:

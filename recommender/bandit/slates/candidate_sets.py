@@ -3,13 +3,14 @@
 from collections.abc import Callable, Hashable
 
 import numpy as np
+from cachetools import LRUCache
 
 from recommender.bandit.features.space import Visitor
 from recommender.bandit.policies.base import Ranker
 from recommender.bandit.slates.caps import Caps
 from recommender.bandit.slates.ranking import best
 
-TOP_K_BYTES = 48 * 2**20  # for each menu
+TOP_K_BYTES = 48 * 2**20  # for each candidate set
 MOST_VARIANTS = 8
 
 
@@ -58,9 +59,10 @@ class CandidateSet:
         self.eligible, self.ranker, self._within, self.caps = eligible, ranker, within, caps
         self.ranked = ranker.columns if within is None else ranker.columns[within]
         self._ties = self._grouped(within)
+        # This is a plain dict, because an LRU cache adds about 5% to the cost of choosing a slate.
         self._top_ks: dict[tuple[Visitor, int], TopK] = {}
-        self.size = 0
-        self._variants: dict[Hashable, CandidateSet] = {}
+        self.size = 0  # bytes in `_top_ks`
+        self._variants: LRUCache[Hashable, CandidateSet] = LRUCache(MOST_VARIANTS)
         self.sizes = caps.sizes(eligible) if caps else None  # of the classes
         self.room = self._room(self.ranked)
 
@@ -70,8 +72,6 @@ class CandidateSet:
     def variant(self, key: Hashable, make: Callable[[], "CandidateSet"]) -> "CandidateSet":
         """Keeps a menu that was made from this one, with its plans."""
         if key not in self._variants:
-            if len(self._variants) >= MOST_VARIANTS:
-                self._variants.clear()
             self._variants[key] = make()
         return self._variants[key]
 
@@ -86,6 +86,8 @@ class CandidateSet:
 
     def top_k_without(self, visitor: Visitor, count: int, excluded: np.ndarray) -> TopK | None:
         """None if too few of the ranked columns are left."""
+        if not len(excluded):
+            return self.top_k(visitor, count) if self.room >= count else None
         surely_enough = not self.caps and self.room - len(excluded) >= count
         if not surely_enough and self._room(np.delete(self.ranked, positions(self.ranked, excluded))) < count:
             return None

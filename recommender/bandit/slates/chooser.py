@@ -22,6 +22,8 @@ from recommender.bandit.slates.caps import Caps, random_classes
 
 WARM_FEATURES = 256
 
+Columns = Sequence[int]  # of the pool
+
 _NONE = np.zeros(0, np.int64)
 
 
@@ -39,7 +41,7 @@ class SlateDistribution(NamedTuple):
 
     candidate_set: CandidateSet
     top_k: TopK
-    excluded: np.ndarray  # of the menu's eligible columns
+    excluded: np.ndarray  # of the candidate set's eligible columns
     length: int
     share: float  # of random slates
     places: np.ndarray | None  # under caps: each class's mean places in a random slate
@@ -88,17 +90,14 @@ class Chooser:
         visitor: Visitor,
         count: int,
         rng: np.random.Generator,
-        exclude: Sequence[int] = (),
+        exclude: Columns = (),
         caps: Caps | None = None,
     ) -> Slate:
         if not (distribution := self._distribution(candidate_set, visitor, count, exclude, caps)):
             return Slate([], [], [], False, 0)
         candidate_set, top_k, excluded, count, share, _, floors = distribution
-        weights, luck, eligible_count = (
-            candidate_set.ranker.weights,
-            rng.random(),
-            len(candidate_set.eligible) - len(excluded),
-        )
+        eligible_count = len(candidate_set.eligible) - len(excluded)
+        weights, luck = candidate_set.ranker.weights, rng.random()
         if luck < share:
             columns, groups = _uniform(distribution, rng)
         else:
@@ -116,11 +115,10 @@ class Chooser:
         else:
             wins = np.add.reduce(top_k.groups == groups, dtype=np.int32).tolist()
         weight, members_of = (1 - share) / len(top_k.groups), top_k.members
-        floor = (
-            (share * floors[caps.classes[columns]]).tolist()
-            if caps and floors is not None
-            else [share / eligible_count] * count
-        )
+        if caps and floors is not None:
+            floor = (share * floors[caps.classes[columns]]).tolist()
+        else:
+            floor = [share / eligible_count] * count
         propensities = [
             min(weight * (won / len(members_of[group]) if group in members_of else won) + least, 1.0)
             for group, won, least in zip(groups, wins, floor, strict=True)
@@ -130,12 +128,7 @@ class Chooser:
         return Slate(columns, propensities, self.slate_rates(visitor, columns), is_uniform, eligible_count)
 
     def propensities(
-        self,
-        candidate_set: CandidateSet,
-        visitor: Visitor,
-        count: int,
-        exclude: Sequence[int] = (),
-        caps: Caps | None = None,
+        self, candidate_set: CandidateSet, visitor: Visitor, count: int, exclude: Columns = (), caps: Caps | None = None
     ) -> np.ndarray:
         """(positions that `choose` would fill, pool): what it would log for each article there."""
         size = len(self.everything.eligible)
@@ -149,17 +142,15 @@ class Chooser:
             for group in top_k.members.keys() & set(top_k.groups.ravel().tolist()) if top_k.members else ():
                 table[:, top_k.members[group]] = table[:, group, None] / len(top_k.members[group])
         eligible = slice(None) if len(candidate_set.eligible) == size else candidate_set.eligible
-        floor = (
-            floors[caps.classes[eligible]]
-            if caps and floors is not None
-            else 1 / (len(candidate_set.eligible) - len(excluded))
-        )
-        table[:, eligible] += share * floor
+        if caps and floors is not None:
+            table[:, eligible] += share * floors[caps.classes[eligible]]
+        else:
+            table[:, eligible] += share * (1 / (len(candidate_set.eligible) - len(excluded)))
         table[:, excluded] = 0
         return table
 
     def _distribution(
-        self, candidate_set: CandidateSet, visitor: Visitor, count: int, exclude: Sequence[int], caps: Caps | None
+        self, candidate_set: CandidateSet, visitor: Visitor, count: int, exclude: Columns, caps: Caps | None
     ) -> SlateDistribution | None:
         excluded = np.array(sorted(set(exclude))) if exclude else _NONE
         if exclude and candidate_set is not self.everything:
@@ -170,24 +161,12 @@ class Chooser:
             count, places, floors = caps.spread(candidate_set.sizes - caps.sizes(excluded), count)
         if not count:
             return None
-        top_k = None
-        if candidate_set.room >= count:
-            top_k = (
-                candidate_set.top_k_without(visitor, count, excluded)
-                if len(excluded)
-                else candidate_set.top_k(visitor, count)
-            )
+        top_k = candidate_set.top_k_without(visitor, count, excluded)
         top_k = top_k or self._beyond_the_shortlist(candidate_set, excluded).top_k(visitor, count)
-        share, epsilon = self._uniform_share, candidate_set.ranker.epsilon
-        return SlateDistribution(
-            candidate_set,
-            top_k,
-            excluded,
-            count,
-            share + (1 - share) * epsilon(visitor) if epsilon else share,
-            places,
-            floors,
-        )
+        share = self._uniform_share
+        if epsilon := candidate_set.ranker.epsilon:
+            share += (1 - share) * epsilon(visitor)
+        return SlateDistribution(candidate_set, top_k, excluded, count, share, places, floors)
 
     def _beyond_the_shortlist(self, candidate_set: CandidateSet, excluded: np.ndarray) -> CandidateSet:
         """For a request whose exclusions or caps leave too few of the ranked articles."""
@@ -207,18 +186,11 @@ def _ranking(count: int, weights: np.ndarray | None, rng: np.random.Generator) -
 
 def _uniform(distribution: SlateDistribution, rng: np.random.Generator) -> tuple[list[int], list[int]]:
     """Random columns, and the group of each in the plan."""
-    top_k, eligible, caps, taken = (
-        distribution.top_k,
-        distribution.candidate_set.eligible,
-        distribution.candidate_set.caps,
-        set(distribution.excluded.tolist()),
-    )
-    sources, columns = [eligible] * distribution.length, []
-    if caps and distribution.places is not None:
-        sources = [
-            eligible[caps.classes[eligible] == one]
-            for one in random_classes(distribution.places, distribution.length, rng)
-        ]
+    candidate_set, top_k, excluded, count, _, places, _ = distribution
+    eligible, caps, taken = candidate_set.eligible, candidate_set.caps, set(excluded.tolist())
+    sources, columns = [eligible] * count, []
+    if caps and places is not None:
+        sources = [eligible[caps.classes[eligible] == one] for one in random_classes(places, count, rng)]
     for source in sources:
         columns.append(_pick(source, taken, rng))
         taken.add(columns[-1])

@@ -11,7 +11,7 @@ from recommender.bandit.features.pool import Pool
 from recommender.bandit.features.space import Visitor
 from recommender.bandit.slates.candidate_sets import CandidateSet, positions
 from recommender.bandit.slates.caps import Caps
-from recommender.bandit.slates.chooser import Chooser, Slate
+from recommender.bandit.slates.chooser import Chooser, Columns, Slate
 
 Pins = Sequence[tuple[int, str]]  # (position, article id), in order of position
 
@@ -21,7 +21,7 @@ class Layout:
         self._pool, self.caps = pool, Caps.of(pool, category_caps) if category_caps else None
         self._lowered: dict[tuple[int, ...], Caps] = {}
 
-    def applicable(self, pins: Pins, candidate_set: CandidateSet, count: int, exclude: Sequence[int]) -> Pins:
+    def applicable(self, pins: Pins, candidate_set: CandidateSet, count: int, exclude: Columns) -> Pins:
         return [one for one in pins if one[0] <= count and self._column(one[1], candidate_set) not in (None, *exclude)]
 
     def choose(
@@ -31,7 +31,7 @@ class Layout:
         visitor: Visitor,
         count: int,
         rng: np.random.Generator,
-        exclude: Sequence[int],
+        exclude: Columns,
         pins: Pins,
     ) -> Slate:
         """`pins` are the applicable ones."""
@@ -39,20 +39,14 @@ class Layout:
             return chooser.choose(candidate_set, visitor, count, rng, exclude, self.caps)
         pinned, rest, caps = self._left(chooser, candidate_set, pins)
         slate = chooser.choose(rest, visitor, count - len(pins), rng, exclude, caps)
-        for position, column in pinned:  # where too few are eligible to reach a position, its pin moves up
+        for position, column in pinned:  # Where too few are eligible to reach a position, its pin moves up.
             slate.columns.insert(position - 1, column)
             slate.propensities.insert(position - 1, 1.0)
         rates = chooser.slate_rates(visitor, slate.columns)
         return slate._replace(click_rates=rates, pinned={column for _, column in pinned})
 
     def propensities(
-        self,
-        chooser: Chooser,
-        candidate_set: CandidateSet,
-        visitor: Visitor,
-        count: int,
-        exclude: Sequence[int],
-        pins: Pins,
+        self, chooser: Chooser, candidate_set: CandidateSet, visitor: Visitor, count: int, exclude: Columns, pins: Pins
     ) -> np.ndarray:
         """(positions that `choose` would fill, pool)"""
         if not pins:
@@ -66,9 +60,8 @@ class Layout:
     def _left(
         self, chooser: Chooser, candidate_set: CandidateSet, pins: Pins
     ) -> tuple[list[tuple[int, int]], CandidateSet, Caps | None]:
-        pinned = [
-            (position, column) for position, name in pins if (column := self._column(name, candidate_set)) is not None
-        ]
+        placed = ((position, self._column(name, candidate_set)) for position, name in pins)
+        pinned = [(position, column) for position, column in placed if column is not None]
         columns = tuple(column for _, column in pinned)
         if self.caps and columns not in self._lowered:
             self._lowered[columns] = self.caps.after(np.array(columns, int))
@@ -78,5 +71,5 @@ class Layout:
         return pinned, rest, self._lowered.get(columns)
 
     def _column(self, article_id: str, candidate_set: CandidateSet) -> int | None:
-        found = positions(candidate_set.eligible, np.array(self._pool.columns_of([article_id]), int))
-        return candidate_set.eligible.item(found[0]) if len(found) else None
+        index = positions(candidate_set.eligible, np.array(self._pool.columns_of([article_id]), int))
+        return candidate_set.eligible.item(index[0]) if len(index) else None

@@ -13,9 +13,8 @@ from scipy.special import expit
 
 from recommender.bandit.features.counts import Events, Tally
 from recommender.bandit.features.pool import Pool
-from recommender.bandit.features.space import FIRST_AGE, FIRST_POSITION, FeatureSpace, age_step
+from recommender.bandit.features.space import FeatureSpace, age_step
 from recommender.bandit.models.base import Model, Outlook
-from recommender.bandit.models.effects import ladder
 from recommender.bandit.models.logistic import OFFSET, DrawnUtilities, Logistic, LogisticScorer
 from recommender.bandit.policies.base import Hyperparameter, Policy
 from recommender.bandit.training.learning_step import Log
@@ -155,7 +154,7 @@ def _site(model: Model, log: Log, events: Events, traffic: TrafficRate, rng: np.
     return _Site(
         known=np.stack([utilities.mean(visitor) + OFFSET for visitor in visitors], axis=-1),
         surprises=np.stack([utilities.deviations(visitor) for visitor in visitors], axis=-1),
-        ageing=ladder(model.posterior, FIRST_AGE, FIRST_POSITION)[age_step(life * (np.arange(steps) + 0.5) / steps)],
+        ageing=model.posterior.age_effects[age_step(life * (np.arange(steps) + 0.5) / steps)],
         articles=articles,
         slate=slate,
         requests=traffic.impressions_per_second * scale * life / steps / slate / len(visitors),
