@@ -1,1 +1,1 @@
-"""From attributes to indicator features, and from events to counts."""
+"""Turns attributes into indicator features, and events into counts."""

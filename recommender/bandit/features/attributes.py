@@ -1,4 +1,4 @@
-"""The one spelling of attributes that the log, the filters and the models all use."""
+"""Gives attributes the one spelling that the log, the filters and the models all use."""
 
 import hashlib
 import math
@@ -32,7 +32,10 @@ _sorted_json = msgspec.json.Encoder(order="sorted").encode
 
 
 class Profile(NamedTuple):
-    """One combination of visitor attributes. Its id follows from them, so no process has to ask for it."""
+    """A profile is one combination of visitor attributes.
+
+    Its id follows from them, so no process has to ask for it.
+    """
 
     id: int
     json: str
@@ -40,13 +43,14 @@ class Profile(NamedTuple):
 
     @classmethod
     def of(cls, user: Mapping[str, Any]) -> "Profile":
+        """Return the profile of the visitor attributes that a caller sent. Raises `InvalidInput`."""
         attributes = visitor_attributes(user)
         key, text = fingerprint(attributes)
         return cls(key, text, attributes)
 
 
 def fingerprint(value: object) -> tuple[int, str]:
-    """A signed 64-bit digest of a value, and the JSON that it was taken from."""
+    """Return a signed 64-bit digest of a value, and the JSON that it was taken from."""
     encoded = _sorted_json(value)
     return int.from_bytes(hashlib.blake2b(encoded, digest_size=8).digest(), signed=True), encoded.decode()
 
@@ -82,7 +86,7 @@ def canonical(sent: Mapping[str, Any]) -> Attributes:
 
 
 def visitor_attributes(sent: Mapping[str, Any]) -> Attributes:
-    """Canonical attributes in which `age` has become `age_band`."""
+    """Return canonical attributes in which `age` has become `age_band`."""
     attributes = canonical(sent)
     if (age := attributes.pop("age", None)) is not None:
         years = None if isinstance(age, list) else as_number(age)
@@ -93,15 +97,17 @@ def visitor_attributes(sent: Mapping[str, Any]) -> Attributes:
 
 
 def values_of(value: Value | list[Value]) -> list[Value]:
+    """Return an attribute's value as a list, whether it holds one value or several."""
     return value if isinstance(value, list) else [value]
 
 
 def column_values(attributes: Attributes, columns: tuple[str, ...]) -> list[str | None]:
-    """The attributes that have a column of their own in the views. A list is joined with commas."""
+    """Return the attributes that have a column of their own in the views. A list is joined with commas."""
     return [",".join(map(str, values_of(attributes[name]))) if name in attributes else None for name in columns]
 
 
 def as_number(value: Value) -> float | None:
+    """Return a value as a finite number, or None if it is not one."""
     try:
         number = float(value)
     except ValueError:
@@ -111,6 +117,7 @@ def as_number(value: Value) -> float | None:
 
 @lru_cache(maxsize=4096)
 def attribute_name(sent: str) -> str:
+    """Return a name with its case folded and underscores for its spaces. Raises `InvalidInput`."""
     try:
         check_text(sent, limits.ATTRIBUTE_NAME_LENGTH)
     except InvalidInput as error:
@@ -125,6 +132,7 @@ def _fold(text: str) -> str:
 
 
 def _value(name: str, sent: Any) -> Value | None:
+    """Return one value in canonical form, or None if it is empty."""
     if isinstance(sent, str):
         check_text(sent, limits.ATTRIBUTE_VALUE_LENGTH, name)
         return _fold(sent) or None

@@ -1,4 +1,7 @@
-"""Events summed into cells. With indicator features these sums are all that a fit needs."""
+"""Sums events into cells. With indicator features these sums are all that a fit needs.
+
+A *cell* is one combination of profile, article, position step and age step.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
@@ -19,7 +22,10 @@ _REMEMBERED_PROFILES = 1_000_000
 
 @dataclass(frozen=True)
 class Events:
-    """Impressions and clicks, one to a row. A click is a row with a reward and no impression, so it can come late."""
+    """Holds impressions and clicks, one to a row.
+
+    A click is a row with a reward and no impression, so it can come late.
+    """
 
     profile: np.ndarray
     article_version: np.ndarray  # a higher number is a later version of an article
@@ -33,10 +39,11 @@ class Events:
 
     @classmethod
     def joined(cls, parts: Sequence["Events"]) -> "Events":
+        """Return the events of all the parts, in order."""
         return cls(*(np.concatenate([getattr(part, one.name) for part in parts]) for one in fields(cls)))
 
     def summed(self) -> "Events":
-        """The same evidence in one row for each cell, in order of profile."""
+        """Return the same evidence in one row for each cell, in order of profile."""
         profiles, profile = np.unique(self.profile, return_inverse=True)
         versions, version = np.unique(self.article_version, return_inverse=True)
         cell, *sums = _summed(_cell(profile, version, self), self.impressions, self.rewards)
@@ -47,7 +54,7 @@ class Events:
 
 @dataclass(frozen=True)
 class Counts:
-    """Every array has one entry for each cell, in order of article."""
+    """Holds summed evidence. Every array has one entry for each cell, in order of article."""
 
     space: FeatureSpace
     profiles: sp.csr_array  # (distinct visitors, context features), the constant included
@@ -82,12 +89,14 @@ class Tally:
         self._parts = [(np.zeros(0, np.int64), np.zeros(0), np.zeros(0))]
 
     def add(self, events: Events) -> None:
+        """Add a chunk of events, and give features to the values that are new in it."""
         cell = _cell(self._articles(events), self._profiles(events), events)
         self._parts.append(_summed(cell, events.impressions, events.rewards))
         if sum(len(part[0]) for part in self._parts[1:]) > max(len(self._parts[0][0]), _CELLS_BEFORE_MERGING):
             self._merge()
 
     def counts(self) -> Counts:
+        """Return the sums so far, and record in the space each article's latest features."""
         self._merge()
         [(cell, impressions, rewards)] = self._parts
         space = self._space
@@ -116,6 +125,7 @@ class Tally:
         self._parts = parts
 
     def _profiles(self, events: Events) -> np.ndarray:
+        """Return each event's row of the profile matrix."""
         # This is no evicting cache, because all the profiles of a chunk must stay until the chunk is translated.
         if len(self._profile_rows) > _REMEMBERED_PROFILES:
             self._profile_rows.clear()
@@ -131,6 +141,8 @@ class Tally:
         return _translate(events.profile, events.impressions, self._profile_rows, learn)
 
     def _articles(self, events: Events) -> np.ndarray:
+        """Return each event's article number."""
+
         def learn(new: list[int], impressions: list[int]) -> None:
             described, numbers = self._read_articles(new), self._space.article_numbers
             self._space.article.extend(attributes := [one for _, one in described], impressions)
@@ -153,12 +165,13 @@ def runs(sizes: np.ndarray, chunk: int) -> list[slice]:
 
 
 def _cell(major: np.ndarray, minor: np.ndarray, events: Events) -> np.ndarray:
+    """Pack two (events,) numbers and each event's position and age steps into one sortable integer."""
     cell = major.astype(np.int64) << _PROFILE_BITS | minor
     return (cell << _STEP_BITS | position_step(events.position)) << _STEP_BITS | age_step(events.age_seconds)
 
 
 def _parts(cell: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """The inverse of `_cell`, with position and age as steps."""
+    """Unpack what `_cell` packed, with position and age as steps."""
     return (
         (cell >> _PROFILE_BITS + 2 * _STEP_BITS).astype(np.int32),
         (cell >> 2 * _STEP_BITS & 2**_PROFILE_BITS - 1).astype(np.int32),
@@ -181,6 +194,7 @@ def _translate(
 def _summed(
     cell: np.ndarray, impressions: np.ndarray, rewards: np.ndarray, merging: bool = False
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the distinct cells in order, with the impressions and the rewards of each."""
     order = np.argsort(cell, kind="stable" if merging else None)  # The stable sort makes use of sorted runs.
     cell = cell[order]
     starts = np.flatnonzero(np.diff(cell, prepend=-1))

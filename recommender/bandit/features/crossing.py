@@ -128,18 +128,19 @@ def _only_columns(matrix: sp.csr_array, wanted: np.ndarray) -> sp.csr_array:
 
 
 class _Width(NamedTuple):
-    """The features on one side of each cell, without the constant."""
+    """Counts the features on one side of each cell, without the constant."""
 
     single: np.ndarray
     listed: np.ndarray
 
     @property
     def features(self) -> np.ndarray:
+        """Return the single and the listed ones together."""
         return self.single + self.listed
 
 
 def _sides(counts: Counts) -> Iterator[tuple[sp.csr_array, np.ndarray]]:
-    """For visitors and then articles: the (rows, attributes) numbers of values, and each cell's row."""
+    """Yield, for visitors and then articles, the (rows, attributes) numbers of values and each cell's row."""
     space = counts.space
     for features, vocabulary, row in (
         (counts.profiles, space.context, counts.profile),
@@ -161,12 +162,13 @@ def _widths(counts: Counts) -> list[_Width]:
 
 
 def _narrow(visitors: _Width, articles: _Width) -> np.ndarray:
+    """Return whether each cell has few enough features to be crossed in full."""
     crosses = (visitors.single + LIST_WEIGHT * visitors.listed) * (articles.single + LIST_WEIGHT * articles.listed)
     return (crosses <= MOST_CROSSES) & (np.maximum(visitors.features, articles.features) <= MOST_FEATURES)
 
 
 def _in_full(counts: Counts) -> list[list[bool]]:
-    """For each side's attributes: do most of the cells that have it leave room to cross it in full?
+    """Return, for each side's attributes, whether most of the cells that have one leave room to cross it in full.
 
     A single value needs room only beside the other single values. The wider a cell, the less it counts, so that a few
     very wide requests do not decide for the ordinary ones.
@@ -183,7 +185,7 @@ def _in_full(counts: Counts) -> list[list[bool]]:
 
 
 def _choose(counts: Counts, crossing: Crossing, worth: sp.sparray) -> sp.csr_array:
-    """The crosses in use and then the new ones, the best first, while each visitor feature has room for them."""
+    """Return the crosses in use and then the new ones, the best first, while each visitor feature has room."""
     space, (full_context, full_feature) = counts.space, crossing.full_features(counts.space)
     known, shape = worth.tocoo(), (len(full_context), len(full_feature))
     order = np.argsort(-known.data, kind="stable")
@@ -201,7 +203,7 @@ def _choose(counts: Counts, crossing: Crossing, worth: sp.sparray) -> sp.csr_arr
 
 
 def _screen(counts: Counts, full_context: np.ndarray, full_feature: np.ndarray) -> np.ndarray:
-    """The (2, crosses) context and article features whose clicks together differ from what each alone explains.
+    """Return the (2, crosses) context and article features whose clicks together differ from what each explains.
 
     Each cross gets a likelihood-ratio test with Bonferroni's correction, and the clearest come first. A laxer rule
     predicts worse, because a cross that only just passes has been lucky, and the fit then overrates it.
@@ -250,6 +252,7 @@ def _padded(decided: list[bool], vocabulary: Vocabulary) -> np.ndarray:
 
 
 def resized(matrix: sp.csr_array, shape: tuple[int, int]) -> sp.csr_array:
+    """Return a copy of a matrix that is cut, or padded with zeros, to a shape."""
     matrix = matrix.copy()
     matrix.resize(shape)
     return matrix

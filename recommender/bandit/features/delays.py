@@ -1,4 +1,4 @@
-"""How long after its impression a click comes, for each placement."""
+"""Estimates how long after its impression a click comes, for each placement."""
 
 from dataclasses import dataclass, field
 
@@ -13,12 +13,18 @@ LEAST_SHARE = 0.05  # a younger impression is not counted yet
 
 @dataclass(frozen=True)
 class Delays:
-    """For each placement ("" is none) that has had enough clicks: the share that have come by each of `EDGES`."""
+    """Holds the share of clicks that have come by each of `EDGES`, for each placement that has had enough.
+
+    The placement "" stands for none.
+    """
 
     shares: dict[str, list[float]] = field(default_factory=dict)
 
     def learnt(self, placements: np.ndarray, delays: np.ndarray, ages: np.ndarray) -> "Delays":
-        """From clicks, with how old their impressions are now. A placement with too few keeps what it had."""
+        """Return the delays that some clicks show. A placement with too few keeps what it had.
+
+        The arrays are (clicks,): the placement, the delay in seconds, and how old the impression is now.
+        """
         names, index, clicks = np.unique(placements, return_inverse=True, return_counts=True)
         busiest = [one for one in np.argsort(-clicks)[:MOST_PLACEMENTS] if clicks[one] >= FEWEST_CLICKS]
         fresh = {str(names[one]): _shares(delays[index == one], ages[index == one]) for one in busiest}
@@ -26,19 +32,19 @@ class Delays:
         return Delays(dict([*fresh.items(), *older][:MOST_PLACEMENTS]))
 
     def share(self, placement: str, age: np.ndarray) -> np.ndarray:
-        """How much of an impression of each age has had its chance of a click; 0 where that is not known."""
+        """Return how much of its chance of a click an impression of each age has had, or 0 if that is unknown."""
         if placement not in self.shares:
             return np.zeros(len(age))
         share = np.interp(age, EDGES, self.shares[placement], left=0)
         return np.where(share < LEAST_SHARE, 0, share)
 
     def windows(self) -> dict[str, float]:
-        """The seconds by which nearly all of each placement's clicks have come."""
+        """Return the seconds by which nearly all of each placement's clicks have come."""
         return {name: float(EDGES[np.searchsorted(shares, SETTLED_SHARE)]) for name, shares in self.shares.items()}
 
 
 def _shares(delays: np.ndarray, ages: np.ndarray) -> list[float]:
-    """Lynden-Bell's estimate, which allows for the slow clicks that young impressions cannot have had yet."""
+    """Return Lynden-Bell's estimate, which allows for the slow clicks that recent impressions cannot have had yet."""
     size = len(EDGES)
     came = np.minimum(np.searchsorted(EDGES, delays), size - 1)
     seen_until = np.searchsorted(EDGES, ages, side="right")  # the bins that have been watched to their end

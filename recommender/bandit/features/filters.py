@@ -1,4 +1,4 @@
-"""A request's `where` in canonical form, and the intersection of two of them."""
+"""Puts a request's `where` in canonical form, and intersects such filters."""
 
 from collections.abc import Mapping
 from typing import Any

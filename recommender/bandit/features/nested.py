@@ -1,4 +1,4 @@
-"""Nested features, as Personalizer and Vowpal Wabbit take them, turned into flat attributes."""
+"""Turns nested features, as Personalizer and Vowpal Wabbit take them, into flat attributes."""
 
 import zlib
 from collections import defaultdict
@@ -11,7 +11,9 @@ from recommender.errors import InvalidInput
 
 
 def flatten(features: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """Names are paths, such as `user.device`. A name that comes twice, or a list of text, has several values.
+    """Return nested features as flat attributes, whose names are paths such as `user.device`.
+
+    A name that comes twice, or a list of text, has several values.
 
     A list of numbers is a vector, named by index. What lies under a key that starts with `_` is left out.
     """
@@ -28,11 +30,12 @@ def flatten(features: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
 def slot_context(
     context: Sequence[Mapping[str, Any]] | None, slot_id: str, features: Sequence[Mapping[str, Any]] | None
 ) -> list[Mapping[str, Any]]:
-    """A slot is part of the occasion: its id and its features join the context's."""
+    """Return the context with a slot's id and features added, since the slot is part of the occasion."""
     return [*(context or ()), {"slot": [slot_id, *(features or ())]}]
 
 
 def _leaves(value: Any, path: str, depth: int) -> Iterator[tuple[str, Any]]:
+    """Yield the path and the value of everything that is neither a mapping, a list nor null."""
     if depth > limits.METADATA_DEPTH:
         raise InvalidInput(f"is nested more than {limits.METADATA_DEPTH} levels deep")
     if isinstance(value, Mapping):

@@ -1,4 +1,4 @@
-"""The articles that can be shown at one moment."""
+"""Holds the articles that can be shown at one moment."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -14,7 +14,7 @@ Where = Mapping[str, list[str]]
 
 @dataclass(frozen=True)
 class Pool:
-    """An article's place in these sequences is its *column* in every table of scores."""
+    """Lists articles. An article's place in these sequences is its *column* in every table of scores."""
 
     ids: list[str]
     attributes: list[Attributes]
@@ -25,7 +25,7 @@ class Pool:
         return len(self.ids)
 
     def passing(self, candidates: list[str] | None, where: Where) -> np.ndarray:
-        """For each column: is it among the candidates, with one of the wanted values of each attribute?"""
+        """Return whether each column is among the candidates and has a wanted value of each attribute."""
         passing = np.full(len(self), candidates is None)
         passing[self.columns_of(candidates or [])] = True
         for name, wanted in where.items():
@@ -40,7 +40,10 @@ class Pool:
         return {name: [one for one in wanted if (name, one) in self._by_value] for name, wanted in where.items()}
 
     def columns_of(self, article_ids: Iterable[str]) -> list[int]:
-        """Sorted. An article has none if it is not here, and in an evaluation one for each of its versions."""
+        """Return the sorted columns of some articles.
+
+        An article has none if it is not here, and in an evaluation one for each of its versions.
+        """
         return sorted({column for name in article_ids for column in self._by_id.get(name, ())})
 
     @cached_property

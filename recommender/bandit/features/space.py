@@ -1,4 +1,4 @@
-"""The features that one model version knows.
+"""Describes the features that one model version knows.
 
 A *context* feature describes the occasion of an impression: a constant, the article's age, the position, or a
 value of a visitor attribute. An *article* feature is a constant or a value of an article attribute.
@@ -39,12 +39,12 @@ Visitor = tuple[int, ...]  # the context features of a profile
 
 
 def age_step(seconds: np.ndarray) -> np.ndarray:
-    """How many of the age steps have been passed; 0 for a new article."""
+    """Return how many of the age steps each age has passed, which is 0 for a new article."""
     return np.searchsorted(AGE_STEPS, seconds, side="right")
 
 
 def position_step(position: np.ndarray) -> np.ndarray:
-    """How many of the position steps have been passed; 0 at the top."""
+    """Return how many of the position steps each position has passed, which is 0 at the top."""
     return np.searchsorted(POSITION_STEPS, position, side="right")
 
 
@@ -62,7 +62,7 @@ def _article_vocabulary() -> Vocabulary:
 
 @dataclass(frozen=True)
 class Encoded:
-    """Articles as one model sees them, a row for each."""
+    """Holds articles as one model sees them, a row for each."""
 
     hashes: np.ndarray  # of their names
     numbers: np.ndarray  # -1 where there is no evidence
@@ -85,6 +85,7 @@ class Encoded:
 
     @cached_property
     def by_feature(self) -> sp.csc_array:
+        """Return `features` in a form from which a few columns are quickly taken."""
         return self.features.tocsc()
 
     @cached_property
@@ -93,11 +94,14 @@ class Encoded:
         return compacted(self.features)
 
     def take(self, rows: np.ndarray) -> "Encoded":
+        """Return the articles in the given rows."""
         return Encoded(*(getattr(self, one.name)[rows] for one in fields(self)))
 
 
 @dataclass
 class FeatureSpace:
+    """Numbers the context features, the article features and the articles of one model version."""
+
     context: Vocabulary = field(default_factory=_context_vocabulary)
     article: Vocabulary = field(default_factory=_article_vocabulary)
     article_numbers: dict[str, int] = field(default_factory=dict)
@@ -107,6 +111,7 @@ class FeatureSpace:
     signed: bool = False  # inline articles' rewards go below 0, and a rate p of theirs stands for 2p - 1
 
     def summary(self) -> dict[str, Any]:
+        """Return how many articles are known, and how many values of each attribute."""
         visitor, article = (
             {name: len(attribute.features) for name, attribute in side.attributes.items()}
             for side in (self.context, self.article)
@@ -114,7 +119,7 @@ class FeatureSpace:
         return {"articles": len(self.article_numbers), "visitor_values": visitor, "article_values": article}
 
     def copy(self) -> "FeatureSpace":
-        """One that can be extended."""
+        """Return a copy that can be extended without changing this space."""
         context, article, numbers = self.context.copy(), self.article.copy(), dict(self.article_numbers)
         return FeatureSpace(context, article, numbers, self.article_features.copy(), self.arms, self.signed)
 
@@ -153,7 +158,7 @@ class FeatureSpace:
         return f"{article_id}\0{hashlib.blake2b(np.array(features, '<i4').tobytes(), digest_size=8).hexdigest()}"
 
     def signed_columns(self, pool: Pool) -> np.ndarray | None:
-        """Which of a pool's rates stand for 2p - 1, if any."""
+        """Return a mask of the pool's rates that stand for 2p - 1, or None if none does."""
         signed = np.array([OFFERED_ID in one for one in pool.attributes] if self.signed else [], bool)
         return signed if signed.any() else None
 

@@ -18,7 +18,7 @@ OUTLIER, OUTLIER_ENTRIES = 3500, 100_000
 
 
 def thinned(counts: Counts) -> Counts:
-    """A systematic sample of each article's misses, weighted so that the article keeps its exact total."""
+    """Take a systematic sample of each article's misses, weighted so that the article keeps its exact total."""
     if len(counts) <= FEWEST_CELLS:
         return counts
     size, site = len(counts.space.article_numbers), counts.rewards.sum() / max(counts.impressions.sum(), 1)
@@ -65,7 +65,10 @@ def sample(counts: Counts, crossing: Crossing, cells: int, entries: int, rng: np
 def _within(
     counts: Counts, costs: np.ndarray, among: np.ndarray, entries: int, rng: np.random.Generator
 ) -> tuple[Counts, np.ndarray]:
-    """The cells and their costs, with only so many entries left among some of them. The costliest tend to go first."""
+    """Return the cells and their costs, with only so many entries left among those in the mask `among`.
+
+    The costliest tend to go first.
+    """
     if costs[among].sum() <= entries:
         return counts, costs
     # All the cells of some articles say more about how articles differ than some cells of all.
@@ -76,7 +79,7 @@ def _within(
 
 
 def _some_articles(counts: Counts, cells: int, rng: np.random.Generator) -> Counts:
-    """All the evidence on a sample of the articles, which has about that many cells."""
+    """Return all the evidence on a sample of the articles that has about so many cells."""
     if len(counts) <= cells:
         return counts
     sizes = np.bincount(counts.article)
@@ -88,5 +91,6 @@ def _some_articles(counts: Counts, cells: int, rng: np.random.Generator) -> Coun
 
 
 def subset(counts: Counts, wanted: np.ndarray) -> Counts:
+    """Return the cells that a (cells,) mask selects."""
     index = np.flatnonzero(wanted)
     return replace(counts, **{name: getattr(counts, name)[index] for name in CELL_FIELDS})

@@ -26,13 +26,15 @@ _BUCKET_LABELS = [f"\0bucket {index}" for index in range(OVERFLOW_BUCKETS)]
 
 @dataclass
 class Attribute:
+    """Maps the values of one attribute to features."""
+
     index: int
     cuts: list[float] = field(default_factory=list)
     overflowed: bool = False
     features: dict[str, int] = field(default_factory=dict)
 
     def label(self, value: Value) -> str:
-        """The key in `features` that stands for a value. Bins and buckets start with NUL, which no value holds."""
+        """Return the key in `features` for a value. Bins and buckets start with NUL, which no value holds."""
         if self.cuts and (number := as_number(value)) is not None:
             return _BIN_LABELS[bisect_right(self.cuts, number)]
         text = str(value)
@@ -50,20 +52,22 @@ class Attribute:
         return sorted(filter(None, found)), None in found
 
     def plain_features(self, values: list[Any]) -> np.ndarray | list[int]:
-        """The quick way for the usual values, which are known text or a number to cut; -1 for any other."""
+        """Return quickly the feature of each value that is known text or a number to cut, else -1."""
         if not self.cuts:
             return [self.features.get(value, -1) if type(value) is str else -1 for value in values]
         numbers = np.array([value if type(value) in (float, int) else np.nan for value in values], float)
         return np.where(np.isnan(numbers), -1, self.bins()[np.searchsorted(self.cuts, numbers, side="right")])
 
     def bins(self) -> np.ndarray:
-        """The feature of each quantile bin, from the lowest; -1 for one that has had no data."""
+        """Return the feature of each quantile bin, from the lowest, or -1 for one that has had no data."""
         return np.array([self.features.get(label, -1) for label in _BIN_LABELS[: len(self.cuts) + 1]])
 
 
 @dataclass
 class Vocabulary:
-    """Features are only ever appended, so a refresh keeps the numbers of the version that it starts from.
+    """Numbers the features of one side.
+
+    Features are only ever appended, so a refresh keeps the numbers of the version that it starts from.
 
     The first features are reserved: `owners` holds the attribute of each feature, theirs included.
     """
@@ -77,9 +81,11 @@ class Vocabulary:
 
     @property
     def attribute_count(self) -> int:
+        """Return the number of attributes, the reserved ones included."""
         return self.first_attribute + len(self.attributes)
 
     def copy(self) -> "Vocabulary":
+        """Return a copy that can be extended without changing this vocabulary."""
         attributes = {name: replace(one, features=dict(one.features)) for name, one in self.attributes.items()}
         return replace(self, owners=list(self.owners), attributes=attributes)
 
@@ -157,6 +163,8 @@ class Vocabulary:
                 self._add_values(self.attributes[name], seen[name])
 
     def _add_values(self, attribute: Attribute, seen: Mapping[Value, float]) -> None:
+        """Give features to an attribute's new values, or hash buckets once it has no room for them all."""
+
         def new_labels() -> list[tuple[str, float]]:
             labels: defaultdict[str, float] = defaultdict(float)
             for value, weight in seen.items():
@@ -178,20 +186,20 @@ class Vocabulary:
 
 
 def indicator_matrix(rows: Sequence[Sequence[int]], width: int) -> sp.csr_array:
-    """A (rows, width) matrix with a 1 at each listed column."""
+    """Return a (rows, width) matrix with a 1 at each listed column."""
     starts = np.cumsum([0, *map(len, rows)])
     columns = np.fromiter(chain.from_iterable(rows), np.int32, starts[-1])
     return sp.csr_array((np.ones(len(columns), np.float32), columns, starts), shape=(len(rows), width))
 
 
 def rows_of(matrix: sp.csr_array) -> list[tuple[int, ...]]:
-    """The inverse of `indicator_matrix`."""
+    """Return the columns that each row of a matrix has, which undoes `indicator_matrix`."""
     columns = matrix.indices.tolist()
     return [tuple(columns[start:end]) for start, end in pairwise(matrix.indptr.tolist())]
 
 
 def compacted(matrix: sp.csr_array) -> tuple[np.ndarray, sp.csr_array]:
-    """The columns that are in use, and the matrix of those alone."""
+    """Return the columns that are in use, and the matrix of those alone."""
     used, columns = np.unique(matrix.indices, return_inverse=True)
     data = matrix.data.astype(np.float32)
     return used, sp.csr_array((data, columns, matrix.indptr), shape=(matrix.shape[0], len(used)))
@@ -204,7 +212,10 @@ def _marks(columns: Mapping[int, list[int]], shape: tuple[int, int]) -> sp.csr_a
 
 
 def _shortened(lists: list[list[int]]) -> list[int]:
-    """The first-numbered, and so busiest, features of each list. They share the room evenly, and each keeps one."""
+    """Return the first-numbered, and so busiest, features of each list.
+
+    The lists share the room evenly, and each keeps at least one.
+    """
     room, lengths = MOST_LISTED, sorted(map(len, lists), reverse=True)
     while lengths and lengths[-1] * len(lengths) <= room:
         room -= lengths.pop()
@@ -213,12 +224,13 @@ def _shortened(lists: list[list[int]]) -> list[int]:
 
 
 def _weight(attributes: Attributes, impressions: int) -> float:
-    """A row's claim to features. That of a very wide row is weak, so that it takes no room from ordinary ones."""
+    """Return a row's claim to features. A very wide row's is weak, so that it takes no room from ordinary ones."""
     width = len(attributes) + sum([len(value) - 1 for value in attributes.values() if type(value) is list])
     return impressions if width <= MOST_LISTED else impressions**0.5 * (MOST_LISTED / width) ** 2
 
 
 def _cuts(seen: Mapping[Value, float], bins: int) -> list[float]:
+    """Return the edges of the quantile bins, or none if there are few enough numbers for each to be a value."""
     numbers = [(value, weight) for value, weight in seen.items() if not isinstance(value, str)]
     if len(numbers) <= FEW_NUMBERS:
         return []

@@ -1,1 +1,1 @@
-"""What we believe about click rates. `docs/model.md` has the mathematics."""
+"""Estimates click rates from counts. `docs/model.md` has the mathematics."""

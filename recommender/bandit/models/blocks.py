@@ -1,4 +1,4 @@
-"""Symmetric block-diagonal matrices, laid out so that all blocks of one size are handled in one numpy call."""
+"""Lays out symmetric block-diagonal matrices so that all blocks of one size are handled in one numpy call."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ import scipy.sparse as sp
 
 
 class Blocks:
-    """Indices with the same label share a block; those labelled -1 each have a block of their own.
+    """Puts indices with the same label in one block, and each that is labelled -1 in a block of its own.
 
     A matrix is the flat array of its blocks' entries, with smaller blocks first.
     """
@@ -35,15 +35,19 @@ class Blocks:
         self.diagonal = self._row_start + self.rank  # where each index's diagonal entry lies
 
     def stacks(self, *matrices: np.ndarray) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
-        """For each block size s: the (n, s) indices, and a writable (n, s, s) view of each matrix."""
+        """Yield, for each block size s, the (n, s) indices and a writable (n, s, s) view of each matrix."""
         for members, entries in self._classes:
             yield members, [matrix[entries].reshape(*members.shape, -1) for matrix in matrices]
 
     def gather(self, rows: np.ndarray, columns: np.ndarray, values: np.ndarray) -> np.ndarray:
-        """The matrix of those entries that fall inside a block. It is positive semidefinite if the whole was."""
+        """Return the matrix of the given entries that fall inside a block.
+
+        It is positive semidefinite if the whole was.
+        """
         inside = (rows == columns) | (self.coupled[rows] & (self.labels[rows] == self.labels[columns]))
         places = self._row_start[rows[inside]] + self.rank[columns[inside]]
         return np.bincount(places, values[inside], len(self.rows)).astype(float)
 
     def sparse(self, matrix: np.ndarray) -> sp.csr_array:
+        """Return a flat matrix as a (size, size) sparse one."""
         return sp.csr_array((matrix, (self.rows, self.columns)), shape=(self.size, self.size))

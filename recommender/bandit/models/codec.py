@@ -1,4 +1,4 @@
-"""Models as bytes: MessagePack that holds plain values and arrays, and never code."""
+"""Stores models as MessagePack, which holds plain values and arrays, and never code."""
 
 import zlib
 from typing import Any, TypeVar
@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 def dump(model: object) -> bytes:
-    """Raises `BrokenModel` rather than store a number that is not finite."""
+    """Return a model as bytes with a checksum. Raises `BrokenModel` rather than store a number that is not finite."""
     body = msgspec.msgpack.encode(model, enc_hook=_flatten)
     return zlib.crc32(body).to_bytes(4) + body
 

@@ -1,4 +1,4 @@
-"""The posterior covariance, in a form that can be solved with and drawn from at any size.
+"""Keeps the posterior covariance in a form that can be solved with and drawn from at any size.
 
 Given the shared coefficients each article's own are independent, so they are eliminated block by block. What remains
 is kept whole for the busiest shared coefficients and as a diagonal for the rest. Because each article's block then
@@ -17,7 +17,11 @@ MOST_DENSE = 600
 
 
 class Covariance:
-    """`curvature` is the log-likelihood's, over pairs; `precision` is the shared coefficients' from elsewhere."""
+    """Factorises the posterior's precision.
+
+    `curvature` is the log-likelihood's, a matrix of `blocks` over the pairs, and `links` is (pairs, shared).
+    `precision` is what the (shared,) coefficients have from elsewhere, and `own_prior` holds (pairs,) variances.
+    """
 
     def __init__(
         self, blocks: Blocks, curvature: np.ndarray, links: sp.csr_array, precision: np.ndarray, own_prior: np.ndarray
@@ -48,10 +52,12 @@ class Covariance:
 
     @cached_property
     def root_matrix(self) -> sp.csr_array:
+        """Return the (pairs, pairs) root of the own coefficients' covariance, given the shared ones."""
         return self.blocks.sparse(self.root)
 
     @cached_property
     def gain_matrix(self) -> sp.csr_array:
+        """Return the (pairs, pairs) share of a shift in the shared part that own coefficients take back."""
         return self.blocks.sparse(self.gain)
 
     @cached_property
@@ -59,7 +65,7 @@ class Covariance:
         return self.links.T, self.gain_matrix.T, self.root_matrix.T
 
     def solve(self, vector: np.ndarray) -> np.ndarray:
-        """The covariance times a vector over the shared coefficients and then the pairs' own."""
+        """Multiply the covariance by a vector over the shared coefficients and then the pairs' own."""
         shared, own = np.split(vector, [len(self.diagonal)])
         links, gain, root = self._transposed
         reduced = shared - links @ (gain @ own)
@@ -68,11 +74,14 @@ class Covariance:
         return np.append(solved, self.root_matrix @ (root @ own) - self.gain_matrix @ (self.links @ solved))
 
     def correlate(self, noise: np.ndarray) -> np.ndarray:
-        """Standard normal (dense coefficients, draws) noise, given the dense block's covariance."""
+        """Give standard normal (dense coefficients, draws) noise the dense block's covariance."""
         return la.solve_triangular(self._factor, noise, check_finite=False)
 
     def variances(self, rng: np.random.Generator, draws: int = 16) -> np.ndarray:
-        """Marginal variances, ordered as in `solve`. What own coefficients inherit from shared ones is sampled."""
+        """Return the marginal variances, ordered as in `solve`.
+
+        What own coefficients inherit from shared ones is sampled.
+        """
         shared = 1 / self.diagonal
         shared[self.dense] = np.square(self.correlate(np.eye(len(self.dense)))).sum(axis=1)
         signs = rng.integers(2, size=(len(shared), draws), dtype=np.int8) * 2.0 - 1
@@ -84,7 +93,7 @@ class Covariance:
 
 
 def _first_links(links: sp.csr_array) -> np.ndarray:
-    """Each pair's lowest shared coefficient, or -1."""
+    """Return each pair's lowest shared coefficient, or -1."""
     first, linked = np.full(links.shape[0], -1), np.diff(links.indptr) > 0
     first[linked] = np.minimum.reduceat(links.indices, links.indptr[:-1][linked])
     return first

@@ -1,4 +1,4 @@
-"""A refit that corrects for what was never displayed, with the random slates as its guide."""
+"""Refits with a correction for what was never displayed, guided by the random slates."""
 
 from dataclasses import replace
 from typing import Literal
@@ -21,7 +21,9 @@ FEWEST_CLICKS = 20
 
 
 def debiased(biased: Counts, uniform: Counts, imputation: Imputation, crosses: bool, seed: int) -> Logistic:
-    """`uniform.space` extends `biased.space`. Half of `uniform` is held out to choose omega, and then used as well.
+    """Fit a debiased model to the policy's counts and those of the random slates.
+
+    `uniform.space` extends `biased.space`. Half of `uniform` is held out to choose omega, and then used as well.
 
     The plain fit supplies the prior variances, the effects of age, position and chosen crosses, and the uncertainty.
     """
@@ -46,7 +48,7 @@ def debiased(biased: Counts, uniform: Counts, imputation: Imputation, crosses: b
 
 
 class DebiasingProblem:
-    """The machine for one log. Any counts given to it share that log's profiles."""
+    """Fits the factorisation machine to one log. Any counts given to it share that log's profiles."""
 
     def __init__(self, plain: Logistic, counts: Counts) -> None:
         posterior = plain.posterior
@@ -61,17 +63,19 @@ class DebiasingProblem:
         self.machine = Machine(counts, self._variances)
 
     def fit(self, start: np.ndarray, counts: Counts, omega: float = 0, imputed: Sides | None = None) -> np.ndarray:
+        """Return the parameters that fit the counts, pulled toward the imputed scores by `omega`."""
         requests, cells = np.bincount(counts.profile, counts.impressions, counts.profiles.shape[0]), thinned(counts)
         return self.machine.fit(start, Objective(cells, self._offsets(cells), omega, imputed, requests))
 
     def imputed(self, uniform: Counts, imputation: Imputation, rng: np.random.Generator) -> Sides:
+        """Return the scores that the random slates suggest for every profile and article."""
         wanted = np.full(self._variances.shape, imputation == "model")
         wanted[CONSTANT, [CONSTANT, ITSELF]] = True, imputation != "average"
         machine = Machine(self._counts, self._variances * wanted)
         return machine.sides(machine.fit(machine.start(rng), Objective(uniform, self._offsets(uniform))))
 
     def levelled(self, parameters: np.ndarray, uniform: Counts) -> np.ndarray:
-        """With the intercept at which it expects the clicks that the random slates had."""
+        """Return the parameters with the intercept that expects the clicks that the random slates had."""
         scores, shift = self.scores(parameters, uniform), 0.0
         for _ in range(20):
             _, slope, bend = loss(scores + shift, uniform.impressions, uniform.rewards)
@@ -88,13 +92,16 @@ class DebiasingProblem:
         return replace(self._plain, posterior=posterior)
 
     def scores(self, parameters: np.ndarray, counts: Counts) -> np.ndarray:
+        """Return the (cells,) utilities."""
         return at_cells(self.machine.sides(parameters), counts) + self._offsets(counts)
 
     def loss(self, parameters: np.ndarray, counts: Counts) -> float:
+        """Return the mean log loss of an impression."""
         total = loss(self.scores(parameters, counts), counts.impressions, counts.rewards)[0]
         return total / max(float(counts.impressions.sum()), 1)
 
     def _offsets(self, counts: Counts) -> np.ndarray:
+        """Return the (cells,) part of the utilities that is taken from the plain fit."""
         offsets = self._ages[counts.age_step] + self._positions[counts.position_step]
         if self._tastes.nnz:
             offsets += self._tastes[counts.profile].multiply(counts.space.article_features[counts.article]).sum(axis=1)
@@ -102,7 +109,7 @@ class DebiasingProblem:
 
 
 def joined(first: Counts, second: Counts) -> tuple[Counts, np.ndarray]:
-    """In the second's space, and for each cell whether it is the second's."""
+    """Return both counts as one in the second's space, and whether each cell is the second's."""
     profiles = resized(first.profiles, (first.profiles.shape[0], second.profiles.shape[1]))
     second = replace(second, profile=second.profile + profiles.shape[0])
     order = np.argsort(np.append(first.article, second.article), kind="stable")
@@ -111,7 +118,7 @@ def joined(first: Counts, second: Counts) -> tuple[Counts, np.ndarray]:
 
 
 def halves(counts: Counts, wanted: np.ndarray, rng: np.random.Generator) -> tuple[Counts, Counts]:
-    """The wanted cells' clicks and misses, each dealt at random to one of two. Both keep every cell."""
+    """Deal the wanted cells' clicks and misses at random into two halves. Both keep every cell."""
 
     def half(amounts: np.ndarray) -> np.ndarray:
         events = np.ceil(np.abs(amounts) - 1e-9).astype(np.int64)

@@ -1,4 +1,4 @@
-"""The design matrix, as a product of two thin ones.
+"""Builds the design matrix, as a product of two thin ones.
 
 A *pair* is a context feature with an article. A cell's utility is the sum of its pairs' effects, and a pair's effect
 is a coefficient of its own plus the *shared* coefficients that cross its context feature with the article's features:
@@ -17,15 +17,17 @@ from recommender.bandit.features.space import FIRST_AGE, FIRST_POSITION, FIRST_V
 
 
 def key(context: np.ndarray | int, other: np.ndarray | int) -> np.ndarray:
+    """Pack context features and article numbers, or article features, into keys."""
     return np.asarray(context, np.int64) << 32 | other
 
 
 def split(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the high and the low half of each key."""
     return keys >> 32, keys & 2**32 - 1
 
 
 def find(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """The index of each wanted key, or -1."""
+    """Return the index of each wanted key among the sorted `keys`, or -1."""
     if not len(keys):
         return np.full(len(wanted), -1)
     index = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
@@ -33,7 +35,7 @@ def find(keys: np.ndarray, wanted: np.ndarray) -> np.ndarray:
 
 
 def take(values: np.ndarray, index: np.ndarray, missing: np.ndarray | float = 0.0) -> np.ndarray:
-    """`values[index]`, with `missing` where the index is -1."""
+    """Return `values[index]`, with `missing` where the index is -1."""
     return np.where(index >= 0, values[index] if len(values) else missing, missing)
 
 
@@ -55,7 +57,7 @@ def row(keys: np.ndarray, values: np.ndarray, high: int, width: int) -> np.ndarr
 
 
 def number(known: np.ndarray, context: np.ndarray, other: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted union of known keys and the given ones, and the index in it of each given one."""
+    """Return the sorted union of known keys and the given ones, and the index in it of each given one."""
     known_context, known_other = split(known)
     width = int(max(other.max(initial=0), known_other.max(initial=0))) + 1
     height = int(max(context.max(initial=0), known_context.max(initial=0))) + 1
@@ -69,7 +71,7 @@ def number(known: np.ndarray, context: np.ndarray, other: np.ndarray) -> tuple[n
 
 
 def cell_matrix(counts: Counts, variances: np.ndarray, known_pairs: np.ndarray) -> tuple[np.ndarray, sp.csr_array]:
-    """All pairs, the known ones included, and the (cells, pairs) indicators."""
+    """Return all pairs, the known ones included, and the (cells, pairs) indicators."""
     contexts = counts.profiles[counts.profile]
     for first, step in ((FIRST_AGE, counts.age_step), (FIRST_POSITION, counts.position_step)):
         if variances[counts.space.context.owners[first]].any():
@@ -105,7 +107,7 @@ def link_matrix(
 
 
 def groups(space: FeatureSpace, shared: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """For the shared coefficients and then the pairs' own: the flat index of each one's prior variance."""
+    """Return the flat index of each prior variance, for the shared coefficients and then the pairs' own."""
     (context, feature), (contexts, articles) = split(shared), space.owners()
     rows = contexts[np.concatenate([context, split(pairs)[0]])]
     return rows * space.article.attribute_count + np.concatenate([articles[feature], np.full(len(pairs), ITSELF)])

@@ -1,4 +1,4 @@
-"""Posterior draws that every worker makes alike from a version's seed, for articles that came later too."""
+"""Makes posterior draws that are alike in every worker given a version's seed, for later articles too."""
 
 from functools import cache
 
@@ -15,7 +15,7 @@ _NOISE_BITS, _TURN_BITS = 15, 12
 
 @cache
 def _noise_rows() -> np.ndarray:
-    """Rows of standard normal noise for coefficients to pick from, each with mean 0 and variance 1 exactly."""
+    """Return rows of standard normal noise for coefficients to pick from, with mean 0 and variance 1 exactly."""
     rows = np.random.default_rng(0).standard_normal((2**_NOISE_BITS, DRAWS), np.float32)
     rows -= rows.mean(axis=1, keepdims=True)
     return rows / rows.std(axis=1, keepdims=True)
@@ -29,17 +29,17 @@ def _turn_rows() -> np.ndarray:
 
 
 def noise(keys: np.ndarray, seed: int) -> np.ndarray:
-    """(keys, DRAWS) noise that depends on nothing but each key and the seed."""
+    """Return (keys, DRAWS) noise that depends on nothing but each key and the seed."""
     return _noise_rows()[_hashed(keys, seed, _NOISE_BITS)]
 
 
 def turns(keys: np.ndarray, seed: int) -> np.ndarray:
-    """(keys, DRAWS) numbers that are evenly spaced between 0 and 1, in an order of each key's own."""
+    """Return (keys, DRAWS) numbers that are evenly spaced between 0 and 1, in an order of each key's own."""
     return _turn_rows()[_hashed(keys, seed, _TURN_BITS)]
 
 
 def _hashed(keys: np.ndarray, seed: int, bits: int) -> np.ndarray:
-    """By SplitMix64."""
+    """Hash each key to so many bits, by SplitMix64."""
     mixed = keys.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
     mixed = (mixed ^ mixed >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ mixed >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
@@ -47,10 +47,10 @@ def _hashed(keys: np.ndarray, seed: int, bits: int) -> np.ndarray:
 
 
 class Draws:
-    """Deviations from the posterior mean. Those that are correlated are drawn here, the others on demand."""
+    """Draws deviations from the posterior mean: the correlated ones at once, and the others on demand."""
 
     def __init__(self, posterior: Posterior, seed: int, own: bool = True) -> None:
-        """Without `own`, the draws leave out the noise that own coefficients have given the shared ones."""
+        """Make the correlated draws. Without `own`, they leave out own coefficients' noise given the shared ones."""
         self.posterior, self._seed, self._own = posterior, 2 * seed, own
         covariance = posterior.covariance
         self._context_owners, self._article_owners = posterior.space.owners()
@@ -73,7 +73,7 @@ class Draws:
             self._coupled += root @ noise(self._coupled_keys, self._seed + 1)
 
     def shared(self, keys: np.ndarray) -> np.ndarray:
-        """(keys, DRAWS) for shared coefficients. One that has no data yet is drawn from its prior."""
+        """Draw (keys, DRAWS) deviations of shared coefficients. One that has no data is drawn from its prior."""
         context, feature = design.split(keys)
         prior = self.posterior.variances[self._context_owners[context], self._article_owners[feature]]
         variance = design.lookup(self.posterior.shared, self._variance, keys, prior)
@@ -95,7 +95,7 @@ class Draws:
         return _overwrite(drawn, self._coupled, design.find(self._coupled_keys, keys))
 
     def _inherited(self, context: int, articles: Encoded) -> np.ndarray:
-        """The sum of the draws of the shared coefficients that cross a context feature with each article."""
+        """Sum the draws of the shared coefficients that cross a context feature with each article."""
         used, compact = articles.compact
         features = self.posterior.crossing.partners(context, used, self._full)
         drawn = self.shared(design.key(context, features))
@@ -104,11 +104,11 @@ class Draws:
         return (compact if np.array_equal(features, used) else articles.by_feature[:, features]) @ drawn
 
     def base(self, articles: Encoded) -> np.ndarray:
-        """(articles, DRAWS) for the part of the utility that is the same for every visitor."""
+        """Draw (articles, DRAWS) deviations of the part of the utility that is the same for every visitor."""
         return self.pairs(CONSTANT, articles) + self.ages[articles.age_steps]
 
     def _ladder(self, first: int, end: int) -> np.ndarray:
-        """(steps, DRAWS) for age or position, from step 0."""
+        """Draw (steps, DRAWS) deviations for age or position, from step 0."""
         steps = self.shared(design.key(np.arange(first, end), CONSTANT))
         return np.cumsum(np.vstack([np.zeros(DRAWS, np.float32), steps]), axis=0)
 

@@ -1,4 +1,4 @@
-"""A posterior's mean utilities over one pool, as a table for each context feature."""
+"""Computes a posterior's mean utilities over one pool, as a table for each context feature."""
 
 from collections.abc import Callable
 from functools import cached_property, lru_cache, partial
@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 
 class Effects:
+    """Caches the mean effect of each context feature on each article of a pool."""
+
     def __init__(self, posterior: Posterior, pool: Pool) -> None:
         self.posterior, self.pool, self.articles = posterior, pool, posterior.space.encode(pool)
         self._ages = posterior.age_effects[self.articles.age_steps]
@@ -27,14 +29,17 @@ class Effects:
         self.base = (self.table(CONSTANT) + self._ages).astype(np.float32)
 
     def utilities(self, visitor: Visitor, columns: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """At position 1."""
+        """Return the (columns,) mean utilities at position 1."""
         total = self.base[columns].copy()
         for feature in visitor:
             total += self.table(feature)[columns]
         return total
 
     def slate(self, visitor: Visitor, columns: list[int]) -> list[float]:
-        """Each at its position. For so few, plain floats are quicker than arrays."""
+        """Return the mean utility of each of a slate's articles, at its position.
+
+        For so few, plain floats are quicker than arrays.
+        """
         totals = list(map(self.base.item, columns))
         for feature in visitor:
             totals = list(map(add, totals, map(self.table(feature).item, columns)))
@@ -45,21 +50,24 @@ class Effects:
         return totals
 
     def below(self, count: int) -> np.ndarray:
-        """(positions, articles): what each of a slate's positions adds to the utility at the first."""
+        """Return what each of a slate's positions adds to the utility at the first, as (positions, articles)."""
         steps = [step - 1 for step in SLATE_STEPS[1:count]]
         lower = [np.float32(self._positions[step]) + self.table(FIRST_POSITION + step) for step in steps]
         return np.array([np.zeros(len(self.pool), np.float32), *lower], np.float32)
 
     @cached_property
     def ties(self) -> np.ndarray:
-        """A label for each column, equal for articles that nothing in the evidence tells apart."""
+        """Return a label for each column, equal for articles that nothing in the evidence tells apart."""
         features = self.articles.features
         signature = features @ np.random.default_rng(0).random(features.shape[1])
         return signature + np.pi * self.articles.numbers + np.e * self._ages + np.sqrt(2) * self.pool.values
 
 
 def table_cache(make: Callable[[K], T], size: int) -> Callable[[K], T]:
-    """For tables of `size` bytes. `make` is never a bound method, so that a swapped-out model is freed at once."""
+    """Cache the tables, of `size` bytes each, that `make` returns.
+
+    `make` is never a bound method, so that a swapped-out model is freed at once.
+    """
     return lru_cache(TABLE_BYTES // (size + 1024))(make)
 
 

@@ -1,4 +1,4 @@
-"""A field-aware factorisation machine, fitted to the log and to imputed scores for all pairs that it lacks.
+"""Fits a field-aware factorisation machine to the log, and to imputed scores for all pairs that the log lacks.
 
 After Yuan et al., CIKM 2019. Scores are `P Q'`, with a row of P for each profile and of Q for each article. Each cross
 of two attributes has `RANK` columns. Our addition: where one of the two has few values, its side is fixed to their
@@ -26,7 +26,7 @@ Sides = tuple[np.ndarray, np.ndarray]  # (profiles, rank) and (articles, rank)
 
 
 def all_pairs(scores: Sides, imputed: Sides, weights: np.ndarray) -> tuple[float, Sides]:
-    """Half of `sum_ij weight_i (s_ij - r_ij)^2`, and its gradients, at a cost of profiles + articles."""
+    """Return half of `sum_ij weight_i (s_ij - r_ij)^2` and its gradients, at a cost of profiles + articles."""
     (p, q), (u, v) = scores, imputed
     weighted = p * weights[:, None]
     pp, pu, qq, qv = weighted.T @ p, weighted.T @ u, q.T @ q, q.T @ v
@@ -35,6 +35,7 @@ def all_pairs(scores: Sides, imputed: Sides, weights: np.ndarray) -> tuple[float
 
 
 def at_cells(sides: Sides, counts: Counts) -> np.ndarray:
+    """Return the (cells,) scores of the profiles and articles that the counts have."""
     scores = np.empty(len(counts))
     for start in range(0, len(counts), _CELLS_AT_ONCE):
         part = slice(start, start + _CELLS_AT_ONCE)
@@ -43,10 +44,13 @@ def at_cells(sides: Sides, counts: Counts) -> np.ndarray:
 
 
 class Machine:
-    """The parameters that some prior variances call for. They are one flat array, the profiles' side first."""
+    """Lays out and fits the parameters that some prior variances call for.
+
+    They are one flat array, the profiles' side first.
+    """
 
     def __init__(self, counts: Counts, variances: np.ndarray) -> None:
-        """`variances` are the logistic model's, by (context attribute, article attribute); 0 leaves a group out."""
+        """Take the logistic model's (context attributes, article attributes) variances; 0 leaves a group out."""
         space = counts.space
         self._articles = len(space.article_numbers)
         article_inputs = sp.hstack([space.article_features, sp.eye_array(self._articles)], "csr")
@@ -59,18 +63,22 @@ class Machine:
         self._is_factor = np.concatenate([both_free[column] for _, column in self._places])
 
     def start(self, rng: np.random.Generator) -> np.ndarray:
+        """Draw starting parameters, which are random for the factors and 0 for the rest."""
         return 0.5 * rng.standard_normal(len(self._variances)) * np.sqrt(self._variances) * self._is_factor
 
     def sides(self, parameters: np.ndarray) -> Sides:
+        """Return P and Q for these parameters."""
         left, right = self._tables(parameters)
         return self._inputs[0] @ left, self._inputs[1] @ right
 
     def factors(self, parameters: np.ndarray) -> Factors:
+        """Return the parameters in the form that a posterior stores."""
         left, right = (sp.csr_array(one.astype(np.float32)) for one in self._tables(parameters))
         known = right.shape[0] - self._articles
         return Factors(left, right[:known], right[known:])
 
     def fit(self, start: np.ndarray, objective: "Objective") -> np.ndarray:
+        """Return the parameters that minimise the objective with its penalty, searching from `start`."""
         from scipy.optimize import minimize  # slow to import
 
         # L-BFGS works on parameters scaled by a guess at their curvature, since features differ greatly in traffic.
@@ -86,7 +94,7 @@ class Machine:
         return minimize(scaled, start / scale, jac=True, method="L-BFGS-B", options=options).x * scale
 
     def evaluate(self, parameters: np.ndarray, objective: "Objective") -> tuple[float, np.ndarray]:
-        """The objective with its penalty, and the gradient."""
+        """Return the objective with its penalty, and the gradient."""
         value, slopes = objective(self.sides(parameters))
         sides = zip(self._inputs, slopes, self._places, strict=True)
         pulls = [(inputs.T @ slope)[places] for inputs, slope, places in sides]
@@ -100,7 +108,7 @@ class Machine:
 
 
 def _layout(owners: Sides, variances: np.ndarray) -> tuple[list[np.ndarray], list[np.ndarray]]:
-    """For each side, (features, columns): the prior variance of each entry that is free, and the entries that are 1."""
+    """Return each side's (features, columns) prior variances of the free entries, and its entries that are 1."""
     left = variances.copy()  # the crosses that have no columns yet
     left[CONSTANT + 1 : FIRST_VISITOR_ATTRIBUTE] = 0  # Age and position are offsets.
     priors: tuple[list[np.ndarray], list[np.ndarray]] = [], []
@@ -126,7 +134,7 @@ def _layout(owners: Sides, variances: np.ndarray) -> tuple[list[np.ndarray], lis
 
 @dataclass(frozen=True)
 class Objective:
-    """The log's logistic loss, plus `omega / 2` times the squared gap to the imputed score for each pair not shown.
+    """Adds to the log's logistic loss `omega / 2` times the squared gap to the imputed score of each unshown pair.
 
     Each impression is a row of the paper's matrix, so a profile's pairs weigh as many as its `requests`.
     """
@@ -151,7 +159,7 @@ class Objective:
         return value, (by_pair.T @ sides[1] + pulls[0], by_pair @ sides[0] + pulls[1])
 
     def curvatures(self) -> Sides:
-        """Roughly, in each profile's score and in each article's."""
+        """Return the rough curvature in each profile's score and in each article's."""
         counts, requests = self.counts, np.zeros(1) if self.requests is None else self.requests
         articles = len(counts.space.article_numbers)
         bend = counts.impressions * np.clip(counts.rewards.sum() / max(counts.impressions.sum(), 1), 1e-4, 0.25)

@@ -1,4 +1,4 @@
-"""A low-rank part of the utility: a context feature's row times an article's."""
+"""Holds a low-rank part of the utility, which is a context feature's row times an article's."""
 
 from dataclasses import dataclass
 
@@ -10,14 +10,14 @@ from recommender.bandit.features.space import Encoded, FeatureSpace
 
 @dataclass
 class Factors:
-    """Features and articles that came after the fit have no row, and add nothing."""
+    """Holds the rows of a debiased fit. Features and articles that came after it have none, and add nothing."""
 
     contexts: sp.csr_array  # (context features, rank)
     features: sp.csr_array  # (article features, rank)
     articles: sp.csr_array  # (articles, rank); an article's row is this plus those of its features
 
     def effects(self, articles: Encoded, context: int) -> np.ndarray | float:
-        """(articles,) for one context feature."""
+        """Return the (articles,) effects of one context feature."""
         if context >= self.contexts.shape[0]:
             return 0.0
         row, known = self.contexts[[context]].toarray()[0], self.articles.shape[0]
@@ -25,6 +25,7 @@ class Factors:
         return articles.features @ shared + np.append(self.articles @ row, 0)[np.minimum(articles.numbers, known)]
 
     def of_pairs(self, space: FeatureSpace, context: np.ndarray, article: np.ndarray) -> np.ndarray:
+        """Return the effect of each pair, given (pairs,) context features and article numbers."""
         used, article = np.unique(article, return_inverse=True)
         rows = (space.article_features[used][:, : self.features.shape[0]] @ self.features).toarray()
         rows[used < self.articles.shape[0]] += self.articles[used[used < self.articles.shape[0]]].toarray()

@@ -29,7 +29,7 @@ Loss = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[float, np.ndarray, n
 
 
 class Fit:
-    """One update in progress, with `before` as the prior. `mean` holds shared coefficients and then own ones.
+    """Holds one update in progress, with `before` as the prior. `mean` has shared coefficients and then own ones.
 
     `variances` may be replaced between steps when `before` holds no evidence.
     """
@@ -73,7 +73,10 @@ class Fit:
         self._old_in_blocks = self._blocks.gather(rows, columns, kept * before.curvature)
 
     def trend(self) -> Trend:
-        """Before any step. A shift of all click rates together, as between day and night, is left out."""
+        """Return the trend of the counts, which must be asked for before any step.
+
+        A shift of all click rates together, as between day and night, is left out.
+        """
         _, slope, bend = self._evaluate(self.mean)
         shift = self._cells @ self._effects(self._momentum)
         shift -= bend @ shift / max(bend.sum(), 1e-12)
@@ -83,12 +86,12 @@ class Fit:
         return Trend(float(-slope @ shift), float(bend @ shift**2), blocks, expected, observed)
 
     def information(self) -> float:
-        """What the top position has told about its articles' utilities, for each impression at any position."""
+        """Return what the top position has told about utilities, for each impression at any position."""
         on_top = self._evaluate(self.mean)[2][self.counts.position_step == 0]
         return float(on_top.sum() / max(self.counts.impressions.sum(), 1e-9))
 
     def covariance(self) -> Covariance:
-        """The covariance around the present mean."""
+        """Return the covariance around the present mean."""
         shared = len(self.shared)
         own_prior = self.variances.ravel()[self.groups[shared:]]
         return Covariance(self._blocks, self._curvature(), self._links, self._precision()[:shared], own_prior)
@@ -124,6 +127,7 @@ class Fit:
         return 0.0
 
     def converge(self) -> None:
+        """Take Newton steps until they gain next to nothing."""
         tolerance = max(1e-3, 1e-3 * float(np.abs(self.counts.rewards).sum()) * (len(self.mean) > 10_000))
         covariance = self.covariance()
         for count in range(1, 51):
@@ -133,6 +137,7 @@ class Fit:
                 covariance = self.covariance()
 
     def posterior(self) -> Posterior:
+        """Return the posterior at the present mean, cut down to the size that a model version may have."""
         shared_mean, own_mean = np.split(self.mean, [len(self.shared)])
         folded, curvature = self._folded[: len(self.shared)], self._curvature()
         prior, own_prior = np.split(self.variances.ravel()[self.groups], [len(self.shared)])
@@ -168,24 +173,27 @@ class Fit:
         return clicks / max(BLOCK_CLICKS, BLOCK_SHARE * self._clicks)
 
     def _precision(self) -> np.ndarray:
-        """Of each coefficient, apart from the pairs' curvature; 0 marks one that is fixed at 0."""
+        """Return each coefficient's precision apart from the pairs' curvature; 0 marks one that is fixed at 0."""
         prior = self.variances.ravel()[self.groups]
         return np.divide(1, prior, out=np.zeros(len(prior)), where=prior > 0) + self._folded
 
     def _effects(self, coefficients: np.ndarray) -> np.ndarray:
+        """Return the (pairs,) effects of a vector of coefficients."""
         return self._links @ coefficients[: len(self.shared)] + coefficients[len(self.shared) :]
 
     def _spread(self, by_pair: np.ndarray) -> np.ndarray:
-        """The transpose of `_effects`."""
+        """Apply the transpose of `_effects`."""
         return np.append(self._by_shared @ by_pair, by_pair)
 
     def _evaluate(self, mean: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """Return the loss and its derivatives at `mean`, and remember them for the next call."""
         if self._evaluated is None or self._evaluated[0] is not mean:
             utilities = self._cells @ (self._effects(mean) + self._fixed)
             self._evaluated = mean, self._loss(utilities, self.counts.impressions, self.counts.rewards)
         return self._evaluated[1]
 
     def _curvature(self) -> np.ndarray:
+        """Return the curvature of the old and the new evidence together, as a matrix of the blocks."""
         bend, weighted = self._evaluate(self.mean)[2], self._coupled_by_pair.copy()
         weighted.data = bend[weighted.indices]
         product, index = (weighted @ self._coupled_cells).tocoo(), np.flatnonzero(self._coupled)
@@ -195,6 +203,7 @@ class Fit:
 
 
 def _largest(values: np.ndarray, count: int) -> np.ndarray:
+    """Return a mask of the `count` largest values."""
     chosen = np.full(len(values), len(values) <= count)
     if len(values) > count:
         chosen[np.argpartition(-values, count)[:count]] = True
@@ -202,7 +211,7 @@ def _largest(values: np.ndarray, count: int) -> np.ndarray:
 
 
 def _busiest(article: np.ndarray, activity: np.ndarray) -> np.ndarray:
-    """Which pairs join their article's block: the busiest first, while the blocks' entries fit."""
+    """Return which pairs join their article's block: the busiest first, while the blocks' entries fit."""
     order = np.flatnonzero(_largest(activity, MOST_COUPLED))
     order = order[np.argsort(-activity[order], kind="stable")]
     by_article = np.argsort(article[order], kind="stable")

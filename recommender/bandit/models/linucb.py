@@ -1,4 +1,4 @@
-"""LinUCB's belief: a ridge regression of clicks on indicators (Li, Chu, Langford and Schapire 2010).
+"""Fits LinUCB's ridge regression of clicks on indicators (Li, Chu, Langford and Schapire 2010).
 
 Disjoint, each arm has coefficients of its own for the visitor's features. Hybrid, the crosses of visitor features with
 article features have shared ones too. Positions below the first are further indicators, which are 0 when choosing.
@@ -28,6 +28,8 @@ TYPICAL_EFFECT = 0.25  # of one feature, as a share of the click rate
 
 @dataclass
 class Ridge:
+    """Holds the regression, which is the model of both LinUCB policies."""
+
     posterior: Posterior
     hybrid: bool
     ridge: float | None  # None until the first evidence shows the click rate
@@ -40,6 +42,7 @@ class Ridge:
 
     @classmethod
     def empty(cls, hybrid: bool = False, ridge: float | None = None, arms: str | None = None) -> "Ridge":
+        """Return the model before any evidence."""
         space = FeatureSpace(arms=arms)
         return cls(Posterior(space, _variances(space, hybrid, ridge or 1)), hybrid, ridge, Totals(), 0)
 
@@ -58,7 +61,10 @@ class Ridge:
 
     @cached_property
     def loadings(self) -> sp.csr_array:
-        """(pairs + 1, largest block): each coupled pair's row of its block's covariance root. The last row is empty."""
+        """Return each coupled pair's row of its block's covariance root, as (pairs + 1, largest block).
+
+        The last row is empty.
+        """
         blocks, root = self.posterior.blocks, self.posterior.covariance.root
         inside = blocks.coupled[blocks.rows]
         places = blocks.rows[inside], blocks.rank[blocks.columns[inside]]
@@ -66,10 +72,13 @@ class Ridge:
 
     @cached_property
     def shared_draws(self) -> Draws:
+        """Return the draws from which a hybrid estimates the shared coefficients' part of a width."""
         return Draws(self.posterior, self.seed, own=False)
 
 
 class RidgeScorer:
+    """Predicts a ridge regression's click rates over one pool, clipped to lie from 0 to 1."""
+
     def __init__(self, model: Ridge, pool: Pool) -> None:
         self.model, self.effects = model, Effects(model.posterior, pool)
 
@@ -81,7 +90,7 @@ class RidgeScorer:
 
 
 class RidgeEstimates:
-    """`x' theta` and `sqrt(x' A^-1 x)`, for those of the given columns that could win with a width of `alpha`."""
+    """Computes `x' theta` and `sqrt(x' A^-1 x)` for those columns that could win with a width of `alpha`."""
 
     def __init__(self, scorer: RidgeScorer, columns: np.ndarray, alpha: float) -> None:
         self._effects, model = scorer.effects, scorer.model
@@ -108,24 +117,27 @@ class RidgeEstimates:
 
 
 def default_ridge(click_rate: float) -> float:
-    """The variance of a click over the variance of a coefficient."""
+    """Return the usual penalty, which is the variance of a click over the variance of a coefficient."""
     return max(1.0, (1 - click_rate) / click_rate / TYPICAL_EFFECT**2)
 
 
 def inverse_penalties(hybrid: bool, ridge: float) -> tuple[float, float]:
-    """Of an arm's constant, and of its other coefficients. One that carries the click rate keeps the paper's 1."""
+    """Return the inverse penalties of an arm's constant and of its other coefficients.
+
+    A constant that carries the click rate keeps the paper's 1.
+    """
     return min(1, 4 / ridge) if hybrid else 1.0, 1 / ridge
 
 
 def _alone(posterior: Posterior, context: int, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each pair's index, and the variance that its own coefficient would have outside any block."""
+    """Return each pair's index, and the variance that its own coefficient would have outside any block."""
     index = design.find(posterior.pairs, design.key(context, numbers))
     prior = posterior.variances[posterior.space.context.owners[context], ITSELF]
     return index, prior / (1 + prior * design.take(posterior.information, index))
 
 
 def _table(model: Ridge, articles: Encoded, context: int) -> tuple[np.ndarray, np.ndarray]:
-    """For one context feature: (factors, articles) loadings, and the variance of pairs outside any block."""
+    """Return one context feature's (factors, articles) loadings, and the variance of its pairs outside any block."""
     index, variance = _alone(model.posterior, context, articles.numbers)
     loadings = model.loadings[index].T.toarray(order="C")
     if model.hybrid:  # The shared coefficients' part of the width is estimated from draws.
@@ -134,6 +146,7 @@ def _table(model: Ridge, articles: Encoded, context: int) -> tuple[np.ndarray, n
 
 
 def _variances(space: FeatureSpace, hybrid: bool, ridge: float) -> np.ndarray:
+    """Return the inverse penalty of each group, as (context attributes, article attributes)."""
     constant, other = inverse_penalties(hybrid, ridge)
     variances = np.full((space.context.attribute_count, space.article.attribute_count), other * hybrid)
     variances[:, ITSELF] = other

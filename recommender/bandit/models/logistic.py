@@ -1,4 +1,4 @@
-"""Logistic utility over crossed indicators, with a Laplace posterior and learnt prior variances.
+"""Fits a logistic utility over crossed indicators, with a Laplace posterior and learnt prior variances.
 
 After Powell, Sequential Decision Analytics and Modeling, chapter 12, whose model is the one without crosses.
 """
@@ -33,6 +33,8 @@ GUESSED_LAGS = 24  # in a log whose pace is not known
 
 @dataclass
 class Debiased:
+    """Records how a debiased refit chose its omega."""
+
     imputation: str
     omega: float
     held_out_losses: list[tuple[float, float]]  # of each omega
@@ -40,6 +42,8 @@ class Debiased:
 
 @dataclass
 class Logistic:
+    """Holds the logistic model: its posterior, the seed of its draws, and what its last update saw."""
+
     posterior: Posterior
     crosses: bool
     seed: int
@@ -54,12 +58,16 @@ class Logistic:
 
     @classmethod
     def empty(cls, crosses: bool, seed: int = 0) -> "Logistic":
+        """Return the model before any evidence."""
         space = FeatureSpace()
         return cls(Posterior(space, priors.STARTING_VARIANCES[priors.kinds(space, crosses, Crossing())]), crosses, seed)
 
     @classmethod
     def fit(cls, counts: Counts, crosses: bool, seed: int) -> "Logistic":
-        """Alternate Newton steps with updates of the prior variances, on a sample if the log is large."""
+        """Fit a model from scratch.
+
+        Newton steps alternate with updates of the prior variances, on a sample if the log is large.
+        """
         nothing, rng = cls.empty(crosses).posterior.crossed_for(counts, crosses), np.random.default_rng(0)
         kinds = priors.kinds(counts.space, crosses, nothing.crossing)
         sampled = sample(counts, nothing.crossing, PRIOR_CELLS, PRIOR_ENTRIES, rng)
@@ -97,16 +105,19 @@ class Logistic:
 
     @cached_property
     def draws(self) -> Draws:
+        """Return this version's posterior draws."""
         return Draws(self.posterior, self.seed)
 
 
 class LogisticScorer:
+    """Predicts the logistic model's click rates over one pool, at the posterior mean."""
+
     def __init__(self, model: Logistic, pool: Pool) -> None:
         self.model, self.effects = model, Effects(model.posterior, pool)
         self._below, self._signed = np.zeros((0, len(pool))), model.space.signed_columns(pool)
 
     def rates_by_position(self, visitor: Visitor, count: int) -> np.ndarray:
-        """(positions, articles) expected rewards."""
+        """Return the (positions, articles) expected rewards."""
         if len(self._below) < count:
             self._below = self.effects.below(count)
         rates = _earnings(self.effects.utilities(visitor) + self._below[:count], np.ones(1))
@@ -120,7 +131,7 @@ class LogisticScorer:
 
 
 class DrawnUtilities:
-    """Utilities under the first `count` posterior draws, for those of the given columns that could win."""
+    """Computes utilities under the first `count` posterior draws, for those columns that could win."""
 
     def __init__(self, scorer: LogisticScorer, columns: np.ndarray, count: int = DRAWS) -> None:
         self._effects, self._seed, draws = scorer.effects, scorer.model.seed, scorer.model.draws
@@ -134,37 +145,40 @@ class DrawnUtilities:
         self._table = table_cache(partial(_table, draws, articles, count), 4 * count * len(self.columns))
 
     def mean(self, visitor: Visitor) -> np.ndarray:
-        """(columns,)"""
+        """Return the (columns,) utilities at the posterior mean."""
         return self._effects.utilities(visitor, self.columns)
 
     def deviations(self, visitor: Visitor) -> np.ndarray:
-        """(draws, columns) around the mean; the caller's to overwrite."""
+        """Return the (draws, columns) deviations from the mean, which the caller may overwrite."""
         total = self._base + self._table(visitor[0]) if visitor else self._base.copy()
         for feature in visitor[1:]:
             total += self._table(feature)
         return total
 
     def drawn(self, visitor: Visitor) -> np.ndarray:
-        """(draws, columns)"""
+        """Return the (draws, columns) utilities."""
         total = self.deviations(visitor)
         total += self.mean(visitor)
         return total
 
     def evidence(self) -> np.ndarray:
-        """(columns,) Fisher information, from all visitors together."""
+        """Return the (columns,) Fisher information, from all visitors together."""
         posterior, numbers = self._effects.posterior, self._effects.articles.numbers[self.columns]
         return design.lookup(posterior.pairs, posterior.information, design.key(CONSTANT, numbers)).astype(np.float32)
 
     def turns(self) -> np.ndarray:
-        """(draws, columns): each article's own order of the draws, from 0 to 1."""
+        """Return each article's own order of the draws, as (draws, columns) numbers from 0 to 1."""
         return np.ascontiguousarray(turns(self._effects.articles.hashes[self.columns], self._seed).T)
 
     def earnings(self, utilities: np.ndarray) -> np.ndarray:
-        """Click probability times value."""
+        """Return click probability times value, for (rankings, columns) utilities."""
         return _earnings(utilities, self._values)
 
     def worth(self, utilities: np.ndarray) -> np.ndarray:
-        """Scores that rank as click probability times value does, and as the probability if nothing has a value."""
+        """Return scores that rank (rankings, columns) utilities as click probability times value does.
+
+        If nothing has a value, they rank as the probability does.
+        """
         return utilities if self._equal_values else _worth(utilities, self._values)
 
 
@@ -181,7 +195,7 @@ def _earnings(utilities: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def _started(fit: Fit) -> Fit:
-    """With the intercept at the site's click rate, which saves several steps."""
+    """Set the fit's intercept to the site's click rate, which saves several steps."""
     rate = (fit.counts.rewards.sum() + 0.05) / (fit.counts.impressions.sum() + 1)
     is_intercept = fit.shared == design.key(CONSTANT, CONSTANT)
     fit.mean[: len(fit.shared)][is_intercept] = logit(np.clip(rate, 1e-6, 1 - 1e-6)) - OFFSET
@@ -189,6 +203,7 @@ def _started(fit: Fit) -> Fit:
 
 
 def loss(utilities: np.ndarray, impressions: np.ndarray, rewards: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+    """Return the total log loss of (cells,) arrays, and each cell's first and second derivative in its utility."""
     scores = utilities + OFFSET
     odds = np.exp(np.minimum(scores, 700))
     misses = 1 / (1 + odds)

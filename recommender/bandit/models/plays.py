@@ -1,4 +1,4 @@
-"""Plays and rewards of each arm, site-wide or in each segment, over all time or a sliding window."""
+"""Counts each arm's plays and rewards, site-wide or in each segment, over all time or a sliding window."""
 
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -19,7 +19,7 @@ WINDOW_SLICES = 32
 
 
 class Arms(NamedTuple):
-    """One segment's evidence. The arrays may have any one shape, and `total` any that broadcasts to it."""
+    """Holds one segment's evidence. The arrays may have any one shape, and `total` any that broadcasts to it."""
 
     plays: np.ndarray
     rewards: np.ndarray
@@ -28,17 +28,22 @@ class Arms(NamedTuple):
 
 @dataclass
 class Slice:
+    """Holds the plays and rewards of one stretch of time, so that a window can drop the oldest."""
+
     keys: np.ndarray  # segment and arm
     plays: np.ndarray
     rewards: np.ndarray
     impressions: float
 
     def scaled(self, factor: float) -> "Slice":
+        """Return the slice with all its evidence multiplied by a factor."""
         return Slice(self.keys, factor * self.plays, factor * self.rewards, factor * self.impressions)
 
 
 @dataclass
 class Plays:
+    """Holds the counts, which are the model of the policies that use no features."""
+
     space: FeatureSpace
     window: int | None
     segments: list[Visitor] = field(default_factory=list)
@@ -48,11 +53,13 @@ class Plays:
 
     @classmethod
     def empty(cls, segment: list[str], arms: str | None, window: int | None) -> "Plays":
+        """Return the model before any evidence. `segment` names the visitor attributes that split it."""
         space = FeatureSpace(arms=arms)
         space.context.only, space.article.only = segment, []
         return cls(space, window)
 
     def updated(self, counts: Counts, ageing: Ageing, seed: int) -> "Plays":
+        """Return the model with these counts added, and without what has left the window."""
         numbers, exposure = dict(self.segment_numbers), self.exposure.updated(counts, ageing.kept)
         segment = np.array([numbers.setdefault(row[1:], len(numbers)) for row in rows_of(counts.profiles)], np.int64)
         plays = counts.impressions * exposure.factors[counts.position_step]
@@ -75,14 +82,18 @@ class Plays:
 
     @cached_property
     def segment_numbers(self) -> dict[Visitor, int]:
+        """Return the number that each segment has in the keys."""
         return {segment: number for number, segment in enumerate(self.segments)}
 
     @cached_property
     def table(self) -> Slice:
+        """Return the sum of all slices."""
         return self.slices[0] if len(self.slices) == 1 else _summed(self.slices)
 
 
 class PlaysScorer:
+    """Predicts click rates from counts. `arms(visitor)` returns the evidence of a visitor's segment."""
+
     def __init__(self, model: Plays, pool: Pool) -> None:
         self.model, self.pool = model, pool
         self.arms = table_cache(partial(_arms, model, model.space.encode(pool).numbers), 16 * len(pool))

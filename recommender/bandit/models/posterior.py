@@ -1,4 +1,4 @@
-"""A Gaussian belief over shared and own coefficients: the state of the logistic and the LinUCB models."""
+"""Holds a Gaussian belief over shared and own coefficients, the state of the logistic and the LinUCB models."""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -19,7 +19,10 @@ _no_keys, _no_numbers = partial(np.zeros, 0, np.int64), partial(np.zeros, 0)
 
 @dataclass
 class Posterior:
-    """The likelihood's curvature is stored, rather than a covariance, so that evidence adds up and fades exactly."""
+    """Stores the means and the likelihood's curvature.
+
+    Unlike a covariance, curvature lets evidence add up and fade exactly.
+    """
 
     space: FeatureSpace
     variances: np.ndarray  # (context attributes, article attributes): each group's prior variance
@@ -38,6 +41,7 @@ class Posterior:
 
     @property
     def size(self) -> int:
+        """Return the number of coefficients."""
         return len(self.shared) + len(self.pairs)
 
     def crossed_for(self, counts: Counts, crosses: bool) -> "Posterior":
@@ -74,15 +78,17 @@ class Posterior:
 
     @cached_property
     def blocks(self) -> Blocks:
+        """Return the layout of `curvature`."""
         return article_blocks(self.pairs, self.coupled)
 
     @cached_property
     def information(self) -> np.ndarray:
-        """The curvature's diagonal."""
+        """Return the curvature's (pairs,) diagonal."""
         return self.curvature[self.blocks.diagonal]
 
     @cached_property
     def covariance(self) -> Covariance:
+        """Return the covariance that the curvature and the prior variances imply."""
         shared, links = design.link_matrix(self.space, self.crossing, self.variances, self.pairs, self.shared)
         links = links if len(shared) == len(self.shared) else links[:, design.find(shared, self.shared)]
         prior = self.variances.ravel()[design.groups(self.space, self.shared, self.pairs)]
@@ -91,4 +97,5 @@ class Posterior:
 
 
 def article_blocks(pairs: np.ndarray, coupled: np.ndarray) -> Blocks:
+    """Return the layout in which the coupled pairs of each article share a block."""
     return Blocks(np.where(coupled, design.split(pairs)[1], -1))

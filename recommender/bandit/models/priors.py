@@ -1,4 +1,4 @@
-"""Prior variances for groups of features, learnt from the log by empirical Bayes.
+"""Learns prior variances for groups of features from the log, by empirical Bayes.
 
 A group crosses one context attribute with one article attribute. Groups of one kind are pooled, so that a site with
 many strong attributes loosens all its crosses after a few clicks, and a group that shows no signal tightens alone.
@@ -48,7 +48,7 @@ def kinds(space: FeatureSpace, crosses: bool, crossing: Crossing) -> np.ndarray:
 
 
 def by_name(space: FeatureSpace, variances: np.ndarray) -> dict[str, float]:
-    """Each group's prior standard deviation, the largest first."""
+    """Return each group's prior standard deviation by its name, the largest first."""
     contexts = ["", "article age", "position", *space.context.attributes]
     articles = ["", "article", *space.article.attributes]
     named = {
@@ -71,7 +71,10 @@ def widened(variances: np.ndarray, kind: np.ndarray) -> np.ndarray:
 def learn(
     variances: np.ndarray, kind: np.ndarray, groups: np.ndarray, mean: np.ndarray, posterior_variance: np.ndarray
 ) -> np.ndarray:
-    """One step toward the most probable variances. The last three arrays have an entry for each coefficient."""
+    """Take one step toward the most probable variances.
+
+    The first two arrays are (context attributes, article attributes), and the last three are (coefficients,).
+    """
     prior = variances.ravel()[groups]
     resolved = np.divide(prior - posterior_variance, prior, out=np.zeros(len(prior)), where=prior > 0)
     squares = np.bincount(groups, mean**2, kind.size)
@@ -94,7 +97,7 @@ def learn(
 
 
 def _relevance(kind: np.ndarray, typical: np.ndarray, squares: np.ndarray, determined: np.ndarray) -> np.ndarray:
-    """For each cross: how large the other crosses of its visitor attribute are, relative to their kind."""
+    """Return, for each cross, how large the other crosses of its visitor attribute are, relative to their kind."""
     crossed = kind >= OWN_CROSS
     observed, expected = np.divide(squares, typical, out=np.zeros(kind.shape), where=crossed), determined * crossed
     observed, expected = (one.sum(axis=1, keepdims=True) - one + ATTRIBUTE_TOWARD_KIND for one in (observed, expected))

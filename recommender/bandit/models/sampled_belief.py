@@ -1,4 +1,4 @@
-"""A few candidate parameter vectors with Bayes weights (Powell, chapter 12).
+"""Keeps a few candidate parameter vectors with Bayes weights (Powell, chapter 12).
 
 With many features the weights soon collapse onto one candidate. So, unlike the chapter, we keep a Laplace posterior
 beside them, and draw fresh candidates from it at each refit and whenever too few are left that count.
@@ -24,16 +24,20 @@ MOST_ENTRIES = 20_000  # the same, for wide cells
 
 @dataclass
 class SampledBelief:
+    """Holds the candidates' weights, and the posteriors from before and after they were drawn."""
+
     drawn_from: Logistic  # the candidates are its first draws
     log_weights: np.ndarray
     since: Logistic | None = None  # the posterior with the evidence that came after them, if any has
 
     @classmethod
     def of(cls, model: Logistic, candidates: int) -> "SampledBelief":
+        """Return equally weighted candidates that are drawn from a model."""
         return cls(model, np.full(candidates, -np.log(candidates)))
 
     @property
     def latest(self) -> Logistic:
+        """Return the logistic model that has all the evidence."""
         return self.since or self.drawn_from
 
     @property
@@ -42,6 +46,7 @@ class SampledBelief:
 
     @property
     def weights(self) -> np.ndarray:
+        """Return the (candidates,) probabilities."""
         return np.exp(self.log_weights)
 
     def updated(self, counts: Counts, ageing: Ageing, seed: int) -> "SampledBelief":
@@ -60,7 +65,7 @@ class SampledBelief:
 
 
 def _utilities(model: Logistic, counts: Counts, candidates: int) -> np.ndarray:
-    """(cells, candidates), as they would have been served: features that came after `model` are unknown to it."""
+    """Return the (cells, candidates) utilities as served: features that came after `model` are unknown to it."""
     posterior, draws, articles = model.posterior, model.draws, _as_known_to(model.space, counts.space)
     utilities = (posterior.age_effects[:, None] + draws.ages[:, :candidates])[counts.age_step]
     utilities += (posterior.position_effects[:, None] + draws.positions[:, :candidates])[counts.position_step]
@@ -75,6 +80,7 @@ def _utilities(model: Logistic, counts: Counts, candidates: int) -> np.ndarray:
 
 
 def _as_known_to(earlier: FeatureSpace, later: FeatureSpace) -> Encoded:
+    """Return the articles of the later space as the earlier one sees them."""
     known, numbers = len(earlier.article.owners), np.arange(len(later.article_numbers))
     owners = indicator_matrix([(one,) for one in later.article.owners[known:]], later.article.attribute_count)
     return Encoded(

@@ -1,4 +1,4 @@
-"""Why a model gives one article its click rate for one visitor, as parts that add up."""
+"""Explains why a model gives one article its click rate for one visitor, as parts that add up."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ ITSELF, AGE, LATENT, WHOLE = "the article itself", "its age", "its latent factor
 
 @dataclass(frozen=True)
 class Share:
-    """Of a visitor feature, of something about the article, or of the two together."""
+    """A share is the effect of a visitor feature, of something about the article, or of the two together."""
 
     visitor: str | None
     article: str | None
@@ -32,7 +32,7 @@ class Share:
 
 @dataclass(frozen=True)
 class Shares:
-    """`base` and the parts add up to the log odds of a click at position 1, or to its probability before clipping."""
+    """Holds a base and parts that add up to a click's log odds at position 1, or its probability before clipping."""
 
     scale: Literal["log odds", "probability"]
     base: float
@@ -40,7 +40,7 @@ class Shares:
 
 
 def shares(model: Model, scorer: Scorer, column: int, visitor: Attributes) -> Shares | None:
-    """None for a model that has no features."""
+    """Split one article's predicted click rate into parts, or return None for a model that has no features."""
     named = features(model.space.context, visitor)
     if isinstance(scorer, LogisticScorer | RidgeScorer):
         base, *parts = _linear(scorer.effects, column, named)
@@ -56,7 +56,7 @@ def shares(model: Model, scorer: Scorer, column: int, visitor: Attributes) -> Sh
 
 
 def bounds(scorer: Scorer, count: int, visitor: tuple[int, ...]) -> np.ndarray | None:
-    """(articles, 2): a 95% interval for each click rate of a small pool, if the model has a posterior for them."""
+    """Return the (articles, 2) 95% intervals of a small pool's click rates, or None if the model has none."""
     if not isinstance(scorer, LogisticScorer):
         return None
     drawn = DrawnUtilities(scorer, np.arange(count))
@@ -65,12 +65,12 @@ def bounds(scorer: Scorer, count: int, visitor: tuple[int, ...]) -> np.ndarray |
 
 
 def features(vocabulary: Vocabulary, attributes: Attributes) -> dict[int, str]:
-    """A name for each feature that these attributes have."""
+    """Return a name for each feature that these attributes have."""
     return {feature: name for name, found in _encoded(vocabulary, attributes) for feature in found}
 
 
 def unknown(vocabulary: Vocabulary, attributes: Attributes) -> list[str]:
-    """The values that have no feature, and so no effect."""
+    """Return the values that have no feature, and so no effect."""
     return [name for name, found in _encoded(vocabulary, attributes) if not found]
 
 
@@ -81,7 +81,7 @@ def _encoded(vocabulary: Vocabulary, attributes: Attributes) -> Iterator[tuple[s
 
 
 def _linear(effects: Effects, column: int, visitor: dict[int, str]) -> Iterator[Share]:
-    """The intercept comes first."""
+    """Yield the shares of a linear model, the intercept first."""
     posterior, article = effects.posterior, effects.articles.take(np.array([column]))
     named = {CONSTANT: None, **features(posterior.space.article, effects.pool.attributes[column])}
     for context, name in {CONSTANT: None, **visitor}.items():

@@ -1,4 +1,4 @@
-"""Which articles of a large pool could win for someone."""
+"""Finds the articles of a large pool that could win for someone."""
 
 from collections.abc import Callable
 
@@ -19,7 +19,9 @@ def shortlist(
     deviations: Callable[[], np.ndarray],
     worth: Callable[[np.ndarray, np.ndarray], np.ndarray],
 ) -> np.ndarray:
-    """The winners of some draw for the average visitor, each segment's favourites, and then the best on average.
+    """Return the columns that are worth ranking.
+
+    They are the winners of some draw for the average visitor, each segment's favourites, and then the best on average.
 
     `deviations` gives (draws, columns) utilities around the mean; `worth` ranks utilities, given the articles' values.
     """

@@ -1,4 +1,4 @@
-"""Shallow trees on summaries of fixed size (Salperwyck and Urvoy 2012, "Stumping along a summary").
+"""Grows shallow trees on summaries of fixed size (Salperwyck and Urvoy 2012, "Stumping along a summary").
 
 A summary counts impressions and clicks in the quantile bins of a numeric attribute, or in the hash buckets of a nominal
 one. Summaries of visitor attributes crossed with article attributes are ours: without them all readers rank alike.
@@ -37,6 +37,8 @@ Combination = Literal["mean", "exponential", "bagging"]
 
 @dataclass(frozen=True)
 class Summary:
+    """Describes the buckets in which one cross of two attributes is counted."""
+
     context: int  # attribute
     article: int  # attribute
     width: int
@@ -45,6 +47,8 @@ class Summary:
 
 @dataclass
 class Stumps:
+    """Holds the summaries, from which one tree each is grown when it is needed."""
+
     space: FeatureSpace
     combine: Combination
     depth: int
@@ -58,6 +62,7 @@ class Stumps:
 
     @classmethod
     def empty(cls, combine: Combination, depth: int) -> "Stumps":
+        """Return the model before any evidence."""
         space, nothing = FeatureSpace(), np.zeros((BAGS if combine == "bagging" else 1, 0))
         space.article.bins = QUANTILES
         return cls(space, combine, depth, rows=nothing, clicks=nothing)
@@ -104,7 +109,7 @@ class Stumps:
         return votes
 
     def _place(self, context: np.ndarray, owner: np.ndarray, value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Which crosses have a summary, and the bucket of each that does."""
+        """Return which crosses have a summary, and the bucket of each that does."""
         summary = self._grid[self._owners[0][context], owner]
         counted = summary >= 0
         context, value, summary = context[counted], value[counted], summary[counted]
@@ -115,7 +120,7 @@ class Stumps:
         return counted, self.starts[summary] + bucket
 
     def _summed(self, counts: Counts, exposure: Exposure) -> tuple[np.ndarray, np.ndarray]:
-        """The plays and the clicks in each bucket."""
+        """Return the plays and the clicks in each bucket."""
         pairs, cells = design.cell_matrix(counts, np.zeros((FIRST_VISITOR_ATTRIBUTE, 1)), np.zeros(0, np.int64))
         (context, article), hashes = design.split(pairs), counts.space.hashes()
         crossed = self.crossing.crossed(self.space, counts.space.article_features, context, article)
@@ -127,11 +132,12 @@ class Stumps:
 
     @cached_property
     def starts(self) -> np.ndarray:
+        """Return each summary's first bucket."""
         return np.cumsum([0, *(one.width for one in self.summaries)])[:-1]
 
     @cached_property
     def rates(self) -> np.ndarray:
-        """Each bucket's click rate by its tree, averaged over the bags."""
+        """Return each bucket's click rate by its tree, averaged over the bags."""
         if not self.summaries:
             return np.zeros(0)
         grow = partial(leaf_rates, starts=self.starts, ordered=self._ordered, depth=self.depth, rate=self.totals.rate)
@@ -140,7 +146,7 @@ class Stumps:
 
     @cached_property
     def votes(self) -> np.ndarray:
-        """What each bucket adds to the site's click rate."""
+        """Return what each bucket adds to the site's click rate."""
         if not self.summaries:
             return np.zeros(0)
         weights = softmax(self.earned / np.sqrt(1 + max(self.totals.rewards, 0)))
@@ -161,6 +167,7 @@ class Stumps:
 
     @cached_property
     def _grid(self) -> np.ndarray:
+        """Return the (context attributes, article attributes) index of each cross's summary, or -1."""
         grid = np.full((self.space.context.attribute_count, self.space.article.attribute_count), -1)
         for index, one in enumerate(self.summaries):
             grid[one.context, one.article] = index
@@ -168,7 +175,7 @@ class Stumps:
 
     @cached_property
     def _bins(self) -> np.ndarray:
-        """Each article feature's quantile bin, counted from 1, or 0."""
+        """Return each article feature's quantile bin, counted from 1, or 0."""
         bins = np.zeros(len(self.space.article.owners) + 1, np.int64)  # -1 writes to the spare one
         for attribute in self.space.article.attributes.values():
             if attribute.cuts:
@@ -179,6 +186,7 @@ class Stumps:
         return replace(self, rows=self.rows + rows, clicks=self.clicks + clicks)
 
     def _widened(self, space: FeatureSpace, crossing: Crossing, kept: float) -> "Stumps":
+        """Return the model with summaries for new attributes, and the share `kept` of its evidence."""
         visitor = [one.index for one in space.context.attributes.values()]
         article = {one.index: bool(one.cuts) for one in space.article.attributes.values()}
         wanted = [Summary(CONSTANT, ITSELF, CROSS_BUCKETS, False)]
@@ -197,6 +205,8 @@ class Stumps:
 
 
 class StumpsScorer:
+    """Predicts click rates over one pool by adding the trees' votes to the site's rate."""
+
     def __init__(self, model: Stumps, pool: Pool) -> None:
         self.pool, self._exposure = pool, model.exposure
         articles = model.space.encode(pool)

@@ -1,4 +1,4 @@
-"""Probability estimation trees, each on one summary, all grown at once in flat arrays."""
+"""Grows probability estimation trees, each on one summary, all at once in flat arrays."""
 
 import numpy as np
 
@@ -12,7 +12,10 @@ def leaf_rates(
     smoothing: float,
     rate: float,
 ) -> np.ndarray:
-    """Each bucket's click rate by its summary's tree. A summary is the run of buckets from one of `starts` to the next.
+    """Return each bucket's click rate by its summary's tree.
+
+    `rows` and `clicks` are (buckets,), and `starts` and `ordered` are (summaries,). A summary is the run of buckets
+    from one of `starts` to the next.
 
     Buckets that have no order of their own are put in order of click rate. A node splits where Gini impurity falls
     most, and its rate is `(clicks + smoothing * parent's rate) / (rows + smoothing)`.

@@ -1,4 +1,4 @@
-"""How we choose, given a belief. A policy is one file and one line of `POLICIES`."""
+"""Holds the rules for choosing, given a model. A policy is one file and one line of `POLICIES`."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -42,6 +42,7 @@ POLICIES: dict[str, type[Policy]] = {
 
 
 def make_policy(name: str, options: Mapping[str, Any] | None = None) -> Policy:
+    """Return the policy of that name with these options. Raises `InvalidInput`, listing what is valid."""
     policy = configure(POLICIES, name, options or {}, "policy")
     try:
         policy.recipe()

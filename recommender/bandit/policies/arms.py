@@ -1,4 +1,4 @@
-"""What the bandits on counts have in common."""
+"""Holds what the bandits on counts have in common."""
 
 from typing import Any
 
@@ -14,12 +14,14 @@ UNPLAYED = 1e9  # the index of an arm that has no plays, which therefore goes fi
 
 
 def arm_attribute(arms: str) -> str | None:
+    """Return the article attribute whose values are the arms, or None if each article is one."""
     return None if (name := attribute_name(arms)) == ARTICLE else name
 
 
 class CountPolicy(Policy, frozen=True, kw_only=True):
-    """segment: the visitor attributes whose combinations each get a bandit of their own; by default there is one.
+    """Ranks arms by their mean reward. A subclass explores by overriding `bonus` or `exploration`.
 
+    segment: the visitor attributes whose combinations each get a bandit of their own; by default there is one.
     arms: `article`, or an article attribute whose values are the arms instead.
     """
 
@@ -30,14 +32,18 @@ class CountPolicy(Policy, frozen=True, kw_only=True):
     arms: str = ARTICLE
 
     def bonus(self, mean: np.ndarray, arms: Arms, deviation: float) -> np.ndarray | float:
-        """What is added to each arm's mean. Plays are above 0, and `deviation` is that of one outcome on the site."""
+        """Return what is added to each arm's mean, which has the shape of the arrays in `arms`.
+
+        Plays are above 0, and `deviation` is that of one outcome on the site.
+        """
         return 0.0
 
     def exploration(self, arms: Arms) -> np.ndarray | float:
-        """The probability of a random slate."""
+        """Return the probability of a random slate."""
         return 0.0
 
     def index(self, arms: Arms, deviation: float) -> np.ndarray:
+        """Return each arm's mean plus its bonus, or `UNPLAYED` for one that has no plays."""
         played = arms._replace(plays=np.maximum(arms.plays, 1e-6), total=np.maximum(arms.total, 1))
         mean = np.minimum(played.rewards / played.plays, 1)
         return np.where(arms.plays > 1e-6, mean + self.bonus(mean, played, deviation), UNPLAYED)

@@ -1,4 +1,4 @@
-"""What a policy must provide. Its fields are its options."""
+"""Defines what a policy must provide."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ EPSILONS = (0.005, 0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5)
 
 @dataclass(frozen=True)
 class Ranker:
-    """Scores for some columns of a pool. Each row of scores is one ranking."""
+    """Scores some columns of a pool. Each row of scores is one ranking."""
 
     columns: np.ndarray
     scores: Callable[[Visitor], np.ndarray]  # (rankings, columns)
@@ -39,7 +39,7 @@ class Ranker:
 
 
 class Hyperparameter(NamedTuple):
-    """The option that sets how much a policy explores, and the values that tuning tries, in order."""
+    """Names the option that sets how much a policy explores, and the values that tuning tries, in order."""
 
     option: str
     values: tuple[float, ...]
@@ -47,7 +47,10 @@ class Hyperparameter(NamedTuple):
 
 
 class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
-    """How to learn a model and how to choose with it. The `Any`s are the policy's own model and scorer."""
+    """Says how to learn a model and how to choose with it.
+
+    Its fields are its options. The `Any`s below are the policy's own model and scorer.
+    """
 
     model_type: ClassVar[type]
     scorer_type: ClassVar[type]  # built from a model and a pool
@@ -56,46 +59,56 @@ class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
     heeds_clicks: ClassVar[bool] = True
 
     def recipe(self) -> dict[str, Any]:
-        """Names the model, and the options that shape it. Policies with equal recipes can use each other's versions."""
+        """Name the model, and the options that shape it.
+
+        Policies with equal recipes can use each other's versions.
+        """
         raise NotImplementedError
 
     def recipe_key(self) -> str:
+        """Return the recipe as JSON that is equal for equal recipes."""
         return msgspec.json.encode(self.recipe(), order="sorted").decode()
 
     def memory(self) -> int | None:
-        """How many of the latest impressions the model holds, if not all."""
+        """Return how many of the latest impressions the model holds, or None if it holds all."""
         return None
 
     def empty(self) -> Model:
-        """The model before any evidence."""
+        """Return the model before any evidence."""
         raise NotImplementedError
 
     def refit(self, counts: Counts, seed: int) -> Model:
-        """`counts.space` extends the empty model's."""
+        """Fit a model from scratch. `counts.space` extends the empty model's."""
         return self.refresh(self.empty(), counts, Ageing(), seed)
 
     def refresh(self, model: Any, counts: Counts, ageing: Ageing, seed: int) -> Model:
-        """`counts.space` extends `model.space`."""
+        """Return the model with new counts folded in. `counts.space` extends `model.space`."""
         return model.updated(counts, ageing, seed)
 
     def paced(self, model: Any, pace: Pace) -> Model:
-        """The model with the traffic that it will meet, if the policy has a use for that."""
+        """Return the model with the traffic that it will meet, if the policy has a use for that."""
         return model
 
     def trend(self, model: Any) -> Trend:
-        """What the refresh that made this model saw. A model that cannot tell forgets by the half-life alone."""
+        """Return what the refresh that made this model saw. One that cannot tell forgets by the half-life alone."""
         return Trend()
 
     def scorer(self, model: Any, pool: Pool) -> Scorer:
+        """Return the model's predictions over a pool."""
         return self.scorer_type(model, pool)
 
     def ranker(self, scorer: Any, columns: np.ndarray) -> Ranker:
-        """It may leave out columns that could not win, but keeps at least `limits.COUNT` of them."""
+        """Return the policy's rule for some sorted columns of the scorer's pool.
+
+        It may leave out columns that could not win, but keeps at least `limits.COUNT` of them.
+        """
         raise NotImplementedError
 
     def hyperparameter(self) -> Hyperparameter | None:
+        """Return the option that tuning may set, if there is one."""
         return self.tunable
 
     def turned(self, value: float) -> Self:
+        """Return the policy with its hyperparameter set to a value."""
         hyperparameter = self.hyperparameter()
         return msgspec.structs.replace(self, **{hyperparameter.option: value}) if hyperparameter else self

@@ -1,4 +1,4 @@
-"""A bound that uses each arm's variance, and does not grow with time (Audibert, Munos and Szepesvari)."""
+"""Ranks by a bound that uses each arm's variance, and does not grow with time (Audibert, Munos and Szepesvari)."""
 
 from typing import Annotated
 
@@ -11,7 +11,11 @@ from recommender.bandit.policies.base import WIDTHS, Hyperparameter, Width
 
 
 class BetaUCB(CountPolicy, frozen=True, kw_only=True):
-    """beta: the chance that the bound ever fails. scale: multiplies the bonus; 1 is the paper's."""
+    """Adds an empirical Bernstein bound to each arm's mean.
+
+    beta: the chance that the bound ever fails.
+    scale: multiplies the bonus; 1 is the paper's.
+    """
 
     tunable = Hyperparameter("scale", WIDTHS)
 

@@ -1,4 +1,4 @@
-"""Epsilon-greedy with `epsilon = min(1, a / n)` after n plays (Auer, Cesa-Bianchi and Fischer 2002)."""
+"""Plays epsilon-greedy with `epsilon = min(1, a / n)` after n plays (Auer, Cesa-Bianchi and Fischer 2002)."""
 
 from typing import Annotated
 
@@ -11,7 +11,10 @@ from recommender.bandit.policies.base import Hyperparameter
 
 
 class EpsilonDecay(CountPolicy, frozen=True, kw_only=True):
-    """a: the plays that are all random; by default 50 for each live article."""
+    """Shows fewer random slates as the plays add up.
+
+    a: the plays that are all random; by default 50 for each live article.
+    """
 
     tunable = Hyperparameter("a", tuple(first * 10.0**power for power in range(1, 8) for first in (1, 3)))
 

@@ -1,4 +1,4 @@
-"""Interval estimation: rank by a percentile of each article's click probability (Powell, chapter 12)."""
+"""Ranks by a percentile of each article's click probability, which is interval estimation (Powell, chapter 12)."""
 
 import numpy as np
 
@@ -8,7 +8,10 @@ from recommender.bandit.policies.logistic import LogisticPolicy
 
 
 class Interval(LogisticPolicy, frozen=True, kw_only=True):
-    """rho: the percentile, taken over the posterior's draws."""
+    """Favours uncertain articles, the more the higher the percentile.
+
+    rho: the percentile, taken over the posterior's draws.
+    """
 
     tunable = Hyperparameter("rho", TWENTIETHS)
 

@@ -1,4 +1,4 @@
-"""Disjoint LinUCB: rank by an upper confidence bound (Li, Chu, Langford and Schapire 2010)."""
+"""Ranks by an upper confidence bound, as disjoint LinUCB does (Li, Chu, Langford and Schapire 2010)."""
 
 from typing import Annotated, Any, ClassVar
 
@@ -12,8 +12,9 @@ from recommender.bandit.policies.base import WIDTHS, Hyperparameter, Policy, Ran
 
 
 class LinUCB(Policy, frozen=True, kw_only=True):
-    """alpha: the width of the bound; by default it follows the site's click rate.
+    """Adds a multiple of its uncertainty to each arm's ridge estimate.
 
+    alpha: the width of the bound; by default it follows the site's click rate.
     ridge: the penalty on the visitor's coefficients; 1 is the paper's, and by default it follows the click rate too.
     arms: `article`, or an article attribute whose values have the parameters instead.
     """
@@ -28,6 +29,7 @@ class LinUCB(Policy, frozen=True, kw_only=True):
     arms: str = ARTICLE
 
     def bound(self, estimate: np.ndarray, width: np.ndarray, alpha: float) -> np.ndarray:
+        """Return the upper confidence bounds of estimates and widths that have the same shape."""
         return estimate + alpha * width
 
     def recipe(self) -> dict[str, Any]:

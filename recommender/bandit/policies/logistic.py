@@ -1,4 +1,4 @@
-"""What the policies on the logistic model have in common."""
+"""Holds what the policies on the logistic model have in common."""
 
 from dataclasses import replace
 from typing import Any
@@ -13,7 +13,10 @@ from recommender.bandit.policies.base import Policy, Ranker
 
 
 class LogisticPolicy(Policy, frozen=True, kw_only=True):
-    """crosses: cross visitor attributes with articles. Without them every reader gets the same ranking."""
+    """Ranks by mean utility plus a bonus. A subclass provides `bonus`, or a `ranker` of its own.
+
+    crosses: cross visitor attributes with articles. Without them every reader gets the same ranking.
+    """
 
     model_type = Logistic
     scorer_type = LogisticScorer
@@ -21,7 +24,7 @@ class LogisticPolicy(Policy, frozen=True, kw_only=True):
     crosses: bool = True
 
     def bonus(self, deviations: np.ndarray) -> np.ndarray:
-        """(rankings, n) additions to mean utilities, from (draws, n) deviations, which it may overwrite."""
+        """Return (rankings, n) additions to the mean utilities. It may overwrite the (draws, n) deviations."""
         raise NotImplementedError
 
     def recipe(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The latest articles first, as on a site without a recommender: the control of an experiment."""
+"""Shows the latest articles first, as a site without a recommender does. It is the control of an experiment."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ from recommender.bandit.policies.base import Policy, Ranker
 
 
 class Newest(Policy, frozen=True, kw_only=True):
-    """Clicks are still counted, for `predicted_ctr`."""
+    """Ranks by age alone. Clicks are still counted, for `predicted_ctr`."""
 
     model_type = Plays
     scorer_type = PlaysScorer

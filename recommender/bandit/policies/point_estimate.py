@@ -1,4 +1,4 @@
-"""Rank by the click probability at the posterior mean, with no regard for uncertainty (Powell, chapter 12)."""
+"""Ranks by the click probability at the posterior mean, with no regard for uncertainty (Powell, chapter 12)."""
 
 import numpy as np
 
@@ -8,5 +8,7 @@ from recommender.bandit.policies.logistic import LogisticPolicy
 
 
 class PointEstimate(LogisticPolicy, frozen=True, kw_only=True):
+    """Ranks by the predicted click rate times the value, and does not explore."""
+
     def ranker(self, scorer: LogisticScorer, columns: np.ndarray) -> Ranker:
         return Ranker.greedy(scorer, scorer.effects.pool, columns)

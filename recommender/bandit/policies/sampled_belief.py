@@ -1,4 +1,4 @@
-"""The exploit, interval and Thompson rules on a few weighted candidates (Powell, chapter 12)."""
+"""Applies the exploit, interval and Thompson rules to a few weighted candidates (Powell, chapter 12)."""
 
 from typing import Annotated, Any, Literal
 
@@ -18,7 +18,7 @@ from recommender.bandit.policies.interval import Interval
 
 
 class BeliefScorer(LogisticScorer):
-    """Predictions come from the posterior, which has all the evidence; choices from the candidates."""
+    """Predicts from the posterior, which has all the evidence, and keeps the candidates for choosing."""
 
     def __init__(self, model: SampledBelief, pool: Pool) -> None:
         super().__init__(model.latest, pool)
@@ -26,7 +26,12 @@ class BeliefScorer(LogisticScorer):
 
 
 class SampledBeliefPolicy(Policy, frozen=True, kw_only=True):
-    """candidates: how many. rule: how to choose given them. rho: the interval rule's percentile."""
+    """Chooses as if one of a few parameter vectors were the truth.
+
+    candidates: how many there are.
+    rule: how to choose given them.
+    rho: the interval rule's percentile.
+    """
 
     model_type = SampledBelief
     scorer_type = BeliefScorer

@@ -1,4 +1,4 @@
-"""UCB on the latest plays alone, for tastes that shift (Garivier and Moulines)."""
+"""Applies UCB to the latest plays alone, for tastes that shift (Garivier and Moulines)."""
 
 from typing import Annotated
 
@@ -10,7 +10,10 @@ from recommender.bandit.policies.ucb1 import UCB1
 
 
 class SlidingUCB(UCB1, frozen=True, kw_only=True):
-    """window: the paper's tau, in impressions over the whole site. Its `B sqrt(xi)` is `scale * sqrt(2)`."""
+    """Applies UCB1's rule within a sliding window.
+
+    window: the paper's tau, in impressions over the whole site. Its `B sqrt(xi)` is `scale * sqrt(2)`.
+    """
 
     usual_scale = 0.15  # every arm is explored afresh in each window, so exploring costs more
 

@@ -1,4 +1,4 @@
-"""Rank by an ensemble of shallow trees, in bounded memory (Salperwyck and Urvoy 2012)."""
+"""Ranks by an ensemble of shallow trees, in bounded memory (Salperwyck and Urvoy 2012)."""
 
 from dataclasses import replace
 from typing import Annotated, Any
@@ -11,7 +11,12 @@ from recommender.bandit.policies.base import EPSILONS, Hyperparameter, Policy, R
 
 
 class StumpsPolicy(Policy, frozen=True, kw_only=True):
-    """combine: how the trees' votes are joined. depth: of each tree. epsilon: the share of random slates."""
+    """Plays epsilon-greedy on the trees' predictions.
+
+    combine: how the trees' votes are joined.
+    depth: the depth of each tree.
+    epsilon: the share of random slates.
+    """
 
     model_type = Stumps
     scorer_type = StumpsScorer

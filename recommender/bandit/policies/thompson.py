@@ -1,4 +1,4 @@
-"""Thompson sampling (Thompson 1933), with a bonus for what showing an article would teach."""
+"""Ranks by Thompson sampling (Thompson 1933), with a bonus for what showing an article would teach."""
 
 from typing import NamedTuple
 
@@ -20,7 +20,7 @@ _MOST_CROWDED = 100
 
 
 class UtilityBelief(NamedTuple):
-    """About one reader's utility of each article."""
+    """Holds what is believed about one reader's utility of each article. Articles are each array's last axis."""
 
     mean: np.ndarray
     variance: np.ndarray
@@ -29,7 +29,7 @@ class UtilityBelief(NamedTuple):
     offset: float  # the log odds at a utility of 0
 
     def averaged(self) -> tuple[np.ndarray, np.ndarray]:
-        """The utility whose click rate is the posterior's average one, and how it moves with the mean.
+        """Return the utility whose click rate is the posterior's average, and how it moves with the mean.
 
         This is MacKay's approximation, held to half the variance, which is exact where clicks are rare.
         """
@@ -37,7 +37,7 @@ class UtilityBelief(NamedTuple):
         return self.mean + np.maximum(np.minimum((self.mean + self.offset) * (slope - 1), most), -most), slope
 
     def likeness(self) -> np.ndarray:
-        """The share of what other readers' impressions teach that holds for this one: a squared correlation.
+        """Return the share, a squared correlation, of what other readers teach that holds for this one.
 
         All share the doubt about an article's general appeal. What evidence has left beyond that is about tastes.
         """
@@ -46,7 +46,9 @@ class UtilityBelief(NamedTuple):
 
 
 class Thompson(LogisticPolicy, frozen=True, kw_only=True):
-    """Plain draws explore alike whether or not there is time to profit, so they are shrunk, and a bonus is added.
+    """Ranks by a posterior draw that is shrunk, plus a bonus.
+
+    Plain draws would explore alike whether or not there is time to profit.
 
     spread: the share of each draw's deviation that is kept; 1 is the textbook rule.
     optimism: standard deviations added to every draw; 0 is the textbook rule. By default it follows from the traffic
@@ -77,7 +79,10 @@ class Thompson(LogisticPolicy, frozen=True, kw_only=True):
     def utilities(
         self, belief: UtilityBelief, deviations: np.ndarray, order: np.ndarray, outlook: Outlook
     ) -> np.ndarray:
-        """Utilities for each draw, which are written over its `deviations`."""
+        """Return the utilities to rank by for each draw, written over the (draws, articles) `deviations`.
+
+        `order` broadcasts to them, and holds each article's own order of the draws, from 0 to 1.
+        """
         if self.optimism is not None:
             deviations *= self.spread
             deviations += belief.mean + self.optimism * np.sqrt(belief.variance)
@@ -92,7 +97,7 @@ class Thompson(LogisticPolicy, frozen=True, kw_only=True):
 
 
 def _bonus(belief: UtilityBelief, outlook: Outlook) -> tuple[np.ndarray, np.ndarray]:
-    """What the first impression of an article earns, like a finite-horizon Gittins index, and how soon that halves.
+    """Return what an article's first impression earns, like a finite-horizon Gittins index, and how soon it halves.
 
     Further ones in the same lag teach less and less. So the bonus falls along each article's order of the draws, and
     the article wins as many of them as are worth it. The second array is the share of the draws at which it has halved.

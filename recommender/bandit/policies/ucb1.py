@@ -1,4 +1,4 @@
-"""UCB1: `mean + scale * sqrt(2 ln n / plays)` (Auer, Cesa-Bianchi and Fischer 2002)."""
+"""Ranks by UCB1's `mean + scale * sqrt(2 ln n / plays)` (Auer, Cesa-Bianchi and Fischer 2002)."""
 
 from typing import ClassVar
 
@@ -10,7 +10,10 @@ from recommender.bandit.policies.base import WIDTHS, Hyperparameter, Width
 
 
 class UCB1(CountPolicy, frozen=True, kw_only=True):
-    """scale: 1 is the paper's, which at low click rates explores almost for ever. By default it follows the rate."""
+    """Favours the arms that have had the fewest plays.
+
+    scale: 1 is the paper's, which at low click rates explores almost for ever. By default it follows the rate.
+    """
 
     tunable = Hyperparameter("scale", WIDTHS)
     usual_scale: ClassVar[float] = 0.3  # in standard deviations of one outcome

@@ -1,4 +1,4 @@
-"""Every eligible article is equally likely: the baseline, and the best log to evaluate other policies on."""
+"""Makes every eligible article equally likely. It is the baseline, and the best log to evaluate policies on."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from recommender.bandit.policies.logistic import LogisticPolicy
 
 
 class Uniform(LogisticPolicy, frozen=True, kw_only=True):
-    """The logistic model is still learnt, for `predict` and for the policy that takes over."""
+    """Shows random slates. The logistic model is still learnt, for `predict` and for the policy that takes over."""
 
     always_uniform = True
     heeds_clicks = False

@@ -1,4 +1,4 @@
-"""The articles that pass a filter, and each ranking's winners among them."""
+"""Holds the articles that pass a filter, and finds each ranking's winners among them."""
 
 from collections.abc import Callable, Hashable
 
@@ -15,7 +15,7 @@ MOST_VARIANTS = 8
 
 
 class TopK:
-    """Every ranking's first positions for one visitor, as groups of tied columns."""
+    """Holds every ranking's first positions for one visitor, as groups of tied columns."""
 
     __slots__ = ("groups", "members", "size")
 
@@ -31,6 +31,7 @@ class TopK:
         self.members = ties.members
 
     def has(self, columns: np.ndarray) -> bool:
+        """Return whether any of the given columns could be shown by some ranking."""
         groups = set(self.groups.ravel().tolist())
         tied = (self.members[group] for group in groups & self.members.keys())
         return not groups.isdisjoint(columns.tolist()) or any(len(positions(one, columns)) for one in tied)
@@ -50,12 +51,12 @@ class TieGroups:
 
 
 class CandidateSet:
-    """The columns that pass a filter, and the plans made for them so far."""
+    """Holds the columns that pass a filter, and caches the top-k of each visitor among them."""
 
     def __init__(
         self, eligible: np.ndarray, ranker: Ranker, within: np.ndarray | None = None, caps: Caps | None = None
     ) -> None:
-        """`within` indexes the ranker's columns, where it has more than the eligible ones."""
+        """Take the sorted eligible columns. `within` indexes the ranker's, where it has more than those."""
         self.eligible, self.ranker, self._within, self.caps = eligible, ranker, within, caps
         self.ranked = ranker.columns if within is None else ranker.columns[within]
         self._ties = self._grouped(within)
@@ -67,15 +68,17 @@ class CandidateSet:
         self.room = self._room(self.ranked)
 
     def capped(self, caps: Caps) -> "CandidateSet":
+        """Return the same columns under some caps."""
         return self.variant(caps, lambda: CandidateSet(self.eligible, self.ranker, self._within, caps))
 
     def variant(self, key: Hashable, make: Callable[[], "CandidateSet"]) -> "CandidateSet":
-        """Keeps a menu that was made from this one, with its plans."""
+        """Return a candidate set that is derived from this one, and keep it so that its cache lasts."""
         if key not in self._variants:
             self._variants[key] = make()
         return self._variants[key]
 
     def top_k(self, visitor: Visitor, count: int) -> TopK:
+        """Return every ranking's first `count` positions for a visitor."""
         if (top_k := self._top_ks.get((visitor, count))) is None:
             if self.size > TOP_K_BYTES:
                 self._top_ks.clear()
@@ -85,7 +88,7 @@ class CandidateSet:
         return top_k
 
     def top_k_without(self, visitor: Visitor, count: int, excluded: np.ndarray) -> TopK | None:
-        """None if too few of the ranked columns are left."""
+        """Return the top-k without some sorted columns, or None if too few ranked columns are left."""
         if not len(excluded):
             return self.top_k(visitor, count) if self.room >= count else None
         surely_enough = not self.caps and self.room - len(excluded) >= count
@@ -107,7 +110,7 @@ class CandidateSet:
         return None if self.ranker.ties is None else self._alike(self.ranker.columns[part], self.ranker.ties[part])
 
     def _alike(self, columns: np.ndarray, labels: np.ndarray) -> TieGroups:
-        """Under caps, articles of two classes are never interchangeable."""
+        """Group columns by label. Under caps, articles of two classes are never interchangeable."""
         return TieGroups(columns, labels + 1j * self.caps.classes[columns] if self.caps else labels)
 
     def _make(self, visitor: Visitor, count: int, within: np.ndarray | None, ties: TieGroups | None) -> TopK:
@@ -122,7 +125,7 @@ class CandidateSet:
 
 
 def positions(columns: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Where those of the wanted columns that are among the sorted `columns` lie."""
+    """Return where in the sorted `columns` the wanted ones lie, leaving out those that are not there."""
     index = columns.searchsorted(wanted)
     inside = index < len(columns)
     return index[inside][columns[index[inside]] == wanted[inside]]

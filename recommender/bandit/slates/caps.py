@@ -1,4 +1,4 @@
-"""Limits on how many places of a slate a class of articles may take."""
+"""Limits how many places of a slate a class of articles may take."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,12 +13,17 @@ from recommender.bandit.slates.ranking import best
 
 @dataclass(frozen=True, eq=False)
 class Caps:
+    """Puts each article of a pool in a class, and gives each class the most places that it may take."""
+
     classes: np.ndarray  # of each column of the pool; 0 has no cap
     slots: np.ndarray  # of each class
 
     @classmethod
     def of(cls, pool: Pool, categories: Mapping[str, int]) -> "Caps":
-        """Capped categories that have an article in common share the lowest of their caps, so that none is passed."""
+        """Return the caps of a pool, given the most places for each category.
+
+        Capped categories that have an article in common share the lowest of their caps, so that none is passed.
+        """
         classes, slots = np.zeros(len(pool), np.int64), [limits.COUNT]
         for category, most in categories.items():
             members = pool.passing(None, {"category": [category]})
@@ -28,18 +33,19 @@ class Caps:
         return cls(classes, np.array(slots))
 
     def after(self, columns: np.ndarray) -> "Caps":
-        """What is left once these have their places."""
+        """Return the caps that are left once these columns have their places."""
         return Caps(self.classes, np.maximum(self.slots - self.sizes(columns), 0))
 
     def sizes(self, columns: np.ndarray) -> np.ndarray:
+        """Return how many of these columns each class has."""
         return np.bincount(self.classes[columns], minlength=len(self.slots))
 
     def room(self, sizes: np.ndarray) -> int:
-        """The longest slate that so many articles of each class can fill."""
+        """Return the length of the longest slate that so many articles of each class can fill."""
         return int(np.minimum(sizes, self.slots).sum())
 
     def masked(self, scores: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """(rankings, columns) scores in which only each class's best, up to its cap, can win."""
+        """Return the (rankings, columns) scores changed so that only each class's best, up to its cap, can win."""
         masked, classes = scores.copy(), self.classes[columns]
         for capped in (1 + np.flatnonzero((self.sizes(columns) > self.slots)[1:])).tolist():
             members = np.flatnonzero(classes == capped)
@@ -50,7 +56,7 @@ class Caps:
         return masked
 
     def spread(self, sizes: np.ndarray, count: int) -> tuple[int, np.ndarray, np.ndarray]:
-        """For a random slate: its length, each class's mean places, and the chance of each of its articles.
+        """Return a random slate's length, each class's mean places in it, and the chance of each of its articles.
 
         Places are in proportion to a class's size, as far as its cap allows.
         """
@@ -69,6 +75,6 @@ def _spread(slots: tuple[int, ...], counts: tuple[int, ...], count: int) -> tupl
 
 
 def random_classes(places: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """The class at each position. Systematic sampling gives each its mean places, rounded up or down."""
+    """Draw the class at each position. Systematic sampling gives each its mean places, rounded up or down."""
     ends = np.cumsum(places).round(9)
     return rng.permutation(np.searchsorted(ends, rng.random() + np.arange(count), side="right"))

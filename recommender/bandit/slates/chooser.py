@@ -28,6 +28,8 @@ _NONE = np.zeros(0, np.int64)
 
 
 class Slate(NamedTuple):
+    """Holds the articles chosen for one request, with an entry in each list for each position."""
+
     columns: list[int]
     propensities: list[float]
     click_rates: list[float]
@@ -37,7 +39,7 @@ class Slate(NamedTuple):
 
 
 class SlateDistribution(NamedTuple):
-    """All the slates that one request could get."""
+    """Describes all the slates that one request could get."""
 
     candidate_set: CandidateSet
     top_k: TopK
@@ -49,7 +51,7 @@ class SlateDistribution(NamedTuple):
 
 
 class Chooser:
-    """One model's choices over one pool. For use by one thread at a time."""
+    """Makes one model's choices over one pool. Only one thread at a time may use it."""
 
     def __init__(self, policy: Policy, model: Model, pool: Pool, uniform_share: float) -> None:
         self._policy, self._vocabulary = policy, model.space.context
@@ -59,10 +61,11 @@ class Chooser:
         self.everything = CandidateSet(columns, policy.ranker(self.scorer, columns))
 
     def visitor(self, attributes: Attributes) -> Visitor:
+        """Return the features that the model knows among some visitor attributes."""
         return self._vocabulary.encode(attributes)
 
     def slate_rates(self, visitor: Visitor, columns: list[int]) -> list[float]:
-        """Expected rewards, each at its position."""
+        """Return the expected reward of each of a slate's articles, at its position."""
         rates = self.scorer.slate_rates(visitor, columns)
         if self._signed is None:
             return rates
@@ -74,7 +77,10 @@ class Chooser:
             self.everything.ranker.scores((feature,))
 
     def candidate_set(self, eligible: np.ndarray, like: CandidateSet | None = None) -> CandidateSet:
-        """For sorted, distinct columns. Where they are nearly those of `like`, its shortlist serves for them too."""
+        """Return the candidate set of some sorted, distinct columns.
+
+        Where they are nearly those of `like`, its shortlist serves for them too.
+        """
         ranker = self.everything.ranker
         if len(ranker.columns) == len(self.everything.eligible):
             return CandidateSet(eligible, ranker, eligible)
@@ -93,6 +99,7 @@ class Chooser:
         exclude: Columns = (),
         caps: Caps | None = None,
     ) -> Slate:
+        """Draw a slate of up to `count` articles, with the exact propensity of each at its position."""
         if not (distribution := self._distribution(candidate_set, visitor, count, exclude, caps)):
             return Slate([], [], [], False, 0)
         candidate_set, top_k, excluded, count, share, _, floors = distribution
@@ -130,7 +137,7 @@ class Chooser:
     def propensities(
         self, candidate_set: CandidateSet, visitor: Visitor, count: int, exclude: Columns = (), caps: Caps | None = None
     ) -> np.ndarray:
-        """(positions that `choose` would fill, pool): what it would log for each article there."""
+        """Return the (positions that `choose` would fill, pool) propensities that it would log."""
         size = len(self.everything.eligible)
         if not (distribution := self._distribution(candidate_set, visitor, count, exclude, caps)):
             return np.zeros((0, size))
@@ -152,6 +159,7 @@ class Chooser:
     def _distribution(
         self, candidate_set: CandidateSet, visitor: Visitor, count: int, exclude: Columns, caps: Caps | None
     ) -> SlateDistribution | None:
+        """Return the distribution of a request's slates, or None if nothing can be shown."""
         excluded = np.array(sorted(set(exclude))) if exclude else _NONE
         if exclude and candidate_set is not self.everything:
             excluded = candidate_set.eligible[positions(candidate_set.eligible, excluded)]
@@ -169,7 +177,7 @@ class Chooser:
         return SlateDistribution(candidate_set, top_k, excluded, count, share, places, floors)
 
     def _beyond_the_shortlist(self, candidate_set: CandidateSet, excluded: np.ndarray) -> CandidateSet:
-        """For a request whose exclusions or caps leave too few of the ranked articles."""
+        """Rank afresh for a request whose exclusions or caps leave too few ranked articles."""
         left = np.setdiff1d(candidate_set.eligible, excluded)
         if not (caps := candidate_set.caps):
             return self.candidate_set(left)
@@ -179,13 +187,14 @@ class Chooser:
 
 
 def _ranking(count: int, weights: np.ndarray | None, rng: np.random.Generator) -> int:
+    """Draw the index of one of `count` rankings."""
     if weights is None:
         return int(rng.random() * count)
     return min(int(weights.cumsum().searchsorted(rng.random(), side="right")), count - 1)
 
 
 def _uniform(distribution: SlateDistribution, rng: np.random.Generator) -> tuple[list[int], list[int]]:
-    """Random columns, and the group of each in the plan."""
+    """Draw a random slate, and return its columns with the tie group of each in the top-k."""
     candidate_set, top_k, excluded, count, _, places, _ = distribution
     eligible, caps, taken = candidate_set.eligible, candidate_set.caps, set(excluded.tolist())
     sources, columns = [eligible] * count, []
@@ -199,6 +208,7 @@ def _uniform(distribution: SlateDistribution, rng: np.random.Generator) -> tuple
 
 
 def _pick(columns: np.ndarray, taken: Set[int], rng: np.random.Generator) -> int:
+    """Draw one of the columns that are not yet taken."""
     while (column := columns.item(int(rng.random() * len(columns)))) in taken:
         pass
     return column

@@ -1,4 +1,4 @@
-"""Editors' pins and caps, laid over a policy's choices so that propensities stay exact.
+"""Lays editors' pins and caps over a policy's choices, so that propensities stay exact.
 
 The policy fills the positions that pins leave, within what the pins have left of each cap.
 """
@@ -17,11 +17,14 @@ Pins = Sequence[tuple[int, str]]  # (position, article id), in order of position
 
 
 class Layout:
+    """Applies pins and category caps to the slates of one pool."""
+
     def __init__(self, pool: Pool, category_caps: Mapping[str, int]) -> None:
         self._pool, self.caps = pool, Caps.of(pool, category_caps) if category_caps else None
         self._lowered: dict[tuple[int, ...], Caps] = {}
 
     def applicable(self, pins: Pins, candidate_set: CandidateSet, count: int, exclude: Columns) -> Pins:
+        """Return the pins that fall within the slate and whose articles this request may be shown."""
         return [one for one in pins if one[0] <= count and self._column(one[1], candidate_set) not in (None, *exclude)]
 
     def choose(
@@ -34,7 +37,7 @@ class Layout:
         exclude: Columns,
         pins: Pins,
     ) -> Slate:
-        """`pins` are the applicable ones."""
+        """Draw a slate around the pins, which must be the applicable ones."""
         if not pins:
             return chooser.choose(candidate_set, visitor, count, rng, exclude, self.caps)
         pinned, rest, caps = self._left(chooser, candidate_set, pins)
@@ -48,7 +51,7 @@ class Layout:
     def propensities(
         self, chooser: Chooser, candidate_set: CandidateSet, visitor: Visitor, count: int, exclude: Columns, pins: Pins
     ) -> np.ndarray:
-        """(positions that `choose` would fill, pool)"""
+        """Return the (positions that `choose` would fill, pool) propensities that it would log."""
         if not pins:
             return chooser.propensities(candidate_set, visitor, count, exclude, self.caps)
         pinned, rest, caps = self._left(chooser, candidate_set, pins)
@@ -60,6 +63,7 @@ class Layout:
     def _left(
         self, chooser: Chooser, candidate_set: CandidateSet, pins: Pins
     ) -> tuple[list[tuple[int, int]], CandidateSet, Caps | None]:
+        """Return each pin's position and column, and the candidates and caps that are left for the policy."""
         placed = ((position, self._column(name, candidate_set)) for position, name in pins)
         pinned = [(position, column) for position, column in placed if column is not None]
         columns = tuple(column for _, column in pinned)

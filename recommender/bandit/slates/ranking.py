@@ -1,10 +1,13 @@
-"""The best few of each row of scores."""
+"""Finds the best few of each row of scores."""
 
 import numpy as np
 
 
 def best(scores: np.ndarray, count: int) -> np.ndarray:
-    """(rankings, count) indices, the best first. A few likely columns set a bar that rules out nearly all others."""
+    """Return the (rankings, count) indices of the highest of (rankings, columns) scores, the best first.
+
+    A few likely columns set a bar that rules out nearly all others.
+    """
     if count == 1:
         return scores.argmax(axis=1)[:, None]
     likely = np.argpartition(scores.sum(axis=0), -min(4 * count, scores.shape[1]))[-4 * count :]

@@ -1,4 +1,4 @@
-"""Chooses how much to explore, by replaying the site's future in miniature for each value of the policy's knob.
+"""Chooses how much to explore, by playing a small surrogate of the site with each value of a hyperparameter.
 
 New articles are drawn from the logistic posterior, unshrunk, and arrive as fast as the real ones do. They meet the real
 readers, at the real rate. Every value is tried on the same articles with the same random numbers.
@@ -35,6 +35,8 @@ CLEAR_GAIN = 0.01  # of the clicks; the surrogate differs enough from the site t
 
 @dataclass(frozen=True)
 class TrafficRate:
+    """Describes how busy the site is, and how soon it learns."""
+
     impressions_per_second: float
     lag_seconds: float  # from an impression until a model has learnt from it
     eligible: float  # articles for each request
@@ -42,6 +44,8 @@ class TrafficRate:
 
 @dataclass(frozen=True)
 class TriedValue:
+    """Records the click rate that one value earned on the surrogate."""
+
     value: float
     ctr: float
     error: float  # the standard error of its difference from the chosen value
@@ -49,6 +53,8 @@ class TriedValue:
 
 @dataclass(frozen=True)
 class Tuning:
+    """Records the value that was chosen for an option, and the evidence for it."""
+
     option: str
     value: float
     replicas: int
@@ -57,6 +63,8 @@ class Tuning:
 
 @dataclass(frozen=True)
 class _Site:
+    """Describes the simulated site on which every value is tried."""
+
     known: np.ndarray  # (kinds of article, segments) log odds, as their attributes predict
     surprises: np.ndarray  # (draws, kinds of article, segments) by how much that is wrong
     ageing: np.ndarray  # (steps of a life,) added to the log odds
@@ -67,12 +75,13 @@ class _Site:
 
 
 def applied(policy: Policy, fixed: Mapping[str, Any], tuned: Tuning | None) -> Policy:
-    """The policy with a tuned value, unless the operator has fixed that option."""
+    """Return the policy with a tuned value, unless the operator has fixed that option."""
     hyperparameter = free_hyperparameter(policy, fixed)
     return policy.turned(tuned.value) if tuned and hyperparameter and hyperparameter.option == tuned.option else policy
 
 
 def free_hyperparameter(policy: Policy, fixed: Mapping[str, Any]) -> Hyperparameter | None:
+    """Return the policy's hyperparameter, or None if it has none or the operator has fixed it."""
     hyperparameter = policy.hyperparameter()
     return hyperparameter if hyperparameter and fixed.get(hyperparameter.option) is None else None
 
@@ -86,7 +95,7 @@ def tune(
     out_of_time: Callable[[], bool] = lambda: False,
     rounds: int | None = None,
 ) -> Tuning | str:
-    """The best value and the evidence for it, or the reason why there is none."""
+    """Return the hyperparameter's best value with the evidence for it, or the reason why there is none."""
     hyperparameter, make_rule = policy.hyperparameter(), RULES.get(type(policy).ranker)
     assert hyperparameter
     if make_rule is None:
@@ -117,6 +126,7 @@ def tune(
 
 
 def _chosen(hyperparameter: Hyperparameter, ctr: np.ndarray) -> int:
+    """Return the index of the best value, given (values, replicas) click rates."""
     means = ctr.mean(axis=1)
     best = int(np.convolve(np.pad(means, 1, "edge"), [1, 2, 1], "valid").argmax())  # Neighbours share luck.
     if hyperparameter.trusted is None:
@@ -127,11 +137,12 @@ def _chosen(hyperparameter: Hyperparameter, ctr: np.ndarray) -> int:
 
 
 def _errors(ctr: np.ndarray, other: int) -> np.ndarray:
-    """The standard error of each value's difference from another."""
+    """Return the standard error of each value's difference from another."""
     return (ctr - ctr[other]).std(axis=1, ddof=1) / np.sqrt(ctr.shape[1])
 
 
 def _site(model: Model, log: Log, events: Events, traffic: TrafficRate, rng: np.random.Generator) -> _Site:
+    """Build the simulated site from the model and the recent events."""
     if not isinstance(model, Logistic) or not model.posterior.size:
         tally = Tally(FeatureSpace(), log.profiles, log.articles)
         tally.add(events)
@@ -163,7 +174,7 @@ def _site(model: Model, log: Log, events: Events, traffic: TrafficRate, rng: np.
 
 
 def _play(site: _Site, rule: SurrogateRule, replicas: int, seed: int) -> np.ndarray:
-    """Each replica's expected click rate over two lives, after half of one to settle."""
+    """Return each replica's expected click rate over two lives of an article, after half of one to settle."""
     world_rng, click_rng, policy_rng = np.random.default_rng(seed).spawn(3)
     steps, (draws, kinds, segments) = len(site.ageing), site.surprises.shape
     shape = (replicas, segments, site.articles)
@@ -189,7 +200,7 @@ def _play(site: _Site, rule: SurrogateRule, replicas: int, seed: int) -> np.ndar
 
 
 def _shares(scores: np.ndarray, slate: int) -> np.ndarray:
-    """Each article's chance of a place in the slate, with ties split evenly."""
+    """Return each article's chance of a place in the slate, with ties split evenly."""
     last = (scores.max(axis=-1) if slate == 1 else np.partition(scores, -slate)[..., -slate])[..., None]
     above, tied = scores > last, scores == last
     return above + tied * ((slate - above.sum(axis=-1, keepdims=True)) / tied.sum(axis=-1, keepdims=True))
