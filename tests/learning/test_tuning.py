@@ -6,6 +6,8 @@ from scipy.special import expit
 
 from recommender.bandit.features.counts import Events
 from recommender.bandit.policies import POLICIES, make_policy
+from recommender.bandit.policies.base import Hyperparameter, Ranker
+from recommender.bandit.policies.logistic import LogisticPolicy
 from recommender.bandit.training import tuning
 from recommender.bandit.training.in_memory import MemoryLog
 from tests.helpers import articles, as_json, sqlite_only, traffic
@@ -51,24 +53,61 @@ def test_the_tuned_value_is_stored_served_and_inherited(open_service, clock, sql
 
 @sqlite_only
 @pytest.mark.parametrize("policy", POLICIES)
-def test_every_knob_is_tuned(open_service, clock, policy):
-    hyperparameter, tuned = (
-        make_policy(policy).hyperparameter(),
-        site(open_service, clock, policy=policy).tune(seconds=60),
-    )
+def test_every_hyperparameter_is_tuned_to_a_value_that_did_well(open_service, clock, policy):
+    hyperparameter = make_policy(policy).hyperparameter()
     if hyperparameter is None:
-        assert "no option" in tuned.reason
+        assert "no option" in open_service(policy=policy).tune(seconds=60).reason
+        return
+    tuned = site(open_service, clock, policy=policy).tune(seconds=60).tuning
+    trials = {trial.value: trial for trial in tuned.evidence}
+    assert (tuned.option, tuple(trials)) == (hyperparameter.option, hyperparameter.values)
+    assert len({trial.ctr for trial in tuned.evidence}) > 2
+    chosen, (worst, *_, best) = trials[tuned.value], sorted(tuned.evidence, key=lambda trial: trial.ctr)
+    if tuned.value == hyperparameter.trusted:
+        assert best.ctr - 2 * best.error <= (1 + tuning.CLEAR_GAIN) * chosen.ctr
     else:
-        assert tuned.tuning.value in hyperparameter.values
-        assert len({trial.ctr for trial in tuned.tuning.evidence}) > 2
+        assert best.ctr - chosen.ctr < (best.ctr - worst.ctr) / 2
+        assert chosen.ctr - worst.ctr > 2 * worst.error
+
+
+class Bold(LogisticPolicy, frozen=True, kw_only=True):
+    """A policy that tuning has never heard of, in a family that it knows."""
+
+    tunable = Hyperparameter("width", (-3.0, -2.0, 1.0, 30.0, 100.0))
+
+    width: float = 0.0
+
+    def bonus(self, deviations):
+        return self.width * deviations.std(axis=0, keepdims=True)
+
+
+class Unlike(Bold, frozen=True, kw_only=True):
+    def ranker(self, scorer, columns):
+        return Ranker.greedy(scorer, scorer.effects.pool, columns)
+
+
+def test_a_new_policy_is_tuned_by_its_own_formula():
+    rng = np.random.default_rng(0)
+    tuned = tuning.tune(Bold(), Bold().empty(), forty_articles(rng), tuning.TrafficRate(0.1, 600, 10), rng, rounds=1)
+    assert tuned.value == 1
+
+
+def test_a_policy_with_a_ranker_of_its_own_is_not_tuned():
+    rng = np.random.default_rng(0)
+    reason = tuning.tune(Unlike(), Unlike().empty(), forty_articles(rng), tuning.TrafficRate(0.1, 600, 10), rng)
+    assert reason == "width cannot be tuned, because the policy has no surrogate rule"
+
+
+def forty_articles(rng):
+    shown, rates, ones = np.arange(20_000) % 40, expit(rng.normal(-3, 0.8, 40)), np.ones(20_000)
+    events = Events(0 * shown, shown, ones, 40_000 * ones, ones, 1.0 * (rng.random(20_000) < rates[shown]))
+    lookups = SimpleNamespace(profiles=lambda ids: [{} for _ in ids], articles=lambda ids: [(f"a{n}", {}) for n in ids])
+    return MemoryLog([(events, 0)], lookups)
 
 
 def test_a_busier_site_explores_more():
     rng, policy = np.random.default_rng(0), make_policy("interval")
-    shown, rates, ones = np.arange(20_000) % 40, expit(rng.normal(-3, 0.8, 40)), np.ones(20_000)
-    events = Events(0 * shown, shown, ones, 40_000 * ones, ones, 1.0 * (rng.random(20_000) < rates[shown]))
-    lookups = SimpleNamespace(profiles=lambda ids: [{} for _ in ids], articles=lambda ids: [(f"a{n}", {}) for n in ids])
-    log = MemoryLog([(events, 0)], lookups)
+    log = forty_articles(rng)
     quiet, busy = (
         tuning.tune(policy, policy.empty(), log, tuning.TrafficRate(rate, 600, 40), rng, rounds=2).value
         for rate in (0.01, 10)

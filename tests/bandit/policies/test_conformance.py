@@ -1,6 +1,7 @@
 """What every registered policy must do."""
 
 from collections import Counter, defaultdict
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -46,6 +47,17 @@ def usual(served):
 def chooser_for(policy, rows=ROWS, catalogue=CATALOGUE, share=0.1, values=None):
     model = fitted(policy, rows, catalogue) if rows is not None else policy.empty()
     return Chooser(policy, model, pool_of(catalogue, values), share)
+
+
+def check_evidence_is_ignored(policy, rows, catalogue, user, values=None):
+    """Check that neither clicks nor values change the choices, on a pool whose first article is the newest."""
+    tables = []
+    for model, worth in ((fitted(policy, rows, catalogue), values), (policy.empty(), None)):
+        pool = replace(pool_of(catalogue, worth), age_seconds=np.linspace(10, 12, len(catalogue)))
+        chooser = Chooser(policy, model, pool, 0)
+        tables.append(chooser.propensities(chooser.everything, chooser.visitor(user), 3))
+    np.testing.assert_array_equal(*tables)
+    np.testing.assert_allclose(tables[0].sum(axis=1), 1)
 
 
 def slates(chooser, number, count=1, candidate_set=None, exclude=(), user=None):
@@ -138,8 +150,11 @@ def test_a_refresh_agrees_with_a_refit(policy):
 
 def test_value_weights_the_ranking(policy):
     rows = [({"gender": "f"}, name, 10_000, clicks) for name, clicks in zip("abc", (1000, 500, 3000), strict=True)]
-    served = slates(chooser_for(policy, rows, {name: {} for name in "abc"}, 0, values=[1, 3, 0]), 50, count=3)
-    assert not policy.heeds_clicks or usual(served) == (1, 0, 2)
+    catalogue, values = {name: {} for name in "abc"}, [1, 3, 0]
+    if policy.heeds_clicks:
+        assert usual(slates(chooser_for(policy, rows, catalogue, 0, values), 50, count=3)) == (1, 0, 2)
+    else:
+        check_evidence_is_ignored(policy, rows, catalogue, {"gender": "f"}, values)
 
 
 def test_a_large_pool_still_finds_a_small_segments_favourite(policy):
@@ -147,8 +162,16 @@ def test_a_large_pool_still_finds_a_small_segments_favourite(policy):
     rows = [({"gender": "big"}, f"a{n}", 3000, 30 + n % 1499 // 10) for n in range(3000)]
     rows += [({"gender": "small"}, f"a{n}", 300, 200 if n == 7 else 3) for n in range(3000)]
     chooser = chooser_for(policy, rows, catalogue, share=0)
-    pools_articles = not policy.heeds_clicks or policy.recipe()["model"] == "stumps"  # whose buckets hold several each
-    assert pools_articles or usual(slates(chooser, 50, user={"gender": "small"})) == (7,)
+    [favourite] = usual(slates(chooser, 50, user={"gender": "small"}))
+    if not policy.heeds_clicks:
+        check_evidence_is_ignored(policy, rows, catalogue, {"gender": "small"})
+    elif policy.recipe()["model"] == "stumps":
+        # Its buckets hold several articles each, so it can only put the favourite among those that the segment likes.
+        small, big = (chooser.scorer.click_rates(chooser.visitor({"gender": one})) for one in ("small", "big"))
+        assert small[7] - big[7] > np.quantile(small - big, 0.8)
+        assert small[favourite] == small.max()
+    else:
+        assert favourite == 7
     ranked = chooser.everything.ranked[:2500].tolist()
     [slate] = slates(chooser, 1, count=500, exclude=ranked)
     assert len(set(slate.columns) - set(ranked)) == 500
