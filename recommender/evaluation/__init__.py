@@ -1,4 +1,4 @@
-"""What a log says about policies that did not make it, and what an experiment says about those that did."""
+"""This package judges policies: from a log that they did not make, or from an experiment that they took part in."""
 
 from recommender.evaluation.estimators import Estimate, Estimates, estimate
 

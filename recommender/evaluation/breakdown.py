@@ -1,4 +1,4 @@
-"""The segments of a breakdown by one attribute."""
+"""A breakdown splits an evaluation into segments by one attribute."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -19,13 +19,18 @@ NONE = "(none)"
 
 @dataclass(frozen=True)
 class Breakdown:
+    """A breakdown names the attribute, says whose it is, and has the cuts between its bins if it is numeric."""
+
     name: str
     side: str  # visitor, article, or row for the position and the day
     cuts: list[float]
 
     @classmethod
     def of(cls, sent: str, profiles: Sequence[Attributes], articles: Sequence[Attributes]) -> "Breakdown":
-        """From examples of both sides. `article.NAME` tells an article's attribute from a visitor's of that name."""
+        """Find an attribute in examples of both sides.
+
+        `article.NAME` tells an article's attribute from a visitor's of that name.
+        """
         name = attribute_name(sent)
         name = "age_band" if name == "age" else name
         for side, examples, own in (("visitor", profiles, name), ("article", articles, name.removeprefix("article."))):
@@ -36,16 +41,14 @@ class Breakdown:
         if name in ("position", "day", "article_id"):
             return cls(name, "article" if name == "article_id" else "row", [])
         known = sorted({name for one in (*profiles, *articles) for name in one} - {OFFERED_ID})[:30]
-        raise InvalidInput(
-            f"the log has no attribute {quoted(sent)}, only {', '.join([*known, 'article_id', 'position', 'day'])}",
-            "by",
-        )
+        choices = ", ".join([*known, "article_id", "position", "day"])
+        raise InvalidInput(f"the log has no attribute {quoted(sent)}, only {choices}", "by")
 
     def segments(self, rows: Rows, profiles: Sequence[Attributes], pool: Pool) -> Segments:
+        """Return the segment of each row or, for an article's attribute, of each column of the pool."""
         if self.side == "row":
-            values, index = np.unique(
-                rows.position if self.name == "position" else rows.shown_at // DAY, return_inverse=True
-            )
+            column = rows.position if self.name == "position" else rows.shown_at // DAY
+            values, index = np.unique(column, return_inverse=True)
             names = [str(one) if self.name == "position" else f"{moment(one * DAY):%F}" for one in values.tolist()]
         else:
             described = pool.attributes if self.side == "article" else profiles
@@ -57,6 +60,7 @@ class Breakdown:
         return Segments(names, index, self.side == "article")
 
     def check(self, count: int) -> None:
+        """Refuse a number of segments that is too large."""
         if count > MOST_SEGMENTS:
             raise InvalidInput(f"{quoted(self.name)} has more than {MOST_SEGMENTS:,} values", "by")
 

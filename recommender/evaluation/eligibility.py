@@ -1,4 +1,4 @@
-"""Rebuilds, from the catalogue's history, what could have been shown at each logged impression."""
+"""This module rebuilds, from the catalogue's history, what could have been shown at each logged impression."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -21,13 +21,14 @@ from recommender.store.log.impression_log import EligibleSet
 
 @dataclass(frozen=True)
 class Imported:
-    """The articles of imported impressions, which are all eligible except outside their own stated times."""
+    """These are the articles of imported impressions, which are all eligible except outside their own stated times."""
 
     versions: list[ArticleVersion]
     index: Mapping[int, int]  # from each logged version's number
 
     @classmethod
     def of(cls, session: Session, numbers: list[int]) -> "Imported":
+        """Look up the current version of each article whose logged version has one of these numbers."""
         names = {number: one.article_id for number, one in catalogue.by_number(session, numbers).items()}
         current = catalogue.current(session, sorted(set(names.values())))
         order = {name: index for index, name in enumerate(sorted(current))}
@@ -35,7 +36,10 @@ class Imported:
 
 
 class LoggedOffers:
-    """One pool holds all that was eligible for any of the rows, aged as it was half-way through them."""
+    """This says what was eligible at each of some rows.
+
+    One pool holds all that was eligible for any of them, aged as it was half-way through them.
+    """
 
     def __init__(self, session: Session, rows: Rows, imported: Imported) -> None:
         self._rows, own = rows, rows.eligible_set != 0
@@ -63,9 +67,9 @@ class LoggedOffers:
 
         columns = self._columns = {one.number: column for column, one in enumerate(listed, len(outside))}
         self.column = np.zeros(len(rows), np.int64)
-        for some, known in ((own, columns), (~own, imported.index)):
-            numbers, index = np.unique(rows.article_version[some], return_inverse=True)
-            self.column[some] = np.array([known.get(one, -1) for one in numbers.tolist()], int)[index]
+        for mask, known in ((own, columns), (~own, imported.index)):
+            numbers, index = np.unique(rows.article_version[mask], return_inverse=True)
+            self.column[mask] = np.array([known.get(one, -1) for one in numbers.tolist()], int)[index]
 
         filters: dict[bytes, int] = {}
         keys = (self._sets[one].candidate_set_key() if one else b"" for one in ids.tolist())
@@ -75,39 +79,37 @@ class LoggedOffers:
         self.candidate_set = np.unique(stretch * len(filters) + filtered, return_inverse=True)[1]
         # A file does not say that it is random, but equal propensities of one in all its articles do.
         flat = rows.propensity[~own] * len(outside)
-        self.is_uniform = (rows.is_uniform == 1) | ~own & bool(
-            len(flat) and 0.9 < flat.min() <= flat.max() < min(1.001, flat.min() * 1.001)
-        )
+        imported_uniform = bool(len(flat) and 0.9 < flat.min() <= flat.max() < min(1.001, flat.min() * 1.001))
+        self.is_uniform = (rows.is_uniform == 1) | ~own & imported_uniform
 
     def eligible(self, row: int) -> np.ndarray:
-        found, now = self._set(row), self._rows.shown_at[row]
-        if found and found.offered is not None:
-            return np.sort([self._columns[number] for number in found.offered])
-        start, end = self._lives[found.max_article_age_days if found else np.inf]
+        """Return the sorted columns that were live and passed the request's filters."""
+        logged, now = self._set(row), self._rows.shown_at[row]
+        if logged and logged.offered is not None:
+            return np.sort([self._columns[number] for number in logged.offered])
+        start, end = self._lives[logged.max_article_age_days if logged else np.inf]
         live = (start <= now) & (now < end)
-        if found is None:
+        if logged is None:
             return np.flatnonzero(live[: self._outside])
-        current = (self._revisions[0] <= found.revision) & (found.revision < self._revisions[1])
-        current[self.pool.columns_of(self._rules[found.rules].blocks)] = False
-        return np.flatnonzero(live & current & self.pool.passing(found.candidates, found.where))
+        current = (self._revisions[0] <= logged.revision) & (logged.revision < self._revisions[1])
+        current[self.pool.columns_of(self._rules[logged.rules].blocks)] = False
+        return np.flatnonzero(live & current & self.pool.passing(logged.candidates, logged.where))
 
     def withheld(self, row: int) -> list[int]:
-        """The columns that the request excluded, or that pins had taken."""
-        found = self._set(row)
-        return self.pool.columns_of([*found.exclude, *(name for _, name in found.pins)]) if found else []
+        """Return the columns that the request excluded, or that pins had taken."""
+        logged = self._set(row)
+        return self.pool.columns_of([*logged.exclude, *(name for _, name in logged.pins)]) if logged else []
 
     def propensities(
         self, chooser: Chooser, candidate_set: CandidateSet, visitor: Visitor, count: int, row: int
     ) -> np.ndarray:
-        """Under the editors' rules of the time, which bind every policy alike."""
-        if not (found := self._set(row)):
+        """Return (count, columns) propensities under the editors' rules of the time, which bind every policy alike."""
+        if not (logged := self._set(row)):
             return chooser.propensities(candidate_set, visitor, count)
-        if found.rules not in self._layouts:
-            self._layouts[found.rules] = Layout(self.pool, self._rules[found.rules].category_caps)
-        excluded = self.pool.columns_of(found.exclude)
-        return self._layouts[found.rules].propensities(
-            chooser, candidate_set, visitor, found.count or count, excluded, found.pins
-        )
+        if logged.rules not in self._layouts:
+            self._layouts[logged.rules] = Layout(self.pool, self._rules[logged.rules].category_caps)
+        layout, excluded = self._layouts[logged.rules], self.pool.columns_of(logged.exclude)
+        return layout.propensities(chooser, candidate_set, visitor, logged.count or count, excluded, logged.pins)
 
     def _set(self, row: int) -> EligibleSet | None:
         return self._sets.get(self._rows.eligible_set.item(row))

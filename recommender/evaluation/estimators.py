@@ -1,4 +1,4 @@
-"""Off-policy estimators, as sums that merge. `docs/evaluation.md` has the formulas."""
+"""These are the off-policy estimators, as sums that merge. `docs/evaluation.md` has the formulas."""
 
 from dataclasses import dataclass
 from typing import Any, cast
@@ -18,7 +18,7 @@ DIRECT, SQUARES, KEPT_SQUARES, IMPRESSIONS, REWARDS, OUTSIDE = range(6)  # of `S
 
 @dataclass(frozen=True)
 class Estimate:
-    """With its 95% interval."""
+    """An estimate is a value with its 95% interval."""
 
     value: float
     low: float
@@ -27,7 +27,7 @@ class Estimate:
 
 @dataclass(frozen=True)
 class Estimates:
-    """An estimate is None where the log cannot support it, and `reasons` then says why."""
+    """This holds each estimator's result. One is None where the log cannot support it, and `reasons` says why."""
 
     estimates: dict[str, Estimate | None]
     reasons: dict[str, str]
@@ -39,11 +39,14 @@ class Estimates:
 
 @dataclass(frozen=True)
 class Sums:
+    """Sums are all that the estimators need: (6, CLUSTERS) by cluster of readers, and (6,) totals."""
+
     clusters: np.ndarray
     totals: np.ndarray
 
     @classmethod
     def empty(cls) -> "Sums":
+        """Return the sums of no impressions."""
         return cls(np.zeros((6, CLUSTERS)), np.zeros(6))
 
     @classmethod
@@ -56,7 +59,7 @@ class Sums:
         direct: Any,
         copies: Any,
     ) -> "Sums":
-        """Each row stands for `copies` impressions. Without `cluster` the rows are independent."""
+        """Sum (rows,) arrays. Each row stands for `copies` impressions; without `cluster` the rows are independent."""
         sums, counted = cls.empty(), weights if copies is None else weights * copies
         copies = np.broadcast_to(1.0, len(rewards)) if copies is None else copies
         for row, values in ((SHOWN, copies), (WEIGHT, counted), (EARNED, counted * rewards)):
@@ -70,6 +73,7 @@ class Sums:
 
     @classmethod
     def of_replay(cls, cluster: np.ndarray, rewards: np.ndarray, weights: np.ndarray) -> "Sums":
+        """Sum the (rows,) impressions that replay kept."""
         sums = cls.empty()
         sums.clusters[[KEPT, KEPT_EARNED]] = _by_cluster(cluster, weights), _by_cluster(cluster, weights * rewards)
         sums.totals[KEPT_SQUARES] = weights @ weights
@@ -79,30 +83,31 @@ class Sums:
         return Sums(self.clusters + other.clusters, self.totals + other.totals)
 
     def estimates(self, names: tuple[str, ...] = ("ips", "snips", "dm", "dr", "replay")) -> Estimates:
+        """Return the named estimates, or the reason why each cannot be given."""
         (shown, weight, earned, robust, kept, kept_earned), totals = self.clusters, self.totals.tolist()
         effective = float(weight.sum() ** 2 / totals[SQUARES]) if totals[SQUARES] else 0.0
         mean_weight = float(weight.sum() / shown.sum()) if shown.any() else None
-        found: dict[str, Estimate | str] = {}
+        results: dict[str, Estimate | str] = {}
         if refusal := _refusal(shown, weight, effective):
-            found = dict.fromkeys(names, refusal)
+            results = dict.fromkeys(names, refusal)
         else:
             parts = {"ips": (earned, shown), "snips": (earned, weight), "dr": (robust, shown)}
-            found |= {name: _interval(*one, effective, not totals[OUTSIDE]) for name, one in parts.items()}
+            results |= {name: _interval(*one, effective, not totals[OUTSIDE]) for name, one in parts.items()}
             mean, variance, _ = _ratio(weight, shown)
             if mean + 3 * variance**0.5 < 1:  # IPS counts what the log lacks as no reward
-                ips, snips = cast(Estimate, found["ips"]), cast(Estimate, found["snips"])
-                found["ips"] = Estimate(ips.value, min(ips.low, snips.low), max(ips.high, snips.high))
+                ips, snips = cast(Estimate, results["ips"]), cast(Estimate, results["snips"])
+                results["ips"] = Estimate(ips.value, min(ips.low, snips.low), max(ips.high, snips.high))
             # The direct method's error is its model's, which only the doubly robust estimate can measure.
-            direct, robust_one = float(totals[DIRECT] / shown.sum()), found["dr"]
-            assert isinstance(robust_one, Estimate)
-            found["dm"] = Estimate(direct, min(direct, robust_one.low), max(direct, robust_one.high))
+            direct, doubly_robust = float(totals[DIRECT] / shown.sum()), results["dr"]
+            assert isinstance(doubly_robust, Estimate)
+            results["dm"] = Estimate(direct, min(direct, doubly_robust.low), max(direct, doubly_robust.high))
         if (replayed := kept.sum() ** 2 / (totals[KEPT_SQUARES] or 1)) >= LEAST_EFFECTIVE:
-            found["replay"] = _interval(kept_earned, kept, replayed, not totals[OUTSIDE])
+            results["replay"] = _interval(kept_earned, kept, replayed, not totals[OUTSIDE])
         else:
-            found["replay"] = f"it kept {replayed:,.0f} impressions of random slates, and needs {LEAST_EFFECTIVE}"
+            results["replay"] = f"it kept {replayed:,.0f} impressions of random slates, and needs {LEAST_EFFECTIVE}"
         return Estimates(
-            {name: one if isinstance(one := found[name], Estimate) else None for name in names},
-            {name: one for name in names if isinstance(one := found[name], str)},
+            {name: one if isinstance(one := results[name], Estimate) else None for name in names},
+            {name: one for name in names if isinstance(one := results[name], str)},
             effective,
             mean_weight,
             round(totals[IMPRESSIONS]),
@@ -113,7 +118,9 @@ class Sums:
 def estimate(
     rewards: Any, propensities: Any, targets: Any, predicted: Any = None, direct: Any = None, readers: Any = None
 ) -> Estimates:
-    """IPS and SNIPS from arrays with an entry for each impression, and with `predicted` and `direct` DM and DR too.
+    """Estimate a policy's reward by IPS and SNIPS and, with `predicted` and `direct`, by DM and DR too.
+
+    Each array has one entry for each impression.
 
     targets: the evaluated policy's probability of the logged article at its position.
     predicted, direct: a model's reward for the logged article, and its mean under the evaluated policy.
@@ -138,18 +145,18 @@ def _by_cluster(cluster: np.ndarray | None, values: np.ndarray) -> np.ndarray:
     if cluster is not None:
         return np.bincount(cluster, values, CLUSTERS)
     whole = len(values) - len(values) % CLUSTERS
-    return values[:whole].reshape(-1, CLUSTERS).sum(axis=0) + np.pad(
-        values[whole:], (0, CLUSTERS - len(values) + whole)
-    )
+    rest = np.pad(values[whole:], (0, CLUSTERS - len(values) + whole))
+    return values[:whole].reshape(-1, CLUSTERS).sum(axis=0) + rest
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray) -> tuple[float, float, int]:
-    """The ratio of two totals, its variance over the clusters, and the degrees of freedom."""
+    """Return the ratio of two totals, its variance over the clusters, and the degrees of freedom."""
     value, freedom = float(top.sum() / bottom.sum()), max(int(np.count_nonzero(bottom)) - 1, 1)
     return value, float(np.square(top - value * bottom).sum() / bottom.sum() ** 2 * (freedom + 1) / freedom), freedom
 
 
 def _refusal(shown: np.ndarray, weight: np.ndarray, effective: float) -> str | None:
+    """Return why the log cannot support a weighted estimate, or None if it can."""
     if not shown.any():
         return "there are no settled impressions with a propensity"
     mean, variance, _ = _ratio(weight, shown)
@@ -165,14 +172,14 @@ def _refusal(shown: np.ndarray, weight: np.ndarray, effective: float) -> str | N
 
 
 def exact_bounds(rate: float, size: float) -> tuple[float, float]:
-    """The 95% interval of Clopper and Pearson for a rate over that many trials."""
+    """Return the 95% interval of Clopper and Pearson for a rate over that many trials."""
     low = float(betaincinv(rate * size, (1 - rate) * size + 1, 0.025)) if rate > 0 else 0.0
     high = float(betaincinv(rate * size + 1, (1 - rate) * size, 0.975)) if rate < 1 else 1.0
     return low, high
 
 
 def _interval(top: np.ndarray, bottom: np.ndarray, effective: float, bounded: bool) -> Estimate:
-    """Student's interval, widened to the exact binomial one at the effective sample size.
+    """Return a ratio with Student's interval, widened to the exact binomial one at the effective sample size.
 
     A few heavy weights that happened to get no click leave the variance too low. The effective size still has them.
     """

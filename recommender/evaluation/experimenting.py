@@ -1,4 +1,4 @@
-"""An experiment's arms as users write them, and its report."""
+"""This module checks an experiment's arms as users write them, and makes its report."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -29,6 +29,8 @@ MOST_LOOKS = 60  # in the report's history
 
 
 class SentArm(Struct, forbid_unknown_fields=True):
+    """This is an arm as a user writes it."""
+
     policy: str
     options: dict[str, Any] = {}
     name: str | None = None
@@ -37,7 +39,10 @@ class SentArm(Struct, forbid_unknown_fields=True):
 
 @dataclass(frozen=True)
 class ArmResult:
-    """`difference` is in clicks for each reader against the first arm, and `lift` is that as a share of the first's."""
+    """This says how one arm did.
+
+    `difference` is in clicks for each reader against the first arm, and `lift` is that as a share of the first's.
+    """
 
     name: str
     policy: str
@@ -53,7 +58,7 @@ class ArmResult:
 
 @dataclass(frozen=True)
 class Look:
-    """The differences as they stood at the end of a day."""
+    """A look holds the differences as they stood at the end of a day."""
 
     day: datetime
     differences: dict[str, Estimate | None]
@@ -61,6 +66,8 @@ class Look:
 
 @dataclass(frozen=True)
 class ExperimentReport:
+    """A report compares each arm with the first, and checks that readers were split as planned."""
+
     name: str
     started_at: datetime | None
     stopped_at: datetime | None
@@ -73,7 +80,7 @@ class ExperimentReport:
 
 @dataclass(frozen=True)
 class ReaderTotals:
-    """One entry for each reader and day, or for each reader, in order of both."""
+    """These arrays have one entry for each reader and day, or for each reader, in order of both."""
 
     reader: np.ndarray
     day: np.ndarray
@@ -83,7 +90,7 @@ class ReaderTotals:
     clicks: np.ndarray
 
     def summed(self, daily: bool = True) -> "ReaderTotals":
-        """Equal entries must be in order of time."""
+        """Merge each reader's entries, by day or altogether. Those that merge must be in order of time."""
         order = np.argsort(self.reader, kind="stable")
         reader, day = self.reader[order], self.day[order]
         starts = np.flatnonzero(np.append(len(order) > 0, (reader[1:] != reader[:-1]) | daily & (day[1:] != day[:-1])))
@@ -92,12 +99,14 @@ class ReaderTotals:
 
 
 def check_name(name: object, field: str) -> str:
+    """Return the name of an experiment or an arm, if it is a valid one."""
     if not isinstance(name, str) or not re.fullmatch(r"\w[\w .:=,+-]{0,99}", name):
         raise InvalidInput(f"{quoted(name)} is not up to 100 letters, digits, spaces and . : = , + - _", field)
     return name
 
 
 def parse_arms(sent: Sequence[str | Mapping[str, Any]], control: float) -> list[Arm]:
+    """Check the arms that were sent, and give each a distinct name and its share of readers."""
     if not 0 <= convert(control, float) < 1:
         raise InvalidInput("must be a share of readers, from 0 to below 1", "control")
     try:
@@ -119,16 +128,19 @@ def parse_arms(sent: Sequence[str | Mapping[str, Any]], control: float) -> list[
 
 
 def settled(database: Database, experiment: Experiment, now: float) -> Batches:
+    """Return an experiment's batches whose click window has closed."""
     with database.read() as session:
         return batches.of_arms(session, now, [arm.id for arm in experiment.arms])
 
 
-def readers(database: Database, workers: Workers, found: Batches) -> ReaderTotals:
-    parts = [_readers(database, found[:0]), *workers.map(partial(_readers, database), found.pieces(CHUNK)[::-1])]
+def readers(database: Database, workers: Workers, log: Batches) -> ReaderTotals:
+    """Return each reader's daily totals in some batches."""
+    parts = [_readers(database, log[:0]), *workers.map(partial(_readers, database), log.pieces(CHUNK)[::-1])]
     return ReaderTotals(*map(np.concatenate, zip(*(vars(one).values() for one in parts), strict=True))).summed()
 
 
 def report(experiment: Experiment, seen: ReaderTotals, now: float) -> ExperimentReport:
+    """Compare the arms, now and at the end of earlier days."""
     starts = np.flatnonzero(np.append(len(seen.reader) > 0, seen.reader[1:] != seen.reader[:-1]))
     members = [seen.arm[starts] == arm.id for arm in experiment.arms]
 
@@ -138,37 +150,31 @@ def report(experiment: Experiment, seen: ReaderTotals, now: float) -> Experiment
         return moments, [(None, None), *(sequential.compare(one, first, len(others)) for one in others)]
 
     moments, compared = look(np.inf)
-    chance = sequential.mismatch(
-        np.array([one.readers for one in moments]), np.array([arm.share for arm in experiment.arms])
-    )
+    shares = np.array([arm.share for arm in experiment.arms])
+    chance = sequential.mismatch(np.array([one.readers for one in moments]), shares)
     mismatch, results = chance < sequential.MISMATCH_ALPHA, []
-    for arm, one, (gap, lift) in zip(experiment.arms, moments, compared, strict=True):
-        verdict = (
-            "too early" if not gap else "better" if gap.low > 0 else "worse" if gap.high < 0 else "no clear difference"
-        )
-        verdict = "baseline" if arm is experiment.arms[0] else "not to be trusted" if mismatch else verdict
+    for arm, own, (gap, lift) in zip(experiment.arms, moments, compared, strict=True):
+        verdict = "baseline" if arm is experiment.arms[0] else "not to be trusted" if mismatch else _verdict(gap)
         shown, clicks = int(seen.impressions[seen.arm == arm.id].sum()), float(seen.clicks[seen.arm == arm.id].sum())
-        results.append(
-            ArmResult(arm.name, arm.policy, arm.share, one.readers, shown, clicks, one.mean, gap, lift, verdict)
-        )
-    days = np.unique(seen.day)
-    history = [
-        Look(
-            moment(day * DAY),
-            {arm.name: gap for arm, (gap, _) in list(zip(experiment.arms, look(day)[1], strict=True))[1:]},
-        )
-        for day in days[:: -1 - len(days) // MOST_LOOKS][::-1].tolist()
-    ]
+        figures = own.readers, shown, clicks, own.mean
+        results.append(ArmResult(arm.name, arm.policy, arm.share, *figures, gap, lift, verdict))
+    days, history = np.unique(seen.day), []
+    for day in days[:: -1 - len(days) // MOST_LOOKS][::-1].tolist():
+        gaps = {arm.name: gap for arm, (gap, _) in zip(experiment.arms[1:], look(day)[1][1:], strict=True)}
+        history.append(Look(moment(day * DAY), gaps))
     times = experiment.started_at, experiment.stopped_at, moment(now)
     return ExperimentReport(experiment.name, *times, results, mismatch, chance, history)
 
 
+def _verdict(gap: Estimate | None) -> str:
+    return "too early" if not gap else "better" if gap.low > 0 else "worse" if gap.high < 0 else "no clear difference"
+
+
 def _readers(database: Database, piece: Batches) -> ReaderTotals:
-    found = rows.impressions(database, piece, ("batch", "reader", "named", "profile", "reward"))
-    order = np.argsort(found["batch"], kind="stable")
-    batch, reader, _, profile, reward = (
-        found[name][order[found["named"][order] == 1]] for name in ("batch", "reader", "named", "profile", "reward")
-    )
-    return ReaderTotals(
-        reader, piece.seconds[batch] // DAY, piece.arms[batch], profile, np.ones(len(batch), np.int64), reward
-    ).summed()
+    """Return the totals of one piece of the log, for readers who have an id."""
+    columns = rows.impressions(database, piece, ("batch", "reader", "named", "profile", "reward"))
+    order = np.argsort(columns["batch"], kind="stable")
+    named = order[columns["named"][order] == 1]
+    batch, reader, profile, reward = (columns[name][named] for name in ("batch", "reader", "profile", "reward"))
+    day, ones = piece.seconds[batch] // DAY, np.ones(len(batch), np.int64)
+    return ReaderTotals(reader, day, piece.arms[batch], profile, ones, reward).summed()

@@ -1,4 +1,4 @@
-"""From the log to answers for analysts: `Recommender.experiments`, and the work behind `Recommender.evaluate`."""
+"""This module is `Recommender.experiments`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -20,6 +20,8 @@ LEARN_FROM = ("own", "all")
 
 
 class Experiments:
+    """This starts and stops experiments, and reports on them."""
+
     def __init__(
         self,
         database: Database,
@@ -28,14 +30,9 @@ class Experiments:
         prepare: Callable[[Experiment], None],
         changed: Callable[[], None],
     ) -> None:
-        """`prepare` fits the arms' first models."""
-        self._database, self._workers, self._now, self._prepare, self._changed = (
-            database,
-            workers,
-            now,
-            prepare,
-            changed,
-        )
+        """Take `prepare`, which fits the arms' first models, and `changed`, which is told of each start and stop."""
+        self._database, self._workers, self._now = database, workers, now
+        self._prepare, self._changed = prepare, changed
 
     def start(
         self, name: str, arms: Sequence[str | Mapping[str, Any]], control: float = 0.0, learn_from: str = "own"
@@ -56,39 +53,38 @@ class Experiments:
         return experiment
 
     def stop(self) -> Experiment:
-        """All readers get the site's policy again."""
+        """Stop the running experiment, so that all readers get the site's policy again."""
         with self._database.write() as session:
             experiment = experiments.stop(session, self._now())
         self._changed()
         return experiment
 
     def every(self) -> list[Experiment]:
-        """The latest first."""
+        """Return all experiments, the latest first."""
         with self._database.read() as session:
             return experiments.every(session)
 
     def report(self, name: str | None = None) -> ExperimentReport:
-        """By default of the latest."""
-        experiment, now = self._get(name), self._now()
-        found = experimenting.settled(self._database, experiment, now)
-        report = experimenting.report(experiment, experimenting.readers(self._database, self._workers, found), now)
+        """Report on an experiment, by default the latest."""
+        now = self._now()
+        experiment, seen = self._totals(name, now)
+        report = experimenting.report(experiment, seen, now)
         with self._database.write() as session:
             experiments.keep_report(session, experiment, msgspec.json.encode(report).decode())
         return report
 
     def readers(self, name: str | None = None) -> tuple[list[Attributes], np.ndarray, np.ndarray]:
-        """For each reader: the attributes at their first impression, their arm's name, and their clicks."""
-        experiment = self._get(name)
-        found = experimenting.settled(self._database, experiment, self._now())
-        seen = experimenting.readers(self._database, self._workers, found).summed(daily=False)
+        """Return, for each reader, the attributes at their first impression, their arm's name, and their clicks."""
+        experiment, daily = self._totals(name, self._now())
+        seen = daily.summed(daily=False)
         ids, index = np.unique(seen.profile, return_inverse=True)
-        profiles, names = (
-            StoredLookups(self._database).profiles(ids.tolist()),
-            np.array([one.name for one in experiment.arms]),
-        )
-        arms = names[np.searchsorted([one.id for one in experiment.arms], seen.arm)]
-        return [profiles[one] for one in index.tolist()], arms, seen.clicks
+        profiles = StoredLookups(self._database).profiles(ids.tolist())
+        arms = np.searchsorted([arm.id for arm in experiment.arms], seen.arm)
+        names = np.array([arm.name for arm in experiment.arms])[arms]
+        return [profiles[one] for one in index.tolist()], names, seen.clicks
 
-    def _get(self, name: str | None) -> Experiment:
+    def _totals(self, name: str | None, now: float) -> tuple[Experiment, experimenting.ReaderTotals]:
         with self._database.read() as session:
-            return experiments.get(session, name)
+            experiment = experiments.get(session, name)
+        settled = experimenting.settled(self._database, experiment, now)
+        return experiment, experimenting.readers(self._database, self._workers, settled)

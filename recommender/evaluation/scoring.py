@@ -1,4 +1,4 @@
-"""What a policy, with models that know only earlier events, would have done on some logged impressions."""
+"""Scoring works out what a policy, with models that know only earlier events, would have done on logged impressions."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
@@ -23,7 +23,7 @@ from recommender.evaluation.estimators import CLUSTERS, DIRECT, ROBUST, SHOWN, S
 
 @dataclass(frozen=True)
 class Rows:
-    """Impressions, each with its reward."""
+    """These (rows,) arrays describe impressions, each with its reward."""
 
     shown_at: np.ndarray
     reader: np.ndarray
@@ -43,33 +43,39 @@ class Rows:
         return Rows(*(getattr(self, one.name)[which] for one in fields(self)))
 
     def events(self, copies: np.ndarray | float = 1.0) -> Events:
+        """Return the rows as events to learn from, each standing for `copies` impressions."""
         shown = np.ones(len(self)) * copies
         return Events(self.profile, self.article_version, self.position, self.age_seconds, shown, shown * self.reward)
 
 
 class Offers(Protocol):
-    """What could have been shown at each of some rows. The arrays have an entry for each row."""
+    """This says what could have been shown at each of some rows. The arrays have an entry for each row."""
 
     pool: Pool
     column: np.ndarray  # of the logged article; -1 if it was never eligible
     candidate_set: np.ndarray  # equal where `eligible` is
     is_uniform: np.ndarray
 
-    def eligible(self, row: int) -> np.ndarray: ...
+    def eligible(self, row: int) -> np.ndarray:
+        """Return the sorted columns that were eligible at a row."""
 
     def propensities(
         self, chooser: Chooser, candidate_set: CandidateSet, visitor: Visitor, count: int, row: int
     ) -> np.ndarray:
-        """The chooser's, under that request's exclusions."""
+        """Return the chooser's (count, columns) propensities, under that request's exclusions."""
 
 
 class Models(NamedTuple):
+    """These are the models that score one period."""
+
     target: Model
     judge: Logistic  # the click model of the direct and doubly robust estimates
     replayed: Model  # has learnt from the events that replay kept
 
 
 class Segments(NamedTuple):
+    """These are the segments of a breakdown, and what belongs to each."""
+
     names: Sequence[str]
     labels: np.ndarray  # an index of `names` for each row or, with `of_articles`, for each column of the pool
     of_articles: bool = False
@@ -77,6 +83,8 @@ class Segments(NamedTuple):
 
 @dataclass(frozen=True)
 class Scoring:
+    """This scores one piece of the log."""
+
     policy: Policy
     uniform_share: float
     rows: Rows  # all with a propensity
@@ -87,7 +95,7 @@ class Scoring:
     rng: np.random.Generator
 
     def run(self, models: Models) -> tuple[dict[str | None, Sums], Events, bool]:
-        """The sums of each segment and, under None, of all; the events that replay keeps; and was it a sample?"""
+        """Return each segment's sums (under None, all), the events that replay keeps, and whether it sampled."""
         rows, pool, segments = self.rows, self.offers.pool, self.segments
         judge, of_articles = LogisticScorer(models.judge, pool), segments and segments.of_articles
         chosen = self._situations(np.arange(len(rows)), models.target, models.judge)
@@ -105,17 +113,16 @@ class Scoring:
         parts = (chosen.cluster, rewards, weights, predicted, direct * (not of_articles), chosen.copies)
         sums: dict[str | None, Sums] = {None: Sums.of(*parts[:4], direct, chosen.copies)}
         spread = sums[None].clusters[SHOWN] / chosen.copies.sum()
-        for index, name, some in self._split(chosen.rows):
-            one = sums[name] = Sums.of(*(part[some] for part in parts))
+        for index, name, members in self._split(chosen.rows):
+            own = sums[name] = Sums.of(*(part[members] for part in parts))
             if segments and of_articles:  # the policy's own impressions of these articles, and not the log's
-                one.totals[DIRECT], one.clusters[SHOWN] = (
-                    value[segments.labels == index].sum(),
-                    spread * mass[segments.labels == index].sum(),
-                )
-                one.clusters[ROBUST] += spread * one.totals[DIRECT]
+                own.totals[DIRECT] = value[segments.labels == index].sum()
+                own.clusters[SHOWN] = spread * mass[segments.labels == index].sum()
+                own.clusters[ROBUST] += spread * own.totals[DIRECT]
         return sums, self._replay(models.replayed, sums), bool(chosen.copies.max() > 1)
 
     def _replay(self, model: Model, sums: dict[str | None, Sums]) -> Events:
+        """Keep each random impression with the policy's chance of showing it. Add those to `sums`, and return them."""
         chosen = self._situations(np.flatnonzero(self.offers.is_uniform), model, model)
         chance = np.zeros(len(chosen.rows))
         for part, _, table, place, column, inside in self._tables(chosen, model):
@@ -125,11 +132,12 @@ class Scoring:
         # Where fewer articles were eligible an event is likelier to be kept, and must count for less.
         parts = (chosen.cluster[picked], kept.reward, copies / kept.propensity)
         sums[None] += Sums.of_replay(*parts)
-        for _, name, some in self._split(chosen.rows[picked]):
-            sums[name] = sums.get(name, Sums.empty()) + Sums.of_replay(*(part[some] for part in parts))
+        for _, name, members in self._split(chosen.rows[picked]):
+            sums[name] = sums.get(name, Sums.empty()) + Sums.of_replay(*(part[members] for part in parts))
         return kept.events(copies)
 
     def _split(self, rows: np.ndarray) -> Iterator[tuple[int, str, np.ndarray]]:
+        """Yield each segment's number and name, and which of the rows are in it."""
         if segments := self.segments:
             labels = np.append(segments.labels, -1)[self.offers.column[rows] if segments.of_articles else rows]
             order = np.argsort(labels, kind="stable")
@@ -138,14 +146,15 @@ class Scoring:
                 yield index, segments.names[index], order[start:end]
 
     def _situations(self, index: np.ndarray, model: Model, judge: Model) -> "_Situations":
-        """Requests that look the same to both models share one table. Those with clicks are the last to be left out."""
+        """Group requests that look the same to both models into situations, which share one table of propensities.
+
+        With more than the budget a sample is taken, and those with clicks are the last to be left out.
+        """
         rows, numbers = self.rows, dict[tuple[Visitor, Visitor], int]()
-        encoded = [
-            rows_of(one.space.context.encode_many(self.profiles if len(index) else [])[0]) for one in (model, judge)
-        ]
-        visitor = np.array(
-            [numbers.setdefault((one[1:], other[1:]), len(numbers)) for one, other in zip(*encoded, strict=True)], int
-        )
+        profiles = self.profiles if len(index) else []
+        encoded = [rows_of(one.space.context.encode_many(profiles)[0]) for one in (model, judge)]
+        pairs = [(ours[1:], judged[1:]) for ours, judged in zip(*encoded, strict=True)]
+        visitor = np.array([numbers.setdefault(pair, len(numbers)) for pair in pairs], int)
         visitor = visitor[np.unique(rows.profile, return_inverse=True)[1][index]] if len(index) else visitor
         sets, which = np.unique(rows.eligible_set[index], return_inverse=True)
         key = (self.offers.candidate_set[index] * len(numbers) + visitor) * len(sets) + which
@@ -166,7 +175,7 @@ class Scoring:
     def _tables(
         self, chosen: "_Situations", model: Model
     ) -> Iterator[tuple[slice, Visitor, np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
-        """For each situation: its rows, its visitor to the judge, its propensities, and where the rows lie in those."""
+        """Yield each situation's rows, its visitor to the judge, its propensities, and where the rows lie in those."""
         if not len(chosen.rows):
             return
         offers, candidate_set, label = self.offers, None, -1
@@ -178,11 +187,8 @@ class Scoring:
             row = chosen.rows.item(start)
             if candidate_set is None or label != offers.candidate_set[row]:
                 eligible, label = offers.eligible(row), offers.candidate_set[row]
-                candidate_set = (
-                    chooser.everything
-                    if len(eligible) == len(offers.pool)
-                    else chooser.candidate_set(eligible, like=candidate_set)
-                )
+                unfiltered = len(eligible) == len(offers.pool)
+                candidate_set = chooser.everything if unfiltered else chooser.candidate_set(eligible, candidate_set)
             if len(table := offers.propensities(chooser, candidate_set, ours, count, row)):
                 place, column = places[start:end], columns[start:end]
                 inside = (place < len(table)) & (column >= 0)
@@ -198,7 +204,7 @@ class _Situations(NamedTuple):
 
 
 def _chances(importance: np.ndarray, budget: int) -> np.ndarray:
-    """In proportion to importance, at most 1, and adding up to the budget."""
+    """Return chances in proportion to (situations,) importance, each at most 1, that add up to the budget."""
     falling = np.sort(importance)[::-1]
     scales = (budget - np.arange(budget)) / np.cumsum(falling[::-1])[::-1][:budget]
     return np.minimum(importance * scales[np.argmax(scales * falling[:budget] <= 1)], 1)

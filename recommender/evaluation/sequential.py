@@ -1,4 +1,4 @@
-"""Comparing an experiment's arms in a way that stays valid however often someone looks."""
+"""This module compares an experiment's arms in a way that stays valid however often someone looks."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ FEWEST_READERS = 30
 
 
 class Moments(NamedTuple):
-    """Of the clicks of an arm's readers."""
+    """These are the moments of the clicks of an arm's readers."""
 
     readers: int
     mean: float
@@ -22,12 +22,13 @@ class Moments(NamedTuple):
 
     @classmethod
     def of(cls, clicks: np.ndarray) -> "Moments":
+        """Return the moments of (readers,) clicks."""
         count = len(clicks)
         return cls(count, float(clicks.mean()) if count else 0.0, float(clicks.var(ddof=1)) if count > 1 else 0.0)
 
 
 def compare(arm: Moments, control: Moments, comparisons: int = 1) -> tuple[Estimate | None, Estimate | None]:
-    """The difference in clicks for each reader, and the lift as a share of the control's. None while it is too early.
+    """Return the difference in clicks for each reader, and the lift over the control. Each is None if it is too early.
 
     The interval is Robbins's normal mixture boundary, with the accumulated variance as its clock.
     """
@@ -52,7 +53,7 @@ def compare(arm: Moments, control: Moments, comparisons: int = 1) -> tuple[Estim
 
 
 def mismatch(readers: np.ndarray, shares: np.ndarray) -> float:
-    """A p-value, valid at any time, that readers were split in these shares: the inverse of a Bayes factor."""
+    """Return a p-value, valid at any time, that (arms,) readers were split in these shares: 1 over a Bayes factor."""
     prior = 100 * shares
     evidence = gammaln(prior + readers).sum() - gammaln(prior).sum() - gammaln((prior + readers).sum()) + gammaln(100)
     return float(np.exp(min(readers @ np.log(shares) - evidence, 0)))

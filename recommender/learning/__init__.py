@@ -1,9 +1,8 @@
-"""From the log to new model versions, for the site's line and for those of a running experiment."""
+"""This package turns the log into model versions, for the site's lineage and those of a running experiment."""
 
 from collections.abc import Callable
 from typing import Any
 
-from recommender.bandit.models.base import Model
 from recommender.bandit.policies import make_policy
 from recommender.bandit.training import gate
 from recommender.errors import NotFound
@@ -23,21 +22,25 @@ USUAL_MINUTES = 7 * 24 * 60
 
 
 class Learning:
+    """This runs the learning jobs on every lineage that serves."""
+
     def __init__(self, database: Database, settings: Settings, workers: Workers, now: Callable[[], float]) -> None:
         self._database, self._settings, self._workers, self._now = database, settings, workers, now
         self.site = lineages.of_site(settings)
 
     def learn(self, refit: bool) -> Learnt:
-        """Fit each line that serves, and prune those that no longer do. Returns what became of the site's line."""
+        """Fit each lineage that serves, prune those that no longer do, and return what became of the site's."""
         learnt = self._learn(self._lineages(), refit)
         with self._database.write() as session:
             versions.prune_lineages(session, self.site.name, self.site.policy.recipe_key(), self._now())
         return learnt
 
     def prepare(self, experiment: Experiment) -> None:
+        """Fit the first models of an experiment's arms."""
         self._learn(lineages.of_arms(experiment), refit=False)
 
     def tune(self, seconds: float) -> Tuned:
+        """Share a budget of time among the lineages that can be tuned, and return the site's result."""
         every = self._lineages()
         each = seconds / max(sum(lineage.policy.hyperparameter() is not None for lineage in every), 1)
         return [self._learner(lineage).tune(self._now(), each) for lineage in every][-1]
@@ -47,35 +50,36 @@ class Learning:
         tallies.update(self._database, batches.seal(self._database, self._now()))
 
     def alarms(self) -> dict[str, str]:
-        """Why each of `refit_rejected` and `clicks_collapsed` is raised, if it is."""
+        """Return why each of `refit_rejected` and `clicks_collapsed` is raised, if it is."""
         every = self._lineages()
         with self._database.read() as session:
             collapse = gate.collapse(tallies.timeline(session, USUAL_MINUTES))
             rejections = (versions.rejection(session, lineage.name) for lineage in every)
-            found = {"refit_rejected": next(filter(None, rejections), None), "clicks_collapsed": collapse}
-        return {name: reason for name, reason in found.items() if reason}
+            reasons = {"refit_rejected": next(filter(None, rejections), None), "clicks_collapsed": collapse}
+        return {name: reason for name, reason in reasons.items() if reason}
 
     def describe(self, version: int | None) -> tuple[ModelVersion, dict[str, Any]]:
-        lineage = self.site
+        """Return a version, by default the one that serves, with facts about its model."""
         with self._database.read() as session:
-            if version is None and not (
-                version := versions.serving(session, lineage.name, lineage.policy.recipe_key())
-            ):
-                raise NotFound(f"{lineage.name} has no model version yet")
+            if version is None:
+                version = versions.serving(session, self.site.name, self.site.policy.recipe_key())
+                if not version:
+                    raise NotFound(f"{self.site.name} has no model version yet")
             stored = versions.get(session, version)
-            model: Model = versions.load(session, stored.version, make_policy(stored.policy).model_type)
+            model = versions.load(session, stored.version, make_policy(stored.policy).model_type)
             windows = versions.delays_of(session, stored.version).windows()
         return stored, model.space.summary() | model.summary() | {"click_delay_95": windows}
 
-    def _learn(self, some: list[Lineage], refit: bool) -> Learnt:
+    def _learn(self, chosen: list[Lineage], refit: bool) -> Learnt:
         self.settle()
         alarm = self.alarms().get("clicks_collapsed")
         with one_core():
-            return [self._learner(lineage).learn(self._now(), refit, alarm) for lineage in some][-1]
+            return [self._learner(lineage).learn(self._now(), refit, alarm) for lineage in chosen][-1]
 
     def _learner(self, lineage: Lineage) -> Learner:
         return Learner(self._database, self._settings, self._workers, lineage)
 
     def _lineages(self) -> list[Lineage]:
+        """Return the lineages that serve, the site's last."""
         with self._database.read() as session:
             return [*lineages.of_arms(experiments.running(session)), self.site]

@@ -1,4 +1,4 @@
-"""Runs a job once, however many processes and hosts want to, and records how it went."""
+"""This module runs a job once, however many processes and hosts want to, and records how it went."""
 
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -10,11 +10,11 @@ from recommender.store.engine.database import Database
 
 
 class Done(Protocol):
-    """What a job returns. As text, it is the run's detail."""
+    """A job returns this. As text, it is the run's detail."""
 
     @property
     def version(self) -> int | None:
-        """The model version that it made, if any."""
+        """Return the model version that the job made, if any."""
 
 
 Work = Callable[[], Done]
@@ -22,14 +22,12 @@ FOLLOWS = {"tune": "refit"}  # within a period
 
 
 def run(
-    database: Database,
-    job: str,
-    policy: str,
-    period: float | None,
-    now: Callable[[], float],
-    work: Work,
+    database: Database, job: str, policy: str, period: float | None, now: Callable[[], float], work: Work
 ) -> Done | None:
-    """Without a period the run was asked for by hand or by cron: it waits for its turn, and always happens."""
+    """Run a job for a period and return its result, or None if it is not due or is running elsewhere.
+
+    Without a period the run was asked for by hand or by cron: it waits for its turn, and always happens.
+    """
     with ExitStack() as held:
         try:
             held.enter_context(database.exclusive(f"{job} of {policy}", wait=period is None))
@@ -46,7 +44,7 @@ def run(
         with database.write() as session:
             run_id = runs.start(session, job, policy, period, now())
         try:
-            learnt = work()
+            done = work()
         except Exception as error:
             # Only our own messages are known to quote no reader.
             detail = str(error) if isinstance(error, RecommenderError) else type(error).__name__
@@ -54,5 +52,5 @@ def run(
                 runs.finish(session, run_id, "failed", None, detail, now())
             raise
         with database.write() as session:
-            runs.finish(session, run_id, "succeeded", learnt.version, str(learnt), now())
-        return learnt
+            runs.finish(session, run_id, "succeeded", done.version, str(done), now())
+        return done

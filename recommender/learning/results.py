@@ -1,4 +1,4 @@
-"""What the learning jobs return."""
+"""The learning jobs return these records."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from recommender.bandit.training.tuning import Tuning
 
 @dataclass(frozen=True)
 class Learnt:
-    """`version` is None if there was nothing new. `impressions` and `clicks` are those that it read."""
+    """This says what a refresh or a refit read and made. `version` is None if there was nothing new."""
 
     version: int | None
     kind: str
@@ -25,7 +25,7 @@ class Learnt:
 
 @dataclass(frozen=True)
 class Tuned:
-    """`version` and `tuning` are None if nothing was tuned, and `reason` then says why."""
+    """This says what tuning chose. If nothing, `version` and `tuning` are None, and `reason` says why."""
 
     version: int | None
     tuning: Tuning | None = None

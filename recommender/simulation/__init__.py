@@ -1,4 +1,4 @@
-"""Sites whose true click rates are known, and the real policies played on them."""
+"""This package plays the real policies on sites whose true click rates are known."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,4 +13,5 @@ SCENARIOS: dict[str, type[Site]] = {"news": News, "shift": Shift, "bernoulli": B
 
 
 def make_site(name: str, options: Mapping[str, Any] | None = None) -> Site:
+    """Return the site of a scenario, with its options checked."""
     return configure(SCENARIOS, name, options or {}, "scenario")

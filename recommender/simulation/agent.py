@@ -1,12 +1,12 @@
-"""The service without its database: the same chooser, training and tuning, on a log in memory."""
+"""An agent is the service without its database: the same chooser, learning step and tuning, on a log in memory."""
 
 from collections.abc import Sequence
+from itertools import repeat
 
 import numpy as np
 
 from recommender.bandit.features.attributes import Attributes
 from recommender.bandit.features.counts import Events
-from recommender.bandit.features.space import Visitor
 from recommender.bandit.policies.base import Policy
 from recommender.bandit.slates.chooser import Chooser
 from recommender.bandit.training import tuning
@@ -18,7 +18,7 @@ TUNING_ROUNDS = 4  # in place of a time budget, so that a run can be repeated
 
 
 class Agent:
-    """It refreshes after each tick, and refits and tunes after each day."""
+    """An agent plays one policy. It refreshes after each tick, and refits and tunes after each day."""
 
     def __init__(
         self,
@@ -32,47 +32,41 @@ class Agent:
         self._profiles, self._rng, self._keeps_log, self._tunes = profiles, rng, keeps_log, tunes and keeps_log
         self._versions: dict[str, int] = {}
         self._articles: dict[int, tuple[str, Attributes]] = {}
-        self._count = self._day = 0
+        self._ticks = self._day = 0
         self.tuned: float | None = None
 
     def profiles(self, ids: list[int]) -> list[Attributes]:
+        """Return the visitor attributes of each profile."""
         return [self._profiles[one] for one in ids]
 
     def articles(self, versions: list[int]) -> list[tuple[str, Attributes]]:
+        """Return the id and the attributes of each article version."""
         return [self._articles[one] for one in versions]
 
     def choose(self, tick: Tick, count: int) -> np.ndarray:
-        """(requests, count) columns."""
+        """Return the (requests, count) columns of the pool to show."""
         chooser, rng = Chooser(self.trainer.policy, self.trainer.model, tick.pool, uniform_share=0), self._rng
-        visitors: dict[int, Visitor] = {
-            one: chooser.visitor(self._profiles[one]) for one in set(tick.profiles.tolist())
-        }
-        candidate_sets = (
-            [chooser.everything] * len(tick.profiles)
-            if tick.candidates is None
-            else map(chooser.candidate_set, tick.candidates)
-        )
-        requests = zip(candidate_sets, tick.profiles.tolist(), strict=True)
-        return np.array(
-            [
-                chooser.choose(candidate_set, visitors[profile], count, rng).columns
-                for candidate_set, profile in requests
-            ]
-        )
+        profiles = tick.profiles.tolist()
+        visitors = {one: chooser.visitor(self._profiles[one]) for one in set(profiles)}
+        sets = repeat(chooser.everything) if tick.candidates is None else map(chooser.candidate_set, tick.candidates)
+        return np.array([chooser.choose(next(sets), visitors[profile], count, rng).columns for profile in profiles])
 
     def learn(self, tick: Tick, columns: np.ndarray, clicks: np.ndarray) -> None:
+        """Learn from the (requests, count) columns that were shown, and their clicks."""
         trainer, day = self.trainer, int(tick.seconds // DAY)
-        nightly = bool(self._count) and day > self._day
-        self._day, self._count = day, self._count + 1
+        nightly = bool(self._ticks) and day > self._day
+        self._day, self._ticks = day, self._ticks + 1
         trainer.learn(self._events(tick, columns, clicks), tick.seconds / DAY, int(self._rng.integers(2**31)), nightly)
         if nightly and self._tunes:
-            lag = tick.seconds / (self._count - 1)
-            traffic = tuning.TrafficRate(trainer.logged / self._count / lag, lag, tick.rates.shape[1])
-            tuned = tuning.tune(trainer.policy, trainer.model, trainer.log, traffic, self._rng, rounds=TUNING_ROUNDS)
+            lag = tick.seconds / (self._ticks - 1)
+            traffic = tuning.TrafficRate(trainer.state.logged / self._ticks / lag, lag, tick.rates.shape[1])
+            log = trainer.log(whole=True)
+            tuned = tuning.tune(trainer.policy, trainer.model, log, traffic, self._rng, rounds=TUNING_ROUNDS)
             if not isinstance(tuned, str):
                 trainer.policy, self.tuned = trainer.policy.turned(tuned.value), tuned.value
 
     def _events(self, tick: Tick, columns: np.ndarray, clicks: np.ndarray) -> Events:
+        """Return a tick's events, giving each new article a version number."""
         if not self._keeps_log:
             self._versions, self._articles = {}, {}
         versions = np.zeros(len(tick.pool), int)

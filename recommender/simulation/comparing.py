@@ -1,4 +1,4 @@
-"""Plays policies on a simulated site or market over several seeds, in parallel, and sums up how they did."""
+"""This module plays policies on a simulated site or market over several seeds, in parallel, and sums them up."""
 
 import multiprocessing
 import signal
@@ -31,14 +31,21 @@ _served: Any = None  # in a worker: the count of requests that all workers share
 
 
 class Player(Protocol):
-    def choose(self, tick: Tick, count: int) -> np.ndarray: ...
+    """A player is anything that chooses slates and learns from their clicks."""
 
-    def learn(self, tick: Tick, columns: np.ndarray, clicks: np.ndarray) -> None: ...
+    def choose(self, tick: Tick, count: int) -> np.ndarray:
+        """Return the (requests, count) columns of the pool to show."""
+
+    def learn(self, tick: Tick, columns: np.ndarray, clicks: np.ndarray) -> None:
+        """Learn from the (requests, count) columns that were shown, and their clicks."""
 
 
 @dataclass(frozen=True)
 class PlayedRun:
-    """Clicks are expected ones, given what was shown: they have the same mean as those drawn, and less noise."""
+    """This says how one player did with one seed.
+
+    Clicks are expected ones, given what was shown: they have the same mean as those drawn, and less noise.
+    """
 
     impressions: int
     clicks: float
@@ -50,7 +57,7 @@ class PlayedRun:
 
 @dataclass(frozen=True)
 class MeanOverSeeds:
-    """A mean over seeds, and its 95% confidence interval if there are several."""
+    """This is a mean over seeds, with its 95% confidence interval if there are several."""
 
     value: float
     low: float | None
@@ -58,6 +65,7 @@ class MeanOverSeeds:
 
     @classmethod
     def of(cls, values: Sequence[float] | np.ndarray) -> "MeanOverSeeds":
+        """Return the mean of (seeds,) values, with Student's interval."""
         mean, count = float(np.mean(values)), len(values)
         if count == 1:
             return cls(mean, None, None)
@@ -65,11 +73,14 @@ class MeanOverSeeds:
         return cls(mean, mean - half, mean + half)
 
     def shown(self, style: str) -> str:
+        """Return the mean and the interval's half-width as text, in a format such as `.2f`."""
         return f"{self.value:{style}}" + ("" if self.high is None else f" +/- {self.high - self.value:{style}}")
 
 
 @dataclass(frozen=True)
 class Result:
+    """This says how one policy did over all seeds."""
+
     policy: str
     ctr: MeanOverSeeds
     lift: MeanOverSeeds  # clicks over those of random slates
@@ -83,7 +94,7 @@ class Result:
 
 @dataclass(frozen=True)
 class BiddingResult:
-    """Profits and regret are means for one true curve."""
+    """This says how one bidding policy did. Profits and regret are means for one true curve."""
 
     policy: str
     profit: float
@@ -99,16 +110,16 @@ class BiddingResult:
     def of(
         cls, policy: str, market: Market, strategy: Strategy, trials: list[MarketRun], tuning: dict[float, float]
     ) -> "BiddingResult":
+        """Sum up a policy's runs, which are in order of seed and then of true curve."""
         shares = [share_of_oracle(trials[n : n + market.truths]) for n in range(0, len(trials), market.truths)]
         profit, oracle = np.mean([(one.profit, one.oracle_profit) for one in trials], axis=0).tolist()
         regret = np.mean([one.regret for one in trials], axis=0).tolist()
-        return cls(
-            policy, profit, oracle, MeanOverSeeds.of(shares), shares, regret, strategy.rho, tuning, trials[0].example
-        )
+        share = MeanOverSeeds.of(shares)
+        return cls(policy, profit, oracle, share, shares, regret, strategy.rho, tuning, trials[0].example)
 
 
 def parse_options(pairs: Sequence[str], field: str) -> dict[str, Any]:
-    """From `name=value` texts. A value is JSON if it can be; `a+b` is a list of names."""
+    """Parse `name=value` texts. A value is JSON if it can be; `a+b` is a list of names."""
     options: dict[str, Any] = {}
     for name, equals, text in (pair.partition("=") for pair in pairs):
         if not equals:
@@ -121,41 +132,43 @@ def parse_options(pairs: Sequence[str], field: str) -> dict[str, Any]:
 
 
 def parse_policy(text: str) -> tuple[str, dict[str, Any]]:
-    """From `name` or `name:option=value,option=value`."""
+    """Parse `name` or `name:option=value,option=value` into a name and options."""
     name, _, options = text.partition(":")
     return name, parse_options(options.split(",") if options else [], "policy")
 
 
 def curve_requests(site: Site) -> np.ndarray:
+    """Return the numbers of requests at which regret is recorded."""
     return np.unique(np.ceil(np.linspace(0, site.requests, CURVE_POINTS + 1)[1:]).astype(int))
 
 
 def play(site: Site, name: str, options: Mapping[str, Any], seed: int, tunes: bool = False) -> PlayedRun:
+    """Play one of the service's policies on a site, with one seed."""
     policy = make_policy(name, options)
     tunes = tunes and free_hyperparameter(policy, options) is not None
     return run(site, lambda rng: Agent(policy, site.profiles(), rng, site.keeps_log, tunes), seed)
 
 
 def run(site: Site, make_player: Callable[[np.random.Generator], Player], seed: int) -> PlayedRun:
-    """With one seed, every player meets the same articles and readers, and the same luck."""
-    world, luck, whims = np.random.default_rng(seed).spawn(3)
-    agent, exposures = make_player(whims), site.exposures()
+    """Play any player on a site. With one seed, every player meets the same articles, readers and luck."""
+    world, luck, player_rng = np.random.default_rng(seed).spawn(3)
+    player, exposures = make_player(player_rng), site.exposures()
     losses, clicks, random_clicks, slowest = [], 0.0, 0.0, (0.0, 0.0)
     for tick in site.ticks(world):
         started = time.thread_time()
-        columns = agent.choose(tick, len(exposures))
+        columns = player.choose(tick, len(exposures))
         chosen = time.thread_time()
-        offered = (
-            columns if tick.candidates is None else (tick.candidates[:, None, :] == columns[..., None]).argmax(axis=2)
-        )
+        offered = columns
+        if tick.candidates is not None:
+            offered = (tick.candidates[:, None, :] == columns[..., None]).argmax(axis=2)
         rates = np.take_along_axis(tick.rates, offered, axis=1) * exposures
-        agent.learn(tick, columns, luck.random(rates.shape) < rates)
+        player.learn(tick, columns, luck.random(rates.shape) < rates)
         slowest = max(slowest[0], 1000 * (chosen - started)), max(slowest[1], 1000 * (time.thread_time() - chosen))
         losses.append(np.sort(tick.rates, axis=1)[:, ::-1][:, : len(exposures)] @ exposures - rates.sum(axis=1))
         clicks, random_clicks = clicks + rates.sum(), random_clicks + tick.rates.mean(axis=1).sum() * exposures.sum()
         _advance(len(rates))
     regret = np.concatenate(losses).cumsum()[curve_requests(site) - 1]
-    tuned = agent.tuned if isinstance(agent, Agent) else None
+    tuned = player.tuned if isinstance(player, Agent) else None
     return PlayedRun(site.requests * len(exposures), float(clicks), float(random_clicks), regret, slowest, tuned)
 
 
@@ -167,13 +180,13 @@ def compare(
     workers: int | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> list[Result]:
-    """`policies` are as for `parse_policy`. Each run has one thread."""
+    """Play each policy, written as for `parse_policy`, with each seed. Each run has one thread."""
     parsed = {text: parse_policy(text) for text in policies}
     for name, options in parsed.values():
         make_policy(name, options)
     with _Workers(workers, len(parsed) * len(seeds) * site.requests, progress) as pool:
         runs = pool.run(play, {text: [(site, *one, seed, tunes) for seed in seeds] for text, one in parsed.items()})
-    return [summed_up(text, some) for text, some in runs.items()]
+    return [summed_up(text, played) for text, played in runs.items()]
 
 
 def compare_bidders(
@@ -183,7 +196,10 @@ def compare_bidders(
     workers: int | None = None,
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> list[BiddingResult]:
-    """Excitation without a rho is tuned first, on true curves that it is not then judged on."""
+    """Play each bidding policy with each seed.
+
+    Excitation without a rho is tuned first, on true curves that it is not then judged on.
+    """
     market.check()
     parsed = {text: parse_policy(text) for text in policies}
     strategies = {text: market.strategy({**options, "policy": name}) for text, (name, options) in parsed.items()}
@@ -214,6 +230,8 @@ def _bid(market: Market, strategy: Strategy, seed: int, number: int) -> MarketRu
 
 
 class _Workers(ProcessPoolExecutor):
+    """These processes report their progress through one shared count."""
+
     def __init__(self, workers: int | None, total: int, progress: Callable[[int, int], None]) -> None:
         context = multiprocessing.get_context("spawn")
         self._served, self._total, self._progress = context.Value("q", 0), total, progress
@@ -245,6 +263,7 @@ def _start_worker(served: Any) -> None:
 
 
 def summed_up(policy: str, runs: list[PlayedRun]) -> Result:
+    """Sum up one policy's runs over the seeds."""
     return Result(
         policy,
         MeanOverSeeds.of([one.clicks / one.impressions for one in runs]),

@@ -1,4 +1,4 @@
-"""A news site at the sizes of Powell's chapter 12, whose articles arrive, fade and leave."""
+"""This is a news site at the sizes of Powell's chapter 12, whose articles arrive, fade and leave."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -50,11 +50,12 @@ PROFILE_SHARES = np.einsum("g,a,d,r->gadr", [0.5, 0.5], _AGES, [0.6, 0.3, 0.1], 
 
 
 def profile_attributes() -> list[Attributes]:
+    """Return the visitor attributes of every profile, in the order of `PROFILES`."""
     return [dict(zip(VISITORS, values, strict=True)) for values in product(*VISITORS.values())]
 
 
 class Newsroom:
-    """Numbered articles, and what readers make of them."""
+    """A newsroom holds numbered articles, and what readers make of them."""
 
     def __init__(
         self, rng: np.random.Generator, articles: int, ctr: float, taste: float = 1, quality: float = 0.35
@@ -70,7 +71,7 @@ class Newsroom:
         self.redraw(rng)
 
     def redraw(self, rng: np.random.Generator) -> None:
-        """New tastes in the same articles."""
+        """Draw new tastes in the same articles."""
         count = len(self.attributes)
         self._appeal = self._base + rng.normal(0, self._quality, count)
         for name, spread in SUBJECTS.items():
@@ -87,14 +88,15 @@ class Newsroom:
             self._tables[visitor] += rng.normal(0, spread * self._taste, self._tables[visitor].shape)
 
     def utilities(self, profiles: np.ndarray, articles: np.ndarray) -> np.ndarray:
-        """Log odds at position 1, for numbers of profiles and of articles that broadcast together."""
+        """Return the log odds at position 1, for numbers of profiles and of articles that broadcast together."""
         by_attribute = (table[PROFILES[profiles, index], articles] for index, table in enumerate(self._tables.values()))
         return sum(by_attribute, self._appeal[articles])
 
 
 class News(Site, frozen=True, kw_only=True):
-    """live: articles at any time. life_hours: of each; 0 is for ever. per_tick: requests in each tick of tick_minutes.
+    """On this site articles arrive at a steady rate, and each lives equally long.
 
+    live: articles at any time. life_hours: of each; 0 is for ever. per_tick: requests in each tick of tick_minutes.
     count: the slate. ctr: a typical article's. taste: scales how readers differ. quality: how articles differ beyond
     their attributes. shifts: how many times all tastes are drawn anew.
     """
@@ -129,15 +131,14 @@ class News(Site, frozen=True, kw_only=True):
             now, live = 60 * self.tick_minutes * tick, np.arange(self.live) + int(arrivals * tick)
             born[live] = np.minimum(born[live], now)
             ages, profiles = now - born[live], rng.choice(len(PROFILES), size, p=PROFILE_SHARES)
-            pool = Pool(
-                [f"a{one}" for one in live], [newsroom.attributes[one] for one in live], np.ones(self.live), ages
-            )
+            attributes = [newsroom.attributes[one] for one in live]
+            pool = Pool([f"a{one}" for one in live], attributes, np.ones(self.live), ages)
             faded = FADE * ages / life if life else 0
             yield Tick(now, pool, profiles, expit(newsroom.utilities(profiles[:, None], live) - faded))
 
 
 class Shift(News, frozen=True, kw_only=True):
-    """A few lasting articles, in which all tastes change half-way."""
+    """This site has a few lasting articles, and all tastes in them change half-way."""
 
     policies = ("thompson", "sliding_ucb", "ucb1", "uniform")
 

@@ -1,4 +1,4 @@
-"""What a simulated site must provide. Its fields are its options."""
+"""This module says what a simulated site must provide."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ Spread = Annotated[float, msgspec.Meta(ge=0, le=10)]
 
 @dataclass(frozen=True)
 class Tick:
-    """The requests between two refreshes."""
+    """A tick holds the requests between two refreshes."""
 
     seconds: float  # since the start
     pool: Pool
@@ -26,7 +26,7 @@ class Tick:
 
 
 class Site(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
-    """requests: how many there are in all."""
+    """A site makes requests whose true click rates are known. Its fields are its options; `requests` is the total."""
 
     policies: ClassVar[tuple[str, ...]]  # those compared by default
     keeps_log: ClassVar[bool] = True  # if not, nothing can be refitted or tuned
@@ -34,11 +34,13 @@ class Site(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True
     requests: Size
 
     def exposures(self) -> np.ndarray:
-        """For each position of a slate: its click probability relative to the first."""
+        """Return the (count,) click probabilities of a slate's positions, relative to the first."""
         return np.ones(1)
 
     def profiles(self) -> list[Attributes]:
+        """Return the visitor attributes of each profile."""
         return [{}]
 
     def ticks(self, rng: np.random.Generator) -> Iterator[Tick]:
+        """Yield all the requests, one tick at a time."""
         raise NotImplementedError

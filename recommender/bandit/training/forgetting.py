@@ -1,4 +1,4 @@
-"""How fast evidence fades. Times are days since 1970, with a fraction."""
+"""This module decides how fast evidence fades. Times are days since 1970, with a fraction."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -14,7 +14,7 @@ _MOST_KNOTS = 200
 
 
 class Watch(NamedTuple):
-    """A cumulative sum (Page 1954) of the signs of change, in standard errors of one block of evidence."""
+    """A watch is a cumulative sum (Page 1954) of the signs of change, in standard errors of one block of evidence."""
 
     allowance: float
     longest_step: float
@@ -22,9 +22,11 @@ class Watch(NamedTuple):
     halvings: float  # for each standard error past the alarm
 
     def added(self, total: float, sign: float) -> float:
+        """Return the sum after one more sign of change."""
         return max(total + min(max(sign, -self.longest_step), self.longest_step) - self.allowance, 0)
 
     def due(self, total: float) -> float:
+        """Return the halvings of evidence that a sum calls for."""
         return self.halvings * max(total - self.alarm, 0)
 
 
@@ -36,7 +38,7 @@ _NOISE_BLOCKS = 40
 
 @dataclass(frozen=True)
 class Forgetting:
-    """Fading beyond the half-life, learnt from whether a model keeps having to move the same way.
+    """Forgetting is fading beyond the half-life, learnt from whether a model keeps having to move the same way.
 
     If it does, it lags behind the readers. Two sums watch for that. One is patient, and sets a steady rate of
     forgetting for tastes that drift. The other heeds only strong signs, and forgets much at once.
@@ -54,7 +56,7 @@ class Forgetting:
     halvings: list[float] = field(default_factory=list)
 
     def over(self, start: float, end: float) -> "Forgetting":
-        """After what is due has been forgotten in a stretch of time."""
+        """Return the state after what is due has been forgotten over a stretch of time."""
         if not self.due or end <= max([start, *self.times[-1:]]):
             return self
         total = self.halvings[-1] if self.halvings else 0.0
@@ -67,6 +69,7 @@ class Forgetting:
         return replace(self, due=0.0, times=times, halvings=halvings)
 
     def seeing(self, trend: Trend) -> "Forgetting":
+        """Return the state after one more refresh's trend, which is judged once it completes a block of evidence."""
         total = Trend(*(one + other for one, other in zip(self.trend, trend, strict=True)))
         if total.blocks < 1:
             return replace(self, trend=total)
@@ -86,34 +89,37 @@ class Forgetting:
 
 
 class Calendar:
-    """Evidence ages only on days that had traffic, so neither an old log nor a pause fades it."""
+    """A calendar ages evidence only on days that had traffic, so neither an old log nor a pause fades it."""
 
     def __init__(self, days: np.ndarray, latest: float, half_life: float, forgetting: Forgetting) -> None:
-        """`days` had traffic, and `latest` is the time of the last."""
+        """Take the sorted (days,) that had traffic, and the time of the last impression."""
         self._days, self.latest, self._half_life, self.forgetting = days, latest, half_life, forgetting
 
     @property
     def first_day(self) -> int:
+        """Return the earliest day whose evidence is still worth reading."""
         alive = self._days[self.weight(self._days + 1.0) >= FADED]
         return int(alive[0]) if len(alive) else 0
 
     def weight(self, time: np.ndarray | float) -> np.ndarray:
+        """Return the share that is left of evidence from each time."""
         halvings = self.days_since(time) / self._half_life
         if known := self.forgetting.halvings:
             halvings = halvings + known[-1] - np.interp(time, self.forgetting.times, known)
         return 0.5**halvings
 
     def days_since(self, time: np.ndarray | float) -> np.ndarray:
+        """Return the days of traffic from each time to the latest."""
         return np.maximum(self._elapsed(self.latest) - self._elapsed(time), 0)
 
     def advance(self, since: float) -> Ageing:
-        """Forget at the learnt rate, from the time that a model had reached. Returns what that does to the model."""
+        """Forget at the learnt rate from the time that a model had reached, and return what that does to the model."""
         days, before = float(self.days_since(since)), self.forgetting.halvings[-1:] or [0.0]
         self.forgetting = self.forgetting.over(since, self.latest)
         extra = (self.forgetting.halvings[-1:] or [0.0])[0] - before[0]
         return Ageing(days, 0.5 ** (days / self._half_life + extra))
 
     def _elapsed(self, time: np.ndarray | float) -> np.ndarray:
-        """Days of traffic up to a time."""
+        """Return the days of traffic up to each time."""
         edges = np.column_stack([self._days, self._days + 1]).ravel()
         return np.asarray(np.interp(time, edges, (np.arange(len(edges)) + 1) // 2) if len(edges) else 0.0 * time)

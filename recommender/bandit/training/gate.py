@@ -1,6 +1,6 @@
-"""Is a new fit clearly worse than the model that it would replace? Have clicks collapsed?"""
+"""The gate says whether a refit is clearly worse than the model that it would replace, and whether clicks collapsed."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,15 +10,29 @@ from recommender.bandit.features.pool import Pool
 from recommender.bandit.features.space import position_step
 from recommender.bandit.models.base import Model
 from recommender.bandit.policies.base import Policy
-from recommender.bandit.training.learning_step import Lookups
+from recommender.bandit.training.lookups import Lookups
 
 FEWEST_CLICKS = 20
+TRIAL_CLICKS = 2000  # the cutoff is the latest that leaves so many, or else the earliest
+TRIAL_IMPRESSIONS = 200_000
+SMALL_SHARE = 0.1  # of a long log: so much can be folded in after a trial, where more is fitted again
 ERRORS = 3.0  # standard errors that make a difference clear
 MARGIN = 0.01  # nats for each click that make it matter
 SLACK = 1.25  # how far a level may be off for nothing
 POOL = 4096  # articles that are scored together
 COLLAPSE = 0.3  # of the usual click rate
 COLLAPSE_CLICKS = 60  # a collapse is judged on the latest impressions that would usually have had so many
+
+
+class Ancestor(NamedTuple):
+    """An ancestor is a kept model version, which can be the cutoff of a trial."""
+
+    version: int
+    kind: str
+    epoch: int
+    latest: float  # the time of its last settled impression, in days
+    impressions: int
+    clicks: int
 
 
 class _Fit(NamedTuple):
@@ -28,8 +42,28 @@ class _Fit(NamedTuple):
     average: float  # its rate for these readers over all the articles, whether they were shown them or not
 
 
+def incumbent(
+    ancestors: Sequence[Ancestor], sizes: np.ndarray, after: Callable[[Ancestor], np.ndarray]
+) -> Ancestor | None:
+    """Choose the version to try a refit against, going back until enough clicks have come after it.
+
+    `ancestors` are the latest first. `sizes` are the log's (batches,) impressions, of which `after` gives a mask.
+    """
+    chosen, chosen_clicks, ample = None, 0.0, 5 * FEWEST_CLICKS
+    for ancestor in ancestors:
+        later = sizes[after(ancestor)].sum()
+        if chosen_clicks >= ample and later > SMALL_SHARE * sizes.sum():
+            break  # a longer trial would cost a second fit
+        clicks = later * (ancestors[0].clicks / max(ancestors[0].impressions, 1))
+        if ancestor.clicks >= FEWEST_CLICKS:
+            chosen, chosen_clicks = ancestor, clicks
+        if clicks >= (ample if ancestor.kind == "refit" else TRIAL_CLICKS):
+            break
+    return chosen
+
+
 def worse(policy: Policy, new: Model, old: Model, events: Events, lookups: Lookups) -> str | None:
-    """Why `new` is clearly worse on events that neither has seen, or None.
+    """Return why `new` is clearly worse than `old` on events that neither has seen, or None if it is not.
 
     Each model's rates are first scaled to the clicks at each position, as a common factor changes no ranking. But
     the events are mostly the old model's choices, so a new one pays for rating those alone too low.
@@ -55,7 +89,7 @@ def worse(policy: Policy, new: Model, old: Model, events: Events, lookups: Looku
 
 
 def collapse(timeline: Sequence[tuple[int, int, int]]) -> str | None:
-    """From (period, impressions, clicks), the latest first."""
+    """Describe a collapse of clicks, if there is one, from (period, impressions, clicks) rows, the latest first."""
     if len(timeline) < 2:
         return None
     _, shown, clicks = np.cumsum(timeline, axis=0).T
@@ -71,7 +105,7 @@ def collapse(timeline: Sequence[tuple[int, int, int]]) -> str | None:
 
 
 def _rates(policy: Policy, model: Model, events: Events, lookups: Lookups) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's click rate, and its reader's average over the articles. The cells are in order of profile.
+    """Return each cell's click rate, and its reader's average over the articles. The cells are in order of profile.
 
     Many articles are dealt into pools, of which a reader meets only those that hold what they were shown.
     """
@@ -82,9 +116,9 @@ def _rates(policy: Policy, model: Model, events: Events, lookups: Lookups) -> tu
     visitors = list(map(model.space.context.encode, lookups.profiles(profiles.tolist())))
     pools, (rates, averages) = -(-len(shown) // POOL), np.zeros((2, len(article)))
     for index in range(pools):
-        some, cells = shown[index::pools], np.flatnonzero(article % pools == index)
-        ids, attributes = map(list, zip(*lookups.articles(some[:, 0].astype(np.int64).tolist()), strict=True))
-        scorer = policy.scorer(model, Pool(ids, attributes, np.ones(len(ids)), some[:, 1]))
+        members, cells = shown[index::pools], np.flatnonzero(article % pools == index)
+        ids, attributes = map(list, zip(*lookups.articles(members[:, 0].astype(np.int64).tolist()), strict=True))
+        scorer = policy.scorer(model, Pool(ids, attributes, np.ones(len(ids)), members[:, 1]))
         for own in np.split(cells, np.flatnonzero(np.diff(reader[cells])) + 1):
             every = scorer.click_rates(visitors[reader[own[0]]])
             rates[own], averages[own] = every[article[own] // pools], every.mean()
@@ -92,6 +126,7 @@ def _rates(policy: Policy, model: Model, events: Events, lookups: Lookups) -> tu
 
 
 def _fit(policy: Policy, model: Model, events: Events, clicks: np.ndarray, lookups: Lookups) -> _Fit:
+    """Scale a model's rates to the (cells,) clicks at each position."""
     rates, averages = _rates(policy, model, events, lookups)
     rates, steps = np.maximum(rates, max(0.01 * rates.mean(), 1e-9)), position_step(events.position)
     scales = (np.bincount(steps, clicks) + 1e-9) / (np.bincount(steps, rates * events.impressions) + 1e-9)

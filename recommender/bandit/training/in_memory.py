@@ -1,71 +1,100 @@
-"""A policy that learns from a stream of events as the jobs would, with its log in memory."""
+"""The simulator and the evaluator keep their log in memory, and take the same learning step on it as the jobs."""
 
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from recommender.bandit.features.attributes import Attributes
 from recommender.bandit.features.counts import Events, runs
-from recommender.bandit.models.base import Pace
+from recommender.bandit.models.base import Model
 from recommender.bandit.policies.base import Policy
-from recommender.bandit.training import learning_step
 from recommender.bandit.training.forgetting import HALF_LIFE_DAYS, Calendar, Forgetting
-from recommender.bandit.training.learning_step import Chunk, Lookups
-from recommender.runtime.clock import DAY
+from recommender.bandit.training.gate import Ancestor
+from recommender.bandit.training.learning_step import Chunk, LearningState, Log, Unsettled, step
+from recommender.bandit.training.lookups import Lookups
+
+KEPT_VERSIONS, KEPT_REFITS = 20, 7  # for the gate, as many as a site keeps by default
 
 
 class MemoryLog:
-    def __init__(self, parts: Sequence[tuple[Events, float]], lookups: Lookups) -> None:
-        """Each part has a time, in days."""
-        self._parts, self._lookups = parts, lookups
+    """This is a `Log` in a list. Each batch has one time, in days, and its number is its epoch."""
+
+    def __init__(self, batches: Sequence[tuple[Events, float]], lookups: Lookups) -> None:
+        self._batches, self.profiles, self.articles = batches, lookups.profiles, lookups.articles
 
     def events(self, calendar: Calendar | None, chunk: int) -> Iterator[Chunk]:
         first_day = calendar.first_day if calendar else 0
-        parts = [one for one in reversed(self._parts) if one[1] >= first_day]
-        sizes = np.array([len(events.profile) for events, _ in parts], int)
-        for run in runs(sizes, chunk):
-            weight = (
-                np.repeat(calendar.weight(np.array([time for _, time in parts[run]])), sizes[run]) if calendar else 1.0
-            )
-            yield Chunk.of(Events.joined([events for events, _ in parts[run]]), weight)
+        batches = [one for one in reversed(self._batches) if one[1] >= first_day]
+        rows, times = np.array([len(events.profile) for events, _ in batches], int), np.array([t for _, t in batches])
+        for run in runs(rows, chunk):
+            weight = np.repeat(calendar.weight(times[run]), rows[run]) if calendar else 1.0
+            yield Chunk.of(Events.joined([events for events, _ in batches[run]]), weight)
 
-    def profiles(self, ids: list[int]) -> Sequence[Attributes]:
-        return self._lookups.profiles(ids)
+    def sizes(self) -> np.ndarray:
+        return np.array([round(float(events.impressions.sum())) for events, _ in self._batches], int)
 
-    def articles(self, versions: list[int]) -> Sequence[tuple[str, Attributes]]:
-        return self._lookups.articles(versions)
+    def after(self, ancestor: Ancestor) -> np.ndarray:
+        return np.arange(len(self._batches)) >= ancestor.epoch
+
+    def only(self, which: np.ndarray) -> Log:
+        return MemoryLog([batch for batch, wanted in zip(self._batches, which, strict=True) if wanted], self)
+
+    def earliest(self, impressions: int) -> Log:
+        return self.only(np.cumsum(self.sizes()) - self.sizes() < impressions)
+
+    def of_slates(self, uniform: bool) -> Log:
+        """Count no slate as a random one."""
+        return MemoryLog([], self) if uniform else self
 
 
 class InMemoryTrainer:
-    """Once it has seen more than `keeps` impressions it lets go of them, and only refreshes."""
+    """The trainer keeps a policy's log and state, and is the `History` of its steps. Events settle at once.
+
+    Once it has seen `keeps` impressions it lets go of them, and only refreshes.
+    """
 
     def __init__(
         self, policy: Policy, lookups: Lookups, keeps: float = np.inf, half_life: float = HALF_LIFE_DAYS
     ) -> None:
-        self.policy, self.model, self.forgetting, self.logged = policy, policy.empty(), Forgetting(), 0
+        self.policy, self.model = policy, policy.empty()
+        self.state, self.latest, self.complete = LearningState(self.model), 0.0, True
         self._lookups, self._keeps, self._half_life = lookups, keeps, half_life
-        self._parts: list[tuple[Events, float]] = []
+        self._batches: list[tuple[Events, float]] = []
         self._days: list[int] = []
-        self._latest, self._logged_at_refit = 0.0, 0
-
-    @property
-    def log(self) -> MemoryLog:
-        return MemoryLog(self._parts, self._lookups)
+        self._versions: dict[int, tuple[Ancestor, Model]] = {}  # the latest first
 
     def learn(self, events: Events, time: float, seed: int, nightly: bool = False) -> None:
-        """`time` is that of the last event, in days."""
-        whole, new = self.logged < self._keeps, round(float(events.impressions.sum()))
-        self._parts = [*self._parts, (events, time)] if whole else [(events, time)]
-        self._days += [int(time)] * (not self._days or int(time) > self._days[-1])
-        refits = whole and (nightly or learning_step.outgrown(self.logged, new, self._logged_at_refit))
-        calendar = Calendar(np.array(self._days), time, self._half_life, self.forgetting)
-        ageing, self._latest = calendar.advance(self._latest), time
-        parent, log = (None, self.log) if refits else (self.model, MemoryLog(self._parts[-1:], self._lookups))
-        try:
-            model, _ = learning_step.train(self.policy, parent, log, calendar, ageing, seed)
-        except learning_step.Rescaled:
-            model, _ = learning_step.train(self.policy, None, self.log, calendar, ageing, seed)
-        self.model = self.policy.paced(model, Pace(ageing.days * DAY, new))
-        self.forgetting = calendar.forgetting.seeing(self.policy.trend(self.model))
-        self.logged += new
-        self._logged_at_refit = self.logged if refits else self._logged_at_refit
+        """Add events to the log, and take one step. `time` is that of the last event, in days."""
+        self.complete, self.latest = self.complete and self.state.logged < self._keeps, time
+        self._batches = [*self._batches, (events, time)] if self.complete else [(events, time)]
+        if not self._days or int(time) > self._days[-1]:
+            self._days.append(int(time))
+        result = step(self.policy, self.state, self, seed, nightly)
+        if result and result.fitted.rejected:  # a site's next refresh would go on from the old state too
+            result = step(self.policy, self.state, self, seed)
+        if result and result.state.model:
+            self.state, self.model = result.state, result.state.model
+            self._keep_version(result.kind)
+
+    def calendar(self, forgetting: Forgetting) -> Calendar:
+        return Calendar(np.array(self._days), self.latest, self._half_life, forgetting)
+
+    def log(self, whole: bool) -> Log:
+        return MemoryLog(self._batches if whole else self._batches[-1:], self._lookups)
+
+    def unsettled(self, refit: bool) -> Unsettled:
+        return Unsettled()
+
+    def ancestors(self) -> list[Ancestor]:
+        return [ancestor for ancestor, _ in self._versions.values()]
+
+    def model_of(self, version: int) -> Model:
+        return self._versions[version][1]
+
+    def _keep_version(self, kind: str) -> None:
+        """Keep the new model for the gate, with the latest others and the last refit of each recent day."""
+        epoch, state = len(self._batches), self.state
+        versions = [(Ancestor(epoch, kind, epoch, self.latest, state.impressions, state.clicks), self.model)]
+        versions += self._versions.values() if self.complete else []
+        by_day = {int(one.latest): (one, model) for one, model in reversed(versions) if one.kind == "refit"}
+        kept = versions[:KEPT_VERSIONS] + list(by_day.values())[::-1][:KEPT_REFITS]
+        self._versions = {one.version: (one, model) for one, model in kept}
