@@ -228,15 +228,12 @@ class _Fitter:
         """
         log, sizes = self.log, self.log.sizes()
         incumbent = gate.incumbent(history.ancestors(), sizes, log.after)
-        if (
-            not incumbent
-            or not (later := log.after(incumbent)).any()
-            or not (old := history.model_of(incumbent.version))
-        ):
+        if not incumbent or not (later := log.after(incumbent)).any():
             return self.plain()
         trial = log.only(later).earliest(gate.TRIAL_IMPRESSIONS)  # the earliest are the fairest to both
         events = [chunk.events for chunk in trial.events(None, CHUNK)]
-        if sum(np.maximum(one.rewards, 0).sum() for one in events) < gate.FEWEST_CLICKS:
+        clicks = sum(np.maximum(one.rewards, 0).sum() for one in events)
+        if clicks < gate.FEWEST_CLICKS or not (old := history.model_of(incumbent.version)):
             return self.plain()
         new = self.plain(log.only(~later))
         reason = gate.worse(self.policy, new.model, old, Events.joined(events), log)
