@@ -1,4 +1,4 @@
-"""What counting young impressions gains on breaking news, through the real service with a refresh every minute."""
+"""This measures what counting unsettled impressions gains on breaking news, in a service that refreshes each minute."""
 
 import heapq
 from concurrent.futures import ProcessPoolExecutor
@@ -50,6 +50,7 @@ def _play(learn_click_delays, seed):
 
 
 def delay(arguments):
+    """Print regret and clicks with and without learnt click delays."""
     with ProcessPoolExecutor(2, initializer=threadpool_limits, initargs=(1,)) as pool:
         blind, learnt = (np.array(list(pool.map(_play, [learns] * len(SEEDS), SEEDS))) for learns in (False, True))
     header("", "Ten-minute blind window", "Learnt delays", "Ratio, with its 95% interval")

@@ -1,4 +1,4 @@
-"""From a file to SQL, and from SQL to an active model, beside one pass of Vowpal Wabbit."""
+"""This times the way from a file to SQL, and from SQL to an active model, beside one pass of Vowpal Wabbit."""
 
 import tempfile
 import time
@@ -19,6 +19,7 @@ HELD_OUT, MINUTE = 100_000, 30_000
 
 
 def learning(arguments):
+    """Print the times of an import, a refit, two refreshes and two analysts' queries."""
     with tempfile.TemporaryDirectory() as folder:
         archive, url = Archive(folder, 10_000), arguments.postgresql or f"sqlite:///{folder}/ours.db"
         command(url, "articles", "import", archive.articles)
@@ -78,7 +79,7 @@ def learning(arguments):
 
 
 def _peer(url, folder):
-    """It reads the impressions and their clicks from the view, and looks up each article's words once."""
+    """Train the peer on the view's rows, looking up each article's words once. Return two times and its model."""
     with sa.create_engine(url).connect() as connection, open(f"{folder}/rows.vw", "w") as file:
         started, described = (
             time.perf_counter(),
@@ -97,5 +98,5 @@ def _peer(url, folder):
 
 
 def _loss(predicted, truth):
-    """Expected under the true click rates, which is less noisy than under drawn clicks."""
+    """Return the log loss expected under the true click rates, which is less noisy than under drawn clicks."""
     return -np.mean(truth * np.log(predicted) + (1 - truth) * np.log1p(-predicted))

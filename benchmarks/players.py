@@ -1,4 +1,4 @@
-"""Other libraries' bandits, as players of the simulator. Each is told an article's attributes, id and age."""
+"""Other libraries' bandits play in the simulator here. Each is told an article's attributes, id and age."""
 
 import warnings
 
@@ -13,11 +13,14 @@ FEW_VALUES = 10
 
 
 def described(pool):
+    """Return each article's attributes, with its id and its age in steps of four hours."""
     parts = zip(pool.ids, pool.attributes, pool.age_seconds // 14_400, strict=True)
     return [{"id": name, "age": str(age), **attributes} for name, attributes, age in parts]
 
 
 class VowpalWabbit:
+    """This player is Vowpal Wabbit's contextual bandit. The setting is more of its command line."""
+
     def __init__(self, setting, site, ticks):
         self.workspace, self.rng = (
             Workspace(f"--cb_explore_adf --quadratic va -b 20 --quiet {setting}"),
@@ -41,7 +44,7 @@ class VowpalWabbit:
 
 
 class BayesianBandits:
-    """A logistic model with a full covariance, so only attributes of few values are crossed.
+    """This player is a logistic model with a full covariance, so only attributes of few values are crossed.
 
     Articles that never leave are crossed too. The setting is the prior's precision, and the quantile to rank by.
     """
@@ -68,7 +71,7 @@ class BayesianBandits:
         self.model.partial_fit(self.shown, clicks.ravel().astype(float))
 
     def _rows(self, tick):
-        """One for each distinct reader and each article, and which reader each request is from."""
+        """Return a row for each distinct reader and each article, and which reader each request is from."""
         numbers = {}
         reader = [numbers.setdefault(tuple(self.readers[one].items()), len(numbers)) for one in tick.profiles]
         articles = described(tick.pool)

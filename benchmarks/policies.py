@@ -1,4 +1,4 @@
-"""The claims of docs/policies.md."""
+"""These benchmarks check the claims of docs/policies.md."""
 
 import resource
 import tempfile
@@ -24,7 +24,7 @@ def _best(site, policies, seeds=SEEDS):
 
 
 def ranking(arguments):
-    """Every policy on the news site; then two duels."""
+    """Rank every policy on the news site, and then compare two pairs of them."""
     news, scarce = (
         make_site("news", {"requests": 50_000, "live": 40, **more})
         for more in ({}, {"requests": 5000, "per_tick": 100})
@@ -49,6 +49,7 @@ def ranking(arguments):
 
 
 def shift(arguments):
+    """Compare UCB1 with and without a sliding window, before and after tastes shift."""
     site, names = make_site("shift"), ("ucb1", "sliding_ucb")
     curves = [np.array([play(site, name, {}, seed).regret for seed in range(1, 9)]) for name in names]
     header("Policy", "Regret before the shift", "After it", "Seeds on which it lost less after it")
@@ -58,7 +59,7 @@ def shift(arguments):
 
 
 def bounds(arguments):
-    """The paper's UCB1. Logarithmic regret grows by the same amount each time that the plays grow tenfold."""
+    """Compare UCB1 with its bound. Logarithmic regret grows by the same amount each time that plays grow tenfold."""
     header("Bed", "Regret at 1,000 plays", "10,000", "100,000", "Bound at 100,000")
     for bed in range(1, 7):
         site = make_site("bernoulli", {"bed": bed, "requests": 100_000})
@@ -88,7 +89,7 @@ _RHO_SITES = {
 
 
 def tuning(arguments):
-    """Tuned every night, against each fixed rho, over four days."""
+    """Compare nightly tuning with each fixed rho, over four days."""
     common = {"live": 12, "count": 1, "taste": 0, "tick_minutes": 120}
     sites = {
         name: make_site("news", common | one | {"requests": 48 * one["per_tick"]}) for name, one in _RHO_SITES.items()
@@ -110,6 +111,7 @@ def tuning(arguments):
 
 
 def challenge(arguments):
+    """Measure clicks, time and memory on the challenge scenario."""
     site = make_site("challenge")
     results = compare(site, site.policies, [1])
     header("Policy", "Clicks", "Lift over random", "Slowest 100 rounds together", "Slowest refresh")
@@ -125,6 +127,7 @@ def challenge(arguments):
 
 
 def costs(arguments):
+    """Measure how fast each policy serves and refits."""
     header("Policy", "Requests a second", "Of the default's", "Refit, seconds")
     with tempfile.TemporaryDirectory() as folder:
         url, default = f"sqlite:///{folder}/ours.db", None

@@ -1,4 +1,4 @@
-"""Clicks lost by the default policy, beside three peers at their best for each site."""
+"""This measures the clicks that the default policy loses, beside three peers at their best for each site."""
 
 from concurrent.futures import ProcessPoolExecutor
 
@@ -44,6 +44,7 @@ def _play(name, peer, setting, seed):
 
 
 def regret(arguments):
+    """Print the regret on each site, and draw its curves on the news site."""
     header("Site", "Our regret", *(f"Ours / {peer}" for peer in PEERS))
     with ProcessPoolExecutor(2, initializer=threadpool_limits, initargs=(1,)) as pool:
 

@@ -38,7 +38,7 @@ def test_delays_are_right_even_though_slow_clicks_have_not_all_come():
     assert learnt.learnt(np.array(["mail"]), np.ones(1), np.ones(1)) == learnt
 
 
-def test_young_impressions_count_in_proportion_for_each_placement(service, clock, sql):
+def test_unsettled_impressions_count_in_proportion_for_each_placement(service, clock, sql):
     service.put_articles(articles(5))
     web, mail = show(service, "a0", "web", 2000), show(service, "a0", "mail", 2000)
     for seconds, clicks in ((20, web[:100]), (280, web[100:200]), (7200, mail[:200])):

@@ -1,4 +1,4 @@
-"""The versions of lines that no longer serve are deleted, and no others."""
+"""The versions of lineages that no longer serve are deleted, and no others."""
 
 import pytest
 
@@ -6,7 +6,7 @@ from recommender.bandit.training import learning_step
 from tests.helpers import articles, sqlite_only, traffic
 
 
-def lines(service):
+def lineages(service):
     return {one.line for one in service.model_versions()}
 
 
@@ -24,15 +24,15 @@ def old(open_service, clock):
 def test_a_former_policy_goes_a_day_after_its_last_host(open_service, old, clock, sql, sign_of_life):
     new = open_service(policy="linucb")
     new.refresh()
-    assert lines(new) == {"ucb1", "linucb"}
+    assert lineages(new) == {"ucb1", "linucb"}
     clock.advance(days=2)
     sign_of_life(old)
     clock.advance(hours=23)
     new.refresh()
-    assert lines(new) == {"ucb1", "linucb"}
+    assert lineages(new) == {"ucb1", "linucb"}
     clock.advance(hours=2)
     new.refresh()
-    assert lines(new) == {"linucb"}
+    assert lineages(new) == {"linucb"}
     assert sql("SELECT policy FROM active_models") == [("linucb",)]
 
 
@@ -49,15 +49,15 @@ def test_an_experiments_versions_last_while_it_runs(old, clock, monkeypatch):
     old.experiments.start("trial", ["ucb1", "linucb"])
     clock.advance(days=2)
     old.refresh()
-    assert lines(old) == {"ucb1", "trial/ucb1", "trial/linucb"}
+    assert lineages(old) == {"ucb1", "trial/ucb1", "trial/linucb"}
     train = learning_step.train
 
     def stop_meanwhile(*arguments):
         monkeypatch.setattr(learning_step, "train", train)
         old.experiments.stop()
-        assert lines(old) == {"ucb1"}
+        assert lineages(old) == {"ucb1"}
         return train(*arguments)
 
     monkeypatch.setattr(learning_step, "train", stop_meanwhile)
     old.refit()
-    assert lines(old) == {"ucb1"}
+    assert lineages(old) == {"ucb1"}
