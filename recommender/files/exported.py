@@ -1,10 +1,9 @@
 """The CSV and Parquet files of `log export`: writing them, and reading them back."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from typing import IO, Any
+from collections.abc import Iterable, Iterator
+from typing import IO
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -13,13 +12,14 @@ import pyarrow.parquet
 from recommender.bandit.features.attributes import OFFERED_ID
 from recommender.errors import InvalidInput
 from recommender.files import log, times
-from recommender.files.events import impression_id
+from recommender.files.events import AGE, impression_id
 from recommender.files.formats import literal
 from recommender.files.table import Table
 from recommender.files.values import parse_json
 from recommender.files.writing import FORMULA, HARMLESS
 from recommender.records import Article, parse_article
 from recommender.runtime.clock import DAY
+from recommender.store.log.impression_log import IMPORTED, LONGEST_AGE
 
 COLUMNS = (
     *("impression_id", "request_id", "shown_at", "user_id", "gender", "age_band", "device", "region", "article_id"),
@@ -30,7 +30,7 @@ COLUMNS = (
 REQUIRED = (*log.REQUIRED, "impression_id", "visitor_attributes")
 # Text that already begins with apostrophes gets one more, so that reading can always take one off.
 _RISKY, _SAFE = f"^'*{FORMULA}", f"^'*(?:{HARMLESS})$"
-_COUNTS = {"model_version": 2**53, "eligible_count": 2**31 - 1, "age_seconds": 2**31 - 1}
+_COUNTS = {"model_version": 2**53, "eligible_count": 2**31 - 1, "age_seconds": LONGEST_AGE}
 
 
 def write_csv(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
@@ -83,7 +83,7 @@ class ExportedLog(log.LogFile):
             CREATE TABLE articles AS
             SELECT row_number() OVER (ORDER BY min(record)) AS number, min(record) AS first, article_id, described
             FROM whole GROUP BY article_id, described""")
-        brought = f"coalesce(try(json_exists(described, '$.{OFFERED_ID}')), false)"
+        inline = f"coalesce(try(json_exists(described, '$.{OFFERED_ID}')), false)"
         table.refuse(
             "whole",
             [
@@ -96,11 +96,7 @@ class ExportedLog(log.LogFile):
                 ("predicted_ctr", "predicted_ctr NOT BETWEEN -1 AND 1", "is not a rate"),
                 ("reward", "reward NOT BETWEEN -1 AND 1", "is not a number from -1 to 1"),
                 ("reward", "(reward > 0) <> (clicked = 1)", "disagrees with clicked, which is 1 for a reward above 0"),
-                (
-                    "reward",
-                    f"reward < 0 AND NOT {brought}",
-                    "can be below 0 only for an article that a request brought",
-                ),
+                ("reward", f"reward < 0 AND NOT {inline}", "can be below 0 only for an article that a request brought"),
                 ("clicked_at", f"clicked_at NOT BETWEEN 0 AND {now + DAY}", times.NOT_A_TIME),
                 *((name, f"{name} NOT IN (0, 1)", log.NOT_A_FLAG) for name in ("learn", "excluded")),
             ],
@@ -111,27 +107,23 @@ class ExportedLog(log.LogFile):
         for rows in self._table.chunks("SELECT first, article_id, described FROM articles ORDER BY number", size):
             yield [self._article(*row) for row in rows]
 
-    def events(self, versions: Sequence[int], born: Sequence[float], size: int) -> Iterator[list[Any]]:
-        """The fields of `Event`, in order of id. `versions` and `born` follow `articles`. An id counts once."""
-        self._number("versions", version=np.array(versions, np.int64), born=np.array(born, float))
-        return self._table.chunks(
-            f"""
-            SELECT DISTINCT ON (id) {impression_id("impression_id", "impression_id")} AS id, shown_at, request_id,
-                user_id, profile, version, position::INT,
-                coalesce(age_seconds, least(greatest(shown_at - born, 0), {2**31 - 1}))::INT, propensity, policy,
-                model_version::BIGINT, predicted_ctr, is_uniform::INT, eligible_count::INT, NULL,
-                (learn > excluded)::INT, article_id, reward, clicked_at, reward <> 0
-            FROM whole JOIN combinations c USING (attributes) JOIN profiles p ON p.number = c.number
+    def _events_query(self) -> str:
+        """Return the query for the events, in which an id counts once."""
+        return f"""
+            SELECT DISTINCT ON (id) {impression_id("impression_id", "impression_id")} AS id, request_id, shown_at,
+                user_id, profile, article_id, article_version, position, propensity, predicted_ctr, is_uniform,
+                coalesce(age_seconds, {AGE})::INT AS age_seconds, coalesce(policy, '{IMPORTED}') AS policy,
+                model_version::BIGINT AS model_version, eligible_count::INT AS eligible_count,
+                (learn > excluded)::INT AS learn, reward, clicked_at
+            FROM checked JOIN details USING (record)
             JOIN articles a USING (article_id, described) JOIN versions v ON v.number = a.number
-            ORDER BY id, reward = 0, record""",
-            size,
-        )
+            ORDER BY id, reward = 0, record"""
 
     def _article(self, record: int, article_id: str, described: str) -> tuple[Article, bool]:
         try:
             attributes = parse_json(described)
-            brought = isinstance(attributes, dict) and attributes.pop(OFFERED_ID, None) is not None
-            return parse_article({"id": article_id, "attributes": attributes}), brought
+            inline = isinstance(attributes, dict) and attributes.pop(OFFERED_ID, None) is not None
+            return parse_article({"id": article_id, "attributes": attributes}), inline
         except InvalidInput as error:
             raise self._table.fault(record, "article_attributes", str(error)) from None
 

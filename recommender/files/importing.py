@@ -1,16 +1,15 @@
 """Moves a checked file into the store, in transactions short enough for serving to go on between them."""
 
-import hashlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
-from typing import Any
+
+import msgspec
 
 from recommender.bandit.features.attributes import Profile
 from recommender.files import articles as article_files
-from recommender.files import log as log_files
+from recommender.files.events import Event
 from recommender.files.options import FileOptions
 from recommender.files.table import open_table
 from recommender.runtime.clock import DAY
@@ -18,13 +17,13 @@ from recommender.store import catalogue
 from recommender.store.catalogue import ArticleVersion
 from recommender.store.engine.database import Database, Session
 from recommender.store.log import impression_log, staging
-from recommender.store.log.staging import Known, Stage
+from recommender.store.log.staging import Stage
 
 ARTICLES_PER_COMMIT = 1000
-IMPRESSIONS_PER_COMMIT = 4000
 
 Progress = Callable[[int, int], None]  # rows done, of how many
-AddBatch = Callable[[Session, tuple[float, float], list[Any], list[Any]], None]  # times, new rows, rows with outcomes
+Now = Callable[[], float]
+Versions = dict[str, tuple[int, ArticleVersion]]  # by article id, each with its number
 
 
 @dataclass(frozen=True)
@@ -40,20 +39,15 @@ class LogImported:
     rows: int
     impressions: int  # the rows that were not in the log already
     clicks: int
-    unknown_articles: int
-    attributes: list[str]  # the columns that were taken as such
+    unknown_articles: int = 0
+    attributes: list[str] = field(default_factory=list)  # the columns that were taken as such
     repeated: bool = False  # this very file had been imported
     archived_clicks: int = 0  # new clicks that were left out, as their impressions are in the archive
     left_out: dict[str, int] = field(default_factory=dict)  # lines, by the reason
 
 
 def import_articles(
-    database: Database,
-    path: Path,
-    options: FileOptions,
-    now: Callable[[], float],
-    max_age_days: float,
-    progress: Progress,
+    database: Database, path: Path, options: FileOptions, now: Now, max_age_days: float, progress: Progress
 ) -> ArticlesImported:
     with open_table(path, options, article_files.REQUIRED, article_files.OPTIONAL) as table:
         file, done, changed, not_live = article_files.ArticleFile(table), 0, 0, 0
@@ -62,66 +56,50 @@ def import_articles(
                 moment = now()
                 versions = [catalogue.version_of(article, moment) for article in articles]
                 done, changed = done + len(articles), changed + stage.put(versions)
-                not_live += sum(
-                    not start <= moment < end for start, end in (one.life(max_age_days) for one in versions)
-                )
+                lives = (one.life(max_age_days) for one in versions)
+                not_live += sum(not start <= moment < end for start, end in lives)
                 progress(done, file.rows)
     return ArticlesImported(done, changed, not_live, table.attributes)
 
 
-def import_log(
-    database: Database, path: Path, options: FileOptions, now: Callable[[], float], progress: Progress
-) -> LogImported:
-    with open_table(path, options, log_files.REQUIRED, log_files.OPTIONAL) as table:
-        file = log_files.LogFile(table, now())
-        with (table.scratch / "copy").open("rb") as copy:
-            digest = hashlib.file_digest(copy, "sha256").hexdigest()
-        with staging.staged(database, now, digest) as stage:
-            with database.read() as session:
-                if staging.was_imported(session, digest):  # other options would make other ids of the same rows
-                    return LogImported(file.rows, 0, 0, 0, [], repeated=True)
-            versions = versions_shown(stage, file.first_shown())
-            numbers, births = [number for number, _ in versions], [version.born for _, version in versions]
-            chunks = file.impressions(numbers, births, IMPRESSIONS_PER_COMMIT)
-            added, clicks, too_late = add_new(database, stage, chunks, file.rows, progress, partial(_add_batch, stage))
-            add_profiles(stage, file.profiles(IMPRESSIONS_PER_COMMIT))
-    unknown = sum(version.status == catalogue.UNLISTED for _, version in versions)
-    return LogImported(file.rows, added, clicks, unknown, table.attributes, archived_clicks=too_late)
+def add_events(stage: Stage, chunks: Iterable[list[Event]], total: int, progress: Progress) -> LogImported:
+    """Store the impressions and outcomes that the log lacks, and count them. Only a reward above 0 is a click.
 
-
-def add_new(
-    database: Database, stage: Stage, chunks: Iterable[list[Any]], total: int, progress: Progress, add: AddBatch
-) -> tuple[int, int, int]:
-    """Returns how many impressions and outcomes were added, and how many outcomes came too late for the archive.
-
-    A row begins with its id and its time, and ends in whether it has an outcome. They come in order of id.
+    Every kind of log file is stored by this function. Its `total` events come in order of id, and so of time.
     """
     done = added = clicks = too_late = 0
-    logged = staging.KnownImpressions(database)
-    for rows in chunks:
-        news = rows
-        if known := logged.between(rows[0][:2], rows[-1][:2]):
-            changed = [row for row in rows if row[0] not in known or known[row[0]].clicked < row[-1]]
-            news = [row for row in changed if row[0] not in known or known[row[0]].batch_time is not None]
-            too_late += len(changed) - len(news)
-        if news:
-            added += _write(stage, news, known, add)
-        done, clicks = done + len(rows), clicks + sum(row[-1] for row in news)
-        progress(done, total)
-    return added, clicks, too_late
-
-
-def add_profiles(stage: Stage, chunks: Iterable[Iterable[Profile]]) -> None:
-    """Store those of a file's profiles that its new impressions have."""
-    for profiles in chunks:
-        if needed := stage.needed({one.id: one for one in profiles}):
+    logged = staging.KnownImpressions(stage.database)
+    for events in chunks:
+        known = logged.between(events[0], events[-1])
+        # The key is a day and, for the new outcomes of known impressions, the time of those impressions' batch.
+        batches = defaultdict[tuple[float, float | None], list[Event]](list)
+        for event in events:
+            if (before := known.get(event.id)) is None:
+                batches[event.shown_at // DAY, None].append(event)
+                added += 1
+            elif event.reward and not before.clicked:
+                if before.batch_time is None:
+                    too_late += 1
+                else:
+                    batches[event.shown_at // DAY, before.batch_time].append(event)
+        if batches:
             with stage.write() as session:
-                impression_log.add_profiles(session, needed.values())
+                clicks += sum(_add_batch(stage, session, part, time) for (_, time), part in batches.items())
+        progress(done := done + len(events), total)
+    return LogImported(total, added, clicks, archived_clicks=too_late)
 
 
-def versions_shown(stage: Stage, first_shown: dict[str, float]) -> list[tuple[int, ArticleVersion]]:
+def add_profiles(stage: Stage, chunks: Iterable[dict[int, str]]) -> None:
+    """Store those of a file's profiles that its new impressions have, given the JSON of each by its id."""
+    for needed in filter(None, map(stage.needed, chunks)):
+        profiles = [Profile(key, text, msgspec.json.decode(text)) for key, text in needed.items()]
+        with stage.write() as session:
+            impression_log.add_profiles(session, profiles)
+
+
+def versions_shown(stage: Stage, first_shown: dict[str, float]) -> Versions:
     """The version that each article's impressions will point at. Its age counts from when it was first shown."""
-    names, versions = list(first_shown), []
+    names, versions = list(first_shown), {}
     for start in range(0, len(names), ARTICLES_PER_COMMIT):
         part = names[start : start + ARTICLES_PER_COMMIT]
         with stage.write() as session:
@@ -135,30 +113,26 @@ def versions_shown(stage: Stage, first_shown: dict[str, float]) -> list[tuple[in
                     new[name] = version._replace(first_seen=first_shown[name])
             catalogue.add(session, stage.change, list(new.values()))
             numbers = staging.version_numbers(session, stage.change, list(new))
-        versions += [(numbers[name], new[name]) if name in new else stored[name] for name in part]
+        versions |= {name: (numbers[name], new[name]) if name in new else stored[name] for name in part}
     return versions
 
 
-def _write(stage: Stage, rows: list[Any], known: Mapping[str, Known], add: AddBatch) -> int:
-    """Of a known row only the click is new, and it takes the time of its impression's batch, to fade with it.
+def _add_batch(stage: Stage, session: Session, events: list[Event], known_at: float | None) -> int:
+    """Store events of one day as a batch, and return how many are clicks.
 
-    Returns how many impressions were added.
+    With `known_at` only their outcomes are new. These take that time, of their impressions' batch, to fade with them.
     """
-    parts, added = defaultdict[tuple[float, float | None], list[Any]](list), 0
-    for row in rows:
-        parts[row[1] // DAY, known[row[0]].batch_time if row[0] in known else None].append(row)
-    with stage.write() as session:
-        for (_, time), part in parts.items():
-            new, shown = (part, (part[0][1], part[-1][1])) if time is None else ([], (time, time))
-            add(session, shown, new, [row for row in part if row[-1]])
-            added += len(new)
-    return added
-
-
-def _add_batch(stage: Stage, session: Session, shown: tuple[float, float], new: list[Any], clicked: list[Any]) -> None:
-    # The outcome is known, so the batch is settled from the start.
-    batch = impression_log.add_batch(session, shown, settles_at=0, size=len(new), staged=True)
-    impression_log.add_imported(session, batch, new)
-    stage.used.add([row[3] for row in new])
-    outcomes = [impression_log.OutcomeRow(row[0], batch, 1.0, None, row[2], row[-2], row[1]) for row in clicked]
+    new = events if known_at is None else []
+    shown = (new[0].shown_at, new[-1].shown_at) if known_at is None else (known_at, known_at)
+    # The outcomes are known, so the batch is settled from the start.
+    batch = impression_log.add_batch(session, shown, settles_at=0, size=sum(one.learn for one in new), staged=True)
+    impression_log.add_imported(session, batch, new, events[0].filled)
+    keys = {one.profile for one in new} | {one.article_version for one in new} | {one.eligible_set for one in new}
+    stage.used.add(list(filter(None, keys)))
+    outcomes = [
+        impression_log.OutcomeRow(one.id, batch, one.reward, one.clicked_at, one.user_id, one.article_id, one.shown_at)
+        for one in events
+        if one.reward
+    ]
     impression_log.add_outcomes(session, outcomes if new else staging.as_logged(session, outcomes))
+    return sum(one.reward > 0 for one in outcomes)

@@ -1,8 +1,6 @@
 """A file of past impressions."""
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -11,6 +9,8 @@ from recommender import limits
 from recommender.bandit.features.attributes import Profile
 from recommender.errors import InvalidInput
 from recommender.files import times
+from recommender.files.events import AGE, Event, read_events
+from recommender.files.spool import spooled
 from recommender.files.table import Table
 from recommender.files.values import AttributeColumns, id_text
 from recommender.runtime.clock import DAY
@@ -35,6 +35,7 @@ class LogFile:
                 CASE WHEN {table.text("propensity")} NOT NULL THEN coalesce({propensity}, -1) END AS propensity,
                 [{", ".join(attributes.sql)}]::VARCHAR[] AS attributes
             FROM cells""")
+        bad_place = f"position IS NULL OR position NOT BETWEEN 1 AND {limits.POSITION} OR position <> floor(position)"
         table.refuse(
             "events",
             [
@@ -44,21 +45,16 @@ class LogFile:
                 ("article_id", "article_id IS NULL", ""),
                 *map(id_check, ("article_id", "user_id")),
                 *((name, f"{name} IS NULL OR {name} NOT IN (0, 1)", NOT_A_FLAG) for name in ("clicked", "is_uniform")),
-                (
-                    "position",
-                    f"position IS NULL OR position NOT BETWEEN 1 AND {limits.POSITION} OR position <> floor(position)",
-                    f"is not a whole number from 1 to {limits.POSITION:,}",
-                ),
+                ("position", bad_place, f"is not a whole number from 1 to {limits.POSITION:,}"),
                 ("propensity", "NOT (propensity > 0 AND propensity <= 1)", "is not a probability above 0"),
             ],
         )
         (self.rows,) = table.one("SELECT count(*) FROM events")
         self._read_profiles(attributes)
 
-    def profiles(self, size: int) -> Iterator[list[Profile]]:
-        with (self._table.scratch / "profiles").open("rb") as file:
-            while lines := list(islice(file, size)):
-                yield [Profile(key, text, msgspec.json.decode(text)) for key, text in map(msgspec.json.decode, lines)]
+    def profiles(self, size: int) -> Iterator[dict[int, str]]:
+        """Yield the JSON of the file's profiles by their ids, `size` at a time."""
+        return spooled(self._table.scratch / "profiles", size)
 
     def first_shown(self) -> dict[str, float]:
         """For each article, in a fixed order."""
@@ -68,31 +64,31 @@ class LogFile:
             FROM events GROUP BY article_id""")
         return dict(self._table.connection.execute("SELECT article_id, first FROM shown ORDER BY number").fetchall())
 
-    def impressions(self, versions: Sequence[int], born: Sequence[float], size: int) -> Iterator[list[Any]]:
-        """Rows of the columns of `log.add_imported`, and then article_id and clicked.
+    def events(self, versions: Sequence[tuple[int, float]], size: int) -> Iterator[list[Event]]:
+        """Yield the rows as events in order of id, and so of time, `size` at a time.
 
-        They come in order of time. `versions` and `born` follow `first_shown`. An id is made from what the row says
-        and from how many equal rows came before it, so a second import of a row gives the same one. A known
-        reader's row keeps its id when a later export has its click.
+        `versions` has each article's version and when its age counts from. They are in the order of `first_shown` or,
+        for an export, of `articles`.
         """
-        self._number("versions", version=np.array(versions, np.int64), born=np.array(born, float))
+        pairs = np.array(versions, [("version", np.int64), ("born", float)])
+        self._number("versions", article_version=pairs["version"].copy(), born=pairs["born"].copy())
+        return read_events(self._table.connection, self._events_query(), size)
+
+    def _events_query(self) -> str:
+        """Return the query for the events.
+
+        An id is made from what the row says and from how many equal rows came before it, so a second import of a row
+        gives the same one. A known reader's row keeps its id when a later export has its click.
+        """
         said = "ms, article_id, user_id, position, profile, clicked = 1 AND user_id IS NULL"
         turn = f"row_number() OVER (PARTITION BY {said} ORDER BY clicked DESC)"
-        return self._table.chunks(
-            f"""
-            SELECT printf('%012x', ms)
-                    || md5(to_json(({said}, {turn}))::VARCHAR)[:20] AS id,
-                shown_at, user_id, profile, version, position, least(greatest(shown_at - born, 0), {2**31 - 1})::INT,
-                propensity, is_uniform::INT, article_id, clicked
-            FROM (
-                SELECT * REPLACE (position::INT AS position, clicked::INT AS clicked),
-                    round(shown_at * 1e6)::BIGINT // 1000 AS ms
-                FROM events
-            ) JOIN combinations c USING (attributes) JOIN profiles p ON p.number = c.number
+        return f"""
+            SELECT printf('%012x', ms) || md5(to_json(({said}, {turn}))::VARCHAR)[:20] AS id,
+                shown_at, user_id, profile, article_id, article_version, position, {AGE}::INT AS age_seconds,
+                propensity, is_uniform, clicked::DOUBLE AS reward
+            FROM (SELECT *, round(shown_at * 1e6)::BIGINT // 1000 AS ms FROM checked)
             JOIN shown s USING (article_id) JOIN versions v ON v.number = s.number
-            ORDER BY id""",
-            size,
-        )
+            ORDER BY id"""
 
     def _id(self, name: str) -> str:
         cell = id_text(self._table, name)
@@ -116,6 +112,11 @@ class LogFile:
                 file.write(msgspec.json.Encoder().encode_lines(profiles))
                 ids.append(np.array([key for key, _ in profiles], np.int64))
         self._number("profiles", profile=np.concatenate(ids))
+        table.connection.execute("""
+            CREATE VIEW checked AS
+            SELECT profile,
+                e.* REPLACE (position::INT AS position, is_uniform::INT AS is_uniform, clicked::INT AS clicked)
+            FROM events e JOIN combinations c USING (attributes) JOIN profiles p ON p.number = c.number""")
 
     def _number(self, name: str, **columns: np.ndarray) -> None:
         """Make a table of arrays, with their places counted from 1 as `number`."""

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import msgspec
+from cachetools import FIFOCache
 
-from recommender.files.events import impression_id
+from recommender.files.events import Event, impression_id, read_events
 from recommender.files.formats import Connection, literal
-from recommender.files.table import chunks
 
 RETRY_SECONDS = 60
-_REMEMBERED = 200_000
+_REMEMBERED = 100_000
 _KINDS = ("events", "profiles", "articles", "sets")
 _TYPES = {
     **dict.fromkeys(("event_id", "slot", "article_id"), "VARCHAR"),
@@ -23,19 +23,14 @@ _TYPES = {
 }
 
 
-class Spool:
-    """Fill it within a `with` block, and read it after."""
+class Spool(ExitStack):
+    """Keeps events and the rows that they share in scratch files. Fill it within a `with` block, and read it after."""
 
     def __init__(self, connection: Connection, scratch: Path) -> None:
-        self._connection, self._scratch, self._seen = connection, scratch, set[tuple[str, int]]()
-        self._resources = ExitStack()
-
-    def __enter__(self) -> Self:
-        self._files = {kind: self._resources.enter_context((self._scratch / kind).open("wb")) for kind in _KINDS}
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._resources.close()
+        super().__init__()
+        self._connection, self._scratch = connection, scratch
+        self._files = {kind: self.enter_context((scratch / kind).open("wb")) for kind in _KINDS}
+        self._seen = FIFOCache[tuple[str, int], None](_REMEMBERED)
 
     def add(self, **event: Any) -> None:
         self._files["events"].write(msgspec.json.encode(event) + b"\n")
@@ -43,15 +38,11 @@ class Spool:
     def define(self, kind: str, key: int, value: Any) -> None:
         """Something that events point at. It may be given back more than once."""
         if (kind, key) not in self._seen:
-            if len(self._seen) >= _REMEMBERED:
-                self._seen.clear()
-            self._seen.add((kind, key))
+            self._seen[kind, key] = None
             self._files[kind].write(msgspec.json.encode((key, value)) + b"\n")
 
     def defined(self, kind: str, size: int) -> Iterator[dict[int, Any]]:
-        with (self._scratch / kind).open("rb") as file:
-            while lines := list(islice(file, size)):
-                yield dict(map(msgspec.json.decode, lines))
+        return spooled(self._scratch / kind, size)
 
     def sort(self) -> tuple[int, int]:
         """Returns how many events there are, and how many more were repeats.
@@ -75,9 +66,17 @@ class Spool:
         ).fetchall()
         return events, lines - events
 
-    def events(self, size: int) -> Iterator[list[Any]]:
-        """The fields of `Event`. As in the Personalizer calls, the event's id stands for the reader and the request."""
-        sql = """SELECT id, shown_at, event_id, event_id, profile, article_version, position, 0, propensity, NULL, NULL,
-            NULL, is_uniform::INT, eligible_count, eligible_set, 1, article_id, reward, NULL, reward <> 0
+    def events(self, size: int) -> Iterator[list[Event]]:
+        """Yield the events in order of id. As in Personalizer's calls, the event id stands for reader and request."""
+        query = """
+            SELECT id, event_id AS request_id, event_id AS user_id, 0 AS age_seconds, is_uniform::INT AS is_uniform,
+            shown_at, profile, article_id, article_version, position, propensity, eligible_count, eligible_set, reward
             FROM events ORDER BY id"""
-        return chunks(self._connection, sql, size)
+        return read_events(self._connection, query, size)
+
+
+def spooled(path: Path, size: int) -> Iterator[dict[int, Any]]:
+    """Yield what a scratch file holds, `size` entries at a time. Each line is the JSON of a key and its value."""
+    with path.open("rb") as file:
+        while lines := list(islice(file, size)):
+            yield dict(map(msgspec.json.decode, lines))

@@ -10,7 +10,7 @@ import duckdb
 import pytest
 
 from recommender import InvalidInput, NotFound
-from recommender.files import importing
+from recommender.files import importing, log_import
 from tests.helpers import articles, as_json, as_time, sqlite_only
 
 LOG = """shown_at,article_id,clicked,user_id,position,propensity,gender,age,town,income
@@ -234,7 +234,7 @@ def test_an_old_log_is_learnt_from(service, log_first):
 
 
 def test_an_import_is_unseen_and_lets_serving_go_on_until_it_ends(service, open_service, sql, monkeypatch):
-    monkeypatch.setattr(importing, "IMPRESSIONS_PER_COMMIT", 1)
+    monkeypatch.setattr(log_import, "IMPRESSIONS_PER_COMMIT", 1)
     server, seen = open_service(), []
     server.put_articles(articles(1))
 

@@ -18,6 +18,7 @@ from recommender.evaluation.eligibility import Imported, LoggedOffers
 from recommender.evaluation.off_policy import PIECE
 from recommender.evaluation.scoring import Rows
 from recommender.files.dsjson import POSITION
+from recommender.store.archive import parquet
 from recommender.store.engine.database import Database
 from recommender.store.log import batches, impression_log, rows
 
@@ -53,7 +54,7 @@ class Decisions:
         self.written += len(table)
 
     def _lines(self, table: pa.Table) -> Iterator[bytes]:
-        stored = ("seconds" if one.name == "shown_at" else one.name for one in fields(Rows))
+        stored = (parquet.FIELDS.get(one.name, one.name) for one in fields(Rows))
         logged = Rows(*(table[name].fill_null(0).to_numpy() for name in stored))
         with self._database.read() as session:
             offers = LoggedOffers(session, logged, self._imported)

@@ -41,7 +41,7 @@ def columns(
 ) -> dict[str, np.ndarray]:
     """Without `rules`, those that are not learnt from come too. `batch` is an id, and what is missing is 0."""
     batches, listed = place.batches, bool(place.batches.files[0])
-    stored = {name: "seconds" if name == "shown_at" else name for name in names if name != "batch"}
+    stored = {name: parquet.FIELDS.get(name, name) for name in names if name != "batch"}
     keys = (["minute", "arm_id"] if listed else ["batch"]) + ["outcome_batch"] * of_outcomes
     table = parquet.read(place.file, [*stored.values(), *keys, *_judged_by(rules)], np.unique(batches.minutes))
     if of_outcomes:

@@ -21,14 +21,11 @@ from recommender.store.log.readers import READER, reader_digests
 FILE_IMPRESSIONS = 1_000_000
 FILE_BATCHES = 20_000  # which one transaction replaces
 
-_PLAIN = ("request_id", "user_id", "policy", "position", "eligible_count", "propensity", "predicted_ctr")
-_NUMBERS = ("model_version", "is_uniform", "learn", "batch", "age_seconds", "profile", "article_version")
-_STORED = {
-    **{name: f"i.{name}" for name in (*_PLAIN, *_NUMBERS, "eligible_set")},
+_STORED = {  # SQL for the columns of a file that come from the impression `i` and its outcome `o`
+    **{column: f"i.{field}" for field, column in parquet.FIELDS.items()},
     **{name: rows.SQL[name] for name in ("reward", "chosen")},
     "named": f"CASE WHEN i.erased = 1 THEN {parquet.ERASED} ELSE {rows.SQL['named']} END",
-    "impression_id": "i.id",
-    "seconds": "i.shown_at",
+    "batch": "i.batch",
     "clicked_at": "o.clicked_at",
     "outcome_batch": "o.batch",
     "reader": READER,

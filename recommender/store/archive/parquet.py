@@ -19,6 +19,7 @@ from recommender.errors import InvalidInput, RecommenderError, Unavailable
 from recommender.runtime import disk
 from recommender.store.archive import digests
 from recommender.store.archive.archive_index import ArchiveFile
+from recommender.store.log.impression_log import Impression
 
 FORMAT = "1"
 PART = ".part"  # ends the name of a file until it is verified, which keeps it out of `*.parquet`
@@ -46,6 +47,9 @@ SCHEMA = pa.schema(
         **dict.fromkeys(("named", "chosen"), pa.int8()),
     }
 )
+# `FIELDS` gives the column that holds each field of `Impression`. One that is still deferred is never archived.
+_RENAMED = {"id": "impression_id", "shown_at": "seconds"}
+FIELDS = {name: _RENAMED.get(name, name) for name in Impression._fields if name != "deferred"}
 _ENCODINGS = {
     **dict.fromkeys(("shown_at", "clicked_at", "batch", "outcome_batch"), "DELTA_BINARY_PACKED"),
     **dict.fromkeys(("impression_id", "request_id"), "DELTA_BYTE_ARRAY"),

@@ -3,16 +3,18 @@
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 import msgspec
 
-from recommender.bandit.features.attributes import VISITOR_COLUMNS, Profile, column_values
+from recommender.bandit.features.attributes import VISITOR_COLUMNS, Attributes, Profile, column_values
 from recommender.runtime.clock import DAY, MINUTE
 from recommender.store.engine.database import Session
 
 IMPORTED = "imported"  # the policy of an impression that came from a file
 PINNED, APPRENTICE = "pinned", "apprentice"  # and of those that an editor or the caller chose
+LONGEST_AGE = 2**31 - 1  # seconds, which is the most that the column holds
 
 
 class Impression(NamedTuple):
@@ -32,7 +34,7 @@ class Impression(NamedTuple):
     eligible_count: int | None
     eligible_set: int | None
     learn: int
-    deferred: int
+    deferred: int = 0
 
 
 class OutcomeRow(NamedTuple):
@@ -108,7 +110,7 @@ def new_ids(now: float) -> Iterator[str]:
 def age(shown_at: float, born: float) -> int:
     """An article's age in seconds, within what the column holds."""
     seconds = int(shown_at - born)
-    return seconds if 0 <= seconds < 2**31 else min(max(seconds, 0), 2**31 - 1)
+    return seconds if 0 <= seconds <= LONGEST_AGE else min(max(seconds, 0), LONGEST_AGE)
 
 
 def add_profiles(session: Session, profiles: Iterable[Profile]) -> None:
@@ -117,13 +119,19 @@ def add_profiles(session: Session, profiles: Iterable[Profile]) -> None:
     session.insert("profiles", ("id", "attributes", *VISITOR_COLUMNS), rows, if_new=True)
 
 
+def profiles(session: Session, ids: Sequence[int]) -> dict[int, Attributes]:
+    """Return the visitor attributes of those of these profiles that exist."""
+    rows = session.for_ids("SELECT id, attributes FROM profiles WHERE id IN :ids", ids)
+    return {key: msgspec.json.decode(attributes) for key, attributes in rows}
+
+
 def add_eligible_sets(session: Session, definitions: Mapping[int, str]) -> None:
     session.insert("eligible_sets", ("id", "definition"), sorted(definitions.items()), if_new=True)
 
 
 def eligible_sets(session: Session, ids: Sequence[int]) -> dict[int, EligibleSet]:
     rows = session.for_ids("SELECT id, definition FROM eligible_sets WHERE id IN :ids", ids)
-    return {row[0]: msgspec.json.decode(row[1], type=EligibleSet) for row in rows}
+    return {key: msgspec.json.decode(definition, type=EligibleSet) for key, definition in rows}
 
 
 def add_batch(
@@ -147,22 +155,10 @@ def add_impressions(session: Session, batch: int, impressions: Sequence[Impressi
     session.insert("impressions", ("batch", *Impression._fields), [(batch, *row) for row in impressions])
 
 
-def add_imported(session: Session, batch: int, rows: Sequence[tuple[object, ...]]) -> None:
-    """Rows begin with the nine `columns`."""
-    columns = (
-        "id",
-        "shown_at",
-        "user_id",
-        "profile",
-        "article_version",
-        "position",
-        "age_seconds",
-        "propensity",
-        "is_uniform",
-    )
-    fixed = {"batch": batch, "policy": IMPORTED, "learn": 1}
-    same = tuple(fixed.values())
-    session.insert("impressions", (*columns, *fixed), [row[:9] + same for row in rows])
+def add_imported(session: Session, batch: int, impressions: Sequence[Impression], fields: Sequence[str]) -> None:
+    """Store only some fields of impressions, and leave the others empty, which is quicker than binding NULL."""
+    rows = map(attrgetter(*fields), impressions)
+    session.insert("impressions", ("batch", *fields), [(batch, *row) for row in rows])
 
 
 def add_outcomes(session: Session, outcomes: Iterable[OutcomeRow]) -> None:
@@ -177,7 +173,7 @@ def add_replies(session: Session, replies: Mapping[str, Reply]) -> None:
 
 def replies(session: Session, keys: Sequence[str]) -> dict[str, Reply]:
     rows = session.for_ids("SELECT id, digest, model_version, user_id, items FROM replies WHERE id IN :ids", keys)
-    return {row[0]: Reply(row[1], row[2], row[3], msgspec.json.decode(row[4], type=list[ReplyItem])) for row in rows}
+    return {key: Reply._make((*head, msgspec.json.decode(items, type=list[ReplyItem]))) for key, *head, items in rows}
 
 
 def recent_clicks(session: Session, user_ids: Sequence[str], since: float, most: int) -> Mapping[str, list[str]]:
@@ -191,10 +187,8 @@ def recent_clicks(session: Session, user_ids: Sequence[str], since: float, most:
     else:
         sql = f"""SELECT u.value, o.article_id FROM json_each(:users) u
             CROSS JOIN outcomes o ON o.rowid IN (SELECT rowid {latest})"""
-    clicked = defaultdict(list)
-    for user_id, article_id in session.run(
-        sql, users=msgspec.json.encode(user_ids).decode(), since=since, most=most
-    ).all():
+    clicked, users = defaultdict(list), msgspec.json.encode(user_ids).decode()
+    for user_id, article_id in session.run(sql, users=users, since=since, most=most).all():
         clicked[user_id].append(article_id)
     return clicked
 
@@ -211,7 +205,7 @@ def find_impressions(session: Session, ids: Sequence[str]) -> dict[str, Shown]:
         FROM impressions i JOIN batches b ON b.id = i.batch JOIN article_versions a ON a.id = i.article_version
         LEFT JOIN outcomes o ON o.impression = i.id
         WHERE i.id IN :ids AND i.policy <> :imported"""
-    return {row[0]: Shown(*row[1:]) for row in session.for_ids(sql, ids, imported=IMPORTED)}
+    return {name: Shown._make(shown) for name, *shown in session.for_ids(sql, ids, imported=IMPORTED)}
 
 
 def article_version(session: Session, impression_id: str) -> int | None:

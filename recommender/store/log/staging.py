@@ -12,7 +12,7 @@ from recommender.store.catalogue import ArticleVersion
 from recommender.store.engine import steps
 from recommender.store.engine.database import Database, Session
 from recommender.store.erasure.id_set import IdSet
-from recommender.store.log.impression_log import OutcomeRow
+from recommender.store.log.impression_log import Impression, OutcomeRow
 
 LOCK = "import"  # archiving and erasure take it too, as each counts on the others leaving old rows alone
 PUT_AT_ONCE = 10_000  # articles, which one transaction stores in a fraction of a second
@@ -29,18 +29,18 @@ class Stage:
     """
 
     def __init__(self, database: Database, change: int) -> None:
-        self._database, self.change, self.used = database, change, IdSet()
+        self.database, self.change, self.used = database, change, IdSet()
 
     def needed(self, rows: Mapping[int, T]) -> dict[int, T]:
         """Return those of these shared rows that are `used`."""
         return dict(compress(rows.items(), self.used.has(list(rows))))
 
     def write(self) -> AbstractContextManager[Session]:
-        return steps.write(self._database)
+        return steps.write(self.database)
 
     def put(self, versions: Sequence[ArticleVersion]) -> int:
         """Add those of the articles that differ from the catalogue's, and return how many did."""
-        with self._database.read() as session:
+        with self.database.read() as session:
             new = catalogue.changed(session, versions)
         with self.write() as session:
             catalogue.add(session, self.change, new)
@@ -61,19 +61,20 @@ class KnownImpressions:
         self._database = database
         self._files: dict[int, Callable[[str, str], dict[str, bool]]] = {}
 
-    def between(self, first: tuple[str, float], last: tuple[str, float]) -> dict[str, Known]:
-        """From one id and time to another. Ids begin with their time, so that is one short range of the index."""
+    def between(self, first: Impression, last: Impression) -> dict[str, Known]:
+        """Return those from one impression to another. Ids begin with their time, so that is one short index range."""
         sql = """SELECT i.id, EXISTS (SELECT 1 FROM outcomes WHERE impression = i.id), b.last_shown
             FROM impressions i CROSS JOIN batches b WHERE i.id BETWEEN :first AND :last AND b.id = i.batch"""
         with self._database.read() as session:
-            known = {row[0]: Known(bool(row[1]), row[2]) for row in session.run(sql, first=first[0], last=last[0])}
-            files = archive_index.around(session, first[1], last[1])
+            rows = session.run(sql, first=first.id, last=last.id)
+            known = {name: Known(bool(clicked), time) for name, clicked, time in rows}
+            files = archive_index.around(session, first.shown_at, last.shown_at)
         if files:
             from recommender.store.archive import archived
 
             self._files = {one.id: self._files.get(one.id) or archived.impression_ids(one) for one in files}
             for find in self._files.values():
-                known |= {name: Known(clicked, None) for name, clicked in find(first[0], last[0]).items()}
+                known |= {name: Known(clicked, None) for name, clicked in find(first.id, last.id).items()}
         return known
 
 
@@ -109,7 +110,7 @@ def as_logged(session: Session, outcomes: Sequence[OutcomeRow]) -> list[OutcomeR
     """Give outcomes the reader and the article that their impressions have now, which an erasure may have changed."""
     sql = """SELECT i.id, i.user_id, a.article_id FROM impressions i
         JOIN article_versions a ON a.id = i.article_version WHERE i.id IN :ids"""
-    logged = {row[0]: row for row in session.for_ids(sql, [one.impression for one in outcomes])}
+    logged = {row.id: row for row in session.for_ids(sql, [one.impression for one in outcomes])}
     return [
         one._replace(user_id=row.user_id, article_id=row.article_id)
         for one in outcomes
