@@ -1,1 +1,1 @@
-"""Article and log files, read with DuckDB and checked whole before anything is stored."""
+"""Reads article and log files with DuckDB, checks them whole before anything is stored, and writes exports."""

@@ -1,4 +1,4 @@
-"""An article file."""
+"""Reads and checks a file of articles."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from recommender.errors import InvalidInput
 from recommender.files import times
 from recommender.files.table import Table
-from recommender.files.values import NO_NUMBER, AttributeColumns, Reader, id_text, parse_json, reader
+from recommender.files.values import NO_NUMBER, AttributeColumns, Reader, id_text, parse_json, reader, within
 from recommender.records import EARLIEST, LATEST, Article, parse_article
 from recommender.runtime.clock import moment
 
@@ -16,6 +16,8 @@ TIMES = ("published_at", "expires_at")
 
 
 class ArticleFile:
+    """Checks a table of articles, and gives them out in the file's order. Rows that are the same count once."""
+
     def __init__(self, table: Table) -> None:
         self._table, self._attributes = table, AttributeColumns(table, nested=["attributes"])
         self._value: Reader
@@ -31,28 +33,19 @@ class ArticleFile:
                 {metadata} AS metadata, {published_at} AS published_at,
                 {expires_at} AS expires_at {attributes}
             FROM cells GROUP BY ALL ORDER BY record""")
-        no_value = (
-            "TRY_CAST(a.value AS DOUBLE) IS NULL"
-            if self._value is str
-            else f"regexp_full_match(a.value, '{NO_NUMBER}')"
-        )
-        last = "(SELECT max(record) FROM articles)"
+        no_value = f"regexp_full_match(a.value, '{NO_NUMBER}')"
+        if self._value is str:
+            no_value, self._value = "TRY_CAST(a.value AS DOUBLE) IS NULL", float
+        totals = "regexp_full_match(a.id, '(?i)(grand )?(totals?|sum):?|[(][0-9]+ rows?[)]')"
+        totals += " AND record = (SELECT max(record) FROM articles)"
         in_range = f"BETWEEN {EARLIEST.timestamp()} AND {LATEST.timestamp()}"
         table.refuse(
             """(SELECT *, row_number() OVER (PARTITION BY id ORDER BY record) AS turn FROM articles) a
             JOIN cells USING (record)""",
             [
                 ("id", "a.id IS NULL", ""),
-                (
-                    "id",
-                    f"record = {last} AND regexp_full_match(a.id, '(?i)(grand )?(totals?|sum):?|[(][0-9]+ rows?[)]')",
-                    "looks like a row of totals; remove it, or move it up if it is an article",
-                ),
-                (
-                    "value",
-                    f"a.value NOT NULL AND ({no_value})",
-                    "is not a number",
-                ),
+                ("id", totals, "looks like a row of totals; remove it, or move it up if it is an article"),
+                ("value", f"a.value NOT NULL AND ({no_value})", "is not a number"),
                 ("id", "turn > 1", "is also the id of an earlier row, which differs from this one"),
                 *(
                     (name, f"{table.text(name)} NOT NULL AND (a.{name} {in_range}) IS NOT TRUE", times.NOT_A_TIME)
@@ -60,34 +53,21 @@ class ArticleFile:
                 ),
             ],
         )
-        self._value = float if self._value is str else self._value
         (self.rows,) = table.one("SELECT count(*) FROM articles")
 
     def chunks(self, size: int) -> Iterator[list[Article]]:
+        """Yield the articles, `size` at a time. Raises `InvalidInput` at the first that is not valid."""
         for rows in self._table.chunks("FROM articles", size):
-            yield [self._article(*row) for row in rows]
+            yield [self._article(row) for row in rows]
 
-    def _article(
-        self,
-        record: int,
-        id: str,
-        title: str,
-        url: str,
-        value: str,
-        metadata: str,
-        published: float,
-        expires: float,
-        *cells: str,
-    ) -> Article:
+    def _article(self, row: tuple[Any, ...]) -> Article:
+        record, id, title, url, value, metadata, published, expires, *cells = row
         try:
             sent: dict[str, Any] = {"id": id, "title": title, "url": url, "attributes": self._attributes.read(cells)}
             sent |= {"published_at": moment(published), "expires_at": moment(expires)}
             for name, cell, read in (("value", value, self._value), ("metadata", metadata, parse_json)):
-                try:
-                    if cell is not None and (parsed := read(cell)) is not None:
-                        sent[name] = parsed
-                except InvalidInput as error:
-                    raise error.within(name) from None
+                if cell is not None and (parsed := within(name, read, cell)) is not None:
+                    sent[name] = parsed
             return parse_article(sent)
         except InvalidInput as error:
             raise self._table.attribute_fault(record, error) from None

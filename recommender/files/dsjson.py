@@ -6,11 +6,13 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import partial
+from operator import itemgetter
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple, TypeVar
 from zoneinfo import ZoneInfo
 
 import msgspec
+from cachetools import FIFOCache, cached
 from msgspec import Meta, Raw, Struct, field
 
 from recommender import limits
@@ -20,6 +22,7 @@ from recommender.errors import InvalidInput, quoted
 from recommender.files import formats
 from recommender.files.options import FileOptions
 from recommender.files.table import matches
+from recommender.files.values import within
 from recommender.records import Article, Reward, check_id, parse_article
 from recommender.runtime.clock import DAY
 from recommender.runtime.validation import convert, decode
@@ -37,7 +40,7 @@ class _Outcome(Struct):
 
 
 class _Slot(Struct):
-    """Its actions count from 0."""
+    """Holds one slot's decision, in which actions count from 0."""
 
     cost: float | None = field(default=None, name="_label_cost")
     name: str | None = field(default=None, name="_id")
@@ -47,7 +50,7 @@ class _Slot(Struct):
 
 
 class _Line(Struct):
-    """Its actions count from 1. The last three fields are those that an export adds."""
+    """Holds one line, in which actions count from 1. The last three fields are those that an export adds."""
 
     context: dict[str, Raw] | None = field(default=None, name="c")
     cost: float | None = field(default=None, name="_label_cost")
@@ -74,12 +77,17 @@ _lax = msgspec.json.Decoder(_Line, strict=False).decode
 
 @dataclass(frozen=True, eq=False)
 class LoggedAction:
-    """Equal text gives the same object while it is remembered, so what is made of it can be remembered too."""
+    """Wraps an action's article.
+
+    Equal text gives the same object while it is cached, so what is made of the action can be cached too.
+    """
 
     article: Article
 
 
 class LoggedDecision(NamedTuple):
+    """Holds one choice. `chosen` is an index of `actions`, and `exclude` has the ids that were not allowed."""
+
     line: int
     event_id: str | None
     slot: str
@@ -95,12 +103,15 @@ class LoggedDecision(NamedTuple):
 
 
 def recognised(path: Path, beginning: str) -> bool:
+    """Tell from a file's name or its beginning whether it is DSJSON."""
     marks = r'"(_multi|_label_cost|EnqueuedTimeUtc)"\s*:'
     by_content = beginning.lstrip("\ufeff \t\n")[:1] in ("{", "[") and re.search(marks, beginning)
     return formats.suffix(path) == ".dsjson" or bool(by_content)
 
 
 class DsjsonReader:
+    """Reads and checks a DSJSON file, and counts in `left_out` the lines that hold nothing to learn from."""
+
     def __init__(self, options: FileOptions, now: float) -> None:
         if options.columns:
             raise InvalidInput("is DSJSON, which has no columns to rename")
@@ -113,19 +124,20 @@ class DsjsonReader:
         self.left_out = Counter[str]()  # lines, by the reason
 
     def decisions(self, path: Path) -> Iterator[LoggedDecision]:
+        """Yield the file's decisions. Raises `InvalidInput` naming the first bad line."""
         with formats.opened(path, self._options.encoding) as file:
             for number, text in enumerate(iter(partial(file.readline, limits.BODY_BYTES + 1), ""), 1):
                 try:
-                    found = self._line(number, text)
+                    parsed = self._line(number, text)
                 except InvalidInput as error:
                     raise InvalidInput(f"line {number}: {error}".replace("the body is", "is")) from None
-                if isinstance(found, str):
-                    self.left_out[found] += 1
+                if isinstance(parsed, str):
+                    self.left_out[parsed] += 1
                 else:
-                    yield from found
+                    yield from parsed
 
     def _line(self, number: int, text: str) -> list[LoggedDecision] | str:
-        """Or why it is left out."""
+        """Return a line's decisions, or the reason why it is left out."""
         if len(text) > limits.BODY_BYTES:
             raise InvalidInput(f"is over {limits.BODY_BYTES:,} characters long")
         if not (text := text.strip().lstrip("\ufeff")):  # files that were joined each bring their mark
@@ -161,6 +173,7 @@ class DsjsonReader:
         return [decision(**self._choice(line, shared, len(actions)))]
 
     def _choice(self, line: _Line, shared: bytes, count: int) -> dict[str, Any]:
+        """Return the fields of the decision of a line that has no slots."""
         named = [line.index + 1] if line.index is not None else [] if line.action is None else [line.action]
         if not 1 <= (action := next(iter(named or line.actions), 0)) <= count:
             raise InvalidInput(f"the chosen action is not one of the {count:,} in c._multi", "_labelIndex")
@@ -180,15 +193,15 @@ class DsjsonReader:
     def _slots(
         self, slots: list[_Slot], namespaces: dict[str, Any], actions: Sequence[LoggedAction]
     ) -> Iterator[dict[str, Any]]:
-        """Each is a slate of one, among the actions that the slots before it left."""
-        described = _within("c._slots", convert, namespaces.get("_slots", []), list[dict[str, Any]])
+        """Yield the fields of each slot's decision: a slate of one, among the actions that earlier slots left."""
+        described = within("c._slots", convert, namespaces.get("_slots", []), list[dict[str, Any]])
         if len(described) != len(slots):
             raise InvalidInput(f"has {len(slots)} entries, and c._slots {len(described)}", "_outcomes")
         context, taken = _features(namespaces), set[int]()
         for index, (slot, about) in enumerate(zip(slots, described, strict=True)):
             ranked, chances = (one if isinstance(one, list) else [one] for one in (slot.actions, slot.chances))
             # A log may list the chosen action alone.
-            included = _within("c._slots._inc", convert, about.get("_inc"), list[int] | None) or range(len(actions))
+            included = within("c._slots._inc", convert, about.get("_inc"), list[int] | None) or range(len(actions))
             allowed = set(ranked) if len(ranked) > 1 else {*ranked, *set(included) - taken}
             if not ranked or not allowed <= set(range(len(actions))):
                 raise InvalidInput(f"must name some of the {len(actions):,} actions in c._multi", "_outcomes._a")
@@ -207,7 +220,7 @@ class DsjsonReader:
                 }
 
     def _actions(self, multi: bytes) -> tuple[LoggedAction, ...]:
-        texts = list(map(bytes, _within("c._multi", decode, multi, list[Raw])))
+        texts = list(map(bytes, within("c._multi", decode, multi, list[Raw])))
         if len(texts) > limits.OFFERED:
             raise InvalidInput(f"has more than {limits.OFFERED:,} actions", "c._multi")
         actions: dict[str, LoggedAction] = {}
@@ -230,13 +243,12 @@ class DsjsonReader:
         repeated = namespaces.pop("i")["id"] if isinstance(own, dict) and "id" in own else None
         attributes = self._attributes(_features(namespaces))
         names = (namespaces.get("_tag"), repeated, namespaces.get("_id"))
-        name = next(
-            (one for one in names if one not in (None, "")), f"action-{fingerprint(attributes)[0] % 2**48:012x}"
-        )
+        if (name := next((one for one in names if one not in (None, "")), None)) is None:
+            name = f"action-{fingerprint(attributes)[0] % 2**48:012x}"
         return LoggedAction(parse_article({"id": str(name) if type(name) is int else name, "attributes": attributes}))
 
     def _profile(self, features: Sequence[Mapping[str, Any]]) -> Profile:
-        return _within("c", lambda: Profile.of(self._attributes(features)))
+        return within("c", lambda: Profile.of(self._attributes(features)))
 
     def _attributes(self, features: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
         found, ignored = flatten(features), self._options.ignore
@@ -255,30 +267,23 @@ class DsjsonReader:
 
 
 def _remembered(work: Callable[[bytes], T]) -> Callable[[bytes], T]:
-    """Most logs have the same actions and contexts again and again."""
-    known: dict[bytes, T] = {}
-    size = 0
-
-    def recall(text: bytes) -> T:
-        nonlocal size
-        if text not in known:
-            if size > _CACHED_BYTES:
-                known.clear()
-                size = 0
-            known[text], size = work(text), size + len(text) + 100
-        return known[text]
-
-    return recall
+    """Cache a function of text, since most logs have the same actions and contexts again and again."""
+    sized = FIFOCache[bytes, tuple[T, int]](_CACHED_BYTES, getsizeof=itemgetter(1))
+    recall = cached(sized, key=bytes)(lambda text: (work(text), len(text) + 100))
+    return lambda text: recall(text)[0]
 
 
 def _features(namespaces: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    """As a call would have sent them: Personalizer files the caller's list under a name of its own, as `FromUrl`."""
-    found: list[Mapping[str, Any]] = []
+    """Return the features as a call would have sent them.
+
+    Personalizer files the caller's list under a name of its own, such as `FromUrl`.
+    """
+    features: list[Mapping[str, Any]] = []
     for name, value in namespaces.items():
         if not name.startswith("_"):
             sent = isinstance(value, list) and all(isinstance(one, dict) for one in value)
-            found += value if sent else [{name: value}]
-    return found
+            features += value if sent else [{name: value}]
+    return features
 
 
 def _propensity(chance: float | None) -> float | None:
@@ -288,15 +293,9 @@ def _propensity(chance: float | None) -> float | None:
 
 
 def _reward(cost: float | None) -> float:
-    return 0.0 - _within("_label_cost", convert, cost, Reward)
+    return 0.0 - within("_label_cost", convert, cost, Reward)
 
 
 def _even(chances: Sequence[float], count: int) -> bool:
+    """Tell whether the probabilities are those of a uniform choice among `count` actions."""
     return len(chances) == count > 1 and all(abs(one * count - 1) < 1e-4 for one in chances)
-
-
-def _within(name: str, work: Any, *arguments: Any) -> Any:
-    try:
-        return work(*arguments)
-    except InvalidInput as error:
-        raise error.within(name) from None

@@ -41,7 +41,7 @@ def read_events(connection: Connection, query: str, size: int) -> Iterator[list[
 
 
 def impression_id(given: str, content: str) -> str:
-    """SQL for the id of the impression at `shown_at`: the given one if we issued it, or else one made of `content`.
+    """Return SQL for the id of the impression at `shown_at`: `given` if we issued it, or else one made of `content`.
 
     Ids begin with their time. Keeping ours means that a log's own export adds nothing to it.
     """

@@ -1,13 +1,12 @@
-"""The CSV and Parquet files of `log export`: writing them, and reading them back."""
+"""Defines the columns of the CSV and Parquet files of `log export`, and reads those files back."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import IO
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-import pyarrow.parquet
 
 from recommender.bandit.features.attributes import OFFERED_ID
 from recommender.errors import InvalidInput
@@ -33,20 +32,15 @@ _RISKY, _SAFE = f"^'*{FORMULA}", f"^'*(?:{HARMLESS})$"
 _COUNTS = {"model_version": 2**53, "eligible_count": 2**31 - 1, "age_seconds": LONGEST_AGE}
 
 
-def write_csv(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
+def begin_csv(file: IO[bytes], schema: pa.Schema) -> Callable[[pa.Table], None]:
+    """Write the header, and return a function that adds a table's rows in a form that no spreadsheet will run."""
     file.write(f"{','.join(schema.names)}\n".encode())
     options = pyarrow.csv.WriteOptions(include_header=False)
-    for table in tables:
-        pyarrow.csv.write_csv(pa.table(list(map(_inert, table.columns)), schema=schema), file, options)
-
-
-def write_parquet(file: IO[bytes], schema: pa.Schema, tables: Iterable[pa.Table]) -> None:
-    with pyarrow.parquet.ParquetWriter(file, schema, compression="zstd") as writer:
-        for table in tables:
-            writer.write_table(table)
+    return lambda table: pyarrow.csv.write_csv(pa.table(list(map(_inert, table.columns)), schema=schema), file, options)
 
 
 def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Put an apostrophe before text that a spreadsheet would take for a formula."""
     if column.type != pa.string() or not pc.any(risky := pc.match_substring_regex(column, _RISKY)).as_py():
         return column
     risky = pc.and_not(risky, pc.match_substring_regex(column, _SAFE))
@@ -54,20 +48,20 @@ def _inert(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def recognised(beginning: str) -> bool:
-    """Is it an export, a file of the archive, or the rows of `impression_log`?"""
+    """Tell from a file's beginning whether it is an export, a file of the archive, or the rows of `impression_log`."""
     header = re.compile("".join(rf"(?=.*\b{name}\b)" for name in REQUIRED))
     return any(map(header.match, beginning.split("\n", 100)[:100]))
 
 
 class ExportedLog(log.LogFile):
-    """The attributes are those of the two JSON columns alone. The table must be `verbatim`."""
+    """Checks an export, whose attributes are those of its two JSON columns alone. The table must be `verbatim`."""
 
     def __init__(self, table: Table, now: float) -> None:
         table.attributes = ["visitor_attributes"]
         super().__init__(table, now)
 
         def given(name: str, value: str, otherwise: str = "NULL") -> str:
-            """-9 fails every check below."""
+            """Return SQL for an optional number. One that cannot be read becomes -9, which fails every check."""
             return f"CASE WHEN {table.text(name)} IS NULL THEN {otherwise} ELSE coalesce({value}, -9) END AS {name}"
 
         numbers = ", ".join(given(name, log.number(table, name)) for name in (*_COUNTS, "predicted_ctr"))
@@ -103,7 +97,7 @@ class ExportedLog(log.LogFile):
         )
 
     def articles(self, size: int) -> Iterator[list[tuple[Article, bool]]]:
-        """Each distinct article as it was shown, and whether a request had brought it."""
+        """Yield each distinct article as it was shown, and whether it was inline, `size` at a time."""
         for rows in self._table.chunks("SELECT first, article_id, described FROM articles ORDER BY number", size):
             yield [self._article(*row) for row in rows]
 
@@ -128,7 +122,7 @@ class ExportedLog(log.LogFile):
             raise self._table.fault(record, "article_attributes", str(error)) from None
 
     def _id(self, name: str) -> str:
-        """In a file of ours, an id is exactly what its cell says, be that NULL, 17.0 or padded."""
+        """Return SQL for an id. In a file of ours it is exactly what its cell says, be that NULL, 17.0 or padded."""
         columns = self._table.columns
         if name not in columns or "age_seconds" not in columns:
             return super()._id(name)

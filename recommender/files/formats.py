@@ -20,12 +20,14 @@ SEPARATORS = ",;\t|"
 HEADER_WITHIN_LINES = 100
 MOST_COLUMNS = 2000
 LONGEST_LINE = 2**21
+_SPARE = 8  # columns beyond the header's, which take trailing separators
 
 Connection = duckdb.DuckDBPyConnection
+Missing = Callable[[Sequence[str]], list[str]]  # gives the required columns that a header lacks
 
 
 class Column(NamedTuple):
-    """SQL for a column's cells as trimmed text, NULL when empty; and as JSON, if the format has types."""
+    """Holds SQL for a column's cells as trimmed text, NULL when empty, and as JSON if the format has types."""
 
     name: str
     text: str
@@ -35,21 +37,16 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Source:
+    """Describes a loaded file. `locate` says where in the file a record is, as in "line 7"."""
+
     columns: list[Column]
     filled: str  # SQL: is this record more than a blank?
     locate: Callable[[int], str]
     semicolons: bool = False  # as spreadsheets save where the comma marks decimals
 
 
-def load(
-    connection: Connection,
-    path: Path,
-    scratch: Path,
-    encoding: str,
-    missing: Callable[[Sequence[str]], list[str]],
-    verbatim: bool = False,
-) -> Source:
-    """`missing` lists the required columns that a header lacks, which is how it is told from a title."""
+def load(connection: Connection, path: Path, scratch: Path, encoding: str, missing: Missing, verbatim: bool) -> Source:
+    """Load a file in the format that its name tells. `missing` is how a header is told from a title above it."""
     kind = suffix(path)
     if kind in (".xlsx", ".xls", ".ods", ".zip"):
         raise InvalidInput("is not CSV, JSON Lines or Parquet; save it as one of those")
@@ -67,16 +64,18 @@ def load(
 
 
 def suffix(path: Path) -> str:
+    """Return a file's suffix in lower case, passing over `.gz`."""
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
 def is_parquet(path: Path) -> bool:
+    """Tell from its name whether a file is Parquet."""
     return suffix(path) == ".pq" or ".parquet" in Path(path.name.lower()).suffixes  # pandas' examples: .parquet.gzip
 
 
 @contextmanager
 def opened(path: Path, encoding: str | None) -> Iterator[Any]:
-    """Unpacked, as text or, without an encoding, as bytes. A failure to read it is the user's to mend."""
+    """Open a file unpacked, as text or, without an encoding, as bytes. A failure to read it is `InvalidInput`."""
     opener: Any = gzip.open if path.name.lower().endswith(".gz") else open
     try:
         try:
@@ -93,7 +92,10 @@ def opened(path: Path, encoding: str | None) -> Iterator[Any]:
 
 
 def beginning(path: Path, encoding: str) -> str:
-    """Enough of a text file to tell its kind; a Parquet file's names. A pipe, which is read once, has none."""
+    """Return enough of a text file to tell its kind, or a Parquet file's column names.
+
+    A pipe can be read only once, so it gives nothing.
+    """
     with suppress(InvalidInput, ValueError):  # loading it names the fault
         if path.is_file() and is_parquet(path):
             import pyarrow.parquet  # slow to import
@@ -107,28 +109,27 @@ def beginning(path: Path, encoding: str) -> str:
 
 
 def literal(text: object) -> str:
+    """Return text as an SQL string."""
     return "'" + str(text).replace("'", "''") + "'"
 
 
 def _trimmed(sql: str) -> str:
-    """Trimming is slow, so a cell that begins and ends with a plain character is passed by."""
+    """Return SQL that trims a cell. That is slow, so one that begins and ends with a plain character is passed by."""
     padded = " OR ".join(f"suffix({sql}, '{space}')" for space in " \t\n\xa0")
     plain = f"{sql} >= '!' AND {sql} < '~' AND NOT ({padded})"
     return f"CASE WHEN {plain} THEN {sql} ELSE nullif(trim({sql}, ' \t\n\xa0'), '') END"
 
 
-def _csv(connection: Connection, path: Path, missing: Callable[[Sequence[str]], list[str]], verbatim: bool) -> Source:
+def _csv(connection: Connection, path: Path, missing: Missing, verbatim: bool) -> Source:
     skipped, separator, header = _header(path, missing)
     width = len(header)
 
     def records() -> Iterator[tuple[int, list[str]]]:
-        """DuckDB does not say on which line a record began, so a fault is traced by walking the file again."""
+        """Yield each record with its first line, which DuckDB does not tell, by walking the file again."""
         csv.field_size_limit(LONGEST_LINE)
         with path.open(encoding="utf-8", newline="") as file:
-            reader, line = (
-                csv.reader(islice(file, skipped, None), delimiter=separator, strict=True, skipinitialspace=True),
-                0,
-            )
+            lines, line = islice(file, skipped, None), 0
+            reader = csv.reader(lines, delimiter=separator, strict=True, skipinitialspace=True)
             try:
                 for cells in reader:
                     if cells:
@@ -137,17 +138,19 @@ def _csv(connection: Connection, path: Path, missing: Callable[[Sequence[str]], 
             except csv.Error as error:
                 raise InvalidInput(f"line {skipped + line + 1}: a quote is stray or never closed ({error})") from None
 
+    def locate(record: int) -> str:
+        return f"line {next(islice(records(), record, None), ('?',))[0]}"
+
     def misshapen(otherwise: str) -> InvalidInput:
         for line, cells in records():
-            if "".join(cells).strip() and (
-                len(cells) < named or "".join(cells[width:]).strip() or len(cells) > width + 8
-            ):
+            overlong = "".join(cells[width:]).strip() or len(cells) > width + _SPARE
+            if "".join(cells).strip() and (len(cells) < named or overlong):
                 column = f", column {quoted(header[len(cells)])}" if len(cells) < width else ""
                 return InvalidInput(f"line {line}{column}: the row has {len(cells)} fields, and the header {width}")
         return InvalidInput(f"cannot be read as CSV: {otherwise}")
 
     named = max(index for index, name in enumerate(header, 1) if name.strip())
-    cells = [f"c{index}" for index in range(width + 8)]  # the spare ones take trailing separators
+    cells = [f"c{index}" for index in range(width + _SPARE)]
     originals = "".join(f", nullif(file.{cell}, '') AS original_{cell}" for cell in cells[:width] if verbatim)
     try:
         connection.execute(f"""
@@ -160,27 +163,21 @@ def _csv(connection: Connection, path: Path, missing: Callable[[Sequence[str]], 
     except duckdb.InvalidInputException as error:
         raise misshapen(str(error).partition("\n")[0]) from None
     filled = f"coalesce({', '.join(cells)}) IS NOT NULL"
-    if connection.execute(
-        f"FROM source WHERE (short AND {filled}) OR coalesce({', '.join(cells[width:])}) NOT NULL LIMIT 1"
-    ).fetchone():
+    misfits = f"FROM source WHERE (short AND {filled}) OR coalesce({', '.join(cells[width:])}) NOT NULL LIMIT 1"
+    if connection.execute(misfits).fetchone():
         raise misshapen("its rows differ in length")
     # Files that were joined end to end repeat the header.
     is_header = " AND ".join(
         f"c{index} IS NOT DISTINCT FROM {_trimmed(literal(name))}" for index, name in enumerate(header)
     )
-    return Source(
-        [
-            Column(name, cell, original=f"original_{cell}" if verbatim else None)
-            for name, cell in zip(header, cells, strict=False)
-        ],
-        f"{filled} AND NOT ({is_header})",
-        lambda record: f"line {next(islice(records(), record, None), ('?',))[0]}",
-        separator == ";",
-    )
+    columns = [
+        Column(name, f"c{at}", original=f"original_c{at}" if verbatim else None) for at, name in enumerate(header)
+    ]
+    return Source(columns, f"{filled} AND NOT ({is_header})", locate, separator == ";")
 
 
-def _header(path: Path, missing: Callable[[Sequence[str]], list[str]]) -> tuple[int, str, list[str]]:
-    """The lines up to and including the header, the separator, and the names."""
+def _header(path: Path, missing: Missing) -> tuple[int, str, list[str]]:
+    """Return the number of lines up to and including the header, the separator, and the names."""
     with path.open(encoding="utf-8", newline="") as file:
         lines = [file.readline(2**17 - 1).replace("\0", "") for _ in range(HEADER_WITHIN_LINES)]
     tried = [
@@ -192,15 +189,16 @@ def _header(path: Path, missing: Callable[[Sequence[str]], list[str]]) -> tuple[
     if not tried:
         raise InvalidInput("is empty")
     if complete := [one for one in tried if not missing(one[2])]:
-        found = max((one for one in complete if one[0] == complete[0][0]), key=lambda one: len(one[2]))
+        header = max((one for one in complete if one[0] == complete[0][0]), key=lambda one: len(one[2]))
     else:
-        found = min(tried, key=lambda one: (len(missing(one[2])), -len(one[2])))
-    _check_width(found[2])
-    require(found[2], missing)
-    return found
+        header = min(tried, key=lambda one: (len(missing(one[2])), -len(one[2])))
+    _check_width(header[2])
+    require(header[2], missing)
+    return header
 
 
-def require(names: Sequence[str], missing: Callable[[Sequence[str]], list[str]]) -> None:
+def require(names: Sequence[str], missing: Missing) -> None:
+    """Raise `InvalidInput` if a required column is not among these names."""
     if lacking := missing(names):
         have = ", ".join(quoted(name) for name in names[:20] if name.strip())
         raise InvalidInput(

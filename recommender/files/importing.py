@@ -28,6 +28,8 @@ Versions = dict[str, tuple[int, ArticleVersion]]  # by article id, each with its
 
 @dataclass(frozen=True)
 class ArticlesImported:
+    """Says what an import of articles found and changed."""
+
     articles: int
     changed: int  # new, or different from what was stored
     not_live: int  # expired, or not yet published
@@ -36,6 +38,8 @@ class ArticlesImported:
 
 @dataclass(frozen=True)
 class LogImported:
+    """Says what an import of a log found and added."""
+
     rows: int
     impressions: int  # the rows that were not in the log already
     clicks: int
@@ -49,6 +53,7 @@ class LogImported:
 def import_articles(
     database: Database, path: Path, options: FileOptions, now: Now, max_age_days: float, progress: Progress
 ) -> ArticlesImported:
+    """Put a file's articles in the catalogue, all or none."""
     with open_table(path, options, article_files.REQUIRED, article_files.OPTIONAL) as table:
         file, done, changed, not_live = article_files.ArticleFile(table), 0, 0, 0
         with staging.staged(database, now) as stage:
@@ -98,8 +103,11 @@ def add_profiles(stage: Stage, chunks: Iterable[dict[int, str]]) -> None:
 
 
 def versions_shown(stage: Stage, first_shown: dict[str, float]) -> Versions:
-    """The version that each article's impressions will point at. Its age counts from when it was first shown."""
-    names, versions = list(first_shown), {}
+    """Return the version that each article's impressions will point at, adding those that are needed.
+
+    An article's age counts from when it was first shown, if the catalogue has no earlier time.
+    """
+    names, versions = list(first_shown), Versions()
     for start in range(0, len(names), ARTICLES_PER_COMMIT):
         part = names[start : start + ARTICLES_PER_COMMIT]
         with stage.write() as session:

@@ -1,4 +1,4 @@
-"""A file of past impressions."""
+"""Reads and checks a plain log: a file of past impressions, one to a row."""
 
 from collections.abc import Iterator, Sequence
 
@@ -23,6 +23,8 @@ NOT_A_FLAG = "is not 0, 1, true, false, yes or no"
 
 
 class LogFile:
+    """Checks a table of impressions, and gives out their events and profiles."""
+
     def __init__(self, table: Table, now: float) -> None:
         self._table, attributes = table, AttributeColumns(table, nested=["user", "attributes", "visitor_attributes"])
         position, propensity = (number(table, name) for name in ("position", "propensity"))
@@ -57,7 +59,7 @@ class LogFile:
         return spooled(self._table.scratch / "profiles", size)
 
     def first_shown(self) -> dict[str, float]:
-        """For each article, in a fixed order."""
+        """Return when each article was first shown, in a fixed order."""
         self._table.connection.execute("""
             CREATE TABLE shown AS
             SELECT row_number() OVER (ORDER BY article_id) AS number, article_id, min(shown_at) AS first
@@ -70,8 +72,8 @@ class LogFile:
         `versions` has each article's version and when its age counts from. They are in the order of `first_shown` or,
         for an export, of `articles`.
         """
-        pairs = np.array(versions, [("version", np.int64), ("born", float)])
-        self._number("versions", article_version=pairs["version"].copy(), born=pairs["born"].copy())
+        numbers, births = [number for number, _ in versions], [born for _, born in versions]
+        self._number("versions", article_version=np.array(numbers, np.int64), born=np.array(births, float))
         return read_events(self._table.connection, self._events_query(), size)
 
     def _events_query(self) -> str:
@@ -95,7 +97,7 @@ class LogFile:
         return f"nullif({cell}, 'NA')" if name == "user_id" else cell
 
     def _read_profiles(self, attributes: AttributeColumns) -> None:
-        """Each distinct combination of cells goes once through the checks that a request would meet."""
+        """Check each distinct combination of cells once, as a request would be, and make the view `checked`."""
         table, ids = self._table, [np.zeros(0, np.int64)]
         table.connection.execute("""
             CREATE TABLE combinations AS
@@ -126,13 +128,16 @@ class LogFile:
 
 
 def id_check(name: str) -> tuple[str, str, str]:
+    """Return the check, for `Table.refuse`, that a column's ids can be stored."""
     bad = f"length({name}) > {limits.ID_LENGTH} OR contains({name}, chr(0))"
     return name, bad, f"is over {limits.ID_LENGTH} characters long, or holds a NUL"
 
 
 def number(table: Table, name: str) -> str:
+    """Return SQL for a column as numbers, with either decimal mark. It is NULL where a cell is none."""
     return f"TRY_CAST(replace({table.text(name)}, ',', '.') AS DOUBLE)"
 
 
 def flag(table: Table, name: str) -> str:
+    """Return SQL for a column as numbers, in which words such as true and no are 1 and 0."""
     return f"coalesce({number(table, name)}, TRY_CAST({table.text(name)} AS BOOLEAN)::INT)"

@@ -1,4 +1,4 @@
-"""Tells what kind of log a file is, and stores the two kinds that carry whole events: an export, and DSJSON."""
+"""Tells whether a file is a plain log, an export or DSJSON, and stores its events and the rows that they share."""
 
 import hashlib
 from collections.abc import Iterable, Iterator
@@ -26,6 +26,7 @@ from recommender.store.log.impression_log import EligibleSet
 from recommender.store.log.staging import Stage
 
 IMPRESSIONS_PER_COMMIT = 4000
+_AS_LOGGED = ("line", "event_id", "slot", "shown_at", "position", "propensity", "is_uniform", "reward")
 
 
 def import_log(database: Database, path: Path, options: FileOptions, now: Now, progress: Progress) -> LogImported:
@@ -130,7 +131,7 @@ def _add_shared_rows(stage: Stage, spool: Spool) -> None:
 
 
 def _fill(spool: Spool, decisions: Iterable[dsjson.LoggedDecision]) -> list[str]:
-    """With what the Personalizer calls would have logged. Returns the names of the context's attributes."""
+    """Fill the spool with what Personalizer's calls would have logged, and return the context's attribute names."""
     names = set[str]()
 
     @lru_cache(8192)
@@ -148,20 +149,14 @@ def _fill(spool: Spool, decisions: Iterable[dsjson.LoggedDecision]) -> list[str]
 
     for decision in decisions:
         spool.define("profiles", decision.profile.id, decision.profile.json)
+        chosen = decision.actions[decision.chosen]
         spool.add(
-            line=decision.line,
-            event_id=decision.event_id,
-            slot=decision.slot,
-            shown_at=decision.shown_at,
+            **{name: getattr(decision, name) for name in _AS_LOGGED},
             profile=decision.profile.id,
-            article_id=decision.actions[decision.chosen].article.id,
-            article_version=number(decision.actions[decision.chosen]),
+            article_id=chosen.article.id,
+            article_version=number(chosen),
             eligible_set=eligible_set(decision.actions, decision.exclude),
             eligible_count=len(decision.actions) - len(decision.exclude),
-            position=decision.position,
-            propensity=decision.propensity,
-            is_uniform=decision.is_uniform,
-            reward=decision.reward,
         )
         if len(names) < limits.ATTRIBUTES:
             names.update(decision.profile.attributes)

@@ -33,19 +33,21 @@ class Spool(ExitStack):
         self._seen = FIFOCache[tuple[str, int], None](_REMEMBERED)
 
     def add(self, **event: Any) -> None:
+        """Add an event, given the fields that `_TYPES` names."""
         self._files["events"].write(msgspec.json.encode(event) + b"\n")
 
     def define(self, kind: str, key: int, value: Any) -> None:
-        """Something that events point at. It may be given back more than once."""
+        """Add a row that events point at. It may be given back more than once."""
         if (kind, key) not in self._seen:
             self._seen[kind, key] = None
             self._files[kind].write(msgspec.json.encode((key, value)) + b"\n")
 
     def defined(self, kind: str, size: int) -> Iterator[dict[int, Any]]:
+        """Yield the rows of one kind by their keys, `size` at a time."""
         return spooled(self._scratch / kind, size)
 
     def sort(self) -> tuple[int, int]:
-        """Returns how many events there are, and how many more were repeats.
+        """Give the events their ids, and return how many there are and how many more were repeats.
 
         The same event id with the same context and actions, again within a minute, is a retry. Its caller saw the
         last answer. Lines without an id are all kept, however alike.
@@ -61,9 +63,8 @@ class Spool(ExitStack):
                 SELECT *, if(slot = '', event_id, NULL) AS given, if(event_id IS NULL, {turn}, 0) AS turn FROM lines
                 QUALIFY event_id IS NULL OR coalesce({later} > shown_at + {RETRY_SECONDS}, true)
             ) QUALIFY row_number() OVER (PARTITION BY id ORDER BY line) = 1""")
-        [(events, lines)] = self._connection.execute(
-            "SELECT (SELECT count(*) FROM events), (SELECT count(*) FROM lines)"
-        ).fetchall()
+        sql = "SELECT (SELECT count(*) FROM events), (SELECT count(*) FROM lines)"
+        [(events, lines)] = self._connection.execute(sql).fetchall()
         return events, lines - events
 
     def events(self, size: int) -> Iterator[list[Event]]:

@@ -1,4 +1,4 @@
-"""A file's columns under our names, and faults traced back to a line and a column."""
+"""Gives a file's columns under our names, and traces faults back to a line and a column."""
 
 import re
 import tempfile
@@ -23,7 +23,7 @@ _VERBATIM = ("id", "article_id", "title")
 
 
 class Table:
-    """The view `cells` holds the records that are not blank, numbered by `record`.
+    """Loads a file, whose records that are not blank are then in the view `cells`, numbered by `record`.
 
     `verbatim` keeps each cell as it was written as well. `shared` says that the options are for several files, so a
     column that they rename need not be in this one.
@@ -75,23 +75,27 @@ class Table:
         self.attributes = [name for name in self.columns if name not in (*required, *optional)]
 
     def text(self, name: str) -> str:
-        """SQL for a column, which is NULL if the file does not have it."""
+        """Return SQL for a column, which is NULL if the file does not have it."""
         if name not in self.columns:
             return "NULL::VARCHAR"
         cell = self.columns[name].text
         return cell if name in _VERBATIM else f"CASE WHEN {cell} NOT IN {_NOTHING} THEN {cell} END"
 
     def one(self, sql: str) -> tuple[Any, ...]:
+        """Return the first row of a query."""
         return self.connection.execute(sql).fetchall()[0]
 
     def chunks(self, sql: str, size: int = _FETCH) -> Iterator[list[Any]]:
+        """Yield a query's rows, `size` at a time."""
         return chunks(self.connection, sql, size)
 
     def fault(self, record: int, name: str | None, reason: str) -> InvalidInput:
+        """Return an error that names a record's line and, if `name` is given, the column as the file spells it."""
         column = f", column {quoted(self.columns[name].name.strip() if name in self.columns else name)}" if name else ""
         return InvalidInput(f"{self._locate(record)}{column}: {reason}")
 
     def attribute_fault(self, record: int, error: InvalidInput) -> InvalidInput:
+        """Return an error about a record's attributes as a `fault`, with a hint on leaving the column out."""
         name = error.field and error.field.removeprefix("attributes.")
         hint = " (--ignore leaves a column out)" if not name or name in self.attributes else ""
         return self.fault(record, name, error.reason + hint)
@@ -114,29 +118,23 @@ class Table:
         if first := self.columns.get(name):
             if column.json is None:
                 raise InvalidInput(f"the columns {quoted(first.name)} and {quoted(column.name)} are both {name}")
-            column = Column(
-                first.name, f"coalesce({first.text}, {column.text})", f"coalesce({first.json}, {column.json})"
-            )
+            text, typed = f"coalesce({first.text}, {column.text})", f"coalesce({first.json}, {column.json})"
+            column = Column(first.name, text, typed)
         self.columns[name] = column
 
 
 @contextmanager
 def open_table(
-    path: Path,
-    options: FileOptions,
-    required: Sequence[str],
-    optional: Sequence[str],
-    *,
-    verbatim: bool = False,
-    shared: bool = False,
+    path: Path, options: FileOptions, required: Sequence[str], optional: Sequence[str], **how: bool
 ) -> Iterator[Table]:
+    """Load a file as a `Table` that lasts for the block. `how` may set its `verbatim` and `shared`."""
     with workspace(path, options) as (connection, scratch):
-        yield Table(connection, path, scratch, options, required, optional, verbatim, shared)
+        yield Table(connection, path, scratch, options, required, optional, **how)
 
 
 @contextmanager
 def workspace(path: Path, options: FileOptions) -> Iterator[tuple[Connection, Path]]:
-    """DuckDB works in a temporary folder, so that memory stays bounded. Errors are prefixed with the file's name."""
+    """Give DuckDB in a temporary folder, so that memory stays bounded. Errors are prefixed with the file's name."""
     config: dict[str, Any] = {"memory_limit": "1GB", "threads": 2, "autoinstall_known_extensions": False}
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -156,7 +154,7 @@ def workspace(path: Path, options: FileOptions) -> Iterator[tuple[Connection, Pa
 
 
 def chunks(connection: Connection, sql: str, size: int) -> Iterator[list[Any]]:
-    """The next chunk is fetched while the caller stores this one."""
+    """Yield a query's rows, `size` at a time. The next chunk is fetched while the caller stores this one."""
     with connection.cursor() as cursor, ThreadPoolExecutor(1) as reader:
         ahead = reader.submit(cursor.execute(sql).fetchmany, size)
         while rows := ahead.result():
@@ -165,9 +163,10 @@ def chunks(connection: Connection, sql: str, size: int) -> Iterator[list[Any]]:
 
 
 def matches(name: str, glob: str) -> bool:
+    """Tell whether a column's name matches a glob, whatever the case and the spaces around them."""
     return fnmatchcase(name.strip().casefold(), glob.strip().casefold())
 
 
 def _loose(name: str) -> str:
-    """ "Shown At", "shownAt" and "shown_at" are one name."""
+    """Return a name in a form in which "Shown At", "shownAt" and "shown_at" are equal."""
     return re.sub(r"[\s_\-\ufeff]+", "", name.casefold())

@@ -1,29 +1,21 @@
-"""Times as people and programs spell them, as SQL for seconds since 1970."""
+"""Reads times as people and programs spell them, with SQL that gives seconds since 1970."""
 
 from collections.abc import Sequence
 
 from recommender.files.table import Table
 
 _NUMERIC_DATE = r"^(\d{1,2})[/.-](\d{1,2})[/.-]\d{2}"
-_NAMED_MONTHS = [
-    "%d %b %y",
-    "%d %b %Y",
-    "%d %B %Y",
-    "%b %d %Y",
-    "%B %d %Y",
-    "%a %d %b %Y",
-    "%A %d %B %Y",
-    "%A %B %d %Y",
-]
+_NAMED_MONTHS = ["%d %b %y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y"]
+_WITH_WEEKDAYS = ["%a %d %b %Y", "%A %d %B %Y", "%A %B %d %Y"]
 _TIME_OF_DAY = r"[T ,]+(\d{1,2}:\d{2}.*)$"
 
 NOT_A_TIME = "is not a time such as 2026-03-14 09:30 or 2026-03-14T09:30+01:00"
 
 
 def seconds(table: Table, names: Sequence[str]) -> list[str]:
-    """For each column, SQL that is NULL where a cell is not a time. The columns share one order of day and month."""
+    """Return for each column SQL that is NULL where a cell is no time. All share one order of day and month."""
     order = "%d %m" if _day_first(table, names) else "%m %d"
-    dates = [f"{order} %y", f"{order} %Y", "%Y %m %d", *_NAMED_MONTHS]
+    dates = [f"{order} %y", f"{order} %Y", "%Y %m %d", *_NAMED_MONTHS, *_WITH_WEEKDAYS]
     return [_seconds(table.text(name), dates) for name in names]
 
 
@@ -56,7 +48,10 @@ def _seconds(cell: str, dates: list[str]) -> str:
 
 
 def _day_first(table: Table, names: Sequence[str]) -> bool:
-    """Settled by the user, by a number over 12, or by dots, which are only written day first."""
+    """Tell whether days come before months.
+
+    The user settles it, or a number over 12, or dots, which are only written day first.
+    """
     if table.options.date_order:
         return table.options.date_order == "dmy"
     dated = " UNION ALL ".join(

@@ -1,4 +1,4 @@
-"""The input of `recommender uplift`: a trial to learn from, in a file or in the log, and a file of rows to score."""
+"""Reads the input of `recommender uplift`: a trial to learn from, in a file or in the log, and rows to score."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -26,6 +26,8 @@ _WORDS = {"true": 1, "false": 0, "yes": 1, "no": 0}
 
 @dataclass(frozen=True)
 class TrialRows:
+    """Holds a trial. Each of `columns`, `treated` and `outcomes` has shape (rows,)."""
+
     columns: dict[str, NDArray[Any]]
     treated: Flags
     outcomes: Floats
@@ -37,7 +39,7 @@ class TrialRows:
 def read_trial(
     path: Path, options: FileOptions, treatment: str, control: str, treated: str | None, outcome: str
 ) -> TrialRows:
-    """Every column but the treatment, the outcome and the ignored ones describes the rows."""
+    """Read a trial, in which every column but the treatment, the outcome and the ignored ones describes the rows."""
     treatment, outcome = attribute_name(treatment), attribute_name(outcome)
     if treatment == outcome:
         raise InvalidInput("--treatment and --outcome name the same column")
@@ -70,7 +72,7 @@ def experiment_trial(
     treated: str | None,
     ignore: Sequence[str],
 ) -> TrialRows:
-    """A row for each reader of `Experiments.readers`. The control is by default the first of the `arms`."""
+    """Make a trial with a row for each reader of `Experiments.readers`. The default control is the first arm."""
     profiles, assigned, clicks = readers
     control = _arm(arms[0] if control is None else control, arms)
     others = [arm for arm in arms if arm != control]
@@ -109,7 +111,7 @@ def _column(values: list[Any]) -> NDArray[Any]:
 
 
 class NewRows:
-    """Its columns are read as those of the trial were, whatever they look like here."""
+    """Holds the rows to score. Their columns are read as those of the trial were, whatever they look like here."""
 
     def __init__(self, table: Table, features: Sequence[Feature]) -> None:
         if any(column.name.strip().casefold() == SCORE for column in table.header):
@@ -130,6 +132,7 @@ class NewRows:
                 self.notes.append(f"Scored rows whose {quoted(name)} the trial seldom or never had: {count:,}.")
 
     def write(self, scores: Floats, path: Path, inputs: Sequence[Path]) -> int:
+        """Write the rows as they came, with their `scores` of shape (rows,), and return how many there are."""
         table = self._table
         records = _fetch(table, "record", "cells").astype(np.int64)
         table.connection.register("scores", {"record": records, "score": scores})
@@ -140,12 +143,13 @@ class NewRows:
 
 @contextmanager
 def open_new(path: Path, options: FileOptions, features: Sequence[Feature]) -> Iterator[NewRows]:
+    """Load a file of rows to score, which must have a column for each feature."""
     with open_table(path, options, [feature.name for feature in features], [], verbatim=True, shared=True) as table:
         yield NewRows(table, features)
 
 
 def _arms(table: Table, name: str, control: str, treated: str | None) -> tuple[tuple[str, str], list[list[str]]]:
-    """The names of the treated arm and the control, and the ways in which the file spells each."""
+    """Return the names of the treated arm and the control, and the ways in which the file spells each."""
     spellings: dict[str, list[str]] = {}
     sql = f"SELECT coalesce({table.text(name)}, '') AS cell FROM cells GROUP BY cell ORDER BY count(*) DESC, cell"
     for (cell,) in table.connection.execute(sql).fetchall():
@@ -174,7 +178,7 @@ def _arms(table: Table, name: str, control: str, treated: str | None) -> tuple[t
 
 
 def _number_sql(table: Table, name: str, view: str, words: Sequence[str] = ("true", "false")) -> str | None:
-    """SQL for a column whose cells are all numbers, among the words, or missing. Otherwise None.
+    """Return SQL for a column whose cells are all numbers, among the words, or missing. Otherwise return None.
 
     It leaves the view `spelt`, of the records whose cell has to be parsed.
     """
@@ -195,7 +199,7 @@ def _number_sql(table: Table, name: str, view: str, words: Sequence[str] = ("tru
 
 
 def _numbers(table: Table, name: str, view: str, reason: str, gaps: bool) -> str:
-    """SQL for a column that must be numeric."""
+    """Return SQL for a column that must be numeric, and without `gaps` complete."""
     if not (number := _number_sql(table, name, view, list(_WORDS))):
         table.refuse("spelt", [(name, _not_a_number(table, name), reason)])
         raise InvalidInput(f"the column {quoted(name)} is not numeric")
@@ -205,14 +209,14 @@ def _numbers(table: Table, name: str, view: str, reason: str, gaps: bool) -> str
 
 
 def _not_a_number(table: Table, name: str) -> str:
-    """SQL for the cells of the view `spelt` that do not fit the decimal mark that most do."""
+    """Return SQL for the cells of the view `spelt` that do not fit the decimal mark that most do."""
     fits = [spelt_as_number(table.text(name), decimal) for decimal in ".,"]
     point, comma = table.one(f"SELECT {', '.join(f'count(*) FILTER ({one})' for one in fits)} FROM spelt")
     return f"NOT {fits[comma > point]}"
 
 
 def _nearly_numbers(table: Table, name: str) -> list[str]:
-    """One stray cell turns amounts into categories. It may also be a column of codes, so this is not an error."""
+    """Return a note if a few stray cells turned amounts into categories. It is no error, as they may be codes."""
     cell = table.text(name)
     strays, first = table.one(f"SELECT count(*), min((record, {cell})) FROM spelt WHERE {_not_a_number(table, name)}")
     if not strays or strays > table.one(f"SELECT count({cell}) FROM trial")[0] / 2:
@@ -221,7 +225,10 @@ def _nearly_numbers(table: Table, name: str) -> list[str]:
 
 
 def _unused_globs(globs: Sequence[str], names: Collection[str]) -> list[str]:
-    """A mistyped --ignore would let a column that gives the outcome away into the model."""
+    """Return a note for each --ignore that matches nothing.
+
+    A mistyped one would let a column that gives the outcome away into the model.
+    """
     unused = [glob for glob in globs if not any(matches(name, glob) for name in names)]
     return [f"--ignore {quoted(glob)} matches no column of the trial." for glob in unused]
 
@@ -232,7 +239,7 @@ def _fetch(table: Table, sql: str, view: str) -> Floats:
 
 
 def _fetch_text(table: Table, name: str, view: str) -> NDArray[np.object_]:
-    """Equal cells share one string, which keeps a long column small."""
+    """Return a column as text. Equal cells share one string, which keeps a long column small."""
     query = f"SELECT coalesce({table.text(name)}, '') AS cell FROM {view} ORDER BY record"
     cells = table.connection.execute(query).fetchnumpy()["cell"]
     shared: dict[str, str] = {}

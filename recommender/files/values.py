@@ -1,4 +1,4 @@
-"""Cells as attribute values, equal to those that the same data would have had by HTTP."""
+"""Turns cells into attribute values, equal to those that the same data would have had by HTTP."""
 
 import math
 import re
@@ -23,7 +23,10 @@ Reader = Callable[[str], Any]
 
 
 def reader(table: Table, name: str) -> tuple[str, Reader]:
-    """SQL for a column, and what turns one of its cells into a value. A CSV column is numeric if all its cells are."""
+    """Return SQL for a column, and what turns one of its cells into a value.
+
+    A CSV column is numeric if all its cells are.
+    """
     if typed := table.columns[name].json:
         return typed, parse_json
     text = table.text(name)
@@ -40,13 +43,13 @@ def reader(table: Table, name: str) -> tuple[str, Reader]:
 
 
 def spelt_as_number(cell: str, decimal: str) -> str:
-    """SQL: is this cell a number with that decimal mark?"""
+    """Return SQL that tells whether a cell is a number with that decimal mark."""
     pattern = _SPELLINGS[decimal].replace(r"\xa0\u202f'", "\xa0\u202f''")
     return f"regexp_full_match({cell}, '{pattern}')"
 
 
 def decimal_mark(table: Table, name: str, view: str = "cells") -> str | None:
-    """That of a column of text whose cells are all numbers or marks such as n/a. Otherwise None."""
+    """Return the decimal mark of a column of text whose cells are all numbers or marks such as n/a, or else None."""
     marks = ".," if table.semicolons else ","
     point, comma, unclear = table.one(f"""
         SELECT bool_and({spelt_as_number("cell", ".")}), bool_and({spelt_as_number("cell", ",")}),
@@ -54,16 +57,16 @@ def decimal_mark(table: Table, name: str, view: str = "cells") -> str | None:
         FROM (SELECT {table.text(name)} AS cell, min(record) AS record FROM {view} GROUP BY cell)
         WHERE NOT regexp_full_match(cell, '{NO_NUMBER}')""")
     if point and comma and unclear and not table.options.decimal:
-        reason = (
-            f"{unclear[1]!r} is ambiguous: its mark could be for thousands or decimals. Pass --decimal . or --decimal ,"
-        )
-        raise table.fault(unclear[0], name, reason)
+        record, cell = unclear
+        reason = f"{cell!r} is ambiguous: its mark could be for thousands or decimals. Pass --decimal . or --decimal ,"
+        raise table.fault(record, name, reason)
     if not point and not comma:
         return None
     return "," if comma and (not point or table.options.decimal == ",") else "."
 
 
 def parse_json(cell: str) -> Any:
+    """Return the value of a cell that holds JSON. NaN is taken for a missing value."""
     try:
         return msgspec.json.decode(cell)
     except (msgspec.DecodeError, RecursionError):
@@ -72,8 +75,16 @@ def parse_json(cell: str) -> Any:
         raise InvalidInput("is not valid JSON") from None
 
 
+def within(field: str, work: Callable[..., Any], *arguments: Any) -> Any:
+    """Return `work(*arguments)`, and name the field in any `InvalidInput` that it raises."""
+    try:
+        return work(*arguments)
+    except InvalidInput as error:
+        raise error.within(field) from None
+
+
 class AttributeColumns:
-    """A file's attribute columns. Those named in `nested` may hold a whole object of attributes."""
+    """Reads a file's attribute columns. Those named in `nested` may hold a whole object of attributes."""
 
     def __init__(self, table: Table, nested: Sequence[str]) -> None:
         self._names, self._nested = table.attributes, nested
@@ -81,16 +92,14 @@ class AttributeColumns:
         self.sql, self._readers = [sql for sql, _ in readers], [read for _, read in readers]
 
     def read(self, cells: Sequence[str | None]) -> dict[str, Any]:
+        """Return a record's attributes, given the cells that `sql` selects."""
         attributes: dict[str, Any] = {}
         for name, read, cell in zip(self._names, self._readers, cells, strict=True):
             if cell is None:
                 continue
-            try:
-                value = read(cell)
-                if name in self._nested and isinstance(value, str) and value.startswith("{"):
-                    value = parse_json(value)
-            except InvalidInput as error:
-                raise error.within(name) from None
+            value = within(name, read, cell)
+            if name in self._nested and isinstance(value, str) and value.startswith("{"):
+                value = within(name, parse_json, value)
             if name in self._nested and isinstance(value, dict):
                 attributes |= value
             elif value is not None:
@@ -99,7 +108,10 @@ class AttributeColumns:
 
 
 def id_text(table: Table, name: str) -> str:
-    """SQL for an id. A whole column of ids such as 17.0 has passed through floats, and gets its spelling back."""
+    """Return SQL for an id.
+
+    A whole column of ids such as 17.0 has passed through floats, and gets its spelling back.
+    """
     cell = table.text(name)
     if name not in table.columns:
         return cell

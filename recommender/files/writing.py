@@ -23,12 +23,13 @@ HARMLESS = r"(?i)\s*[-+]([$€£]?[.,]?\d[\d.,' \x{a0}\x{202f}]*(e[-+]?\d+)?[%$�
 
 
 def check_target(path: Path, inputs: Sequence[Path] = ()) -> None:
-    """Call it before long work, so that a bad path does not waste that."""
+    """Raise unless `write` could write to a path. Call it before long work, so that a bad path does not waste that."""
     _format(path)
     check_place(path, inputs)
 
 
 def check_place(path: Path, inputs: Sequence[Path]) -> None:
+    """Raise unless a path is a file in a writable folder, and is none of the `inputs`."""
     if (path.exists() and not path.is_file()) or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
         raise InvalidInput(f"{path} is not a file in a folder that can be written to")
     if any(
@@ -40,7 +41,9 @@ def check_place(path: Path, inputs: Sequence[Path]) -> None:
 def write(
     connection: Connection, query: str, path: Path, names: Sequence[str] | None = None, inputs: Sequence[Path] = ()
 ) -> int:
-    """Returns the number of rows. The suffix decides the format. `inputs` are the files that must not be replaced.
+    """Write a query's rows in the format that the suffix tells, and return how many.
+
+    `inputs` are the files that must not be replaced.
 
     `names` replace the query's own. In CSV they may be empty or repeat, which those of a query cannot.
     """
@@ -83,7 +86,7 @@ def _format(path: Path) -> str:
 
 
 def _inert(text: str) -> str:
-    """SQL that puts an apostrophe before text that a spreadsheet would take for a formula."""
+    """Return SQL that puts an apostrophe before text that a spreadsheet would take for a formula."""
     risky = f"regexp_matches({text}, {literal('^' + FORMULA)}) AND NOT regexp_full_match({text}, {literal(HARMLESS)})"
     return f"CASE WHEN {risky} THEN '''' || {text} ELSE {text} END"
 

@@ -13,7 +13,7 @@ _TYPES = {"whole": sa.BigInteger, "real": sa.Double, "text": sa.Text, "binary": 
 
 def _table(name: str, **columns: str) -> sa.Table:
     """Describe a table, given the names of its columns of each type."""
-    typed = (sa.Column(one, _TYPES[kind]) for kind, names in columns.items() for one in names.split())
+    typed = (sa.Column[object](one, _TYPES[kind]) for kind, names in columns.items() for one in names.split())
     return sa.Table(name, metadata, *typed)
 
 

@@ -1,4 +1,4 @@
-"""`Recommender.exports`: the log as a file. The modules that need Arrow are imported when one is written."""
+"""Writes the log as a file, for `Recommender.exports`. The modules that need Arrow are imported only then."""
 
 import os
 from collections.abc import Callable
@@ -21,6 +21,8 @@ _SUFFIXES = {f".{name}": name for name in FORMATS} | {".pq": "parquet", ".json":
 
 @dataclass(frozen=True)
 class Exported:
+    """Says what an export holds, and what it left out."""
+
     format: str
     impressions: int
     unsettled: int  # among them; they may yet be clicked
@@ -29,6 +31,8 @@ class Exported:
 
 
 class Exports:
+    """Exports the log, from the database and the archive alike."""
+
     def __init__(self, database: Database, settings: Settings, now: Callable[[], float]) -> None:
         self._database, self._now = database, now
 
@@ -42,7 +46,7 @@ class Exports:
         actions: int = ACTIONS,
         progress: Callable[[int, int], None] | None = None,
     ) -> Exported:
-        """The whole file or none. Its name tells the format, and ends in .gz to be gzipped.
+        """Write the log of a period, whole or not at all. The name tells the format, and ends in .gz to be gzipped.
 
         `actions` is the most articles that a line of DSJSON lists.
         """
@@ -66,15 +70,13 @@ class Exports:
             return writers.write(self._database, draft, format, zipped, times, actions, progress or (lambda *_: None))
 
     def _check_not_ours(self, path: Path) -> None:
-        """The log's own files: the database, those that SQLite and the locks keep beside it, and the archive."""
+        """Refuse the log's own files: the database, those of SQLite and the locks beside it, and the archive."""
         own, target = self._database.path, path.resolve()
         beside = own and target.parent == own.parent and target.name.removeprefix(own.name) in ("-wal", "-shm")
         lock = own and target.parent == own.parent and target.name.startswith(own.name) and target.match("*-lock")
         if own and (beside or lock or (path.exists() and path.samefile(own))):
             raise InvalidInput(f"{path} is the database, or one of its files; write to another")
         with self._database.read() as session:
-            folders = {
-                Path(file.folder).resolve() / file.name.partition("/")[0] for file in archive_index.files(session)
-            }
-        if any(target.is_relative_to(folder) for folder in folders):
+            files = archive_index.files(session)
+        if any(target.is_relative_to(Path(one.folder).resolve() / one.name.partition("/")[0]) for one in files):
             raise InvalidInput(f"{path} is among the archive's files; write to another folder")

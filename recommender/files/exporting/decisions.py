@@ -1,4 +1,4 @@
-"""Impressions as lines of DSJSON, laid out as Personalizer's were."""
+"""Turns impressions into lines of DSJSON, laid out as Personalizer's were."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -22,14 +22,18 @@ from recommender.store.archive import parquet
 from recommender.store.engine.database import Database
 from recommender.store.log import batches, impression_log, rows
 
-_POOL = 200_000  # articles that requests brought, in the rows that are written together; a row counts as 4
+_POOL = 200_000  # inline articles, in the rows that are written together; a row counts as 4
 _WRITTEN = ("impression_id", "article_id", "article_attributes", "visitor_attributes", "policy", "model_version")
 _encode = msgspec.json.encode
 
+Times = tuple[float, float, float]  # since, until and now
+
 
 class Decisions:
-    def __init__(self, database: Database, times: tuple[float, float, float], most: int) -> None:
-        """`times` are since, until and now. A line has at most `most` actions."""
+    """Makes lines of DSJSON, and counts those that were written, sampled and left out."""
+
+    def __init__(self, database: Database, times: Times, most: int) -> None:
+        """Prepare for the impressions of a period. A line has at most `most` actions."""
         (since, until, now), self._database, self._most = times, database, most
         with database.read() as session:
             settled = batches.settled(session, now, until)
@@ -41,6 +45,7 @@ class Decisions:
         self.written, self.sampled, self.left_out = 0, 0, Counter[str]()
 
     def lines(self, table: pa.Table) -> Iterator[bytes]:
+        """Yield a line for each impression in a table of `whole_log` that can be learnt from."""
         for reason, wanted in {
             "not to be learnt from": (pc.field("learn") == 1) & (pc.field("excluded") == 0),
             "without a propensity": pc.field("propensity").is_valid(),
@@ -48,8 +53,8 @@ class Decisions:
         }.items():
             before, table = len(table), table.filter(wanted)
             self.left_out[reason] += before - len(table)
-        brought = table["eligible_count"].fill_null(0).to_numpy() * (table["article_version"].to_numpy() < 0)
-        for run in runs(brought + 4, _POOL):
+        inline = table["eligible_count"].fill_null(0).to_numpy() * (table["article_version"].to_numpy() < 0)
+        for run in runs(inline + 4, _POOL):
             yield from self._lines(table[run])
         self.written += len(table)
 
@@ -68,9 +73,8 @@ class Decisions:
         @lru_cache(64)
         def eligible(row: int) -> np.ndarray:
             columns = on_candidate_set(first_rows.setdefault(offers.candidate_set[row], row))
-            return (
-                np.setdiff1d(columns, withheld, assume_unique=True) if (withheld := offers.withheld(row)) else columns
-            )
+            withheld = offers.withheld(row)
+            return np.setdiff1d(columns, withheld, assume_unique=True) if withheld else columns
 
         times = pc.strftime(table["shown_at"], "%Y-%m-%dT%H:%M:%SZ").to_pylist()
         texts = (table[name].to_pylist() for name in _WRITTEN)
@@ -115,7 +119,9 @@ def _action(article_id: str, attributes: Attributes) -> Raw:
 
 
 def _features(attributes: Attributes) -> list[dict[str, Any]]:
-    """Vowpal Wabbit takes no list of text, so a name comes again in another object for each further value.
+    """Return attributes as objects of features.
+
+    Vowpal Wabbit takes no list of text, so a name comes again in another object for each further value.
 
     A name that begins with `_` could set a label there. A space before it keeps it a feature.
     """

@@ -1,16 +1,17 @@
 """Streams the log into an open file, in any of the formats."""
 
 import gzip
-from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from recommender.files import exported
 from recommender.files.exporting import Exported
-from recommender.files.exporting.decisions import Decisions
+from recommender.files.exporting.decisions import Decisions, Times
+from recommender.files.importing import Progress
 from recommender.store.engine.database import Database
 from recommender.store.log import whole_log
 
@@ -18,15 +19,9 @@ SCHEMA = pa.schema(map(whole_log.SCHEMA.field, exported.COLUMNS))
 
 
 def write(
-    database: Database,
-    path: Path,
-    format: str,
-    zipped: bool,
-    times: tuple[float, float, float],
-    actions: int,
-    progress: Callable[[int, int], None],
+    database: Database, path: Path, format: str, zipped: bool, times: Times, actions: int, progress: Progress
 ) -> Exported:
-    """`times` are since, until and now."""
+    """Write the impressions of a period to a path. A line of DSJSON has at most `actions` articles."""
     with ExitStack() as stack:
         tables = stack.enter_context(closing(whole_log.tables(database, *times, progress)))
         file: Any = stack.enter_context(path.open("wb"))
@@ -39,12 +34,11 @@ def write(
             return Exported(format, decisions.written, 0, dict(+decisions.left_out), decisions.sampled)
 
         rows = settled = 0
-
-        def counted() -> Iterator[pa.Table]:
-            nonlocal rows, settled
-            for table in tables:
-                rows, settled = rows + len(table), settled + int(table["settled"].to_numpy().sum())
-                yield table.select(SCHEMA.names)
-
-        (exported.write_csv if format == "csv" else exported.write_parquet)(file, SCHEMA, counted())
+        if format == "csv":
+            add = exported.begin_csv(file, SCHEMA)
+        else:
+            add = stack.enter_context(pq.ParquetWriter(file, SCHEMA, compression="zstd")).write_table
+        for table in tables:
+            rows, settled = rows + len(table), settled + int(table["settled"].to_numpy().sum())
+            add(table.select(SCHEMA.names))
         return Exported(format, rows, rows - settled, {}, 0)

@@ -1,4 +1,4 @@
-"""Reading impressions from the archive's files, as `rows` and an import read them from the database."""
+"""Reads impressions from the archive's files, as `rows` and an import read them from the database."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -18,28 +18,27 @@ from recommender.store.log.readers import reader_digests
 
 
 class Place(NamedTuple):
-    """A file, and the batches to take from it. Those that were listed before they moved have their old ids."""
+    """Names a file, and the batches to take from it. Those that were listed before they moved have their old ids."""
 
     file: ArchiveFile
     batches: Batches
 
 
 def places(session: Session, batches: Batches) -> list[Place]:
+    """Return the files that hold these batches."""
     listed, moved = batches[batches.files > 0], batches[batches.files == 0]
-    found = [
-        Place(file, listed[listed.files == file.id])
-        for file in archive_index.by_id(session, np.unique(listed.files).tolist())
-    ]
-    if moved:
-        files = archive_index.files(session, int(moved.seconds.min()), int(moved.seconds.max()))
-        found += [Place(file, moved) for file in files]
-    return found
+    files = archive_index.by_id(session, np.unique(listed.files).tolist())
+    others = archive_index.files(session, int(moved.seconds.min()), int(moved.seconds.max())) if moved else []
+    return [Place(file, listed[listed.files == file.id]) for file in files] + [Place(file, moved) for file in others]
 
 
 def columns(
     place: Place, names: Sequence[str], of_outcomes: bool, rules: Sequence[Rule] | None
 ) -> dict[str, np.ndarray]:
-    """Without `rules`, those that are not learnt from come too. `batch` is an id, and what is missing is 0."""
+    """Return columns of a place's impressions, each of shape (n,). `batch` is an id, and what is missing is 0.
+
+    Without `rules`, those that are not learnt from come too.
+    """
     batches, listed = place.batches, bool(place.batches.files[0])
     stored = {name: parquet.FIELDS.get(name, name) for name in names if name != "batch"}
     keys = (["minute", "arm_id"] if listed else ["batch"]) + ["outcome_batch"] * of_outcomes
@@ -53,15 +52,15 @@ def columns(
     order = np.argsort(ours)
     index = order[np.searchsorted(ours[order], theirs).clip(max=len(ours) - 1)]
     wanted = (ours[index] == theirs) & _learnt(table, rules)
-    found = {name: _array(table, column)[wanted] for name, column in stored.items()}
-    if "named" in found:
-        found["named"] = found["named"].clip(0)  # an erased reader has no name
-    return found | ({"batch": batches.ids[index[wanted]]} if "batch" in names else {})
+    arrays = {name: _array(table, column)[wanted] for name, column in stored.items()}
+    if "named" in arrays:
+        arrays["named"] = arrays["named"].clip(0)  # an erased reader has no name
+    return arrays | ({"batch": batches.ids[index[wanted]]} if "batch" in names else {})
 
 
 def timed_clicks(files: Sequence[ArchiveFile], most: int, rules: Sequence[Rule]) -> list[tuple[str, float, float]]:
-    """Among that many of the latest outcomes: each click's placement, its delay, and when it was shown."""
-    found: list[tuple[str, float, float]] = []
+    """Return the placement, the delay and the time shown of each click among the latest `most` outcomes."""
+    clicks: list[tuple[str, float, float]] = []
     for file in reversed(files):
         if most <= 0:
             break
@@ -71,12 +70,12 @@ def timed_clicks(files: Sequence[ArchiveFile], most: int, rules: Sequence[Rule])
         table = table.filter(pc.and_(pc.is_valid(table["clicked_at"]), _learnt(table, rules)))
         shown_at, clicked_at = _array(table, "seconds"), table["clicked_at"].cast(pa.int64()).to_numpy() / 1e6
         placements = table["placement"].fill_null("").to_pylist()
-        found += zip(placements, (clicked_at - shown_at).tolist(), shown_at.tolist(), strict=True)
-    return found
+        clicks += zip(placements, (clicked_at - shown_at).tolist(), shown_at.tolist(), strict=True)
+    return clicks
 
 
 def impression_ids(file: ArchiveFile) -> Callable[[str, str], dict[str, bool]]:
-    """Gives the file's impressions from one id to another, and whether each has an outcome."""
+    """Return a function that gives the file's impressions from one id to another, and whether each has an outcome."""
     table = parquet.read(file, ["impression_id", "outcome_batch"])
     ids, clicked = np.array(table["impression_id"].to_pylist(), "S"), _array(table, "outcome_batch") > 0
     order = np.argsort(ids)
@@ -90,7 +89,7 @@ def impression_ids(file: ArchiveFile) -> Callable[[str, str], dict[str, bool]]:
 
 
 def article_version(files: Sequence[ArchiveFile], impression_id: str) -> int | None:
-    """Of an impression that we served."""
+    """Return the article version of an impression that we served, if one of the files has it."""
     minute = np.array([(archive_index.issued_at(impression_id) or 0) // MINUTE])
     for file in files:
         table = parquet.read(file, ["impression_id", "policy", "article_version"], minute)
@@ -100,7 +99,7 @@ def article_version(files: Sequence[ArchiveFile], impression_id: str) -> int | N
 
 
 def excluded(table: pa.Table, rules: Sequence[Rule]) -> np.ndarray:
-    """For each row, does a rule cover it?"""
+    """Tell for each row whether a rule covers it."""
     covered = np.zeros(len(table), bool)
     personal = [rule for rule in rules if rule.user_id is not None]
     for rule in rules:

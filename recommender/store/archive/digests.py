@@ -1,4 +1,4 @@
-"""Digests of an archive file's values.
+"""Digests an archive file's values.
 
 Parquet's checksums cover the data of each page, but neither its header nor the footer, where one flipped bit can turn
 a column into other values that look right. So what was decoded is compared with a digest of what was written.
@@ -10,7 +10,7 @@ from xxhash import xxh3_64
 
 
 def of_columns(table: pa.Table) -> dict[str, str]:
-    """Equal values have equal digests, however Arrow has laid them out."""
+    """Return each column's digest. Equal values have equal digests, however Arrow has laid them out."""
     return {name: _digest(table[name].combine_chunks()) for name in table.column_names}
 
 

@@ -1,4 +1,4 @@
-"""`Recommender.archive`: moving old days to Parquet, and erasing people from both places.
+"""Moves old days to Parquet, and erases people from both places, for `Recommender.archive`.
 
 The modules that need Arrow are imported when they are used, so that a server starts without them.
 """
@@ -27,6 +27,8 @@ MOST_ERASED = 5000  # people in one call
 
 @dataclass(frozen=True)
 class Archived:
+    """Says what one call of `Archive.move` moved, and what has to wait."""
+
     folder: str
     days: list[date]
     files: int
@@ -35,6 +37,8 @@ class Archived:
 
 
 class Archive:
+    """Manages the Parquet files that hold the old days of the log."""
+
     def __init__(
         self, database: Database, settings: Settings, now: Callable[[], float], settle: Callable[[], None]
     ) -> None:
@@ -72,13 +76,13 @@ class Archive:
         return Archived(folder, moved, len(sizes), sum(sizes), waiting)
 
     def files(self, since: datetime | None = None, until: datetime | None = None) -> list[ArchiveFile]:
-        """Those of the days that a period touches, in order of time."""
+        """Return the files of the days that a period touches, in order of time."""
         start, end = period(since, until)
         with self._database.read() as session:
             return archive_index.files(session, start, None if end is None else end - 1e-6)
 
     def article_version(self, impression_id: str) -> int | None:
-        """Of an archived impression that we served."""
+        """Return the article version of an archived impression that we served."""
         with self._database.read() as session:
             files = archive_index.of_impression(session, impression_id)
         if not files:
@@ -95,7 +99,7 @@ class Archive:
         return files
 
     def relocate(self, url: str | None = None) -> list[ArchiveFile]:
-        """After the archive was copied elsewhere: use each file that is whole there. Returns those."""
+        """Switch to each file that is whole in the place that the archive was copied to, and return those files."""
         folder = self._folder(url)
         with self._database.exclusive(staging.LOCK):
             found = [there for file in self.files() if not _fault(there := replace(file, folder=folder))]
@@ -149,6 +153,7 @@ class Archive:
 
 
 def _fault(file: ArchiveFile) -> str | None:
+    """Read all of a file, and return what is wrong with it, if anything is."""
     from recommender.store.archive import parquet
 
     try:

@@ -1,16 +1,20 @@
-"""Moving batches to the archive: which may go, their rows, the switch to a file, and deleting what has moved."""
+"""Moves batches to the archive: finds those that may go, reads their rows, switches to a file, and deletes them.
+
+Most of its statements are bulk reads and writes that share conditions, so they are raw SQL.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import sqlalchemy as sa
 
 from recommender.bandit.features.attributes import ARTICLE_COLUMNS, VISITOR_COLUMNS
 from recommender.bandit.features.counts import runs
 from recommender.errors import Conflict
 from recommender.runtime.clock import MINUTE
-from recommender.store import counters
+from recommender.store import counters, tables
 from recommender.store.archive import archive_index, parquet
 from recommender.store.engine import steps
 from recommender.store.engine.database import Database, Session
@@ -38,7 +42,7 @@ _DESCRIBED = {  # by the column that points at them: their source, and their nam
 
 
 class Part(NamedTuple):
-    """Whole minutes of a day, which make one file."""
+    """Holds whole minutes of a day, which make one file."""
 
     day: int
     batches: Batches
@@ -46,54 +50,53 @@ class Part(NamedTuple):
 
 
 def days(session: Session, before: int) -> list[int]:
-    """Those that have batches in the database."""
-    sql = "SELECT DISTINCT day FROM batches WHERE day < :before AND file IS NULL AND staged = 0 ORDER BY day"
-    return list(session.run(sql, before=before).scalars())
+    """Return the days before one that have batches in the database."""
+    query = sa.select(day := tables.batches.c.day).filter_by(file=None, staged=0).where(day < before)
+    return list(session.run(query.distinct().order_by(day)).scalars())
 
 
 def parts(database: Database, day: int) -> list[Part]:
-    """In order of time. Raises `Conflict` unless all of the day is sealed and in the tallies."""
+    """Split a day into parts, in order of time. Raises `Conflict` unless all of it is sealed and in the tallies."""
     with database.read() as session:
         epoch = counters.get(session, counters.TALLIED)
-        found = batches.of_day(session, day, epoch)
+        sealed = batches.of_day(session, day, epoch)
         _check_quiet(session, day, epoch)
     _bring_outcomes_home(database, day)
-    starts = np.append(np.flatnonzero(np.diff(found.minutes, prepend=-1)), len(found))
-    weights = np.add.reduceat(np.maximum(found.sizes, FILE_IMPRESSIONS // FILE_BATCHES), starts[:-1])
-    return [Part(day, found[starts[run.start] : starts[run.stop]], epoch) for run in runs(weights, FILE_IMPRESSIONS)]
+    starts = np.append(np.flatnonzero(np.diff(sealed.minutes, prepend=-1)), len(sealed))
+    weights = np.add.reduceat(np.maximum(sealed.sizes, FILE_IMPRESSIONS // FILE_BATCHES), starts[:-1])
+    return [Part(day, sealed[starts[run.start] : starts[run.stop]], epoch) for run in runs(weights, FILE_IMPRESSIONS)]
 
 
-def groups(database: Database, some: Batches) -> Iterator[pa.Table]:
-    """Their impressions as a file holds them. One that was deferred and never seen is not among them."""
+def groups(database: Database, moved: Batches) -> Iterator[pa.Table]:
+    """Yield the batches' impressions as a file holds them. One that was deferred and never seen is not among them."""
     with database.read() as session:
-        which, parameters = session.among("batch", some.ids)
+        which, parameters = session.among("batch", moved.ids)
         sql = f"SELECT batch, count(*) FROM impressions WHERE {which} AND deferred = 0 GROUP BY batch"
-        counts = {row[0]: row[1] for row in session.run(sql, **parameters)}
-    sizes = np.array([counts.get(one, 0) for one in some.ids.tolist()])
+        counts: dict[int, int] = dict(iter(session.run(sql, **parameters)))
+    sizes = np.array([counts.get(one, 0) for one in moved.ids.tolist()])
     for run in runs(sizes, parquet.GROUP):
         with database.read() as session:
-            which, parameters = session.among("i.batch", some[run].ids)
+            which, parameters = session.among("i.batch", moved[run].ids)
             sql = f"""SELECT {", ".join(_STORED.values())} FROM impressions i {rows.OUTCOME}
                 WHERE {which} AND i.deferred = 0"""
-            found = session.run(sql, **parameters).all()
-            if len(found) != sizes[run].sum():
+            stored = session.run(sql, **parameters).all()
+            if len(stored) != sizes[run].sum():
                 raise Conflict("it changed while it was being read")
-            if not found:
+            if not stored:
                 continue
-            group = table(session, some[run], dict(zip(_STORED, zip(*found, strict=True), strict=True)))
+            group = table(session, moved[run], dict(zip(_STORED, zip(*stored, strict=True), strict=True)))
         yield group
 
 
-def table(session: Session, some: Batches, stored: Mapping[str, Any]) -> pa.Table:
-    """From what the database has of each impression of some batches."""
+def table(session: Session, moved: Batches, stored: Mapping[str, Any]) -> pa.Table:
+    """Make a file's rows from the `_STORED` columns of some batches' impressions."""
     kinds = dict(zip(parquet.SCHEMA.names, parquet.SCHEMA.types, strict=True))
     sent = kinds | {"reader": pa.string(), "clicked_at": pa.float64()}
     columns = {name: pa.array(values, sent[name]) for name, values in stored.items()}
-    order = np.argsort(some.ids)
-    batch = order[np.searchsorted(some.ids[order], columns["batch"].to_numpy())]
+    batch = moved.index_of(columns["batch"].to_numpy())
     columns |= {
-        "minute": pa.array(some.minutes[batch]),
-        "arm_id": pa.array(some.arms[batch]),
+        "minute": pa.array(moved.minutes[batch]),
+        "arm_id": pa.array(moved.arms[batch]),
         "reader": pa.array(reader_digests(columns["reader"].to_pylist())),
         "clicked": pa.array(columns["reward"].to_numpy() > 0).cast(pa.int8()),
         "shown_at": _times(columns["seconds"]),
@@ -105,7 +108,7 @@ def table(session: Session, some: Batches, stored: Mapping[str, Any]) -> pa.Tabl
 
 
 def described(session: Session, key: str, ids: np.ndarray) -> dict[str, pa.Array]:
-    """The columns that spell out the profiles, article versions or arms with these ids."""
+    """Return the columns that spell out the profiles, article versions or arms with these ids, shape (n,)."""
     (source, names), (distinct, index) = _DESCRIBED[key], np.unique(ids, return_inverse=True)
     known = {row[0]: row[1:] for row in session.for_ids(f"SELECT id, {source} WHERE id IN :ids", distinct.tolist())}
     values = zip(*(known.get(one, [None] * len(names)) for one in distinct.tolist()), strict=True)
@@ -130,23 +133,25 @@ def switch(database: Database, part: Part, folder: str, name: str, impressions: 
 
 
 def delete_moved(database: Database) -> None:
-    """The impressions that are in a file now."""
+    """Delete the impressions that are in a file now."""
     while True:
         with steps.write(database) as session:
-            some = session.run("SELECT batch FROM moved_batches ORDER BY batch LIMIT 1000").scalars().all()
-            if not some:
+            moved = session.run(sa.select(tables.moved_batches).order_by("batch").limit(1000)).scalars().all()
+            if not moved:
                 return
-            which, parameters = session.among("batch", np.array(some))
+            which, parameters = session.among("batch", np.array(moved))
             rest = f"FROM impressions WHERE {which} LIMIT {steps.WRITTEN}"
-            chosen = (
-                f"ctid = ANY(ARRAY(SELECT ctid {rest}))" if session.postgresql else f"rowid IN (SELECT rowid {rest})"
-            )
+            which_rows = "ctid = ANY(ARRAY(SELECT ctid {}))" if session.postgresql else "rowid IN (SELECT rowid {})"
+            chosen = which_rows.format(rest)
             if session.run(f"DELETE FROM impressions WHERE {chosen}", **parameters).rowcount < steps.WRITTEN:
                 session.run(f"DELETE FROM moved_batches WHERE {which}", **parameters)
 
 
 def delete_remains(database: Database, recent: float) -> None:
-    """The replies and outcomes of impressions that have moved. A click since `recent` still hides its article."""
+    """Delete the replies and outcomes of impressions that have moved.
+
+    A click since `recent` stays, as it still hides its article from its reader.
+    """
     with database.read() as session:
         first = "CAST(items AS json) -> 0 ->> 0" if session.postgresql else "json_extract(items, '$[0][0]')"
     gone = f"items <> '[]' AND NOT EXISTS (SELECT 1 FROM impressions i WHERE i.id = {first})"
@@ -164,7 +169,7 @@ def _check_quiet(session: Session, day: int, epoch: int) -> None:
 
 
 def _bring_outcomes_home(database: Database, day: int) -> None:
-    """A file has an outcome in its impression's row, so one that is filed under another minute joins that batch."""
+    """Move each outcome that is filed under another minute to its impression's batch, as a file has both in one row."""
     with database.read() as session:
         ours, theirs = (f"{batches.truncated(session, f'{one}.last_shown')} / {MINUTE}" for one in "bh")
         sql = f"""SELECT o.impression FROM batches b CROSS JOIN outcomes o CROSS JOIN impressions i CROSS JOIN batches h

@@ -1,9 +1,9 @@
-"""The archive's files, in any place that fsspec reaches. Arrow is slow to load, so import this only to use one."""
+"""Reads and writes the archive's files, wherever fsspec reaches. Arrow is slow to load, so import this late."""
 
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -59,7 +59,7 @@ _ENCODINGS = {
 
 
 def folder(url: str) -> str:
-    """A folder or URL as every process can use it. It is stored, so one that carries a secret is refused."""
+    """Return a folder or URL as every process can use it. It is stored, so one that carries a secret is refused."""
     if not url.strip() or "\0" in url:
         raise InvalidInput("must be a folder or a URL", "archive_url")
     if re.search(r"://([^/@:]*:[^@]*@|.*\?)", url):
@@ -81,7 +81,10 @@ def begin(url: str) -> None:
 
 
 def write(url: str, groups: Iterable[pa.Table]) -> int:
-    """Returns how many rows. The file takes its name, whole, once every value has been read back and found equal."""
+    """Write a file, and return how many rows it has.
+
+    It takes its name, whole, once every value has been read back and found equal.
+    """
     with _failing(url, "written"):
         system, path = fsspec.url_to_fs(url)
         with system.open(path + PART, "wb") as stream, _writer(stream) as writer:
@@ -92,8 +95,8 @@ def write(url: str, groups: Iterable[pa.Table]) -> int:
             notes = {"format": FORMAT, "name": url.rpartition("/")[2], "digests": json.dumps(written)}
             writer.add_key_value_metadata(notes)
         with _opened(url + PART) as stored:
-            found = [digests.of_columns(stored.read_row_group(index)) for index in range(stored.num_row_groups)]
-            if found != written or _digests(stored) != written:
+            read_back = [digests.of_columns(stored.read_row_group(index)) for index in range(stored.num_row_groups)]
+            if read_back != written or _digests(stored) != written:
                 raise OSError("what was read back differs")
             count = stored.metadata.num_rows
         if isinstance(system, LocalFileSystem):
@@ -106,7 +109,7 @@ def write(url: str, groups: Iterable[pa.Table]) -> int:
 
 
 def remove(url: str) -> None:
-    """With what was written of it."""
+    """Delete a file, or what was written of it."""
     with _failing(url, "removed"):
         system, path = fsspec.url_to_fs(url)
         for one in (path + PART, path):
@@ -115,7 +118,7 @@ def remove(url: str) -> None:
 
 
 def read(file: ArchiveFile, columns: Sequence[str], minutes: np.ndarray | None = None) -> pa.Table:
-    """All rows, or at least those of some minutes."""
+    """Return some columns of all rows, or at least of the rows of some `minutes`, shape (n,)."""
 
     def attempt() -> pa.Table:
         with _checked(file) as stored:
@@ -126,11 +129,13 @@ def read(file: ArchiveFile, columns: Sequence[str], minutes: np.ndarray | None =
                 wanted = np.unique(np.repeat(wanted, sizes)[np.isin(minute, minutes)])
             return _whole(stored, wanted.tolist(), columns)
 
-    return _twice(attempt)
+    with suppress(Unavailable):  # on an object store, a file that is replaced while it is read looks damaged
+        return attempt()
+    return attempt()
 
 
 def groups(file: ArchiveFile, columns: Sequence[str] | None = None) -> Iterator[pa.Table]:
-    """All rows, a few at a time."""
+    """Yield all rows, a group at a time."""
     with _checked(file) as stored:
         for index in range(stored.num_row_groups):
             yield _whole(stored, [index], columns)
@@ -149,6 +154,7 @@ def _writer(stream: IO[bytes]) -> pq.ParquetWriter:
 
 
 def _whole(stored: pq.ParquetFile, indexes: list[int], columns: Sequence[str] | None) -> pa.Table:
+    """Read some row groups, and raise `OSError` unless they are as they were written."""
     names = list(dict.fromkeys(columns or SCHEMA.names))
     written, tables = _digests(stored), []
     for index in indexes:
@@ -161,7 +167,7 @@ def _whole(stored: pq.ParquetFile, indexes: list[int], columns: Sequence[str] | 
 
 
 def _digests(stored: pq.ParquetFile) -> list[dict[str, str]] | None:
-    """For each group, if the file has them."""
+    """Return the digests of each group, if the file has them."""
     return json.loads(stored.metadata.metadata.get(b"digests", "null"))
 
 
@@ -186,13 +192,6 @@ def _checked(file: ArchiveFile) -> Iterator[pq.ParquetFile]:
         if notes.get(b"format") != FORMAT.encode():
             raise OSError("it has another release's format")
         yield stored
-
-
-def _twice(attempt: Callable[[], pa.Table]) -> pa.Table:
-    """On an object store, a file that is replaced while it is read looks damaged."""
-    with suppress(Unavailable):
-        return attempt()
-    return attempt()
 
 
 @contextmanager

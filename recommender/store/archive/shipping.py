@@ -1,4 +1,4 @@
-"""Writing files and switching to them. Whoever comes here holds the lock of imports."""
+"""Writes the archive's files and switches to them. Every caller holds the lock of imports."""
 
 import secrets
 from collections.abc import Iterable
@@ -14,7 +14,7 @@ from recommender.store.log import staging
 
 
 def ship(database: Database, part: Part, folder: str, groups: Iterable[pa.Table]) -> int:
-    """Write and verify a part's file, and switch to it. Returns how many impressions it holds."""
+    """Write and verify a part's file, switch to it, and return how many impressions it holds."""
     name = f"day={moment(part.day * DAY):%F}/{secrets.token_hex(8)}.parquet"
     parquet.begin(f"{folder}/{name}")  # first, or a place that cannot be reached could never be tidied either
     with database.write() as session:
@@ -25,7 +25,7 @@ def ship(database: Database, part: Part, folder: str, groups: Iterable[pa.Table]
 
 
 def rewrite(database: Database, file: ArchiveFile, groups: Iterable[pa.Table]) -> None:
-    """Under the same name, so that analysts never see a row twice, and backups of the database still find it."""
+    """Replace a file under the same name, so that analysts never see a row twice and database backups still find it."""
     with database.write() as session:
         archive_index.note_loose(session, file.url + parquet.PART)
     parquet.write(file.url, groups)

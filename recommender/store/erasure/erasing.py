@@ -1,12 +1,16 @@
-"""Removing people from the database's tables. Nothing indexes impressions by reader, so they are scanned in steps."""
+"""Removes people from the database's tables.
+
+Nothing indexes impressions by reader, so they are scanned and changed in steps, with raw bulk SQL.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
+import sqlalchemy as sa
 
-from recommender.store import catalogue, counters
+from recommender.store import catalogue, counters, tables
 from recommender.store.engine import steps
 from recommender.store.engine.database import Database, Session
 from recommender.store.erasure import shared_rows, terms
@@ -16,6 +20,7 @@ from recommender.store.erasure.terms import Term
 from recommender.store.log import exclusions, impression_log
 
 Replaced = Mapping[str, Mapping[int, int]]  # for each kind of shared row, from an old id to the new
+Bounds = dict[str, Any]  # `low` and `high`
 
 # Before schema 0009 nothing marked them, but an impression that we served has had a name.
 _ERASED = f"(erased = 1 OR user_id IS NULL AND eligible_set IS NOT NULL AND policy <> '{impression_log.IMPORTED}')"
@@ -34,20 +39,20 @@ class References:
         self.reached = 0
 
     def add(self, keys: Mapping[str, np.ndarray], erased: np.ndarray) -> None:
-        """Note some impressions, given their ids of each kind and whether each one's reader is erased."""
+        """Note impressions, given their ids of each kind and whether each one's reader is erased, shape (n,)."""
         for kind, ids in keys.items():
             self.erased[kind].add(ids[erased])
             self.others[kind].add(ids[~erased])
 
-    def add_offered(self, session: Session) -> None:
-        """Note the articles that the eligible sets list, which are needed although they were not shown."""
+    def add_inline(self, session: Session) -> None:
+        """Note the inline articles that the eligible sets list, which are needed although they were not shown."""
         for side in (self.erased, self.others):
-            for numbers in shared_rows.offered_in(session, side[ELIGIBLE_SET].array()):
+            for numbers in shared_rows.inline_in(session, side[ELIGIBLE_SET].array()):
                 side[ARTICLE_VERSION].add(numbers)
 
 
 def anonymise(database: Database, user_ids: Sequence[str], references: References) -> int:
-    """Take the readers' names off their impressions, and note what all impressions point at. Returns how many."""
+    """Take the readers' names off their impressions, note what all impressions point at, and count theirs."""
     # One that was excluded for its reader's sake stays out of learning.
     update = f"""UPDATE impressions AS i SET user_id = NULL, request_id = NULL, erased = 1,
         learn = CASE WHEN {exclusions.OF_READER} THEN 0 ELSE learn END WHERE id IN :ids"""
@@ -55,7 +60,7 @@ def anonymise(database: Database, user_ids: Sequence[str], references: Reference
     for bounds in _batches(database):
         with database.read() as session:
             sql = f"SELECT id FROM impressions WHERE {_IN_RANGE} AND user_id IN :ids"
-            theirs = sorted({row[0] for row in session.for_ids(sql, user_ids, **bounds)})
+            theirs = sorted({row.id for row in session.for_ids(sql, user_ids, **bounds)})
         steps.for_ids(database, update, theirs)
         with database.read() as session:
             flag = f"CAST(CASE WHEN {_ERASED} THEN 1 ELSE 0 END AS bigint)"
@@ -113,10 +118,10 @@ def sweep(database: Database, used: Mapping[str, IdSet], reached: int, unlisted:
     Of the catalogue's versions only the `unlisted` go.
     """
     steps.for_ids(database, "DELETE FROM article_versions WHERE id IN :ids", unlisted)
-    offered = f"status = '{catalogue.OFFERED}'"
+    inline = f"status = '{catalogue.OFFERED}'"
     # Sets go before the articles that they list.
     unused = {
-        kind: used[kind].others(shared_rows.ids(database, kind, offered if kind == ARTICLE_VERSION else "true"))
+        kind: used[kind].others(shared_rows.ids(database, kind, inline if kind == ARTICLE_VERSION else "true"))
         for kind in reversed(KINDS)
     }
     lately = {kind: IdSet() for kind in KINDS}
@@ -126,7 +131,7 @@ def sweep(database: Database, used: Mapping[str, IdSet], reached: int, unlisted:
         keys = dict(zip(KINDS, found, strict=True))
         for kind, ids in keys.items():
             lately[kind].add(ids)
-        for numbers in shared_rows.offered_in(session, np.unique(keys[ELIGIBLE_SET])):
+        for numbers in shared_rows.inline_in(session, np.unique(keys[ELIGIBLE_SET])):
             lately[ARTICLE_VERSION].add(numbers)
         return high
 
@@ -153,15 +158,15 @@ def forget(database: Database, user_ids: Sequence[str]) -> None:
     steps.delete(database, "outcomes", "impression", archived)  # these copies only kept an article from its reader
     steps.delete(database, "replies", "id", "user_id IN :readers", readers=user_ids)
     with steps.write(database) as session:
-        session.run("DELETE FROM sightings WHERE user_id IN :ids", ids=user_ids)
+        session.run(sa.delete(tables.sightings).where(tables.sightings.c.user_id.in_(user_ids)))
         exclusions.forget_readers(session, user_ids)
 
 
 def placements(database: Database) -> Iterator[Term]:
     """Yield the placements that batches have."""
+    sql = "SELECT DISTINCT placement FROM batches WHERE id > :low AND id <= :high AND placement <> ''"
     for bounds in steps.ranges(database, "batches", "id", 0):
         with database.read() as session:
-            sql = "SELECT DISTINCT placement FROM batches WHERE id > :low AND id <= :high AND placement <> ''"
             found = session.run(sql, **bounds).scalars().all()
         yield from (terms.label("placement", one) for one in found)
 
@@ -172,13 +177,11 @@ def forget_placements(database: Database, gone: Set[Term]) -> None:
     for bounds in _batches(database, table="batches", key="id") if names else ():
         with database.read() as session:
             sql = "SELECT id FROM batches WHERE id > :low AND id <= :high AND placement IN :ids"
-            found = [row[0] for row in session.for_ids(sql, names, **bounds)]
+            found = [row.id for row in session.for_ids(sql, names, **bounds)]
         steps.for_ids(database, "UPDATE batches SET placement = '' WHERE id IN :ids", found)
 
 
-def _batches(
-    database: Database, low: int = 0, table: str = "impressions", key: str = "batch"
-) -> Iterator[dict[str, Any]]:
+def _batches(database: Database, low: int = 0, table: str = "impressions", key: str = "batch") -> Iterator[Bounds]:
     """Yield ranges of batch ids that cover a table above `low`."""
     for _ in range(2):  # an impression that is activated meanwhile moves to a later batch
         with steps.write(database) as session:
@@ -191,4 +194,4 @@ def _last_batch(session: Session) -> int:
     """Return the latest batch, once no earlier one is still to be committed. Servers wait for the transaction."""
     session.lock("profiles")
     session.lock("epoch")
-    return session.scalar("SELECT max(id) FROM batches") or 0
+    return session.scalar(sa.select(sa.func.max(tables.batches.c.id))) or 0

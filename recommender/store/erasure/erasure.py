@@ -1,4 +1,4 @@
-"""Erasing people from the database, the archive and the model versions.
+"""Erases people from the database, the archive and the model versions.
 
 Each step works from what is stored, and not from what an earlier erasure noted. So repeating an interrupted erasure
 finishes it, and any erasure removes what is left of earlier ones.
@@ -17,6 +17,8 @@ from recommender.store.log import staging, tallies
 
 @dataclass(frozen=True)
 class Erased:
+    """Says how much an erasure changed."""
+
     impressions: int  # which name nobody now
     files: int  # of the archive, that were written anew
 
@@ -38,7 +40,7 @@ def _erase_from_log(database: Database, user_ids: Sequence[str]) -> Erased:
         files = archive_index.files(session)
     surveys = {file: redaction.survey(file, user_ids, references) for file in files}
     with database.read() as session:
-        references.add_offered(session)
+        references.add_inline(session)
 
     replacements = replacing.store(database, references)
     erasing.repoint(database, replacements.ids)

@@ -1,4 +1,4 @@
-"""A set of row ids at eight bytes each, for work that has to remember millions."""
+"""Keeps a set of row ids at eight bytes each, for work that has to remember millions."""
 
 from collections.abc import Sequence
 

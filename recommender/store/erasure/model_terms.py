@@ -1,4 +1,4 @@
-"""Finding and removing terms in stored models, whatever their policy.
+"""Finds and removes terms in stored models, whatever their policy.
 
 A model has names and values only as the keys of its feature spaces; the rest of it refers to them by number. Renaming a
 key therefore leaves the model whole, and its scores for everyone else as they were.
@@ -19,7 +19,7 @@ IsGone = Callable[[Term], bool]
 
 def of(payloads: Iterable[bytes | None], delays: Delays) -> set[Term]:
     """Return the terms that a version's payloads and click delays have. Raises `BrokenModel` for a damaged payload."""
-    found: set[Term] = set()
+    found = {terms.label("placement", name) for name in delays.shares if name}
 
     def note(term: Term) -> bool:
         found.add(term)
@@ -27,7 +27,6 @@ def of(payloads: Iterable[bytes | None], delays: Delays) -> set[Term]:
 
     for payload in filter(None, payloads):
         _redact(codec.load_plain(payload), note)
-    _redact_delays(delays, note)
     return found
 
 
@@ -39,12 +38,8 @@ def without(payload: bytes, gone: Set[Term]) -> bytes:
 
 def delays_without(delays: Delays, gone: Set[Term]) -> Delays:
     """Return the click delays of the placements that are not among these terms."""
-    return _redact_delays(delays, gone.__contains__)
-
-
-def _redact_delays(delays: Delays, is_gone: IsGone) -> Delays:
     shares = delays.shares.items()
-    return Delays({name: one for name, one in shares if not (name and is_gone(terms.label("placement", name)))})
+    return Delays({name: one for name, one in shares if not (name and terms.label("placement", name) in gone)})
 
 
 def _redact(model: Any, is_gone: IsGone) -> None:

@@ -1,4 +1,4 @@
-"""Removing people from the archive's files, as `store/erasing.py` does from the tables."""
+"""Removes people from the archive's files, as `erasing` does from the tables."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Replacing the shared rows that only erased readers had by rows that say nothing of theirs."""
+"""Replaces the shared rows that only erased readers had by rows that say nothing of theirs."""
 
 import re
 import secrets
@@ -50,13 +50,12 @@ def store(database: Database, references: References) -> Replacements:
         kind: dict(shared_rows.read(database, kind, kept[kind].others(references.erased[kind].array())))
         for kind in KINDS
     }
-    # An article that no request brought is the site's, whoever saw it.
-    brought = {key: one for key, one in theirs[ARTICLE_VERSION].items() if OFFERED_ID in _attributes(one)}
-    kept[ARTICLE_VERSION].add(list(theirs[ARTICLE_VERSION].keys() - brought.keys()))
-    theirs[ARTICLE_VERSION] = brought
-    unlisted = kept[ARTICLE_VERSION].others(
-        shared_rows.ids(database, ARTICLE_VERSION, f"status = '{catalogue.UNLISTED}'")
-    )
+    # An article that was not inline is the site's, whoever saw it.
+    inline = {key: one for key, one in theirs[ARTICLE_VERSION].items() if OFFERED_ID in _attributes(one)}
+    kept[ARTICLE_VERSION].add(list(theirs[ARTICLE_VERSION].keys() - inline.keys()))
+    theirs[ARTICLE_VERSION] = inline
+    stored = shared_rows.ids(database, ARTICLE_VERSION, f"status = '{catalogue.UNLISTED}'")
+    unlisted = kept[ARTICLE_VERSION].others(stored)
     names = {key: one.article_id for key, one in shared_rows.read(database, ARTICLE_VERSION, unlisted)}
 
     def vouching(kind: str) -> np.ndarray:
@@ -66,7 +65,7 @@ def store(database: Database, references: References) -> Replacements:
 
     sent = (term for kind, rows in theirs.items() for row in rows.values() for term in KINDS[kind].terms(row))
     redactor = _Redactor(shared_rows.absent(database, chain(sent, map(terms.article_id, names.values())), vouching))
-    articles = {key: redactor.article(key, one) for key, one in brought.items()}
+    articles = {key: redactor.article(key, one) for key, one in inline.items()}
     new: dict[str, dict[int, tuple[int, Any]]] = {
         PROFILE: {key: redactor.profile(one) for key, one in theirs[PROFILE].items()},
         ARTICLE_VERSION: articles,
@@ -75,9 +74,8 @@ def store(database: Database, references: References) -> Replacements:
     for kind, rows in new.items():
         _add(database, kind, [row for key, row in rows.items() if row[0] != key])
         kept[kind].add([number for number, _ in rows.values()])
-    erasing.copy_unlisted(
-        database, {key: redactor.stand_ins[name] for key, name in names.items() if name in redactor.stand_ins}
-    )
+    renamed = {key: redactor.stand_ins[name] for key, name in names.items() if name in redactor.stand_ins}
+    erasing.copy_unlisted(database, renamed)
     ids = {kind: {old: key for old, (key, _) in rows.items() if key != old} for kind, rows in new.items()}
     return Replacements(ids, kept, [key for key, name in names.items() if redactor.is_private(name)])
 
@@ -110,7 +108,7 @@ class _Redactor:
 
     def eligible_set(self, eligible: EligibleSet, articles: dict[int, tuple[int, ArticleVersion]]) -> tuple[int, str]:
         """Drop the values that no article has, which allowed nothing, and what the reader had read."""
-        offered = eligible.offered and [articles[one][0] if one in articles else one for one in eligible.offered]
+        inline = eligible.offered and [articles[one][0] if one in articles else one for one in eligible.offered]
         where = {
             name: [one for one in values if (terms.ARTICLE, name, one) not in self._private]
             for name, values in eligible.where.items()
@@ -119,10 +117,9 @@ class _Redactor:
         candidates = eligible.candidates and [
             self._article_id(one) for one in eligible.candidates if one in self.stand_ins or not self.is_private(one)
         ]
-        exclude = [self.stand_ins.get(one, one) for one in eligible.exclude] if offered else []
-        return fingerprint(
-            msgspec.structs.replace(eligible, offered=offered, where=where, candidates=candidates, exclude=exclude)
-        )
+        exclude = [self.stand_ins.get(one, one) for one in eligible.exclude] if inline else []
+        plain = msgspec.structs.replace(eligible, offered=inline, where=where, candidates=candidates, exclude=exclude)
+        return fingerprint(plain)
 
     def _article_id(self, name: str) -> str:
         return self.stand_ins[name] if self.is_private(name) else name

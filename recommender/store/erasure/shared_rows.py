@@ -1,4 +1,7 @@
-"""The rows that impressions share: profiles, eligible sets and article versions. Each kind goes by its column."""
+"""Reads, with raw bulk SQL, the rows that impressions share: profiles, eligible sets and article versions.
+
+Each kind goes by the name of its column in `impressions`.
+"""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -6,7 +9,6 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from recommender.bandit.features.attributes import Attributes
 from recommender.store import catalogue
 from recommender.store.engine import steps
 from recommender.store.engine.database import Database, Session
@@ -28,13 +30,8 @@ class Kind(NamedTuple):
     terms: Callable[[Any], Iterable[Term]]
 
 
-def _profiles(session: Session, ids: Sequence[int]) -> dict[int, Attributes]:
-    rows = session.for_ids("SELECT id, attributes FROM profiles WHERE id IN :ids", ids)
-    return {row[0]: msgspec.json.decode(row[1]) for row in rows}
-
-
 KINDS = {
-    PROFILE: Kind("profiles", _profiles, terms.VISITOR, terms.of_profile),
+    PROFILE: Kind("profiles", impression_log.profiles, terms.VISITOR, terms.of_profile),
     ARTICLE_VERSION: Kind("article_versions", catalogue.by_number, terms.ARTICLE, terms.of_article),
     ELIGIBLE_SET: Kind("eligible_sets", impression_log.eligible_sets, terms.ARTICLE, terms.of_eligible_set),
 }
@@ -49,16 +46,16 @@ def ids(database: Database, kind: str, which: str = "true") -> np.ndarray:
     return found.array()
 
 
-def read(database: Database, kind: str, some: np.ndarray) -> Iterator[tuple[int, Any]]:
+def read(database: Database, kind: str, wanted: np.ndarray) -> Iterator[tuple[int, Any]]:
     """Yield each of these rows that exists with its id, reading a few at a time."""
-    for start in range(0, len(some), _AT_ONCE):
+    for start in range(0, len(wanted), _AT_ONCE):
         with database.read() as session:
-            found = KINDS[kind].read(session, some[start : start + _AT_ONCE].tolist())
+            found = KINDS[kind].read(session, wanted[start : start + _AT_ONCE].tolist())
         yield from found.items()
 
 
-def offered_in(session: Session, sets: np.ndarray) -> Iterator[list[int]]:
-    """Yield the article versions that each of these eligible sets lists, if its request brought any."""
+def inline_in(session: Session, sets: np.ndarray) -> Iterator[list[int]]:
+    """Yield the inline article versions that each of these eligible sets lists, if it has any."""
     sql = "SELECT definition FROM eligible_sets WHERE id IN :ids AND definition LIKE :pattern"
     for start in range(0, len(sets), _AT_ONCE):
         for (text,) in session.for_ids(sql, sets[start : start + _AT_ONCE].tolist(), pattern='%"offered":[%'):

@@ -1,4 +1,4 @@
-"""Terms: the single names and values that callers send, in one form for every place that keeps them.
+"""Defines terms: the single names and values that callers send, in one form for every place that keeps them.
 
 A term is a side, an attribute's name and one of its values. No caller's attribute has capitals, so names in capitals
 stand for what is not an attribute's value: its name, an article's title, and so on.
@@ -77,7 +77,7 @@ def of_article(version: ArticleVersion) -> Iterator[Term]:
 
 
 def of_eligible_set(eligible: EligibleSet) -> Iterator[Term]:
-    """Yield the terms of a request's filters. Its own articles are rows of their own."""
+    """Yield the terms of a request's filters. Its inline articles are rows of their own."""
     yield from map(article_id, eligible.candidates or ())
     yield from _of_attributes(ARTICLE, {name: list(values) for name, values in eligible.where.items()})
 

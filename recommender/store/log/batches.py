@@ -1,15 +1,21 @@
-"""Batches, the unit in which the log is sealed and read."""
+"""Seals and finds batches, the unit in which the log is read.
+
+Lists of batches are bulk reads with shared conditions, so they are raw SQL.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import numpy as np
+import sqlalchemy as sa
 
 from recommender.bandit.features.counts import runs
 from recommender.runtime.clock import DAY, MINUTE
+from recommender.store import tables
 from recommender.store.archive import archive_index
 from recommender.store.engine.database import Database, Session
+from recommender.store.tables import batches
 
 _PER_PAGE = 500_000
 _SETTLED = "size > 0 AND staged = 0 AND (epoch IS NOT NULL OR settles_at <= :now)"
@@ -18,7 +24,7 @@ IN_SPAN = "epoch > :after AND epoch <= :until"
 
 
 class Span(NamedTuple):
-    """The batches that were sealed after one epoch, up to and including another."""
+    """Stands for the batches that were sealed after one epoch, up to and including another."""
 
     after: int
     until: int
@@ -26,7 +32,7 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class Batches:
-    """In order of time."""
+    """Lists batches in order of time. Each array has shape (batches,)."""
 
     ids: np.ndarray
     sizes: np.ndarray  # impressions to learn from
@@ -43,17 +49,28 @@ class Batches:
 
     @property
     def size(self) -> int:
+        """Return how many impressions they have to learn from."""
         return int(self.sizes.sum())
 
     @property
     def minutes(self) -> np.ndarray:
+        """Return the minute of each one's last impression, counted from 1970."""
         return self.seconds // MINUTE
 
+    def index_of(self, ids: np.ndarray) -> np.ndarray:
+        """Return the index among these batches of each id, shape (n,). All must be among them."""
+        order = np.argsort(self.ids)
+        return order[np.searchsorted(self.ids[order], ids)]
+
     def without(self, arms: Sequence[int]) -> "Batches":
+        """Return those that belong to none of these arms."""
         return self[~np.isin(self.arms, arms)] if arms else self
 
     def pieces(self, size: int, whole_minutes: bool = True) -> list["Batches"]:
-        """Of about that many impressions each, the latest first. Whole minutes survive archiving; batches do not."""
+        """Split them into pieces of about `size` impressions, the latest first.
+
+        Whole minutes survive archiving, and batches do not.
+        """
         if not len(self):
             return []
         labels = (self.minutes if whole_minutes else self.ids)[::-1]
@@ -65,13 +82,14 @@ class Batches:
 
 
 def seal(database: Database, now: float) -> int:
-    """Give the batches whose click window has closed the next epoch. Returns the latest epoch."""
+    """Give the batches whose click window has closed the next epoch, and return the latest epoch."""
     with database.write() as session:
         session.lock("epoch")
         latest = last_epoch(session)
-        sql = "UPDATE batches SET epoch = :epoch WHERE epoch IS NULL AND staged = 0 AND settles_at <= :now"
-        if not session.run(sql, epoch=latest + 1, now=now).rowcount:
+        due = sa.update(batches).where(batches.c.epoch.is_(None), batches.c.staged == 0, batches.c.settles_at <= now)
+        if not session.run(due.values(epoch=latest + 1)).rowcount:
             return latest
+        # SQLAlchemy has no upsert that serves both databases.
         sql = """INSERT INTO days (day, last_shown)
             SELECT day, max(last_shown) FROM batches WHERE epoch = :epoch AND size > 0 GROUP BY day
             ON CONFLICT (day) DO UPDATE SET last_shown = excluded.last_shown
@@ -81,26 +99,28 @@ def seal(database: Database, now: float) -> int:
 
 
 def last_epoch(session: Session) -> int:
-    return session.scalar("SELECT max(epoch) FROM batches") or 0
+    """Return the latest epoch, or 0 if nothing has been sealed."""
+    return session.scalar(sa.select(sa.func.max(batches.c.epoch))) or 0
 
 
 def days(session: Session) -> tuple[np.ndarray, float]:
-    """The UTC days that have had traffic, counted from 1970, and the time of the last settled impression in days."""
-    rows = session.run("SELECT day, last_shown FROM days ORDER BY day").all()
+    """Return the UTC days that have had traffic, from 1970, and the time of the last settled impression in days."""
+    rows = session.run(sa.select(tables.days).order_by(tables.days.c.day)).all()
     return np.array([row.day for row in rows], dtype=np.int64), rows[-1].last_shown / DAY if rows else 0.0
 
 
 def sealed(session: Session, span: Span) -> Batches:
+    """Return the batches of a span of epochs."""
     return _find(session, IN_SPAN, **span._asdict())
 
 
 def after(session: Session, epoch: int) -> Batches:
-    """Those sealed later, and those not sealed yet."""
+    """Return the batches that were sealed after an epoch, and those that are not sealed yet."""
     return _find(session, "(epoch > :epoch AND file IS NULL OR epoch IS NULL AND staged = 0)", epoch=epoch)
 
 
 def settled(session: Session, now: float, until: float) -> Batches:
-    """Those whose click window has closed, up to the last minute that has impressions from before `until`."""
+    """Return the batches whose click window has closed, up to the last minute with impressions from before `until`."""
     sql = f"SELECT max(last_shown) FROM batches WHERE {_SETTLED} AND first_shown < :until"
     if (last := session.scalar(sql, now=now, until=until)) is None:
         last = -MINUTE
@@ -108,23 +128,23 @@ def settled(session: Session, now: float, until: float) -> Batches:
 
 
 def of_arms(session: Session, now: float, arms: Sequence[int]) -> Batches:
-    """Those with impressions whose click window has closed."""
+    """Return these arms' batches that have impressions, and whose click window has closed."""
     return _find(session, f"{_SETTLED} AND arm IN :arms", now=now, arms=arms)
 
 
 def touching(session: Session, since: float, until: float) -> Batches:
-    """Those in the database that may have impressions of a period, settled or not, and learnt from or not."""
+    """Return the batches in the database that may have impressions of a period, settled and learnt from or not."""
     which = "staged = 0 AND file IS NULL AND last_shown >= :since - 1 AND first_shown < :until + 1"
     return _find(session, which, since=since, until=until)
 
 
 def of_day(session: Session, day: int, epoch: int) -> Batches:
-    """Those in the database that were sealed by an epoch."""
+    """Return a day's batches that are in the database and were sealed by an epoch."""
     return _find(session, "day = :day AND epoch <= :epoch AND file IS NULL", day=day, epoch=epoch)
 
 
 def still_there(session: Session, ids: np.ndarray) -> np.ndarray:
-    """For each, has it not been moved to the archive?"""
+    """Tell for each batch id, shape (n,), whether it has not been moved to the archive."""
     which, parameters = session.among("id", ids)
     if session.scalar(f"SELECT count(*) FROM batches WHERE {which}", **parameters) == len(ids):
         return np.ones(len(ids), bool)
@@ -132,7 +152,7 @@ def still_there(session: Session, ids: np.ndarray) -> np.ndarray:
 
 
 def truncated(session: Session, number: str) -> str:
-    """SQL for its whole part. A cast alone rounds on PostgreSQL."""
+    """Return SQL for a number's whole part. A cast alone rounds on PostgreSQL."""
     return f"CAST({'trunc' * session.postgresql}({number}) AS bigint)"
 
 
@@ -146,9 +166,8 @@ def _find(session: Session, which: str, **parameters: Any) -> Batches:
 def _list(session: Session, which: str, **parameters: Any) -> Batches:
     optional = (f"coalesce({name}, 0)" for name in ("epoch", "arm", "file"))
     columns = ("id", "size", truncated(session, "last_shown"), *optional)
-    count, first, last = session.run(
-        f"SELECT count(*), min(id + 0), max(id + 0) FROM batches WHERE {which}", **parameters
-    ).one()
+    sql = f"SELECT count(*), min(id + 0), max(id + 0) FROM batches WHERE {which}"  # `+ 0` keeps the index of `which`
+    count, first, last = session.run(sql, **parameters).one()
     if count <= _PER_PAGE:
         pages = [session.columns(columns, f"FROM batches WHERE {which}", **parameters)]
     else:

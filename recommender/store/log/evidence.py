@@ -1,11 +1,10 @@
-"""Reading the log for learning: each settled event once, in chunks."""
+"""Reads the log for learning: each settled event once, in chunks. Its SQL is raw for join order and shared parts."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from recommender.bandit.features.attributes import Attributes
@@ -19,7 +18,7 @@ from recommender.runtime.workers import Workers
 from recommender.store import catalogue
 from recommender.store.archive import archive_index
 from recommender.store.engine.database import Database, Session
-from recommender.store.log import batches, exclusions, rows
+from recommender.store.log import batches, exclusions, impression_log, rows
 from recommender.store.log.batches import IN_SPAN, Batches, Span
 
 _TIMED_CLICKS = 100_000
@@ -28,33 +27,39 @@ _COLUMNS = ("profile", "article_version", "position", "age_seconds")
 
 
 def click_delays(session: Session, now: float, known: Delays) -> Delays:
-    """Learnt from the clicks on the latest impressions. Imported clicks have no time, and say nothing here."""
+    """Return the delays learnt from clicks on the latest impressions.
+
+    Imported clicks have no time, and do not count.
+    """
     latest = "SELECT o.* FROM outcomes o CROSS JOIN batches b WHERE b.id = o.batch ORDER BY o.batch DESC LIMIT :most"
     sql = f"""
         SELECT coalesce(p.placement, ''), o.clicked_at - o.shown_at, o.shown_at
         FROM ({latest}) o CROSS JOIN impressions i LEFT JOIN profiles p ON p.id = i.profile
         WHERE i.id = o.impression AND o.clicked_at IS NOT NULL AND i.learn = 1"""
-    found: list[Any] = list(session.run(sql + exclusions.condition(session), most=_TIMED_CLICKS))
+    clicks: list[Any] = list(session.run(sql + exclusions.condition(session), most=_TIMED_CLICKS))
     if files := archive_index.files(session):
         from recommender.store.archive import archived
 
         lacking = _TIMED_CLICKS - session.scalar(f"SELECT count(*) FROM ({latest}) o", most=_TIMED_CLICKS)
-        found += archived.timed_clicks(files, lacking, exclusions.rules(session))
-    if not found:
+        clicks += archived.timed_clicks(files, lacking, exclusions.rules(session))
+    if not clicks:
         return known
-    placements, delays, shown_at = map(np.array, zip(*found, strict=True))
+    placements, delays, shown_at = map(np.array, zip(*clicks, strict=True))
     return known.learnt(placements, delays, now - shown_at)
 
 
 def unsettled(database: Database, delays: Delays, now: float, epoch: int, rivals: Sequence[int]) -> Iterator[Events]:
-    """The events that were not settled by an epoch. Each impression counts for the share of its clicks that is due."""
+    """Yield the events that were not settled by an epoch.
+
+    Each impression counts for the share of its clicks that is due.
+    """
     if not delays.shares:
         return
     with database.read() as session:
         unsettled = batches.after(session, epoch).without(rivals)
         which, parameters = session.among("id", unsettled.ids)
         sql = f"SELECT id, placement, last_shown FROM batches WHERE {which} AND size > 0"
-        known = {row[0]: row[1:] for row in session.run(sql, **parameters)}
+        known = {row.id: (row.placement, row.last_shown) for row in session.run(sql, **parameters)}
     if not known:
         return
     unsettled = unsettled[np.isin(unsettled.ids, list(known))]
@@ -69,7 +74,7 @@ def unsettled(database: Database, delays: Delays, now: float, epoch: int, rivals
 
 
 def traffic(database: Database, span: Span, sealed: Batches, least_lag: float) -> TrafficRate:
-    """Over the last 24 hours that the log has. `sealed` are the span's batches."""
+    """Measure the traffic over the last 24 hours that the log has. `sealed` are the span's batches."""
     settled = f"FROM batches WHERE {IN_SPAN} AND size > 0"
     sql = f"""SELECT sum(size), count(*), min(first_shown), max(last_shown)
         {settled} AND last_shown > (SELECT max(last_shown) {settled}) - {DAY}"""
@@ -89,27 +94,32 @@ def traffic(database: Database, span: Span, sealed: Batches, least_lag: float) -
 
 @dataclass(frozen=True)
 class StoredLookups:
+    """Looks up the profiles and articles that events point at."""
+
     database: Database
 
     def profiles(self, ids: list[int]) -> list[Attributes]:
+        """Return each profile's visitor attributes, which are empty if it is gone."""
         with self.database.read() as session:
-            found = dict(session.for_ids("SELECT id, attributes FROM profiles WHERE id IN :ids", ids))
-        return [msgspec.json.decode(found.get(one, "{}")) for one in ids]
+            found = impression_log.profiles(session, ids)
+        return [found.get(one, {}) for one in ids]
 
     def articles(self, versions: list[int]) -> list[tuple[str, Attributes]]:
+        """Return each article version's id and attributes."""
         with self.database.read() as session:
             return catalogue.describe(session, versions)
 
 
 @dataclass(frozen=True)
 class StoredLog(StoredLookups):
-    """The events of some batches, without those that are excluded."""
+    """Gives the events of some batches, without those that are excluded."""
 
     batches: Batches
     workers: Workers
     uniform: bool | None = None  # only the random slates, or only the others
 
     def events(self, calendar: Calendar | None, chunk: int) -> Iterator[Chunk]:
+        """Yield the events in chunks of about `chunk` impressions, weighted by the calendar if there is one."""
         alive = self.batches[self.batches.seconds >= calendar.first_day * DAY] if calendar else self.batches
         pieces = alive.pieces(chunk, whole_minutes=chunk >= CHUNK)
         read = partial(_chunk, self.database, calendar, self.uniform, self.workers.remote)
@@ -123,11 +133,9 @@ def _chunk(database: Database, calendar: Calendar | None, uniform: bool | None, 
 
 
 def read_events(database: Database, piece: Batches, uniform: bool | None = None) -> tuple[Events, np.ndarray]:
-    """With each event's index in `piece`."""
+    """Return the events of some batches, and each event's index in `piece`."""
     names = ("batch", *_COLUMNS, *["is_uniform"] * (uniform is not None))
-    shown, rewarded = rows.impressions(database, piece, names), rows.outcomes(database, piece, (*names, "reward"))
-    both = {name: np.append(shown[name], rewarded[name]) for name in names}
-    sizes = len(shown["batch"]), len(rewarded["batch"])
-    impressions, rewards = np.repeat([1.0, 0.0], sizes), np.append(np.zeros(sizes[0]), rewarded["reward"])
+    both = rows.events(database, piece, names)
     wanted = slice(None) if uniform is None else both["is_uniform"] == uniform
-    return Events(*[*(both[name] for name in _COLUMNS), impressions, rewards])[wanted], both["batch"][wanted]
+    events = Events(*[*(both[name] for name in _COLUMNS), both["is_shown"].astype(float), both["reward"]])
+    return events[wanted], both["batch"][wanted]

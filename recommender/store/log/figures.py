@@ -1,4 +1,4 @@
-"""Sums over a period: the tallies, and the batches that are not in them yet while those are few."""
+"""Sums a period for the dashboard: the tallies, and the batches that are not in them yet while those are few."""
 
 import heapq
 from collections import Counter
@@ -7,8 +7,10 @@ from datetime import datetime
 from itertools import chain
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import sqlalchemy as sa
+
 from recommender.runtime.clock import MINUTE, moment
-from recommender.store import counters
+from recommender.store import counters, tables
 from recommender.store.engine.database import Database, Session
 from recommender.store.log import batches, tallies
 from recommender.store.log.batches import Batches
@@ -19,11 +21,15 @@ R = TypeVar("R")
 
 MOST_UNTALLIED = 50_000  # impressions; more would take a page most of a second to count
 _ATTEMPTS = 3
+_TALLY = tables.tallies.c
+_SUMS = _TALLY.impressions, _TALLY.clicks, _TALLY.losses
 
 
 class PeriodTotals(Generic[T]):
+    """Holds impressions, clicks and losses by label. A label that it lacks has zeros."""
+
     def __init__(self, *rows: Iterable[Sequence[Any]]) -> None:
-        """From (label, impressions, clicks, losses). Labels may repeat."""
+        """Add up rows of (label, impressions, clicks, losses). Labels may repeat."""
         self.sums: dict[T, tuple[int, float, float]] = {}
         for label, impressions, clicks, losses in chain(*rows):
             before = self[label]
@@ -34,20 +40,20 @@ class PeriodTotals(Generic[T]):
 
 
 class Reach(NamedTuple):
-    """How far the sums go."""
+    """Says how far the sums go."""
 
     live: bool  # to the last commit; otherwise to the end of the tallies
     tallied_until: datetime | None
 
 
 def timeline(database: Database, first_minute: int, last_minute: int) -> tuple[PeriodTotals[tuple[int, str]], Reach]:
-    """By minute and kind."""
+    """Return the sums by minute and kind."""
 
     def read(session: Session, recent: Sums) -> PeriodTotals[tuple[int, str]]:
-        sql = """SELECT period, first, impressions, clicks, losses FROM tallies
-            WHERE report = 'timeline' AND period BETWEEN :first AND :last"""
+        query = sa.select(_TALLY.period, _TALLY.first, *_SUMS).filter_by(report="timeline")
+        tallied = session.run(query.where(_TALLY.period.between(first_minute, last_minute))).all()
         return PeriodTotals(
-            ((row[:2], *row[2:]) for row in session.run(sql, first=first_minute, last=last_minute).all()),
+            ((row[:2], *row[2:]) for row in tallied),
             ((key[1:3], *one) for key, one in recent.items() if first_minute <= key[1] <= last_minute),
         )
 
@@ -55,13 +61,13 @@ def timeline(database: Database, first_minute: int, last_minute: int) -> tuple[P
 
 
 def segments(database: Database, days: Sequence[int], attribute: str) -> tuple[PeriodTotals[tuple[str, str]], Reach]:
-    """By a visitor attribute's value and the article's category."""
+    """Return the sums by a visitor attribute's value and the article's category."""
 
     def read(session: Session, recent: Sums) -> PeriodTotals[tuple[str, str]]:
-        sql = """SELECT second, third, sum(impressions), sum(clicks), sum(losses) FROM tallies
-            WHERE report = 'segment' AND period IN :days AND first = :attribute GROUP BY second, third"""
+        query = sa.select(_TALLY.second, _TALLY.third, *map(sa.func.sum, _SUMS)).where(_TALLY.period.in_(days))
+        tallied = session.run(query.filter_by(report="segment", first=attribute).group_by("second", "third"))
         return PeriodTotals(
-            ((row[:2], *row[2:]) for row in session.run(sql, days=days, attribute=attribute)),
+            ((row[:2], *row[2:]) for row in tallied),
             ((key[3:], *one) for key, one in recent.items() if key[1] in days and key[2] == attribute),
         )
 
@@ -71,7 +77,7 @@ def segments(database: Database, days: Sequence[int], attribute: str) -> tuple[P
 def articles(
     database: Database, days: Sequence[int], most: int, also: Sequence[str]
 ) -> tuple[PeriodTotals[str], Reach]:
-    """Of the `most` articles with the most clicks, and of those in `also`."""
+    """Return the sums of the `most` articles with the most clicks, and of those in `also`. Its reads are bulk SQL."""
 
     def read(session: Session, recent: Sums) -> PeriodTotals[str]:
         late = [(key[2], *one) for key, one in recent.items() if key[1] in days]
@@ -92,6 +98,7 @@ def articles(
 
 
 def _with_recent(database: Database, report: str, read: Callable[[Session, Sums], R]) -> tuple[R, Reach]:
+    """Call `read` with the sums of the batches that are not tallied yet, or with none if those are too many."""
     for _ in range(_ATTEMPTS):
         with database.read() as session:
             epoch = counters.get(session, counters.TALLIED)
@@ -108,7 +115,7 @@ def _with_recent(database: Database, report: str, read: Callable[[Session, Sums]
 
 
 def _untallied(session: Session, epoch: int) -> Batches | None:
-    """None if they hold too much. Finding that out costs no more than the limit does."""
+    """Return the batches after an epoch, or None if they hold too much. Finding out costs no more than the limit."""
 
     def few(query: str, **parameters: Any) -> bool:
         count = session.scalar(f"SELECT count(*) FROM ({query} LIMIT {MOST_UNTALLIED + 1}) head", **parameters)
@@ -117,14 +124,13 @@ def _untallied(session: Session, epoch: int) -> Batches | None:
     later = "SELECT 1 FROM batches WHERE epoch > :epoch"
     if not few(f"{later} UNION ALL SELECT 1 FROM batches WHERE epoch IS NULL AND staged = 0", epoch=epoch):
         return None
-    found = batches.after(session, epoch)
-    which, parameters = session.among("batch", found.ids)
+    untallied = batches.after(session, epoch)
+    which, parameters = session.among("batch", untallied.ids)
     # A batch's size leaves out the impressions that are not learnt from, which have to be read too.
-    if found.size > MOST_UNTALLIED or not few(f"SELECT 1 FROM impressions WHERE {which}", **parameters):
+    if untallied.size > MOST_UNTALLIED or not few(f"SELECT 1 FROM impressions WHERE {which}", **parameters):
         return None
-    return found
+    return untallied
 
 
 def _tallied_until(session: Session) -> datetime | None:
-    minute = session.scalar("SELECT max(period) FROM tallies WHERE report = 'timeline'")
-    return None if minute is None else moment(minute * MINUTE)
+    return None if (minute := tallies.last_minute(session)) is None else moment(minute * MINUTE)

@@ -1,21 +1,25 @@
-"""A large call's impressions are written in several transactions, out of sight, and appear in one."""
+"""Hides a large call's impressions while several transactions write them, and reveals them in one."""
 
 from collections.abc import Sequence
 
+import sqlalchemy as sa
+
 from recommender.errors import Unavailable
+from recommender.store import tables
 from recommender.store.engine import steps
 from recommender.store.engine.database import Database, Session
 
 HIDDEN = 2  # in `batches.staged`
 ABANDONED_SECONDS = 3600  # after which hidden batches are taken to be those of a process that died
 
-_HIDDEN = f"epoch IS NULL AND staged = {HIDDEN}"
+_BATCH = tables.batches.c
+_HIDDEN = _BATCH.epoch.is_(None) & (_BATCH.staged == HIDDEN)
 
 
 def reveal(session: Session, batches: Sequence[int]) -> None:
     """Make hidden batches part of the log."""
-    sql = f"UPDATE batches SET staged = 0 WHERE id = :batch AND {_HIDDEN}"
-    if not all(session.run(sql, batch=batch).rowcount for batch in batches):
+    update = sa.update(tables.batches).where(_BATCH.id == sa.bindparam("batch"), _HIDDEN).values(staged=0)
+    if not all(session.run(update, batch=batch).rowcount for batch in batches):
         raise Unavailable("the call took so long that its impressions were cleared away")
 
 
@@ -23,13 +27,13 @@ def discard(database: Database, batches: Sequence[int]) -> None:
     """Delete those of the batches that are still hidden, with their impressions."""
     for batch in batches:
         with steps.write(database) as session:
-            if session.run(f"DELETE FROM batches WHERE id = :batch AND {_HIDDEN}", batch=batch).rowcount:
-                session.run("DELETE FROM impressions WHERE batch = :batch", batch=batch)
+            if session.run(sa.delete(tables.batches).where(_BATCH.id == batch, _HIDDEN)).rowcount:
+                session.run(sa.delete(tables.impressions).filter_by(batch=batch))
 
 
 def discard_abandoned(database: Database, now: float) -> None:
     """Delete what calls that never finished have left hidden."""
     with database.read() as session:
-        sql = f"SELECT id FROM batches WHERE {_HIDDEN} AND last_shown < :before"
-        batches = session.run(sql, before=now - ABANDONED_SECONDS).scalars().all()
+        query = sa.select(_BATCH.id).where(_HIDDEN, _BATCH.last_shown < now - ABANDONED_SECONDS)
+        batches = session.run(query).scalars().all()
     discard(database, batches)

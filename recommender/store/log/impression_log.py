@@ -1,4 +1,7 @@
-"""Writing impressions and clicks, and the look-ups that a request needs."""
+"""Defines the impression record, writes impressions and clicks, and does the look-ups that a request needs.
+
+This is the serving path, so its SQL is raw.
+"""
 
 import os
 from collections import defaultdict
@@ -18,6 +21,12 @@ LONGEST_AGE = 2**31 - 1  # seconds, which is the most that the column holds
 
 
 class Impression(NamedTuple):
+    """Records that an article was shown. It is the one definition: inserts, imports and the archive follow its fields.
+
+    A new field goes last, with a default. It also needs a migration, and a place in `tables`, `parquet.SCHEMA` and
+    `exported.COLUMNS`, which a test checks.
+    """
+
     id: str
     request_id: str | None
     shown_at: float
@@ -38,7 +47,10 @@ class Impression(NamedTuple):
 
 
 class OutcomeRow(NamedTuple):
-    """It repeats the reader, the article and the time, so that a reader's history is one index range."""
+    """Records an impression's reward.
+
+    It repeats the reader, the article and the time, so that a reader's history is one index range.
+    """
 
     impression: str
     batch: int
@@ -50,6 +62,8 @@ class OutcomeRow(NamedTuple):
 
 
 class ReplyItem(NamedTuple):
+    """Holds one article of a `Reply`."""
+
     impression_id: str
     article_version: int
     propensity: float
@@ -57,7 +71,7 @@ class ReplyItem(NamedTuple):
 
 
 class Reply(NamedTuple):
-    """What is kept of an answer, to give it again when its request is repeated."""
+    """Keeps enough of an answer to give it again when its request is repeated."""
 
     digest: int
     model_version: int
@@ -66,7 +80,7 @@ class Reply(NamedTuple):
 
 
 class Shown(NamedTuple):
-    """An impression, as feedback finds it."""
+    """Describes an impression as feedback finds it. `offered` says that its article was inline."""
 
     batch: int
     epoch: int | None
@@ -82,25 +96,25 @@ class Shown(NamedTuple):
 
 
 class EligibleSet(msgspec.Struct, omit_defaults=True):
-    """With the catalogue's history and the time, it tells which articles a request could get."""
+    """Tells, with the catalogue's history and the time, which articles a request could get."""
 
     revision: int
     max_article_age_days: float
     candidates: list[str] | None
     where: Mapping[str, list[str]]
     exclude: list[str]
-    offered: list[int] | None = None  # the versions that the request brought, in place of the catalogue
+    offered: list[int] | None = None  # the request's inline versions, in place of the catalogue
     rules: int = 0  # the latest editorial change
     pins: list[tuple[int, str]] = []  # those that applied
     count: int = 0  # the slate's length as asked for, where pins or caps make it matter
 
     def candidate_set_key(self) -> bytes:
-        """Equal for sets that differ only in what they exclude, pin or count."""
+        """Return a key that is equal for sets that differ only in what they exclude, pin or count."""
         return msgspec.msgpack.encode(msgspec.structs.replace(self, exclude=[], pins=[], count=0))
 
 
 def new_ids(now: float) -> Iterator[str]:
-    """80 random bits each, behind the time so that the index grows at its end."""
+    """Yield ids of 80 random bits each, behind the time so that the index grows at its end."""
     prefix = f"{int(now * 1000) % 2**48:012x}"
     while True:
         # Many at once, since each call lets other threads cut in.
@@ -108,12 +122,13 @@ def new_ids(now: float) -> Iterator[str]:
 
 
 def age(shown_at: float, born: float) -> int:
-    """An article's age in seconds, within what the column holds."""
+    """Return an article's age in seconds, within what the column holds."""
     seconds = int(shown_at - born)
     return seconds if 0 <= seconds <= LONGEST_AGE else min(max(seconds, 0), LONGEST_AGE)
 
 
 def add_profiles(session: Session, profiles: Iterable[Profile]) -> None:
+    """Store those of the profiles that are new."""
     # Sorted, as two transactions that insert the same keys in different orders would deadlock.
     rows = sorted((one.id, one.json, *column_values(one.attributes, VISITOR_COLUMNS)) for one in profiles)
     session.insert("profiles", ("id", "attributes", *VISITOR_COLUMNS), rows, if_new=True)
@@ -126,10 +141,12 @@ def profiles(session: Session, ids: Sequence[int]) -> dict[int, Attributes]:
 
 
 def add_eligible_sets(session: Session, definitions: Mapping[int, str]) -> None:
+    """Store those of the eligible sets that are new, given the JSON of each by its id."""
     session.insert("eligible_sets", ("id", "definition"), sorted(definitions.items()), if_new=True)
 
 
 def eligible_sets(session: Session, ids: Sequence[int]) -> dict[int, EligibleSet]:
+    """Return those of these eligible sets that exist."""
     rows = session.for_ids("SELECT id, definition FROM eligible_sets WHERE id IN :ids", ids)
     return {key: msgspec.json.decode(definition, type=EligibleSet) for key, definition in rows}
 
@@ -143,7 +160,9 @@ def add_batch(
     staged: int = 0,
     arm: int | None = None,
 ) -> int:
-    """`shown` is the first and last time, within one UTC day. `size` counts the impressions to learn from.
+    """Store a batch, and return its id.
+
+    `shown` is the first and last time, within one UTC day. `size` counts the impressions to learn from.
 
     A batch is out of sight while `staged` is 1, for an import, or `hidden.HIDDEN`, for a large call.
     """
@@ -152,32 +171,35 @@ def add_batch(
 
 
 def add_impressions(session: Session, batch: int, impressions: Sequence[Impression]) -> None:
+    """Store impressions in a batch."""
     session.insert("impressions", ("batch", *Impression._fields), [(batch, *row) for row in impressions])
 
 
 def add_imported(session: Session, batch: int, impressions: Sequence[Impression], fields: Sequence[str]) -> None:
     """Store only some fields of impressions, and leave the others empty, which is quicker than binding NULL."""
-    rows = map(attrgetter(*fields), impressions)
-    session.insert("impressions", ("batch", *fields), [(batch, *row) for row in rows])
+    head, values = (batch,), attrgetter(*fields)
+    session.insert("impressions", ("batch", *fields), [head + values(one) for one in impressions])
 
 
 def add_outcomes(session: Session, outcomes: Iterable[OutcomeRow]) -> None:
+    """Store outcomes, except for impressions that have one already."""
     session.insert("outcomes", OutcomeRow._fields, sorted(outcomes), if_new=True)
 
 
 def add_replies(session: Session, replies: Mapping[str, Reply]) -> None:
-    """Fails if another process has just answered one of these requests."""
+    """Store replies by their keys. This fails if another process has just answered one of these requests."""
     rows = [(key, *reply[:-1], msgspec.json.encode(reply.items).decode()) for key, reply in sorted(replies.items())]
     session.insert("replies", ("id", *Reply._fields), rows)
 
 
 def replies(session: Session, keys: Sequence[str]) -> dict[str, Reply]:
+    """Return the stored replies that have these keys."""
     rows = session.for_ids("SELECT id, digest, model_version, user_id, items FROM replies WHERE id IN :ids", keys)
     return {key: Reply._make((*head, msgspec.json.decode(items, type=list[ReplyItem]))) for key, *head, items in rows}
 
 
 def recent_clicks(session: Session, user_ids: Sequence[str], since: float, most: int) -> Mapping[str, list[str]]:
-    """Each reader's latest clicked articles, at a cost that `most` bounds however much a bot has clicked."""
+    """Return each reader's latest clicked articles, at a cost that `most` bounds however much a bot has clicked."""
     latest = (
         "FROM outcomes WHERE user_id = u.value AND shown_at >= :since AND reward > 0 ORDER BY shown_at DESC LIMIT :most"
     )
@@ -194,7 +216,10 @@ def recent_clicks(session: Session, user_ids: Sequence[str], since: float, most:
 
 
 def find_impressions(session: Session, ids: Sequence[str]) -> dict[str, Shown]:
-    """Those that we issued. No job seals a batch until the transaction ends, so `epoch` stays true."""
+    """Return those of these impressions that we issued.
+
+    No job seals a batch until the transaction ends, so `epoch` stays true.
+    """
     session.lock("epoch", shared=True)
     if session.postgresql:  # or another process could activate one, or give it another outcome, meanwhile
         sql = "SELECT 1 FROM impressions WHERE id IN :ids ORDER BY id FOR UPDATE"
@@ -209,13 +234,13 @@ def find_impressions(session: Session, ids: Sequence[str]) -> dict[str, Shown]:
 
 
 def article_version(session: Session, impression_id: str) -> int | None:
-    """Of an impression that we served."""
+    """Return the article version of an impression that we served, if it is in the database."""
     sql = "SELECT article_version FROM impressions WHERE id = :name AND policy <> :imported"
     return session.scalar(sql, name=impression_id, imported=IMPORTED)
 
 
 def url_of(session: Session, version: int) -> str | None:
-    """Of the article as it is now, so that a corrected address mends the links that were sent."""
+    """Return the article's URL as it is now, so that a corrected address mends the links that were sent."""
     sql = """SELECT coalesce(now.url, a.url) FROM article_versions a
         LEFT JOIN article_versions now ON a.id > 0 AND now.id = (
             SELECT max(v.id) FROM article_versions v JOIN catalogue_changes c ON c.id = v.change
@@ -242,7 +267,7 @@ def activate(
 
 
 def add_rewards(session: Session, rewards: Mapping[str, tuple[Shown, float]], now: float) -> None:
-    """A reward joins its impression's batch, to be learnt from with it. If that is sealed, it gets a new one."""
+    """Store each reward in its impression's batch, to be learnt from with it, or in a new one if that is sealed."""
     late: dict[tuple[float, int | None], int] = {}  # by when the impression was shown, so that the two fade alike
     outcomes = []
     for name, (shown, reward) in rewards.items():

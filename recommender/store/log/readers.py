@@ -1,4 +1,4 @@
-"""The number by which evaluations and experiments tell readers apart."""
+"""Gives the number by which evaluations and experiments tell readers apart."""
 
 from collections.abc import Sequence
 
@@ -9,4 +9,5 @@ READER = "coalesce(i.user_id, i.request_id, i.id)"  # what is digested, for the 
 
 
 def reader_digests(names: Sequence[str]) -> np.ndarray:
+    """Return a 64-bit digest of each name, shape (n,)."""
     return np.fromiter(map(xxh3_64_intdigest, map(str.encode, names)), np.uint64, len(names)).view(np.int64)

@@ -1,4 +1,4 @@
-"""The impressions of some batches as arrays, the same whether they are in the database or in the archive."""
+"""Reads the impressions of some batches as arrays, from the database or the archive alike, with raw bulk SQL."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -29,7 +29,9 @@ OUTCOME = """LEFT JOIN outcomes o ON o.impression = i.id
 
 
 def impressions(database: Database, batches: Batches, names: Sequence[str], every: bool = False) -> Columns:
-    """Those that may be learnt from, unless `every`. `batch` is an index of `batches`; what is missing is 0.
+    """Return columns of the impressions that may be learnt from, or with `every` of all.
+
+    Each has shape (n,). `batch` is an index of `batches`, and what is missing is 0.
 
     `reader` is a digest of the user id or, without one, of the request. `reward` is all that has come so far.
     """
@@ -37,15 +39,23 @@ def impressions(database: Database, batches: Batches, names: Sequence[str], ever
 
 
 def outcomes(database: Database, batches: Batches, names: Sequence[str], every: bool = False) -> Columns:
-    """The impressions whose reward is in these batches. A late one is in another batch than its impression."""
+    """Return the impressions whose reward is in these batches. A late one is in another batch than its impression."""
     return _read(database, batches, names, True, every)
 
 
-def imported_versions(database: Database, since: float, until: float, batches: Batches) -> np.ndarray:
-    """The article versions that imported impressions of a period have."""
+def events(database: Database, batches: Batches, names: Sequence[str], every: bool = False) -> Columns:
+    """Return the `impressions` and then the `outcomes`, with `is_shown` true for the former, whose `reward` is 0."""
+    shown, told = impressions(database, batches, names, every), outcomes(database, batches, (*names, "reward"), every)
+    sizes = len(shown[names[0]]), len(told["reward"])
+    shown["reward"] = np.zeros(sizes[0])
+    return {name: np.append(shown[name], told[name]) for name in shown} | {"is_shown": np.repeat([True, False], sizes)}
 
-    def select(session: Session, some: Batches) -> np.ndarray:
-        which, parameters = session.among("batch", some.ids)
+
+def imported_versions(database: Database, since: float, until: float, batches: Batches) -> np.ndarray:
+    """Return the article versions that imported impressions of a period have."""
+
+    def select(session: Session, piece: Batches) -> np.ndarray:
+        which, parameters = session.among("batch", piece.ids)
         sql = f"""SELECT DISTINCT article_version FROM impressions
             WHERE {which} AND eligible_set IS NULL AND shown_at >= :since AND shown_at < :until"""
         return np.array(session.run(sql, since=since, until=until, **parameters).scalars().all(), np.int64)
@@ -63,17 +73,19 @@ def _read(database: Database, batches: Batches, names: Sequence[str], of_outcome
     columns = {}
     for name in names:
         unit, shift = _UNITS.get(name, (0, 0))
-        more = [(one[name] * unit + shift).astype(np.int64) if unit else one[name] for one in parts]
+        more = [(part[name] * unit + shift).astype(np.int64) if unit else part[name] for part in parts]
         whole = np.concatenate([found[name], *more]) if more else found[name]
         columns[name] = whole / unit if unit else whole
     if "batch" in names:
-        order = np.argsort(batches.ids)
-        columns["batch"] = order[np.searchsorted(batches.ids[order], columns["batch"])]
+        columns["batch"] = batches.index_of(columns["batch"])
     return columns
 
 
 def _from_database(database: Database, batches: Batches, select: Callable[[Session, Batches], T]) -> tuple[T, Batches]:
-    """With the batches that are not there. Rows outlive their batch, so one that is there afterwards was read whole."""
+    """Return what `select` reads, and the batches that are in the archive.
+
+    Rows outlive their batch, so a batch that is still there afterwards was read whole.
+    """
     here = batches.files == 0
     with database.read() as session:
         while True:

@@ -1,22 +1,29 @@
-"""Imports write in many short transactions, out of sight, and appear in one."""
+"""Lets imports write in many short transactions, out of sight, and appear in one.
+
+Raw SQL is kept for planner hints (CROSS JOIN and `+ 0`) and for bulk look-ups by id.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from itertools import compress
 from typing import NamedTuple, TypeVar
 
+import sqlalchemy as sa
+
 from recommender.errors import Unavailable
-from recommender.store import catalogue
+from recommender.store import catalogue, tables
 from recommender.store.archive import archive_index
 from recommender.store.catalogue import ArticleVersion
 from recommender.store.engine import steps
 from recommender.store.engine.database import Database, Session
 from recommender.store.erasure.id_set import IdSet
 from recommender.store.log.impression_log import Impression, OutcomeRow
+from recommender.store.tables import article_versions, batches, catalogue_changes
 
 LOCK = "import"  # archiving and erasure take it too, as each counts on the others leaving old rows alone
 PUT_AT_ONCE = 10_000  # articles, which one transaction stores in a fraction of a second
 _ROWS_PER_DELETE = 5000
+_STAGED = batches.c.epoch.is_(None) & (batches.c.staged == 1)
 
 T = TypeVar("T")
 
@@ -36,6 +43,7 @@ class Stage:
         return dict(compress(rows.items(), self.used.has(list(rows))))
 
     def write(self) -> AbstractContextManager[Session]:
+        """Give one of the import's short transactions."""
         return steps.write(self.database)
 
     def put(self, versions: Sequence[ArticleVersion]) -> int:
@@ -48,14 +56,14 @@ class Stage:
 
 
 class Known(NamedTuple):
-    """An impression that is in the log."""
+    """Describes an impression that is in the log already."""
 
     clicked: bool
     batch_time: float | None  # its batch's `last_shown`; None in the archive
 
 
 class KnownImpressions:
-    """Finds those that are in the log already, for chunks that come in order of time."""
+    """Finds the impressions that are in the log already, for chunks that come in order of time."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -80,7 +88,9 @@ class KnownImpressions:
 
 @contextmanager
 def staged(database: Database, now: Callable[[], float], digest: str | None = None) -> Iterator[Stage]:
-    """Imports take turns, so whatever is staged when one begins was left by one that was killed.
+    """Give a stage, whose work appears when the block ends well and is otherwise discarded.
+
+    Imports take turns, so whatever is staged when one begins was left by one that was killed.
 
     `digest` is recorded for `was_imported`.
     """
@@ -91,11 +101,11 @@ def staged(database: Database, now: Callable[[], float], digest: str | None = No
                 stage = Stage(database, catalogue.begin_change(session, now()))
             yield stage
             with database.write() as session:
-                if session.scalar("SELECT 1 FROM article_versions WHERE change = :id LIMIT 1", id=stage.change):
+                if session.scalar(sa.select(article_versions.c.id).filter_by(change=stage.change).limit(1)):
                     catalogue.publish(session, stage.change, now())
                 else:
-                    session.run("DELETE FROM catalogue_changes WHERE id = :id", id=stage.change)
-                session.run("UPDATE batches SET staged = 0 WHERE epoch IS NULL AND staged = 1")
+                    session.run(sa.delete(catalogue_changes).filter_by(id=stage.change))
+                session.run(sa.update(batches).where(_STAGED).values(staged=0))
                 session.insert("imported_files", ["digest"], [[digest]] if digest else [], if_new=True)
         except BaseException:
             with suppress(Unavailable):
@@ -134,30 +144,29 @@ def put_articles(database: Database, versions: Sequence[ArticleVersion], now: Ca
 
 
 def was_imported(session: Session, digest: str) -> bool:
-    return bool(session.scalar("SELECT 1 FROM imported_files WHERE digest = :digest", digest=digest))
+    """Tell whether a file with this digest has been imported."""
+    return bool(session.scalar(sa.select(tables.imported_files).filter_by(digest=digest)))
 
 
 def version_numbers(session: Session, change: int, article_ids: Sequence[str]) -> dict[str, int]:
+    """Return the numbers of the versions that a change has for these articles."""
     sql = "SELECT article_id, id FROM article_versions WHERE change + 0 = :change AND article_id IN :ids"
     return dict(session.for_ids(sql, article_ids, change=change))
 
 
 def discard(database: Database) -> None:
-    stage = Stage(database, 0)
+    """Delete all that is staged, in short transactions. The caller holds `LOCK`."""
     with database.read() as session:
-        batches = session.run("SELECT id FROM batches WHERE epoch IS NULL AND staged = 1").scalars().all()
-        changes = session.run("SELECT id FROM catalogue_changes WHERE revision IS NULL").scalars().all()
-    for batch in batches:
-        with stage.write() as session:
-            for table, column in (("outcomes", "batch"), ("impressions", "batch"), ("batches", "id")):
-                session.run(f"DELETE FROM {table} WHERE {column} = :batch", batch=batch)
-    some = "SELECT id FROM article_versions WHERE change = :change LIMIT :most"
+        staged_batches = session.run(sa.select(batches.c.id).where(_STAGED)).scalars().all()
+        changes = session.run(sa.select(catalogue_changes.c.id).filter_by(revision=None)).scalars().all()
+    for batch in staged_batches:
+        with steps.write(database) as session:
+            for column in (tables.outcomes.c.batch, tables.impressions.c.batch, batches.c.id):
+                session.run(sa.delete(column.table).where(column == batch))
     for change in changes:
+        some = sa.select(article_versions.c.id).filter_by(change=change).limit(_ROWS_PER_DELETE)
         done = False
         while not done:
-            with stage.write() as session:
-                result = session.run(
-                    f"DELETE FROM article_versions WHERE id IN ({some})", change=change, most=_ROWS_PER_DELETE
-                )
-                if done := not result.rowcount:
-                    session.run("DELETE FROM catalogue_changes WHERE id = :change", change=change)
+            with steps.write(database) as session:
+                if done := not session.run(sa.delete(article_versions).where(article_versions.c.id.in_(some))).rowcount:
+                    session.run(sa.delete(catalogue_changes).filter_by(id=change))

@@ -1,4 +1,4 @@
-"""Running totals of impressions and clicks, so that no report has to read the log. They name nobody.
+"""Keeps running totals of impressions and clicks, so that no report has to read the log. They name nobody.
 
 | Report   | Period | Labels                                                      |
 |----------|--------|-------------------------------------------------------------|
@@ -18,6 +18,7 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
+import sqlalchemy as sa
 
 from recommender.bandit.features.attributes import VISITOR_COLUMNS
 from recommender.bandit.training.learning_step import CHUNK
@@ -31,6 +32,7 @@ from recommender.store.erasure import terms
 from recommender.store.erasure.terms import LABEL_LENGTH, Term
 from recommender.store.log import batches, rows
 from recommender.store.log.batches import Batches, Span
+from recommender.store.tables import tallies
 
 Key = tuple[str, int, str, str, str]  # report, period, labels
 Sums = dict[Key, list[float]]  # impressions, clicks, losses
@@ -40,7 +42,7 @@ Labelled = tuple[np.ndarray, np.ndarray]  # distinct labels, and each event's in
 REPORTS = ("daily", "timeline", "segment", "article")
 KINDS = np.array(["other", "policy", "uniform"], object)
 LOCK = "tally"
-ERASED_ARTICLE = "erased"  # stands for all articles that only erased readers brought
+ERASED_ARTICLE = "erased"  # stands for all inline articles that only erased readers sent
 
 _COLUMNS = ("batch", "profile", "article_version", "learn", "is_uniform", "chosen")
 _KEY, _SUMS = ("report", "period", "first", "second", "third"), ("impressions", "clicks", "losses")
@@ -60,21 +62,27 @@ def update(database: Database, epoch: int) -> None:
                     counters.add(session, counters.TALLIED, epoch - done)
 
 
-def count(database: Database, some: Batches, reports: Collection[str] = REPORTS) -> Sums:
+def count(database: Database, counted: Batches, reports: Collection[str] = REPORTS) -> Sums:
+    """Return the sums of some batches for these reports."""
     sums: Sums = defaultdict(lambda: [0, 0, 0])
-    for found in Threads().map(partial(_count, database, reports), some.pieces(CHUNK)):
-        for key, impressions, clicks, losses in found:
+    for piece in Threads().map(partial(_count, database, reports), counted.pieces(CHUNK)):
+        for key, impressions, clicks, losses in piece:
             counts = sums[key]
             counts[:] = counts[0] + impressions, counts[1] + clicks, counts[2] + losses
     return sums
 
 
 def timeline(session: Session, minutes: int) -> list[tuple[int, int, int]]:
-    """(minute, impressions, clicks) over that many minutes up to the last, the latest first."""
-    mine = "FROM tallies WHERE report = 'timeline'"
-    sql = f"""SELECT period, sum(impressions), sum(clicks) {mine} AND period > (SELECT max(period) {mine}) - :minutes
-        GROUP BY period ORDER BY period DESC"""
-    return [(row[0], int(row[1]), int(row[2])) for row in session.run(sql, minutes=minutes)]
+    """Return (minute, impressions, clicks) over that many minutes up to the last, the latest first."""
+    mine, sums = tallies.c.report == "timeline", (sa.func.sum(tallies.c.impressions), sa.func.sum(tallies.c.clicks))
+    recent = tallies.c.period > (last_minute(session) or 0) - minutes
+    query = sa.select(tallies.c.period, *sums).where(mine, recent).group_by("period").order_by(sa.desc("period"))
+    return [(minute, int(impressions), int(clicks)) for minute, impressions, clicks in session.run(query)]
+
+
+def last_minute(session: Session) -> int | None:
+    """Return the last minute that is in the tallies, if any is."""
+    return session.scalar(sa.select(sa.func.max(tallies.c.period)).where(tallies.c.report == "timeline"))
 
 
 def labels(database: Database) -> Iterator[Term]:
@@ -90,27 +98,27 @@ def forget_labels(database: Database, gone: Set[Term]) -> None:
         if not gone.isdisjoint(found := _terms(key)):
             new = (*key[:2], *(blank if term in gone else one for one, term in zip(key[2:], found, strict=True)))
             moves.append((key, new, counts))
-    delete = f"DELETE FROM tallies WHERE {' AND '.join(f'{name} = :{name}' for name in _KEY)}"
     for start in range(0, len(moves), steps.STATEMENTS):
         with steps.write(database) as session:
             for key, new, counts in moves[start : start + steps.STATEMENTS]:
-                session.run(delete, **dict(zip(_KEY, key, strict=True)))
+                session.run(sa.delete(tallies).filter_by(**dict(zip(_KEY, key, strict=True))))
                 session.add_up("tallies", _KEY, _SUMS, [(*new, *counts)])
 
 
 def _labelled_rows(database: Database) -> Iterator[tuple[Key, tuple[float, ...]]]:
     """Yield the key and the sums of each row whose labels come from callers, reading a day at a time."""
+    # This is a bulk read, of all the tallies.
     earliest = "SELECT min(period) FROM tallies WHERE report = :report AND period > :period"
     sql = f"SELECT {', '.join(_KEY + _SUMS)} FROM tallies WHERE report = :report AND period = ({earliest})"
     for report in ("daily", "segment", "article"):
         period = -1
         while True:
             with database.read() as session:
-                found: Any = session.run(sql, report=report, period=period).all()
-            if not found:
+                stored: Any = session.run(sql, report=report, period=period).all()
+            if not stored:
                 break
-            yield from ((row[: len(_KEY)], row[len(_KEY) :]) for row in found)
-            period = found[0].period
+            yield from ((row[: len(_KEY)], row[len(_KEY) :]) for row in stored)
+            period = stored[0].period
 
 
 def _terms(key: Key) -> tuple[Term | None, ...]:
@@ -124,11 +132,9 @@ def _terms(key: Key) -> tuple[Term | None, ...]:
 
 
 def _count(database: Database, reports: Collection[str], piece: Batches) -> list[Row]:
-    shown = rows.impressions(database, piece, _COLUMNS, every=True)
-    rewarded = rows.outcomes(database, piece, (*_COLUMNS, "reward"), every=True)
-    events = {name: np.append(shown[name], rewarded[name]) for name in _COLUMNS}
-    is_shown, learnt = np.arange(len(events["batch"])) < len(shown["batch"]), events["learn"] == 1
-    rewards = np.append(np.zeros(len(shown["batch"])), rewarded["reward"])
+    """Return the rows of sums for one piece of the log."""
+    events = rows.events(database, piece, _COLUMNS, every=True)
+    is_shown, rewards, learnt = events["is_shown"], events["reward"], events["learn"] == 1
     visitor = _labeller(database, "profiles", events["profile"])
     article = _labeller(database, "article_versions", events["article_version"])
 
@@ -159,7 +165,10 @@ def _count(database: Database, reports: Collection[str], piece: Batches) -> list
 
 
 def _labeller(database: Database, table: str, ids: np.ndarray) -> Callable[[str], Labelled]:
-    """Gives a column's labels for these rows, reading it when it is first asked for."""
+    """Return a function that gives a column's labels for these row ids, shape (n,).
+
+    Each is one bulk read, when asked.
+    """
     distinct, index = np.unique(ids, return_inverse=True)
 
     @cache

@@ -1,4 +1,4 @@
-"""Every impression of a period, from the archive and then the database, as Arrow tables."""
+"""Reads every impression of a period, from the archive and then the database, as Arrow tables."""
 
 from collections.abc import Callable, Generator, Iterator
 
@@ -16,9 +16,9 @@ SCHEMA = parquet.SCHEMA.append(pa.field("settled", pa.int8())).append(pa.field("
 def tables(
     database: Database, since: float, until: float, now: float, progress: Callable[[int, int], None]
 ) -> Generator[pa.Table, None, None]:
-    """Each is in order of time. The caller keeps archiving from running meanwhile."""
+    """Yield the tables, each in order of time. The caller keeps archiving from running meanwhile."""
     with database.read() as session:
-        files, found = archive_index.files(session, since, until), batches.touching(session, since, until)
+        files, stored = archive_index.files(session, since, until), batches.touching(session, since, until)
         pending = session.columns(["id"], "FROM batches WHERE epoch IS NULL AND settles_at > :now", now=now)[0]
         rules = exclusions.rules(session)
 
@@ -26,12 +26,12 @@ def tables(
         for file in files:
             yield from parquet.groups(file)
         try:
-            for start in range(0, len(found), moving.FILE_BATCHES):
-                yield from moving.groups(database, found[start : start + moving.FILE_BATCHES])
+            for start in range(0, len(stored), moving.FILE_BATCHES):
+                yield from moving.groups(database, stored[start : start + moving.FILE_BATCHES])
         except Conflict:
             raise Conflict("impressions were erased while the log was being read; try again") from None
 
-    done, total = 0, found.size + sum(file.impressions for file in files)
+    done, total = 0, stored.size + sum(file.impressions for file in files)
     for group in groups():
         seconds = group["seconds"].to_numpy()
         table = group.filter((seconds >= since) & (seconds < until))

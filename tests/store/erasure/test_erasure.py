@@ -32,7 +32,7 @@ def traces(sql):
     return {name.partition(".")[0] for name in search(sql, "zq/xv|zqxv|xvzq")}
 
 
-def bring(service, user_id=PERSON, name="xvzq", **options):
+def send_inline(service, user_id=PERSON, name="xvzq", **options):
     offered = [{"id": f"{name}{n}", "title": name, "attributes": {"category": name, "size": "s"}} for n in range(2)]
     service.click(service.recommend(user_id, {"placement": name}, articles=offered, **options).items[0].impression_id)
 
@@ -105,11 +105,11 @@ def test_what_two_ids_shared_goes_with_the_second(service, sql, clock):
 def test_an_interrupted_erasure_is_finished_by_the_next(service, sql, clock, monkeypatch, module, step):
     service.put_articles(articles(9))
     appear(service, clock, visit=1)
-    bring(service)
+    send_inline(service)
     clock.advance(days=9)
     service.archive.move("archive")
     appear(service, clock, visit=2)
-    bring(service)
+    send_inline(service)
     settle(service, clock)
     with monkeypatch.context() as patch:
         patch.setattr(module, step, lambda *_: 1 / 0)
@@ -123,12 +123,12 @@ def test_an_interrupted_erasure_is_finished_by_the_next(service, sql, clock, mon
 def test_what_comes_into_use_meanwhile_stays(service, sql, clock, monkeypatch):
     service.put_articles(articles(9))
     appear(service, clock)
-    bring(service)
+    send_inline(service)
     sweep = erasing.sweep
 
     def sweep_late(*arguments):
         appear(service, clock, "other")
-        bring(service, "other")
+        send_inline(service, "other")
         sweep(*arguments)
 
     monkeypatch.setattr(erasing, "sweep", sweep_late)
@@ -198,7 +198,7 @@ def test_what_a_killed_import_left_goes(service, sql):
 
 
 def test_hidden_impressions_keep_what_they_point_at(service, sql):
-    bring(service, "other")
+    send_inline(service, "other")
     sql("UPDATE batches SET staged = 2")
     service.erase_user(PERSON)
     assert [sql.count(table) for table in ("profiles", "eligible_sets", "article_versions")] == [1, 1, 2]
@@ -237,7 +237,7 @@ def test_a_long_filter_goes_and_what_it_allowed_is_still_known(service, sql, clo
 def test_a_fit_in_flight_does_not_publish_it(service, sql, clock, monkeypatch):
     service.put_articles(articles(9))
     appear(service, clock)
-    bring(service)
+    send_inline(service)
     train = learning_step.train
     monkeypatch.setattr(learning_step, "train", lambda *sent: (train(*sent), service.erase_user(PERSON))[0])
     learnt = settle(service, clock)
@@ -247,7 +247,7 @@ def test_a_fit_in_flight_does_not_publish_it(service, sql, clock, monkeypatch):
 
 @sqlite_only
 def test_a_fit_outlives_the_articles_that_it_was_reading(service, sql, clock, monkeypatch):
-    bring(service)
+    send_inline(service)
     add = learning_step.Tally.add
     monkeypatch.setattr(learning_step.Tally, "add", lambda *sent: (service.erase_user(PERSON), add(*sent)))
     assert settle(service, clock).impressions == 1
@@ -259,7 +259,7 @@ def test_every_kind_of_model_loses_it_and_scores_others_as_before(open_service, 
     service.put_articles(articles(9))
     appear(service, clock, xvzq="sent")
     service.recommend_many([{"user_id": "other", "user": {"gender": "f", "email": "other@example.com"}}] * 5)
-    bring(service)
+    send_inline(service)
     clock.advance(minutes=11)
     kinds = {policy.model_type: name for name, policy in POLICIES.items()}.values()
     settings = [{"policy": name, "policy_options": by_segment(name, "email")} for name in kinds]
@@ -319,7 +319,7 @@ def test_a_damaged_version_is_emptied_and_the_one_before_still_serves(open_servi
 
 
 def test_what_an_earlier_release_left_of_an_erased_reader_goes(service, sql, clock):
-    bring(service)
+    send_inline(service)
     settle(service, clock)
     sql("UPDATE impressions SET user_id = NULL, request_id = NULL")
     sql("UPDATE outcomes SET user_id = NULL")
@@ -330,10 +330,10 @@ def test_what_an_earlier_release_left_of_an_erased_reader_goes(service, sql, clo
 
 
 @sqlite_only
-def test_an_export_whose_brought_articles_are_erased_can_be_evaluated(service, sql, clock):
+def test_an_export_whose_inline_articles_are_erased_can_be_evaluated(service, sql, clock):
     with Recommender("sqlite://", clock=clock) as first:
-        bring(first)
-        bring(first, "other", "common")
+        send_inline(first)
+        send_inline(first, "other", "common")
         clock.advance(hours=1)
         first.exports.write("log.csv")
     service.import_log("log.csv")
