@@ -1,1 +1,1 @@
-"""The schema, as Alembic migrations. Opening a database runs them."""
+"""Defines the schema, as Alembic migrations. Opening a database runs them."""

@@ -1,4 +1,4 @@
-"""Runs on the connection of `store.database`, inside its transaction and under its lock."""
+"""Runs the migrations on the connection of `store.engine.database`, inside its transaction and under its lock."""
 
 from alembic import context
 

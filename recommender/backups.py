@@ -1,4 +1,4 @@
-"""Backup and restore, and the analysts' role. `database_url` defaults to the setting."""
+"""Backs up and restores a site's database, and admits analysts to it. `database_url` defaults to the setting."""
 
 import os
 import tempfile
@@ -12,6 +12,8 @@ from recommender.store.backup import dumps
 from recommender.store.engine import analysts
 from recommender.store.engine.database import Database
 
+_SQLITE_ENDINGS = ("", "-wal", "-shm", "-journal", "-lock")
+
 
 def backup(path: str | os.PathLike[str], database_url: str | None = None, replace: bool = False) -> int:
     """Copy a live database, as it is and without upgrading it, to a file for its owner alone. Returns the size.
@@ -20,14 +22,14 @@ def backup(path: str | os.PathLike[str], database_url: str | None = None, replac
     """
     target = Path(path).absolute()
     taken = Conflict(f"{target} exists; choose another name, or ask to replace it")
-    with closing(_open(database_url, migrate=False, create=False)) as database:
+    with _open(database_url, migrate=False, create=False) as database:
         if not target.parent.is_dir() or (target.exists() and not target.is_file()):
             raise InvalidInput(f"{target} is not a file in a folder that exists")
-        if _belongs_to(target, database):
+        if database.path and str(target.resolve()) in [f"{database.path}{ending}" for ending in _SQLITE_ENDINGS]:
             raise InvalidInput(f"{target} is one of the database's own files")
         if os.path.lexists(target) and not replace:
             raise taken
-        # Beside the target, as a rename is atomic only within one file system.
+        # The draft is beside the target, because a rename is atomic only within one file system.
         with tempfile.TemporaryDirectory(prefix=".backup-", dir=target.parent) as folder:
             draft = Path(folder) / "draft"
             draft.touch(0o600)
@@ -51,21 +53,15 @@ def restore(path: str | os.PathLike[str], database_url: str | None = None) -> li
     source = Path(path).absolute()
     if not source.is_file():
         raise InvalidInput(f"{source} is not a file")
-    with closing(_open(database_url, migrate=False, create=True)) as database:
+    with _open(database_url, migrate=False, create=True) as database:
         return dumps.load(database, source)
 
 
 def admit_analyst(role: str, database_url: str | None = None) -> str | None:
     """Let a PostgreSQL role read the views and nothing else. If it had to be made, returns its password."""
-    with closing(_open(database_url, migrate=True, create=False)) as database, database.write() as session:
+    with _open(database_url, migrate=True, create=False) as database, database.write() as session:
         return analysts.admit(session, role)
 
 
-def _open(url: str | None, migrate: bool, create: bool) -> Database:
-    return Database(url or load_settings().database_url, migrate, create)
-
-
-def _belongs_to(path: Path, database: Database) -> bool:
-    return bool(database.path) and any(
-        path.resolve() == Path(f"{database.path}{ending}") for ending in ("", "-wal", "-shm", "-journal", "-lock")
-    )
+def _open(url: str | None, migrate: bool, create: bool) -> closing[Database]:
+    return closing(Database(url or load_settings().database_url, migrate, create))

@@ -1,4 +1,4 @@
-"""The catalogue, the log, model versions, job runs, keys, and the views for analysts.
+"""Create the catalogue, the log, model versions, job runs, keys, and the views for analysts.
 
 Tables hold times as seconds since 1970 and flags as 0 or 1. They have no foreign keys: only the store writes to them,
 and a check on every impression would cost more than the insert.
@@ -35,7 +35,7 @@ def catalogue() -> None:
     # A change is invisible until it has a revision, and revisions commit in order.
     numbered("catalogue_changes", *optional(Id, "revision"), *required(sa.Double, "stored_at"))
     index("catalogue_changes", "revision", unique=True)
-    # Append-only. `status` is listed, retired, or unlisted for an article that only a log or a request brought.
+    # Append-only. `status` is listed, retired, or unlisted for an article that came only in a log or a request.
     numbered(
         "article_versions",
         *required(Id, "change"),

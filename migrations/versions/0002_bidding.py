@@ -1,4 +1,4 @@
-"""Campaigns, their bids and budgets, and the view of the bids."""
+"""Add campaigns, their bids and budgets, and the view of the bids."""
 
 import sqlalchemy as sa
 from alembic import op

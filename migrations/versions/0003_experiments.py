@@ -1,6 +1,6 @@
-"""Experiments, the refit's gate, and running totals for reports.
+"""Add experiments, the refit's gate, and running totals for reports.
 
-`models.policy` and `active_models.policy` name a line of versions: a policy's, or an arm's as in `arms.line`.
+`models.policy` and `active_models.policy` name a lineage of versions: a policy's, or an arm's as in `arms.line`.
 """
 
 import sqlalchemy as sa
@@ -43,7 +43,7 @@ def upgrade() -> None:
     # Beside `models` and not in it, where SQLite would have to page through a model to reach them.
     keyed("verdicts", "version", Id, *required(sa.SmallInteger, "rejected"), *required(sa.Text, "reason"))
     keyed("counters", "name", Key, *required(Id, "value"))
-    # Sums of the batches up to the epoch in the counter `tallied`. `store/tallies.py` lists the reports and labels.
+    # Sums of the batches up to the epoch in the counter `tallied`. `store/log/tallies.py` lists reports and labels.
     op.create_table(
         "tallies",
         *required(Key, "report"),
@@ -103,7 +103,7 @@ def impression_log() -> None:
 
 
 def daily_ctr() -> None:
-    """The tallies, and the few batches that are not in them yet."""
+    """Make the view add up the tallies, and the few batches that are not in them yet."""
     day = "DATE '1970-01-01' + period" if on_postgresql() else "date(period * 86400, 'unixepoch')"
     recent = """(
         SELECT id, day FROM batches WHERE epoch IS NULL AND staged = 0 UNION ALL

@@ -1,4 +1,4 @@
-"""Editors' rules, with their audit trail."""
+"""Add editors' rules, with their audit trail."""
 
 import sqlalchemy as sa
 from alembic import op

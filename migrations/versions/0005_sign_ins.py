@@ -1,4 +1,4 @@
-"""Sign-ins to the dashboard, and an index that its pages need."""
+"""Add sign-ins to the dashboard, and an index that its pages need."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -1,4 +1,4 @@
-"""The archive's index, and what an interrupted archiving or erasure has still to clear away."""
+"""Add the archive's index, and lists of what an interrupted archiving or erasure has still to clear away."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -1,4 +1,4 @@
-"""Finding the live articles among millions that have been retired or have expired."""
+"""Make it quick to find the live articles among millions that have been retired or have expired."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -1,4 +1,4 @@
-"""A summary of each day's open bids, and every click charged to the day of its bid."""
+"""Add a summary of each day's open bids, and charge every click to the day of its bid."""
 
 import math
 

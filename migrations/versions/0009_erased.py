@@ -1,4 +1,4 @@
-"""Telling an erased reader's imported impressions from those that never had a name."""
+"""Add a flag that tells an erased reader's imported impressions from those that never had a name."""
 
 import sqlalchemy as sa
 from alembic import op

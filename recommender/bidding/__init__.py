@@ -1,4 +1,4 @@
-"""What to bid for a click."""
+"""Learns what to bid for a click."""
 
 from recommender.bidding.bidder import Bidder
 

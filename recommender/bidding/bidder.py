@@ -1,4 +1,4 @@
-"""Bidding in one process, with no database."""
+"""Bids and learns in one process, with no database."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -18,11 +18,11 @@ _REPLAN_PAUSE = 25  # outcomes, or noisy revenue would call for a new plan at ev
 
 
 class _Planned(NamedTuple):
-    """A plan, and what it rests on."""
+    """Holds a plan, and the evidence that it rests on."""
 
     plan: BidPlan
     revenue: float
-    lessons: int
+    outcomes: int
     total: int
     weights: np.ndarray | None
 
@@ -62,38 +62,40 @@ class Bidder:
 
     @property
     def weights(self) -> list[float]:
-        """The probability of each of `curves`."""
+        """Return the probability of each of `curves`."""
         return self._knowledge.shared().weights.tolist()
 
     @property
     def curves(self) -> list[tuple[float, float]]:
-        """The present candidates for the shared curve, as (c, b)."""
+        """Return the present candidates for the shared curve, as (c, b)."""
         shared = self._knowledge.shared()
         return list(zip(shared.intercepts.tolist(), shared.slopes.tolist(), strict=True))
 
     @property
     def revenue(self) -> float:
-        """What a click is now thought to earn."""
+        """Return what a click is now thought to earn."""
         return self._knowledge.memory.revenue
 
     def belief(self, location: str | int | None = None) -> Curves:
+        """Return the weighted candidates for a location's click curve, or for the shared one."""
         return self._knowledge.belief(_name(location))
 
     def bid(self, location: str | int | None = None) -> float:
+        """Return the bid for one auction. A location that has had no outcome is bid for on the shared curve."""
         name, memory = _name(location), self._knowledge.memory
         if name not in memory.counts:
             name = SHARED
         exact = name == SHARED and self.strategy.curves is not None
         weights = self._knowledge.shared().weights if exact else None
-        lessons = memory.total if name == SHARED else memory.lessons[name]
-        if name not in self._plans or self._outdated(self._plans[name], lessons, weights):
-            self._plans[name] = _Planned(self._knowledge.plan(name), memory.revenue, lessons, memory.total, weights)
+        outcomes = memory.total if name == SHARED else memory.lessons[name]
+        if name not in self._plans or self._outdated(self._plans[name], outcomes, weights):
+            self._plans[name] = _Planned(self._knowledge.plan(name), memory.revenue, outcomes, memory.total, weights)
         return self._plans[name].plan.next_bid(self.strategy, self._noise)
 
     def observe(
         self, bid: float, clicked: bool, revenue: float | None = None, location: str | int | None = None
     ) -> None:
-        """The bid may be any that was made, by this bidder or not. `revenue` counts only with a click."""
+        """Learn from the outcome of any bid, whether this bidder made it or not. `revenue` counts only with a click."""
         if not (isinstance(clicked, int | float | np.bool_ | np.number) and clicked in (0, 1)):
             raise InvalidInput(f"{quoted(clicked)} is neither true nor false", "clicked")
         earned = None if revenue is None else money(revenue, "revenue")
@@ -101,10 +103,13 @@ class Bidder:
         if clicked and earned is not None:
             self._knowledge.earn(earned)
 
-    def _outdated(self, plan: _Planned, lessons: int, weights: np.ndarray | None) -> bool:
-        """Planning costs as much as hundreds of bids, and one outcome among many hardly moves its result."""
+    def _outdated(self, plan: _Planned, outcomes: int, weights: np.ndarray | None) -> bool:
+        """Tell whether enough has been learnt since a plan was made to make a new one.
+
+        Planning costs as much as hundreds of bids, and one outcome among many hardly moves its result.
+        """
         memory, horizon = self._knowledge.memory, self.strategy.horizon
-        if lessons > _REPLAN_GROWTH * plan.lessons or memory.total > 2 * plan.total:
+        if outcomes > _REPLAN_GROWTH * plan.outcomes or memory.total > 2 * plan.total:
             return True
         if horizon is not None and plan.total < horizon <= memory.total:
             return True

@@ -34,7 +34,7 @@ _SURGE_PRIOR = 3.0  # clicks, so that one or two early ones are not taken for a 
 
 
 class PriceLevel(Struct, array_like=True, gc=False):
-    """Counts of the bids at one price level, leaving out reported misses."""
+    """Counts the bids at one price level, leaving out reported misses."""
 
     bids: float = 0.0
     clicks: float = 0.0
@@ -43,7 +43,7 @@ class PriceLevel(Struct, array_like=True, gc=False):
 
 
 class TimeSlot(Struct, array_like=True):
-    """The bids that were made between two times, by price level, and what their clicks have cost."""
+    """Holds the bids that were made between two times, by price level, and what their clicks have cost."""
 
     first: float
     last: float
@@ -52,7 +52,7 @@ class TimeSlot(Struct, array_like=True):
 
 
 class OpenBids(Struct):
-    """A summary of one day's bids: recent ones by slot, oldest first, and the closed ones by price level."""
+    """Summarises one day's bids: recent ones by slot, oldest first, and the closed ones by price level."""
 
     began: float
     ends: float  # when the day's auctions are expected to stop
@@ -123,7 +123,7 @@ class OpenBids(Struct):
 
 
 class _Forecast(NamedTuple):
-    """What some open bids will cost. Each field adds up over bids."""
+    """Estimates what some open bids will cost. Each field adds up over bids."""
 
     in_full: float = 0.0  # the price of those that are held in full
     in_full_expected: float = 0.0
@@ -188,6 +188,7 @@ class Allowance:
         return self._forecast.plus(self._part(price, price))
 
     def _part(self, price: float, amount: float) -> _Forecast:
+        """Return the forecast for open bids at one price, whose prices add up to `amount`."""
         rate, evidence = self._rate(price)
         cost = min(rate * self._surge, 1.0) * amount
         if cost >= _COMMON * amount:

@@ -1,4 +1,4 @@
-"""Candidate click curves with Bayes weights, and what a bid is worth under them (Powell, chapter 12)."""
+"""Weighs candidate click curves by Bayes' rule, and works out what a bid is worth under them (Powell, chapter 12)."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -15,13 +15,20 @@ _NEGLIGIBLE = 1e-12  # a weight
 
 
 def log_likelihood(logits: np.ndarray, trials: np.ndarray, clicks: np.ndarray) -> np.ndarray:
-    """Summed over the last axis. A click with no trial turns a miss that was counted before into a click."""
+    """Return the log likelihood of `trials` and `clicks` (bids,) under `logits` (..., bids), summed over the bids.
+
+    A click with no trial turns a miss that was counted before into a click.
+    """
     return log_expit(-logits) @ (trials - clicks) + log_expit(logits) @ clicks
 
 
 @dataclass(frozen=True)
 class Curves:
-    """Candidate k is clicked with probability sigmoid(intercepts[k] + slopes[k] * bid). No slope is negative."""
+    """Holds weighted candidates for the click curve, in arrays with the shape (candidates,).
+
+    Candidate k is clicked with probability sigmoid(intercepts[k] + slopes[k] * bid). No slope is negative. Every
+    argument that holds bids, or counts at them, has the shape (bids,).
+    """
 
     intercepts: np.ndarray
     slopes: np.ndarray
@@ -29,21 +36,24 @@ class Curves:
 
     @classmethod
     def equally_likely(cls, intercepts: np.ndarray, slopes: np.ndarray) -> Self:
+        """Return candidates that all have the same weight."""
         return cls(intercepts, slopes, np.full(len(slopes), -np.log(len(slopes))))
 
     @property
     def weights(self) -> np.ndarray:
+        """Return each candidate's probability."""
         return np.exp(self.log_weights)
 
     def logits(self, bids: np.ndarray) -> np.ndarray:
-        """(candidates, bids)."""
+        """Return the log odds of a click, with the shape (candidates, bids)."""
         return self.intercepts[:, None] + self.slopes[:, None] * bids
 
     def click_rates(self, bids: np.ndarray) -> np.ndarray:
+        """Return the expected click rate at each bid."""
         return self.weights @ expit(self.logits(bids))
 
     def band(self, bids: np.ndarray, share: float) -> tuple[np.ndarray, np.ndarray]:
-        """The click rates between which that share of the weight lies."""
+        """Return, for each bid, the click rates between which that share of the weight lies."""
         rates, tail = expit(self.logits(bids)), (1 - share) / 2
         return percentile(rates, tail, self.weights), percentile(rates, 1 - tail, self.weights)
 
@@ -52,34 +62,39 @@ class Curves:
         return float(percentile(self.slopes[:, None], _STEEPEST, self.weights)[0])
 
     def profits(self, bids: np.ndarray, revenue: float) -> np.ndarray:
-        """Expected, for one auction at each bid."""
+        """Return the expected profit of one auction at each bid."""
         return (revenue - bids) * self.click_rates(bids)
 
     def weighed(self, log_likelihoods: np.ndarray) -> "Curves":
+        """Return the candidates reweighed by Bayes' rule, given `log_likelihoods` of the shape (candidates,)."""
         return Curves(self.intercepts, self.slopes, reweighted(self.log_weights, log_likelihoods))
 
     def after(self, bids: np.ndarray, trials: np.ndarray, clicks: np.ndarray) -> "Curves":
+        """Return the candidates reweighed by the trials and clicks at these bids."""
         return self.weighed(log_likelihood(self.logits(bids), trials, clicks))
 
     def plausible(self) -> "Curves":
-        """Without the candidates that the evidence has ruled out."""
+        """Return the candidates without those that the evidence has ruled out."""
         kept = self.log_weights > np.log(_NEGLIGIBLE)
         return self if kept.all() else Curves(self.intercepts[kept], self.slopes[kept], self.log_weights[kept])
 
     def peaks(self, revenue: float, low: float, high: float) -> np.ndarray:
-        """Each candidate's own best bid. Wright's omega is Lambert's W of an exponential, without the overflow."""
+        """Return each candidate's own best bid.
+
+        Wright's omega is Lambert's W of an exponential, without the overflow.
+        """
         margins = 1 + wrightomega(self.intercepts + self.slopes * revenue - 1)
         return np.clip(revenue - margins / np.maximum(self.slopes, 1e-200), low, high)
 
     def best_bid(self, revenue: float, low: float, high: float) -> float:
-        """The highest peak of expected profit. All of them lie among the candidates' own."""
+        """Return the bid at the highest peak of expected profit. All peaks lie among the candidates' own."""
         peaks = self.peaks(revenue, low, high)
         first, last = float(peaks.min()), float(peaks.max())
         if first == last:
             return first
 
         def rising(bids: np.ndarray) -> np.ndarray:
-            """It has the sign of the profit's derivative, even where the click rates underflow."""
+            """Return values with the sign of the profit's derivative, even where the click rates underflow."""
             logits = self.logits(bids)
             shares = self.log_weights[:, None] + log_expit(logits)
             shares = np.exp(shares - shares.max(axis=0))
@@ -105,7 +120,7 @@ class Curves:
     def value_of_information(
         self, bids: np.ndarray, revenue: float, choices: np.ndarray, auctions: int = 1
     ) -> np.ndarray:
-        """For each bid: the expected profit of the best of `choices`, picked after seeing `auctions` at that bid."""
+        """Return, for each bid, the expected profit of the best of `choices` after seeing `auctions` at that bid."""
         clicks = np.arange(auctions + 1.0)[:, None]
         ways = gammaln(auctions + 1) - gammaln(clicks + 1) - gammaln(auctions - clicks + 1)
         payoffs = self.weights[:, None] * expit(self.logits(choices)) * (revenue - choices)

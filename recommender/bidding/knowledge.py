@@ -1,4 +1,4 @@
-"""What a bidder has seen, and the beliefs that follow. `Bidder`, the simulator and the service all learn here."""
+"""Turns a bidder's outcomes into beliefs. `Bidder`, the simulator and the service all learn here."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ Counts = dict[float, tuple[int, int]]  # by bid: trials and clicks
 
 @dataclass
 class Memory:
-    """All that need be stored."""
+    """Holds all that has to be stored of what a bidder has learnt."""
 
     revenue: float
     shared: Curves | None = None
@@ -38,7 +38,7 @@ class Memory:
 
 
 class Knowledge:
-    """Outcomes are only counted as they come. The arithmetic waits until a belief is asked for."""
+    """Counts outcomes as they come, and puts off the arithmetic until a belief is asked for."""
 
     def __init__(self, strategy: Strategy, rng: np.random.Generator, memory: Memory | None = None) -> None:
         self.strategy, self._rng = strategy, rng
@@ -50,7 +50,7 @@ class Knowledge:
             self.shared()  # given curves are then weighed by exact bids from the first outcome on
 
     def add(self, location: str, bid: float, trials: int, clicks: int) -> None:
-        """A click without a trial corrects a miss."""
+        """Count outcomes at one location and bid. A click without a trial corrects a miss."""
         memory = self.memory
         if location not in memory.counts and len(memory.counts) - (SHARED in memory.counts) >= MOST_LOCATIONS:
             location = SHARED
@@ -63,6 +63,7 @@ class Knowledge:
                 self._weigh()
 
     def earn(self, revenue: float) -> None:
+        """Move the estimate of a click's revenue towards what one has just earned."""
         self.memory.revenue += self.strategy.smoothing * (revenue - self.memory.revenue)
 
     def start_over(self) -> None:
@@ -71,7 +72,7 @@ class Knowledge:
         self._unweighed = {}
 
     def shared(self) -> Curves:
-        """The belief for an auction without a location, and for a location that has had no outcome."""
+        """Return the belief for an auction without a location, and for a location that has had no outcome."""
         self._weigh()
         memory = self.memory
         if memory.shared is None or self._stale(memory.shared):
@@ -79,6 +80,7 @@ class Knowledge:
         return memory.shared
 
     def belief(self, location: str) -> Curves:
+        """Return the belief for a location, from its own outcomes and the shared curve."""
         shared, memory = self.shared(), self.memory
         if location == SHARED or location not in memory.counts:
             return shared
@@ -93,7 +95,7 @@ class Knowledge:
         return Curves(shared.intercepts, shared.slopes, reweighted(prior, own))
 
     def plan(self, location: str) -> policies.BidPlan:
-        """A location looks ahead to its share of the auctions that are left."""
+        """Plan a location's bids, looking ahead to its share of the auctions that are left."""
         memory, horizon = self.memory, self.strategy.horizon
         left = max(LEAST_HORIZON, memory.total) if horizon is None else max(horizon - memory.total, 0)
         seen = memory.lessons.get(location, 0)
@@ -101,15 +103,17 @@ class Knowledge:
         return policies.plan(self.strategy, self.belief(location), memory.revenue, seen, left_here)
 
     def _weigh(self) -> None:
+        """Reweigh the shared candidates by the outcomes that have come since they were last weighed."""
         if self._unweighed and (shared := self.memory.shared):
-            counts = np.array([(bid, *pair) for bid, pair in self._unweighed.items()]).T
-            log_likelihoods = log_likelihood(shared.logits(counts[0]), counts[1], counts[2])
+            bids, trials, clicks = np.array([(bid, *pair) for bid, pair in self._unweighed.items()]).T
+            log_likelihoods = log_likelihood(shared.logits(bids), trials, clicks)
             self.memory.shared = shared.weighed(log_likelihoods)
             if self.memory.direct:
                 self.memory.direct = self.memory.direct.weighed(log_likelihoods)
             self._unweighed = {}
 
     def _stale(self, shared: Curves) -> bool:
+        """Tell whether the shared belief should be fitted anew from the counts."""
         memory = self.memory
         grown = memory.total > _REFIT_GROWTH * memory.total_at_fit
         if self.strategy.curves is None:
@@ -129,11 +133,13 @@ class Knowledge:
         return shared
 
     def _fit_given(self, given: Curves) -> Curves:
+        """Weigh the strategy's own curves by all the counts, allowing for the locations' shifts if they have any."""
         memory = self.memory
-        direct = [one for name, one in memory.counts.items() if name == SHARED or self._pools]
-        located = [one for name, one in memory.counts.items() if name != SHARED and not self._pools]
+        direct = [counts for name, counts in memory.counts.items() if name == SHARED or self._pools]
+        located = [counts for name, counts in memory.counts.items() if name != SHARED and not self._pools]
         if memory.direct is None and direct:
-            given = given.after(*_cells(direct, [False] * len(direct))[:3])
+            cells = _cells(direct, [False] * len(direct))
+            given = given.after(cells.bids, cells.trials, cells.clicks)
         given = memory.direct or given
         if not located:
             return given

@@ -1,4 +1,4 @@
-"""Simulated auctions whose true click curves are known."""
+"""Simulates auctions whose true click curves are known."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -20,7 +20,10 @@ Steepness = Annotated[float, Meta(gt=0, le=1e4)]
 
 
 class Market(Struct, frozen=True, forbid_unknown_fields=True):
-    """Each of `truths` curves is met by a new bidder. Steepness is the rise in log odds across the bid range."""
+    """Describes simulated auctions, in which a new bidder meets each of `truths` curves.
+
+    Steepness is the rise in log odds across the bid range.
+    """
 
     auctions: Annotated[int, Meta(ge=1, le=10**7)] = 2000
     truths: Annotated[int, Meta(ge=1, le=10**4)] = 5
@@ -33,6 +36,7 @@ class Market(Struct, frozen=True, forbid_unknown_fields=True):
     batch: Annotated[int, Meta(ge=1)] = 1  # bids that are made before their outcomes are told
 
     def check(self) -> None:
+        """Raise `InvalidInput` if the options do not fit together."""
         self.strategy({})
         if self.revenue <= self.min_bid:
             raise InvalidInput("must be above min_bid, or nothing can be earned", "revenue")
@@ -40,21 +44,24 @@ class Market(Struct, frozen=True, forbid_unknown_fields=True):
             raise InvalidInput("must not be below least_steepness", "most_steepness")
 
     def strategy(self, options: Mapping[str, Any]) -> Strategy:
+        """Return a checked strategy with this market's revenue and range, unless `options` has others."""
         return checked({"revenue": self.revenue, "min_bid": self.min_bid, "max_bid": self.max_bid, **options}, Strategy)
 
     def truth(self, rng: np.random.Generator) -> Curves:
+        """Draw one true click curve."""
         steepness = np.exp(rng.uniform(np.log(self.least_steepness), np.log(self.most_steepness), 1))
         midpoint = rng.uniform(self.min_bid, self.max_bid) if self.midpoint is None else self.midpoint
         slope = steepness / (self.max_bid - self.min_bid)
         return Curves.equally_likely(-slope * midpoint, slope)
 
     def checkpoints(self) -> np.ndarray:
+        """Return the numbers of auctions after which regret is reported, as a rising 1-D array."""
         return np.unique(np.ceil(np.linspace(0, self.auctions, CURVE_POINTS + 1)[1:]).astype(int))
 
 
 @dataclass(frozen=True)
 class Example:
-    """One true curve, and what a bidder came to believe about it."""
+    """Holds one true curve, and what a bidder came to believe about it."""
 
     truth: tuple[float, float]
     oracle_bid: float
@@ -64,7 +71,10 @@ class Example:
 
 @dataclass(frozen=True)
 class MarketRun:
-    """Profits are expected ones, given the bids: they have the same mean as those drawn, and less noise."""
+    """Holds how one bidder fared against one true curve.
+
+    Profits are expected ones, given the bids: they have the same mean as those drawn, and less noise.
+    """
 
     profit: float
     oracle_profit: float
@@ -73,7 +83,7 @@ class MarketRun:
 
 
 def play(market: Market, strategy: Strategy, seed: int, number: int) -> MarketRun:
-    """With one seed and number, every strategy meets the same true curve and the same luck."""
+    """Run a new bidder against one true curve. With one seed and number, every strategy has the same curve and luck."""
     rng = np.random.default_rng([seed, number])
     truth, luck = market.truth(rng), rng.random(market.auctions).tolist()
     intercept, slope = float(truth.intercepts[0]), float(truth.slopes[0])
@@ -94,6 +104,6 @@ def play(market: Market, strategy: Strategy, seed: int, number: int) -> MarketRu
 
 
 def share_of_oracle(trials: list[MarketRun]) -> float:
-    """1 where there was nothing to earn."""
+    """Return the profit as a share of the oracle's, or 1 where there was nothing to earn."""
     possible = sum(one.oracle_profit for one in trials)
     return sum(one.profit for one in trials) / possible if possible > 0 else 1.0

@@ -1,4 +1,4 @@
-"""From a belief to a bid."""
+"""Turns a belief about the click curve into a plan of what to bid."""
 
 from dataclasses import dataclass
 
@@ -16,13 +16,14 @@ _COARSE, _FINE = np.linspace(0, 1, 17), np.linspace(0, 1, 101)
 
 @dataclass
 class BidPlan:
-    """What to bid until more is learnt: `trial` for so many auctions, and then `best`."""
+    """Says what to bid until more is learnt: `trial` for so many auctions, and then `best`."""
 
     best: float
     trial: float
     trials_left: int
 
     def next_bid(self, strategy: Strategy, rng: np.random.Generator) -> float:
+        """Return the bid for one auction, which uses up one of the trials."""
         self.trials_left -= 1
         bid = self.trial if self.trials_left >= 0 else self.best
         if strategy.policy == "excitation":
@@ -31,6 +32,7 @@ class BidPlan:
 
 
 def plan(strategy: Strategy, belief: Curves, revenue: float, seen: int, auctions_left: float) -> BidPlan:
+    """Plan bids under the strategy's policy, given the outcomes `seen` so far and the auctions still expected."""
     belief = belief.plausible()
     best = belief.best_bid(revenue, strategy.min_bid, strategy.max_bid)
     if strategy.policy in ("exploit", "excitation"):
@@ -43,6 +45,7 @@ def plan(strategy: Strategy, belief: Curves, revenue: float, seen: int, auctions
 
 
 def _informative(strategy: Strategy, belief: Curves, revenue: float, best: float, auctions_left: float) -> float:
+    """Return the bid that teaches most or, for the knowledge gradient, that best weighs that against its profit."""
     low, high = strategy.min_bid, strategy.max_bid
     # Whatever is learnt, the best bid will lie among the candidates' own: the grid narrows as they come to agree.
     peaks = belief.peaks(revenue, low, high)

@@ -24,7 +24,10 @@ _GOLDEN = (5**0.5 - 1) / 2
 
 
 class Cells(NamedTuple):
-    """Counts for each location and bid. A location's cells are together, from its entry in `starts`."""
+    """Holds counts for each location and bid. A location's cells are together, from its entry in `starts`.
+
+    `bids`, `trials` and `clicks` have the shape (cells,), and the others (locations,).
+    """
 
     bids: np.ndarray
     trials: np.ndarray
@@ -34,7 +37,11 @@ class Cells(NamedTuple):
 
 
 class Prior(NamedTuple):
-    """The log slope has Student's t. The log odds at the bid `pivot` are normal, and vaguer for a steeper curve."""
+    """Describes the belief about a curve before any outcome.
+
+    The log slope has Student's t distribution. The log odds at the bid `pivot` are normal, and vaguer for a steeper
+    curve.
+    """
 
     log_slope: float
     log_slope_scale: float
@@ -45,25 +52,25 @@ class Prior(NamedTuple):
 
     @classmethod
     def of_range(cls, strategy: Strategy) -> "Prior":
-        """A curve that most likely rises within the range. The tails allow for one that is flat, or a step."""
+        """Return a prior for a curve that most likely rises within the range. Its tails allow a flat one, or a step."""
         reach = strategy.reach
         return cls(np.log(10 / reach), 0.9, strategy.min_bid + reach / 2, 0.0, 2.0**2, (0.3 * reach) ** 2)
 
     @classmethod
     def around(cls, shared: Curves, pivot: float, spread: float) -> "Prior":
-        """For a location that has a curve of its own."""
+        """Return the prior for a location that has a curve of its own, centred on the shared curve."""
         both, weights = np.array([np.log(shared.slopes), shared.intercepts + shared.slopes * pivot]), shared.weights
         means = both @ weights
         variances = (both - means[:, None]) ** 2 @ weights + [SLOPE_SPREAD**2, spread**2]
         return cls(means[0], variances[0] ** 0.5, pivot, means[1], variances[1], 0.0)
 
     def intercepts(self, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Their means and variances."""
+        """Return the intercept's mean and variance for each of `slopes`. All have the shape (slopes,)."""
         return self.level - slopes * self.pivot, self.level_variance + self.midpoint_variance * slopes**2
 
 
 class Intercepts(NamedTuple):
-    """For each slope: the log probability of the counts, and the posterior of the intercept."""
+    """Holds the log probability of the counts, and the posterior of the intercept, each with the shape (slopes,)."""
 
     log_evidence: np.ndarray
     means: np.ndarray
@@ -73,7 +80,11 @@ class Intercepts(NamedTuple):
 
 
 def integrate(slopes: np.ndarray, means: np.ndarray, variances: np.ndarray, cells: Cells, spread: float) -> Intercepts:
-    """Each slope has a normal prior for its intercept, whose variance may be 0."""
+    """Integrate out the intercept and the locations' shifts, for each slope.
+
+    `slopes`, `means` and `variances` have the shape (slopes,). The last two give the intercept's normal prior, whose
+    variance may be 0.
+    """
     bids, trials, clicks, starts, shifted = cells
     location = np.repeat(np.arange(len(starts)), np.diff(starts, append=len(bids)))
     tried, clicked, bid_sums = np.add.reduceat([trials, clicks, trials * bids], starts, axis=1)
@@ -109,12 +120,15 @@ def integrate(slopes: np.ndarray, means: np.ndarray, variances: np.ndarray, cell
 
 
 def learnt_spread(fit: Intercepts, weights: np.ndarray) -> float:
-    """One step of empirical Bayes, in which the first guess counts for three locations."""
+    """Estimate the spread of the locations' shifts, given `weights` with the shape (slopes,).
+
+    This is one step of empirical Bayes, in which the first guess counts for three locations.
+    """
     return float(np.sqrt((weights @ fit.shift_squares + 3 * FIRST_SPREAD**2) / (weights @ fit.shifts_known + 3)))
 
 
 def draw(prior: Prior, cells: Cells | None, spread: float, rng: np.random.Generator) -> tuple[Curves, float]:
-    """Equally likely candidates, and a better estimate of the spread."""
+    """Draw equally likely candidates from the posterior, and return them with a better estimate of the spread."""
     low, high = prior.log_slope - 7 * prior.log_slope_scale, prior.log_slope + 7 * prior.log_slope_scale
     for _ in range(12):  # zoom in, until the grid resolves the posterior
         grid = low + (high - low) * _GRID
@@ -139,7 +153,7 @@ def draw(prior: Prior, cells: Cells | None, spread: float, rng: np.random.Genera
 
 
 def shifted(shared: Curves, cells: Cells, spread: float, rng: np.random.Generator) -> Curves:
-    """The shared candidates, each moved by shifts that are drawn given one location's counts."""
+    """Return the shared candidates, each moved by shifts that are drawn given one location's counts."""
     shared = shared.plausible()
     fit = integrate(shared.slopes, shared.intercepts, np.full(len(shared.slopes), spread**2), cells, 0.0)
     copies = max(1, CANDIDATES // len(shared.slopes))
@@ -151,7 +165,7 @@ def shifted(shared: Curves, cells: Cells, spread: float, rng: np.random.Generato
 def _scattered(
     modes: Curves, deviations: np.ndarray, cells: Cells | None, spread: float, rng: np.random.Generator
 ) -> Curves:
-    """With normal noise on the intercepts.
+    """Add normal noise to the intercepts, with `deviations` of the shape (candidates,).
 
     Nothing but misses, or nothing but clicks, makes a posterior that ends in a cliff. A draw beyond it is pulled back.
     """
@@ -169,12 +183,12 @@ def _scattered(
 
 
 def _evidence(intercepts: np.ndarray, slopes: np.ndarray, cells: Cells, spread: float) -> np.ndarray:
-    """The log probability of the counts under each curve, whatever the locations' shifts are."""
+    """Return the log probability of the counts under each curve, whatever the locations' shifts are."""
     if spread and cells.shifted.any():
         return integrate(slopes, intercepts, np.zeros(len(slopes)), cells, spread).log_evidence
     return log_likelihood(intercepts[:, None] + slopes[:, None] * cells.bids, cells.trials, cells.clicks)
 
 
 def _normal_scores(count: int, rng: np.random.Generator) -> np.ndarray:
-    """Any run of them is spread evenly, so that few candidates stand for the posterior well."""
+    """Return normal scores, any run of which is spread evenly, so that few candidates stand for the posterior well."""
     return ndtri(np.clip((rng.random() + _GOLDEN * np.arange(count)) % 1, 1e-3, 1 - 1e-3))

@@ -1,4 +1,4 @@
-"""The options of a bidder. A campaign has the same ones, with the same checks."""
+"""Defines and checks the options of a bidder. A campaign has the same ones, with the same checks."""
 
 from typing import Annotated, Literal, TypeVar, get_args
 
@@ -23,7 +23,7 @@ _CHOICES = {"policy": POLICIES, "locations": get_args(LocationForm)}
 
 
 class Strategy(Struct, frozen=True, forbid_unknown_fields=True):
-    """How to bid. `revenue` is what a click is thought to earn, and a curve (c, b) is sigmoid(c + b * bid)."""
+    """Says how to bid. `revenue` is what a click is thought to earn, and a curve (c, b) is sigmoid(c + b * bid)."""
 
     revenue: Money
     max_bid: Money
@@ -38,11 +38,12 @@ class Strategy(Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def reach(self) -> float:
-        """The width of the part of the range that can earn anything. It sets the scale of the defaults."""
+        """Return the width of the part of the range that can earn anything. It sets the scale of the defaults."""
         width = self.max_bid - self.min_bid
         return min(max(self.revenue - self.min_bid, width / 20), width)
 
     def within_range(self, bid: float) -> float:
+        """Return the nearest bid from `min_bid` to `max_bid`."""
         return min(max(bid, self.min_bid), self.max_bid)
 
 
@@ -50,7 +51,7 @@ S = TypeVar("S", bound=Strategy)
 
 
 def checked(sent: object, kind: type[S]) -> S:
-    """From a mapping or a strategy. Raises `InvalidInput` naming the field."""
+    """Make a checked strategy from a mapping or a strategy, or raise `InvalidInput` naming the field."""
     try:
         strategy = convert(sent, kind)
     except InvalidInput as error:
@@ -63,6 +64,7 @@ def checked(sent: object, kind: type[S]) -> S:
 
 
 def money(sent: object, field: str) -> float:
+    """Return an amount as a float, or raise `InvalidInput` naming the field."""
     if isinstance(sent, float) and 0 <= sent <= MOST_MONEY:  # the usual case, and many times quicker
         return float(sent)
     try:

@@ -1,1 +1,1 @@
-"""Every line of SQL. The schema is in `recommender.migrations`."""
+"""Holds all the SQL. `recommender.migrations` creates the schema, and `tables` describes it for SQLAlchemy Core."""

@@ -1,17 +1,24 @@
-"""The log of bids, and the queue of outcomes that have yet to be learnt. Writers hold the campaign's lock."""
+"""Stores the log of bids, and the queue of outcomes that have yet to be learnt from.
+
+Writers hold the campaign's lock. Raw SQL is kept for the hot path of bids and outcomes, and for bulk writes.
+"""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
 
 from recommender.runtime.clock import DAY
 from recommender.store.engine.database import Session
 from recommender.store.log import impression_log
+from recommender.store.tables import bid_lessons, bids, campaigns
 
-_IDS_PER_DELETE = 5000
-_OPEN = "campaign = :campaign AND settled = 0"
+_OPEN = bids.c.settled == sa.literal_column("0")  # a bound 0 would miss the partial index on open bids
 
 
 class BidRow(NamedTuple):
+    """Holds a row of `bids`. `day` is the one whose budget the bid draws on."""
+
     id: str
     campaign: str
     request_id: str | None
@@ -29,7 +36,7 @@ class BidRow(NamedTuple):
 
 
 class PendingOutcome(NamedTuple):
-    """A click without a trial corrects a miss."""
+    """Holds outcomes at one bid that wait to be learnt from. A click without a trial corrects a miss."""
 
     location: str
     bid: float
@@ -43,80 +50,90 @@ _SELECT = f"SELECT {', '.join(BidRow._fields)} FROM bids"
 
 
 def use_indexes(session: Session) -> None:
-    """For this transaction. PostgreSQL keeps the plans that it made while the log was empty, which scan it whole."""
+    """Make PostgreSQL use indexes for the rest of this transaction.
+
+    It would otherwise keep the plans that it made while the log was empty, which scan it whole.
+    """
     if session.postgresql:
         session.run("SET LOCAL enable_seqscan = off")
 
 
 def add(session: Session, rows: Sequence[BidRow]) -> None:
+    """Write new bids to the log."""
     session.insert("bids", BidRow._fields, rows)
 
 
 def find(session: Session, ids: Sequence[str]) -> dict[str, BidRow]:
-    return {row[0]: BidRow(*row) for row in session.for_ids(f"{_SELECT} WHERE id IN :ids", ids)}
+    """Return the bids with these ids, by id."""
+    return {row.id: BidRow(*row) for row in session.for_ids(f"{_SELECT} WHERE id IN :ids", ids)}
 
 
 def campaigns_of(session: Session, ids: Sequence[str]) -> dict[str, str]:
+    """Return the campaign of each of these bids, by the bid's id."""
     return dict(session.for_ids("SELECT id, campaign FROM bids WHERE id IN :ids", ids))
 
 
 def by_request(session: Session, campaign: str, request_ids: Sequence[str]) -> dict[str, BidRow]:
+    """Return a campaign's bids that answered these requests, by request id."""
     sql = f"{_SELECT} WHERE campaign = :campaign AND request_id IS NOT NULL AND request_id IN :ids"
     return {row.request_id: BidRow(*row) for row in session.for_ids(sql, request_ids, campaign=campaign)}
 
 
 def of_day(session: Session, campaign: str, day: int) -> list[BidRow]:
     """Return a day's bids, oldest first. Ids begin with the time, so their index finds the place to start."""
-    sql = f"{_SELECT} WHERE id > :after AND campaign = :campaign AND day = :day ORDER BY id"
     after = next(impression_log.new_ids(max(day * DAY - 1, 0)))
-    return [BidRow(*row) for row in session.run(sql, after=after, campaign=campaign, day=day).all()]
+    return _read(session, bids.select().where(bids.c.id > after).filter_by(campaign=campaign, day=day).order_by("id"))
 
 
 def settle(session: Session, rows: Sequence[BidRow]) -> None:
     """Store the outcomes of bids that are in the log."""
-    if rows:  # as two statements for all of them, where an UPDATE would take one for each
+    if rows:  # This takes two statements for all of them, where an UPDATE would take one for each.
         session.run("DELETE FROM bids WHERE id IN :ids", ids=[row.id for row in rows])
         add(session, rows)
 
 
 def lapse(session: Session, campaign: str, now: float, release: bool, most: int) -> list[BidRow]:
-    """Settle as misses the open bids whose window has closed."""
-    sql = f"{_SELECT} WHERE {_OPEN} AND settles_at <= :now ORDER BY settles_at LIMIT :most"
-    rows = [BidRow(*row) for row in session.run(sql, campaign=campaign, now=now, most=most).all()]
-    if rows:
-        sql = "UPDATE bids SET settled = 1, reserved = :reserved WHERE id IN :ids"
-        session.run(sql, reserved=int(not release), ids=[row.id for row in rows])
+    """Settle as misses up to `most` open bids whose window has closed, and return them as they were.
+
+    With `release`, they no longer reserve any of the budget.
+    """
+    overdue = bids.select().where(bids.c.campaign == campaign, _OPEN, bids.c.settles_at <= now)
+    rows = _read(session, overdue.order_by("settles_at").limit(most))
+    sql = "UPDATE bids SET settled = 1, reserved = :reserved WHERE id IN :ids"
+    session.change_ids(sql, [row.id for row in rows], reserved=int(not release))
     return rows
 
 
-def add_lessons(session: Session, campaign: str, lessons: Sequence[PendingOutcome]) -> None:
-    session.insert("bid_lessons", ("campaign", *PendingOutcome._fields), [(campaign, *one) for one in lessons])
+def queue_outcomes(session: Session, campaign: str, outcomes: Sequence[PendingOutcome]) -> None:
+    """Queue outcomes for the job to learn from."""
+    session.insert("bid_lessons", ("campaign", *PendingOutcome._fields), [(campaign, *one) for one in outcomes])
 
 
 def with_work(session: Session, now: float) -> list[str]:
-    """The campaigns that have lessons waiting, or bids to lapse."""
-    sql = """SELECT id FROM campaigns c WHERE EXISTS (SELECT 1 FROM bid_lessons WHERE campaign = c.id)
-        OR EXISTS (SELECT 1 FROM bids WHERE campaign = c.id AND settled = 0 AND settles_at <= :now) ORDER BY id"""
-    return list(session.run(sql, now=now).scalars())
+    """Return the campaigns that have queued outcomes, or bids to lapse."""
+    queued = sa.exists(bid_lessons.c.id).where(bid_lessons.c.campaign == campaigns.c.id)
+    overdue = sa.exists().where(bids.c.campaign == campaigns.c.id, _OPEN, bids.c.settles_at <= now)
+    return list(session.run(sa.select(campaigns.c.id).where(queued | overdue).order_by("id")).scalars())
 
 
 def waiting(session: Session, campaign: str) -> tuple[int, int, float | None]:
-    """How many lessons wait, how many bids are open, and when the first of those was made."""
-    sql = f"""SELECT (SELECT count(*) FROM bid_lessons WHERE campaign = :campaign), count(*), min(bid_at)
-        FROM bids WHERE {_OPEN}"""
-    row = session.run(sql, campaign=campaign).one()
-    return row[0], row[1], row[2]
+    """Return how many outcomes are queued, how many bids are open, and when the first of those was made."""
+    queued = sa.select(sa.func.count()).where(bid_lessons.c.campaign == campaign).scalar_subquery()
+    query = sa.select(queued, sa.func.count(), sa.func.min(bids.c.bid_at)).where(bids.c.campaign == campaign, _OPEN)
+    return tuple(session.run(query).one())
 
 
-def lessons(session: Session, campaign: str, before: float | None, most: int) -> dict[int, PendingOutcome]:
-    """By id, in the order that they came. `before` bounds the time of the bid."""
-    sql = f"""SELECT id, {", ".join(PendingOutcome._fields)} FROM bid_lessons
-        WHERE campaign = :campaign {"" if before is None else "AND bid_at < :before"} ORDER BY id LIMIT :most"""
-    return {
-        row[0]: PendingOutcome(*row[1:]) for row in session.run(sql, campaign=campaign, before=before, most=most).all()
-    }
+def queued_outcomes(session: Session, campaign: str, before: float | None, most: int) -> dict[int, PendingOutcome]:
+    """Return queued outcomes by id, in the order that they came. `before` bounds the time of the bid."""
+    query = sa.select(*bid_lessons.c["id", *PendingOutcome._fields]).filter_by(campaign=campaign).order_by("id")
+    rows = session.run(query.where(sa.true() if before is None else bid_lessons.c.bid_at < before).limit(most))
+    return {number: PendingOutcome._make(fields) for number, *fields in rows.all()}
 
 
-def remove_lessons(session: Session, ids: Sequence[int]) -> None:
-    for start in range(0, len(ids), _IDS_PER_DELETE):
-        session.run("DELETE FROM bid_lessons WHERE id IN :ids", ids=ids[start : start + _IDS_PER_DELETE])
+def remove_outcomes(session: Session, ids: Sequence[int]) -> None:
+    """Take outcomes that have been learnt from off the queue."""
+    session.change_ids("DELETE FROM bid_lessons WHERE id IN :ids", ids)
+
+
+def _read(session: Session, query: sa.Select[*tuple[Any, ...]]) -> list[BidRow]:
+    return [BidRow(*row) for row in session.run(query.with_only_columns(*bids.c[BidRow._fields])).all()]

@@ -1,14 +1,23 @@
-"""Campaigns: their options, what they have learnt, and their totals by day."""
+"""Stores campaigns: their options, what they have learnt, and their totals by day.
+
+`lock`, `day` and `save_days` are raw SQL, because they are on the hot path of every bid.
+"""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
 
 from recommender.store.engine.database import Session
+from recommender.store.tables import campaign_days, campaigns
 
 
 class StoredCampaign(NamedTuple):
-    """Requests read `plans`, reports read `outlook`, and only learning reads `memory`, which can be large."""
+    """Holds a campaign's options and its encoded beliefs.
+
+    Requests read `plans`, reports read `outlook`, and only learning reads `memory`, which can be large.
+    """
 
     options: str
     outlook: bytes
@@ -18,7 +27,7 @@ class StoredCampaign(NamedTuple):
 
 @dataclass
 class Day:
-    """The totals of the bids made on one day. `spent` and `reserved` are in millionths."""
+    """Holds the totals of the bids made on one day. `spent` and `reserved` are in millionths."""
 
     bids: int = 0
     clicks: int = 0
@@ -29,6 +38,8 @@ class Day:
 
 
 class CampaignSummary(NamedTuple):
+    """Holds what a report needs of a campaign, with its totals for all time and for today."""
+
     id: str
     options: str
     outlook: bytes
@@ -36,33 +47,41 @@ class CampaignSummary(NamedTuple):
     today: Day
 
 
+# It is built once, because bids wait for it whenever the job has changed their campaign.
+_FOR_BIDDING = sa.select(*campaigns.c["options", "outlook", "plans"]).filter_by(id=sa.bindparam("id"))
+_TODAY = campaign_days.alias("today")
+_SUMMED = campaign_days.c["bids", "clicks", "spent", "reserved", "revenue"]
+_TOTALS = [sa.cast(sa.func.sum(column), column.type).label(f"total_{column.name}") for column in _SUMMED]
+_SUMMARIES = (
+    sa.select(*campaigns.c["id", "options", "outlook"], *_TOTALS, _TODAY)
+    .outerjoin_from(campaigns, campaign_days, campaign_days.c.campaign == campaigns.c.id)
+    .outerjoin(_TODAY, (_TODAY.c.campaign == campaigns.c.id) & (_TODAY.c.day == sa.bindparam("today")))
+    .group_by(campaigns.c.id, _TODAY.c.campaign, _TODAY.c.day)
+    .order_by(campaigns.c.id)
+)
+
+
 def lock(session: Session, ids: Sequence[str]) -> dict[str, int]:
-    """The versions of those that exist. Nobody else writes to them until the transaction ends."""
+    """Lock these campaigns against other writers until the transaction ends, and return the versions of those found."""
     sql = f"SELECT id, version FROM campaigns WHERE id IN :ids ORDER BY id {'FOR UPDATE' * session.postgresql}"
     return dict(session.for_ids(sql, sorted(ids)))
 
 
 def get(session: Session, campaign: str) -> tuple[int, StoredCampaign] | None:
-    sql = "SELECT version, options, outlook, plans, memory FROM campaigns WHERE id = :id"
-    row = session.run(sql, id=campaign).first()
-    return None if row is None else (row[0], StoredCampaign(*row[1:]))
+    """Return a campaign's version and contents, or None if there is no such campaign."""
+    row = session.run(campaigns.select().filter_by(id=campaign)).first()
+    return None if row is None else (row.version, StoredCampaign(row.options, row.outlook, row.plans, row.memory))
 
 
 def for_bidding(session: Session, campaign: str) -> tuple[str, bytes, bytes]:
-    """Its options, outlook and plans."""
-    row = session.run("SELECT options, outlook, plans FROM campaigns WHERE id = :id", id=campaign).one()
-    return row[0], row[1], row[2]
+    """Return a campaign's options, outlook and plans."""
+    return tuple(session.run(_FOR_BIDDING, id=campaign).one())
 
 
 def save(session: Session, campaign: str, version: int, stored: StoredCampaign) -> bool:
-    """False, with nothing saved, unless it still has that version. A campaign that does not exist has version 0."""
-    sql = """
-        INSERT INTO campaigns (id, version, options, outlook, plans, memory)
-        VALUES (:id, 1, :options, :outlook, :plans, :memory)
-        ON CONFLICT (id) DO UPDATE SET version = campaigns.version + 1, options = excluded.options,
-            outlook = excluded.outlook, plans = excluded.plans, memory = excluded.memory
-        WHERE campaigns.version = :version"""
-    return bool(session.run(sql, id=campaign, version=version, **stored._asdict()).rowcount)
+    """Store a campaign if it still has that version, and tell whether it did. One that does not exist has version 0."""
+    values, unchanged = {"version": 1, **stored._asdict()}, campaigns.c.version == version
+    return session.upsert(campaigns, {"id": campaign}, values, unchanged, version=version + 1)
 
 
 def day(session: Session, campaign: str, number: int) -> Day:
@@ -85,16 +104,11 @@ def save_days(session: Session, campaign: str, changed: Mapping[int, Day]) -> No
 
 def listings(session: Session, today: int, campaign: str | None = None) -> list[CampaignSummary]:
     """Return the options and totals of all campaigns, or of one."""
-    sql = f"""
-        SELECT c.id, c.options, c.outlook,
-            CAST(sum(d.bids) AS bigint), CAST(sum(d.clicks) AS bigint), sum(d.spent), sum(d.reserved), sum(d.revenue),
-            t.bids, t.clicks, t.spent, t.reserved, t.revenue, t.exposure
-        FROM campaigns c LEFT JOIN campaign_days d ON d.campaign = c.id
-        LEFT JOIN campaign_days t ON t.campaign = c.id AND t.day = :today
-        {"" if campaign is None else "WHERE c.id = :id"} GROUP BY c.id, t.campaign, t.day ORDER BY c.id"""
-    return [
-        CampaignSummary(
-            row[0], row[1], row[2], *(Day() if part[0] is None else Day(*part) for part in (row[3:8], row[8:]))
-        )
-        for row in session.run(sql, today=today, id=campaign).all()
-    ]
+    rows = session.run(_SUMMARIES if campaign is None else _SUMMARIES.where(campaigns.c.id == campaign), today=today)
+    return [CampaignSummary(row.id, row.options, row.outlook, _day(row, "total_"), _day(row, "")) for row in rows]
+
+
+def _day(row: Any, prefix: str) -> Day:
+    """Make a day of the columns with this prefix, which are null where there has been no bid."""
+    stored = {field.name: row._mapping.get(prefix + field.name) for field in fields(Day)}
+    return Day(**{name: value for name, value in stored.items() if value is not None})

@@ -1,10 +1,14 @@
-"""Articles, as an append-only history of versions. An impression points at the version that was shown."""
+"""Stores articles as an append-only history of versions. An impression points at the version that was shown.
+
+Reads by a list of ids are raw SQL. Core casts each id, which takes a third more CPU time on PostgreSQL.
+"""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
+import sqlalchemy as sa
 
 from recommender.bandit.features.attributes import (
     ARTICLE_COLUMNS,
@@ -18,12 +22,13 @@ from recommender.errors import NotFound, quoted
 from recommender.records import Article
 from recommender.runtime.clock import DAY, moment
 from recommender.store.engine.database import Session
+from recommender.store.tables import catalogue_changes, current_articles
 
 LISTED, RETIRED, UNLISTED, OFFERED = "listed", "retired", "unlisted", "offered"
 
 
 class ArticleVersion(NamedTuple):
-    """A row of `article_versions`, without its ids."""
+    """Holds a row of `article_versions`, without its ids."""
 
     article_id: str
     status: str
@@ -43,22 +48,23 @@ class ArticleVersion(NamedTuple):
 
     @property
     def born(self) -> float:
+        """Return when the article was published or, failing that, first seen."""
         return self.first_seen if self.published_at is None else self.published_at
 
     @property
     def answer_size(self) -> int:
-        """The number of characters that it adds to an answer."""
+        """Return the number of characters that the article adds to an answer."""
         return len(self.article_id) + len(self.title or "") + len(self.url or "") + len(self.metadata)
 
     def life(self, max_age_days: float) -> tuple[float, float]:
-        """From when and until when it may be shown."""
+        """Return from when and until when the article may be shown."""
         start = -math.inf if self.published_at is None else self.published_at
         end = math.inf if self.published_at is None else start + max_age_days * DAY
         return start, end if self.expires_at is None else self.expires_at
 
 
 class Listed(NamedTuple):
-    """A version, with the revisions from which and until which it was the current one."""
+    """Holds a version, with the revisions from which and until which it was the current one."""
 
     number: int
     since: int
@@ -67,23 +73,22 @@ class Listed(NamedTuple):
 
 
 _COLUMNS = ", ".join(ArticleVersion._fields)
-# The first half can use an index, and the second is exact.
+_REVISION = sa.select(sa.func.max(catalogue_changes.c.revision))  # built once, because the watcher polls it
+# Queries with this are raw SQL, as a bound 1e18 would miss the index that its first half uses. The second is exact.
 _ALIVE = """coalesce(expires_at, published_at, 1e18) >= :start - :life
     AND coalesce(expires_at, published_at + :life, :start) >= :start"""
 
 
 def version_of(article: Article, now: float) -> ArticleVersion:
+    """Return an article as a listed version that is first seen now."""
     attributes = canonical(article.attributes)
-    published_at, expires_at = (
-        time.timestamp() if time else None for time in (article.published_at, article.expires_at)
-    )
     return ArticleVersion(
         article.id,
         LISTED,
         now,
         article.value,
-        published_at,
-        expires_at,
+        article.published_at.timestamp() if article.published_at else None,
+        article.expires_at.timestamp() if article.expires_at else None,
         article.title,
         article.url,
         _json(attributes),
@@ -94,7 +99,9 @@ def version_of(article: Article, now: float) -> ArticleVersion:
 
 
 def offered(article: Article, brought: bool = True) -> tuple[int, ArticleVersion]:
-    """A version outside the catalogue. Its number is below 0, and follows from its content.
+    """Return an inline article's number and version. The number is below 0, and follows from the content.
+
+    Unless `brought` says that it came in a request, it is learnt about as the catalogue's article of that id.
 
     Unless a request `brought` it, it is learnt about as the catalogue's article of that id.
     """
@@ -105,17 +112,19 @@ def offered(article: Article, brought: bool = True) -> tuple[int, ArticleVersion
 
 
 def add_offered(session: Session, versions: Mapping[int, ArticleVersion]) -> None:
+    """Store inline articles under their numbers, skipping those that are stored already."""
     rows = [(number, 0, *versions[number]) for number in sorted(versions)]
     session.insert("article_versions", ("id", "change", *ArticleVersion._fields), rows, if_new=True)
 
 
 def current(session: Session, article_ids: Sequence[str]) -> dict[str, tuple[int, ArticleVersion]]:
+    """Return the number and the current version of each of these articles that is stored, by article id."""
     rows = session.for_ids(f"SELECT id, {_COLUMNS} FROM current_articles WHERE article_id IN :ids", article_ids)
-    return {row[1]: (row[0], ArticleVersion(*row[1:])) for row in rows}
+    return {version.article_id: (number, version) for number, version in _numbered(rows)}
 
 
 def changed(session: Session, versions: Iterable[ArticleVersion]) -> list[ArticleVersion]:
-    """Those that differ from what is stored. An article keeps the time at which it was first seen."""
+    """Return the versions that differ from what is stored. An article keeps the time at which it was first seen."""
     wanted = {version.article_id: version for version in versions}
     for article_id, (_, stored) in current(session, list(wanted)).items():
         wanted[article_id] = wanted[article_id]._replace(first_seen=stored.first_seen)
@@ -125,22 +134,24 @@ def changed(session: Session, versions: Iterable[ArticleVersion]) -> list[Articl
 
 
 def begin_change(session: Session, now: float) -> int:
+    """Begin a change to the catalogue, and return its id. It is invisible until it is published."""
     return session.create("catalogue_changes", stored_at=now)
 
 
 def add(session: Session, change: int, versions: Sequence[ArticleVersion]) -> None:
-    session.insert(
-        "article_versions", ("change", *ArticleVersion._fields), [(change, *version) for version in versions]
-    )
+    """Store versions as part of a change."""
+    rows = [(change, *version) for version in versions]
+    session.insert("article_versions", ("change", *ArticleVersion._fields), rows)
 
 
 def publish(session: Session, change: int, now: float) -> None:
+    """Make a change visible, as the next revision."""
     session.lock("catalogue")
-    sql = "UPDATE catalogue_changes SET revision = :revision, stored_at = :now WHERE id = :change"
-    session.run(sql, revision=revision(session) + 1, now=now, change=change)
+    session.run(catalogue_changes.update().filter_by(id=change), revision=revision(session) + 1, stored_at=now)
 
 
 def put(session: Session, versions: Sequence[ArticleVersion], now: float) -> None:
+    """Store and publish, as one change, those of these versions that differ from what is stored."""
     session.lock("catalogue")
     if new := changed(session, versions):
         change = begin_change(session, now)
@@ -151,6 +162,7 @@ def put(session: Session, versions: Sequence[ArticleVersion], now: float) -> Non
 
 def mark_ended(session: Session, change: int, article_ids: Sequence[str]) -> None:
     """Note on these articles' earlier versions that a published change has replaced them, to save later work."""
+    # This is raw SQL for the `|| ''` and the `+ 0`, which keep the planner to the index on article ids.
     sql = """UPDATE article_versions SET ended = (SELECT revision FROM catalogue_changes WHERE id = :change)
         WHERE article_id IN :ids AND status || '' = 'listed' AND ended IS NULL AND id < (
             SELECT max(id) FROM article_versions new
@@ -159,6 +171,7 @@ def mark_ended(session: Session, change: int, article_ids: Sequence[str]) -> Non
 
 
 def retire(session: Session, article_ids: Sequence[str], now: float) -> None:
+    """Take articles out of the catalogue. Raise `NotFound` if one was never in it."""
     session.lock("catalogue")
     stored = current(session, article_ids)
     for article_id in article_ids:
@@ -168,6 +181,7 @@ def retire(session: Session, article_ids: Sequence[str], now: float) -> None:
 
 
 def get(session: Session, article_id: str) -> Article:
+    """Return a listed article as it was sent, or raise `NotFound`."""
     _, stored = current(session, [article_id]).get(article_id, (0, None))
     if stored is None or stored.status != LISTED:
         raise _missing(article_id)
@@ -177,24 +191,25 @@ def get(session: Session, article_id: str) -> Article:
 
 
 def revision(session: Session) -> int:
-    return session.scalar("SELECT max(revision) FROM catalogue_changes") or 0
+    """Return the catalogue's latest revision, or 0 if it has none."""
+    return session.scalar(_REVISION) or 0
 
 
 def listed(session: Session, start: float, max_age_days: float) -> list[tuple[int, ArticleVersion]]:
-    """The current versions that are live at some time from `start` on."""
+    """Return the number and version of each listed article that is live at some time from `start` on."""
     sql = f"SELECT id, {_COLUMNS} FROM listed_articles WHERE {_ALIVE}"
-    return [(row[0], ArticleVersion(*row[1:])) for row in session.run(sql, start=float(start), life=max_age_days * DAY)]
+    return _numbered(session.run(sql, start=float(start), life=max_age_days * DAY))
 
 
 def since(session: Session, known: int, most: int) -> list[tuple[int, ArticleVersion]] | None:
-    """The current version of each article that changed after a revision, or None if more than `most` did."""
-    sql = f"SELECT id, {_COLUMNS} FROM current_articles WHERE revision > :known LIMIT :most + 1"
-    rows = session.run(sql, known=known, most=most).all()
-    return None if len(rows) > most else [(row[0], ArticleVersion(*row[1:])) for row in rows]
+    """Return the current version of each article that changed after a revision, or None if more than `most` did."""
+    query = sa.select(*current_articles.c["id", *ArticleVersion._fields]).where(current_articles.c.revision > known)
+    rows = session.run(query.limit(most + 1)).all()
+    return None if len(rows) > most else _numbered(rows)
 
 
 def history(session: Session, first: int, last: int, start: float, end: float, max_age_days: float) -> list[Listed]:
-    """The versions that were listed at some revision from `first` to `last`, and live at some time in a period."""
+    """Return the versions listed at some revision from `first` to `last`, and live sometime from `start` to `end`."""
     sql = f"""SELECT * FROM (
         SELECT a.id, c.revision, (
             SELECT min(d.revision) FROM article_versions later JOIN catalogue_changes d ON d.id = later.change
@@ -207,22 +222,32 @@ def history(session: Session, first: int, last: int, start: float, end: float, m
         WHERE c.id = a.change AND c.revision <= :last AND coalesce(published_at, :end) <= :end
     ) versions WHERE replaced IS NULL OR replaced > :first ORDER BY article_id, id"""
     rows = session.run(sql, first=first, last=last, start=float(start), end=float(end), life=max_age_days * DAY)
-    return [Listed(row[0], row[1], row[2] or math.inf, ArticleVersion(*row[3:])) for row in rows]
+    return [
+        Listed(number, since, until or math.inf, ArticleVersion._make(rest)) for number, since, until, *rest in rows
+    ]
 
 
 def by_number(session: Session, numbers: Sequence[int]) -> dict[int, ArticleVersion]:
-    rows = session.for_ids(f"SELECT id, {_COLUMNS} FROM article_versions WHERE id IN :ids", numbers)
-    return {row[0]: ArticleVersion(*row[1:]) for row in rows}
+    """Return the versions with these numbers, by number."""
+    return dict(_numbered(session.for_ids(f"SELECT id, {_COLUMNS} FROM article_versions WHERE id IN :ids", numbers)))
 
 
 def describe(session: Session, numbers: list[int]) -> list[tuple[str, Attributes]]:
-    """Ids and attributes to learn from. An article whose log was imported before it gets its present attributes."""
+    """Return the article id and the attributes to learn from, for each of these versions.
+
+    An article whose log was imported before the article itself gets its present attributes.
+    """
     rows = session.for_ids("SELECT id, article_id, status, attributes FROM article_versions WHERE id IN :ids", numbers)
-    found = {row[0]: ArticleVersion(row[1], row[2], 0, attributes=row[3]) for row in rows}
-    later = current(session, [version.article_id for version in found.values() if version.status == UNLISTED])
-    shown = (found.get(number, ArticleVersion("", OFFERED, 0)) for number in numbers)  # one may just have been erased
+    stored = {number: ArticleVersion(name, status, 0, attributes=text) for number, name, status, text in rows}
+    later = current(session, [version.article_id for version in stored.values() if version.status == UNLISTED])
+    shown = (stored.get(number, ArticleVersion("", OFFERED, 0)) for number in numbers)  # one may just have been erased
     versions = (later[one.article_id][1] if one.status == UNLISTED else one for one in shown)
     return [(version.article_id, msgspec.json.decode(version.attributes)) for version in versions]
+
+
+def _numbered(rows: Iterable[Any]) -> list[tuple[int, ArticleVersion]]:
+    """Make versions of rows that hold an id and then the fields of `ArticleVersion`."""
+    return [(row[0], ArticleVersion._make(row[1:])) for row in rows]  # `row.id` would add a tenth to a large read
 
 
 def _json(value: Any) -> str:

@@ -1,22 +1,26 @@
-"""The dashboard's short lists of articles, job runs and experiments' batches."""
+"""Reads the dashboard's short lists of articles, job runs and experiments' batches."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from recommender.runtime.clock import DAY, moment
-from recommender.store.catalogue import ArticleVersion
-from recommender.store.engine.database import Session
+import sqlalchemy as sa
 
-_BORN = "coalesce(published_at, first_seen)"
-_LISTED = f"SELECT {', '.join(ArticleVersion._fields)} FROM listed_articles WHERE true"
+from recommender.runtime.clock import DAY, moment
+from recommender.store.catalogue import LISTED, ArticleVersion
+from recommender.store.engine.database import Session
+from recommender.store.tables import article_versions, batches, bids, campaigns, listed_articles, runs
+
+_BORN = sa.func.coalesce(listed_articles.c.published_at, listed_articles.c.first_seen)
+_LISTED = sa.select(*listed_articles.c[ArticleVersion._fields])
 _LITERAL = str.maketrans({"!": "!!", "%": "!%", "_": "!_"})
-_RUN = "job, status, started_at, finished_at, detail"
 
 
 @dataclass(frozen=True)
 class JobRun:
+    """Describes one run of a job. `seconds` is None if it has not finished."""
+
     job: str
     status: str
     started_at: datetime
@@ -25,61 +29,71 @@ class JobRun:
 
 
 def newest_articles(session: Session, since: float, now: float, max_age_days: float, most: int) -> list[ArticleVersion]:
-    """The live ones that were born in a period, the latest first."""
-    sql = f"""{_LISTED} AND {_BORN} BETWEEN :since AND :now
-        AND coalesce(expires_at, published_at + :life, :now + 1) > :now ORDER BY {_BORN} DESC LIMIT :most"""
-    rows = session.run(sql, since=float(since), now=float(now), life=float(max_age_days * DAY), most=most)
-    return [ArticleVersion(*row) for row in rows]
+    """Return the live articles that were published, or else first seen, from `since` to `now`, latest first."""
+    article = listed_articles.c
+    ends = sa.func.coalesce(article.expires_at, article.published_at + float(max_age_days * DAY), now + 1.0)
+    return _latest(session, most, _BORN.between(float(since), float(now)), ends > float(now))
 
 
 def find_articles(session: Session, text: str, most: int) -> list[ArticleVersion]:
-    """The article with that id, and the latest of those whose title holds the text."""
-    exact = session.run(f"{_LISTED} AND article_id = :text", text=text).all()
+    """Return the article whose id is this text, and then the latest of those whose title holds it."""
+    article = listed_articles.c
+    exact = [ArticleVersion(**row) for row in session.run(_LISTED.filter_by(article_id=text)).mappings()]
     # SQLite's LIKE folds ASCII letters alone, so there the usual spellings are each tried.
-    spellings = [text] if session.postgresql else list({text, text.lower(), text.upper(), text.title()})
-    like = "ILIKE" if session.postgresql else "LIKE"
-    holds = " OR ".join(f"title {like} :text{index} ESCAPE '!'" for index in range(len(spellings)))
-    patterns = {f"text{index}": f"%{one.translate(_LITERAL)}%" for index, one in enumerate(spellings)}
-    sql = f"{_LISTED} AND article_id <> :text AND ({holds}) ORDER BY {_BORN} DESC LIMIT :most"
-    return [ArticleVersion(*row) for row in [*exact, *session.run(sql, text=text, most=most, **patterns)]][:most]
+    spellings = {text} if session.postgresql else {text, text.lower(), text.upper(), text.title()}
+    like = article.title.ilike if session.postgresql else article.title.like
+    in_title = sa.or_(*(like(f"%{one.translate(_LITERAL)}%", escape="!") for one in spellings))
+    return [*exact, *_latest(session, most, article.article_id != text, in_title)][:most]
 
 
 def has_articles(session: Session) -> bool:
-    return session.run(f"{_LISTED} LIMIT 1").first() is not None
+    """Tell whether the catalogue lists any article."""
+    return _any(session, _LISTED)
 
 
 def first_bid(session: Session) -> float | None:
     """Return when the first bid was made. Ids begin with their time."""
-    return session.scalar("SELECT bid_at FROM bids ORDER BY id LIMIT 1")
+    return session.scalar(sa.select(bids.c.bid_at).order_by(bids.c.id).limit(1))
 
 
 def needs_catalogue(session: Session) -> bool:
     """Tell whether the site serves from a catalogue. It does, unless it has never had one and does other work."""
-    listed = session.scalar("SELECT 1 FROM article_versions WHERE id > 0 AND status = 'listed' LIMIT 1")
-    offered = session.scalar("SELECT 1 FROM article_versions WHERE id < 0 LIMIT 1")
-    return bool(listed) or not (offered or session.scalar("SELECT 1 FROM campaigns LIMIT 1"))
+    number = article_versions.c.id
+    if _any(session, sa.select(number).where(number > 0).filter_by(status=LISTED)):
+        return True
+    return not (_any(session, sa.select(number).where(number < 0)) or _any(session, sa.select(campaigns.c.id)))
 
 
 def last_runs(session: Session, policy: str, since: float) -> list[JobRun]:
-    """Each job's latest."""
-    # Grouped by an expression, or SQLite would walk the index on jobs through every run that is kept.
-    latest = """SELECT max(started_at), job || '' FROM runs
-        WHERE policy = :policy AND started_at >= :since GROUP BY job || ''"""
-    sql = f"SELECT {_RUN} FROM runs WHERE policy = :policy AND (started_at, job) IN ({latest}) ORDER BY job, id"
-    return list({row.job: _run(row) for row in session.run(sql, policy=policy, since=since)}.values())
+    """Return the latest run of each job that has started since a time."""
+    # The runs are grouped by an expression, or SQLite would walk the index on jobs through every run that is kept.
+    job = runs.c.job.concat(sa.literal_column("''"))
+    latest = sa.select(sa.func.max(runs.c.started_at), job).where(runs.c.policy == policy, runs.c.started_at >= since)
+    is_latest = sa.tuple_(runs.c.started_at, runs.c.job).in_(latest.group_by(job))
+    rows = session.run(runs.select().where(runs.c.policy == policy, is_latest).order_by("job", "id"))
+    return list({row.job: _run(row) for row in rows}.values())
 
 
 def failed_runs(session: Session, policy: str, since: float, most: int) -> list[JobRun]:
-    sql = f"""SELECT {_RUN} FROM runs
-        WHERE policy = :policy AND started_at >= :since AND status IN ('failed', 'interrupted')
-        ORDER BY started_at DESC LIMIT :most"""
-    return [_run(row) for row in session.run(sql, policy=policy, since=since, most=most)]
+    """Return the runs since a time that failed or were interrupted, latest first."""
+    recent = runs.select().where(runs.c.policy == policy, runs.c.started_at >= since).order_by(sa.desc("started_at"))
+    return [_run(row) for row in session.run(recent.where(runs.c.status.in_(["failed", "interrupted"])).limit(most))]
 
 
 def arms_within(session: Session, arms: Sequence[int], most: int) -> bool:
-    """Have they had at most that many impressions and batches?"""
-    sql = "SELECT count(*), coalesce(sum(size), 0) FROM (SELECT size FROM batches WHERE arm IN :arms LIMIT :over) head"
-    return bool(max(session.run(sql, arms=arms, over=most + 1).one()) <= most)
+    """Tell whether these arms have had at most that many impressions, and at most that many batches."""
+    head = sa.select(batches.c.size).where(batches.c.arm.in_(arms)).limit(most + 1).subquery()
+    count, impressions = session.run(sa.select(sa.func.count(), sa.func.sum(head.c.size))).one()
+    return bool(max(count, impressions or 0) <= most)
+
+
+def _latest(session: Session, most: int, *conditions: sa.ColumnElement[bool]) -> list[ArticleVersion]:
+    rows = session.run(_LISTED.where(*conditions).order_by(_BORN.desc()).limit(most))
+    return [ArticleVersion(**row) for row in rows.mappings()]
+
+
+def _any(session: Session, query: sa.Select[*tuple[Any, ...]]) -> bool:
+    return session.run(query.limit(1)).first() is not None
 
 
 def _run(row: Any) -> JobRun:

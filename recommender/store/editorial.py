@@ -1,4 +1,4 @@
-"""Editors' rules, as a history of changes, and the sightings that the frequency cap counts."""
+"""Stores editors' rules as a history of changes, and the sightings that the frequency cap counts."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -6,16 +6,24 @@ from datetime import datetime
 from typing import NamedTuple
 
 import msgspec
+import sqlalchemy as sa
 from msgspec import Struct
 
 from recommender.records import Rules
 from recommender.runtime.clock import moment
+from recommender.store import tables
 from recommender.store.engine.database import Session
+from recommender.store.tables import editorial_changes
 
 _FORGOTTEN_AT_ONCE = 20_000
+# These are built once: the watcher polls the first, and clicks wait for the second.
+_LATEST = sa.select(sa.func.max(editorial_changes.c.id))
+_CLEAR = tables.sightings.delete().filter_by(user_id=sa.bindparam("reader"), article_id=sa.bindparam("article"))
 
 
 class Change(Struct, frozen=True):
+    """Says who changed the editors' rules, when, and how."""
+
     id: int
     made_at: datetime
     who: str
@@ -23,33 +31,38 @@ class Change(Struct, frozen=True):
 
 
 class Sighting(NamedTuple):
+    """Records that a reader was shown an article, which they have not clicked since."""
+
     user_id: str
     article_id: str
     shown_at: float
 
 
 def latest(session: Session) -> int:
-    return session.scalar("SELECT max(id) FROM editorial_changes") or 0
+    """Return the id of the latest change to the rules, or 0 if there has been none."""
+    return session.scalar(_LATEST) or 0
 
 
 def rules(session: Session, change: int) -> Rules:
-    """Those in force after a change. 0 is before any."""
-    stored = session.scalar("SELECT rules FROM editorial_changes WHERE id = :change", change=change)
+    """Return the rules in force after a change. Change 0 is the time before any."""
+    stored = session.scalar(sa.select(editorial_changes.c.rules).filter_by(id=change))
     return msgspec.json.decode(stored or "{}", type=Rules)
 
 
 def add(session: Session, rules: Rules, who: str, action: str, now: float) -> None:
-    """The caller holds the lock `editorial`."""
+    """Store a change, with all the rules in force after it. The caller holds the lock `editorial`."""
     session.create("editorial_changes", made_at=now, who=who, action=action, rules=msgspec.json.encode(rules).decode())
 
 
 def changes(session: Session, most: int) -> list[Change]:
-    sql = "SELECT id, made_at, who, action FROM editorial_changes ORDER BY id DESC LIMIT :most"
-    return [Change(row.id, moment(row.made_at), row.who, row.action) for row in session.run(sql, most=most)]
+    """Return the most recent changes, latest first."""
+    query = sa.select(*editorial_changes.c["id", "made_at", "who", "action"]).order_by(sa.desc("id")).limit(most)
+    return [Change(row.id, moment(row.made_at), row.who, row.action) for row in session.run(query)]
 
 
 def sightings(session: Session, user_ids: Sequence[str], since: float) -> defaultdict[str, Counter[str]]:
-    """How often each reader has seen each article."""
+    """Return how often each of these readers has seen each article since a time."""
+    # This is raw SQL for the `+ 0`, which keeps the planner off the index on times.
     sql = """SELECT user_id, article_id, count(*) FROM sightings
         WHERE user_id IN :ids AND shown_at + 0 > :since GROUP BY user_id, article_id"""
     seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -59,21 +72,27 @@ def sightings(session: Session, user_ids: Sequence[str], since: float) -> defaul
 
 
 def add_sightings(session: Session, seen: Sequence[Sighting]) -> None:
+    """Store sightings for the frequency cap to count."""
     session.insert("sightings", Sighting._fields, seen)
 
 
 def clear_sightings(session: Session, clicked: Iterable[tuple[str | None, str]]) -> None:
+    """Delete the sightings of each pair of a reader and an article that they have clicked."""
     for user_id, article_id in sorted(set(clicked)):
-        session.run("DELETE FROM sightings WHERE user_id = :one AND article_id = :other", one=user_id, other=article_id)
+        session.run(_CLEAR, reader=user_id, article=article_id)
 
 
 def has_sightings(session: Session, until: float) -> bool:
-    return bool(session.scalar("SELECT 1 FROM sightings WHERE shown_at <= :until LIMIT 1", until=until))
+    """Tell whether any sighting is from this time or earlier."""
+    return session.scalar(_oldest_sightings(until).limit(1)) is not None
 
 
 def forget_sightings(session: Session, until: float) -> bool:
-    """The oldest of those up to a time. Are there more?"""
-    sql = "SELECT shown_at FROM sightings WHERE shown_at <= :until ORDER BY shown_at LIMIT 1 OFFSET :most"
-    edge = session.scalar(sql, until=until, most=_FORGOTTEN_AT_ONCE)
-    session.run("DELETE FROM sightings WHERE shown_at <= :until", until=until if edge is None else edge)
+    """Delete the oldest of the sightings up to a time, and tell whether more may be left."""
+    edge = session.scalar(_oldest_sightings(until).offset(_FORGOTTEN_AT_ONCE).limit(1))
+    session.run(tables.sightings.delete().where(tables.sightings.c.shown_at <= (until if edge is None else edge)))
     return edge is not None
+
+
+def _oldest_sightings(until: float) -> sa.Select[float]:
+    return sa.select(tables.sightings.c.shown_at).where(tables.sightings.c.shown_at <= until).order_by("shown_at")

@@ -1,4 +1,4 @@
-"""Experiments and their arms. At most one runs at a time."""
+"""Stores experiments and their arms. At most one experiment runs at a time."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -9,16 +9,26 @@ from itertools import accumulate
 from typing import Any
 
 import msgspec
+import sqlalchemy as sa
 from xxhash import xxh3_64_intdigest
 
 from recommender.errors import Conflict, NotFound, quoted
 from recommender.runtime.clock import moment
-from recommender.store import versions
+from recommender.store import tables, versions
 from recommender.store.engine.database import Session
+from recommender.store.tables import experiments
+
+# These are built once, because the watcher polls for the running experiment.
+_ALL = sa.select(*experiments.c["id", "name", "learn_from", "started_at", "stopped_at"]).order_by(sa.desc("id"))
+_STARTED = _ALL.where(experiments.c.started_at.is_not(None))
+_RUNNING = _STARTED.filter_by(stopped_at=None)
+_ARMS = tables.arms.select().filter_by(experiment=sa.bindparam("experiment")).order_by("id")
 
 
 @dataclass(frozen=True)
 class Arm:
+    """Describes one arm of an experiment: a policy, its options, and its share of the readers."""
+
     name: str
     policy: str
     options: dict[str, Any]
@@ -28,7 +38,7 @@ class Arm:
 
 @dataclass(frozen=True)
 class Experiment:
-    """The first arm is the one that the others are compared with."""
+    """Describes an experiment. The first arm is the one that the others are compared with."""
 
     id: int
     name: str
@@ -38,10 +48,11 @@ class Experiment:
     arms: list[Arm]
 
     def lineage(self, arm: Arm) -> str:
-        return _line(self.name, arm)
+        """Return the name of the lineage that holds an arm's model versions."""
+        return _lineage(self.name, arm)
 
     def assign(self, user_id: str) -> int:
-        """The index of a reader's arm. It depends on the experiment's name, so each experiment splits them anew."""
+        """Return the index of a reader's arm. It depends on the experiment's name, so each one splits readers anew."""
         return bisect_right(self._edges, xxh3_64_intdigest(f"{self.name}\0{user_id}".encode()) / 2**64)
 
     @cached_property
@@ -50,24 +61,25 @@ class Experiment:
 
 
 def create(session: Session, name: str, learn_from: str, arms: Sequence[Arm]) -> Experiment:
-    """It does not run until `start`. One of that name that was never started is replaced."""
+    """Store an experiment, which does not run until `start`. One of that name that was never started is replaced."""
     _require_none_running(session)
-    for old in _where(session, "name = :name", name=name):
+    for old in _read(session, _ALL.filter_by(name=name)):
         if old.started_at:
             raise Conflict(f"there has been an experiment named {quoted(name)}", "name")
         versions.delete_lineages(session, [old.lineage(arm) for arm in old.arms])
-        session.run("DELETE FROM arms WHERE experiment = :id", id=old.id)
-        session.run("DELETE FROM experiments WHERE id = :id", id=old.id)
+        session.run(tables.arms.delete().filter_by(experiment=old.id))
+        session.run(experiments.delete().filter_by(id=old.id))
     experiment = session.create("experiments", name=name, learn_from=learn_from)
     for arm in arms:
-        facts = {"name": arm.name, "line": _line(name, arm), "policy": arm.policy, "share": arm.share}
+        facts = {"name": arm.name, "line": _lineage(name, arm), "policy": arm.policy, "share": arm.share}
         session.create("arms", experiment=experiment, options=msgspec.json.encode(arm.options).decode(), **facts)
-    return _where(session, "id = :id", id=experiment)[0]
+    return _read(session, _ALL.filter_by(id=experiment))[0]
 
 
 def start(session: Session, experiment: Experiment, now: float) -> Experiment:
+    """Start an experiment, or raise `Conflict` if another is running."""
     _require_none_running(session)
-    session.run("UPDATE experiments SET started_at = :now WHERE id = :id", now=now, id=experiment.id)
+    session.run(experiments.update().filter_by(id=experiment.id), started_at=now)
     return get(session, experiment.name)
 
 
@@ -76,22 +88,23 @@ def stop(session: Session, now: float) -> Experiment:
     session.lock("experiments")
     if not (experiment := running(session)):
         raise NotFound("no experiment is running")
-    session.run("UPDATE experiments SET stopped_at = :now WHERE id = :id", now=now, id=experiment.id)
+    session.run(experiments.update().filter_by(id=experiment.id), stopped_at=now)
     versions.delete_lineages(session, [experiment.lineage(arm) for arm in experiment.arms])
     return get(session, experiment.name)
 
 
 def running(session: Session) -> Experiment | None:
-    return next(iter(_where(session, "started_at IS NOT NULL AND stopped_at IS NULL")), None)
+    """Return the experiment that is running, if any."""
+    return next(iter(_read(session, _RUNNING)), None)
 
 
 def every(session: Session) -> list[Experiment]:
-    """The latest first."""
-    return _where(session, "started_at IS NOT NULL")
+    """Return the experiments that have been started, latest first."""
+    return _read(session, _STARTED)
 
 
 def get(session: Session, name: str | None) -> Experiment:
-    """By default the latest."""
+    """Return the started experiment with this name, or the latest if there is no name. Raise `NotFound` if none."""
     for experiment in every(session):
         if name in (None, experiment.name):
             return experiment
@@ -99,14 +112,16 @@ def get(session: Session, name: str | None) -> Experiment:
 
 
 def keep_report(session: Session, experiment: Experiment, report: str) -> None:
-    session.run("UPDATE experiments SET report = :report WHERE id = :id", report=report, id=experiment.id)
+    """Store an experiment's report, in place of any earlier one."""
+    session.run(experiments.update().filter_by(id=experiment.id), report=report)
 
 
 def last_report(session: Session, experiment: Experiment) -> str | None:
-    return session.scalar("SELECT report FROM experiments WHERE id = :id", id=experiment.id)
+    """Return the report that was last stored for an experiment, if any."""
+    return session.scalar(sa.select(experiments.c.report).filter_by(id=experiment.id))
 
 
-def _line(experiment: str, arm: Arm) -> str:
+def _lineage(experiment: str, arm: Arm) -> str:
     return f"{experiment}/{arm.name}"
 
 
@@ -116,14 +131,11 @@ def _require_none_running(session: Session) -> None:
         raise Conflict(f"the experiment {quoted(other.name)} is running; stop it first")
 
 
-def _where(session: Session, which: str, **parameters: Any) -> list[Experiment]:
-    sql = f"SELECT id, name, learn_from, started_at, stopped_at FROM experiments WHERE {which} ORDER BY id DESC"
-    found = []
-    for row in session.run(sql, **parameters).all():
-        sql = "SELECT name, policy, options, share, id FROM arms WHERE experiment = :id ORDER BY id"
-        arms = [
-            Arm(one.name, one.policy, msgspec.json.decode(one.options), one.share, one.id)
-            for one in session.run(sql, id=row.id)
-        ]
-        found.append(Experiment(row.id, row.name, row.learn_from, moment(row.started_at), moment(row.stopped_at), arms))
-    return found
+def _read(session: Session, query: sa.Executable) -> list[Experiment]:
+    return [_experiment(session, row) for row in session.run(query).all()]
+
+
+def _experiment(session: Session, row: Any) -> Experiment:
+    stored = session.run(_ARMS, experiment=row.id)
+    arms = [Arm(arm.name, arm.policy, msgspec.json.decode(arm.options), arm.share, arm.id) for arm in stored]
+    return Experiment(row.id, row.name, row.learn_from, moment(row.started_at), moment(row.stopped_at), arms)

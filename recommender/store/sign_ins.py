@@ -1,26 +1,28 @@
-"""Sign-ins to the dashboard. Only a token's digest is stored, so a copy of the database signs nobody in."""
+"""Stores sign-ins to the dashboard. Only a token's digest is kept, so a copy of the database signs nobody in."""
 
-import hashlib
 import secrets
 
+import sqlalchemy as sa
+
 from recommender.store.engine.database import Session
+from recommender.store.keys import digest
+from recommender.store.tables import sign_ins
 
 
 def create(session: Session, key: int, now: float, expires_at: float) -> str:
-    session.run("DELETE FROM sign_ins WHERE expires_at <= :now", now=now)
+    """Sign in the holder of the API key with this id, and return their token. Expired sign-ins are deleted."""
+    session.run(sign_ins.delete().where(sign_ins.c.expires_at <= now))
     token = secrets.token_urlsafe(32)
-    session.insert("sign_ins", ("digest", "api_key", "expires_at"), [(_digest(token), key, expires_at)])
+    session.run(sign_ins.insert(), digest=digest(token), api_key=key, expires_at=expires_at)
     return token
 
 
 def key_of(session: Session, token: str, now: float) -> int | None:
-    sql = "SELECT api_key FROM sign_ins WHERE digest = :digest AND expires_at > :now"
-    return session.scalar(sql, digest=_digest(token), now=now)
+    """Return the id of the API key that a token was issued for, or None if the token is unknown or has expired."""
+    valid = (sign_ins.c.digest == digest(token)) & (sign_ins.c.expires_at > now)
+    return session.scalar(sa.select(sign_ins.c.api_key).where(valid))
 
 
 def remove(session: Session, token: str) -> None:
-    session.run("DELETE FROM sign_ins WHERE digest = :digest", digest=_digest(token))
-
-
-def _digest(token: str) -> str:
-    return hashlib.sha256(token.encode()).hexdigest()
+    """Sign out the holder of a token."""
+    session.run(sign_ins.delete().where(sign_ins.c.digest == digest(token)))

@@ -1,8 +1,10 @@
-"""The tables' columns, for queries in SQLAlchemy Core.
+"""Describes the tables' columns, for queries in SQLAlchemy Core.
 
 The migrations create the tables and say what they are for, and a test checks that the two agree. Times are seconds
 since 1970, and flags are 0 or 1.
 """
+
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -13,7 +15,7 @@ _TYPES = {"whole": sa.BigInteger, "real": sa.Double, "text": sa.Text, "binary": 
 
 def _table(name: str, **columns: str) -> sa.Table:
     """Describe a table, given the names of its columns of each type."""
-    typed = (sa.Column[object](one, _TYPES[kind]) for kind, names in columns.items() for one in names.split())
+    typed = (sa.Column[Any](one, _TYPES[kind]) for kind, names in columns.items() for one in names.split())
     return sa.Table(name, metadata, *typed)
 
 
@@ -86,3 +88,7 @@ bid_lessons = _table("bid_lessons", whole="id trials clicks", real="bid bid_at r
 api_keys = _table("api_keys", whole="id", real="created_at revoked_at", text="digest prefix role name")
 sign_ins = _table("sign_ins", whole="api_key", real="expires_at", text="digest")
 counters = _table("counters", whole="value", text="name")
+
+# Views of `article_versions`: each article's latest published version, and those of them that are listed
+current_articles = sa.table("current_articles", *map(sa.column, [*article_versions.c.keys(), "revision"]))
+listed_articles = sa.table("listed_articles", *map(sa.column, article_versions.c.keys()))

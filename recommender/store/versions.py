@@ -1,4 +1,7 @@
-"""Model versions: rows that only an erasure changes, and for each line the one that is active."""
+"""Stores, prunes and redacts model versions, and records which one is active in each lineage.
+
+Only an erasure changes a stored version. The column `policy`, and arguments of that name, hold a lineage's name.
+"""
 
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
@@ -6,6 +9,7 @@ from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+import sqlalchemy as sa
 
 from recommender.bandit.features.delays import Delays
 from recommender.bandit.models import codec
@@ -18,15 +22,16 @@ from recommender.store.engine import steps
 from recommender.store.engine.database import Database, Session
 from recommender.store.erasure import model_terms, shared_rows
 from recommender.store.erasure.terms import Term
+from recommender.store.tables import active_models, arms, experiments, impressions, models, runs, verdicts
 
 LOCK = "versions"  # held to store a version, and by an erasure while it redacts them
-IDLE_SECONDS = DAY  # after which a line that nobody fits or serves is pruned
+IDLE_SECONDS = DAY  # after which a lineage that nobody fits or serves is pruned
 
 
 class Provenance(NamedTuple):
-    """What a version was fitted on, which tells the next refresh where to start."""
+    """Records what a version was fitted on, which tells the next refresh where to start."""
 
-    policy: str  # the line's name
+    policy: str  # the lineage's name
     kind: str  # refit, refresh or tune
     recipe: str
     epoch: int
@@ -42,26 +47,37 @@ class Provenance(NamedTuple):
 
 
 class Payloads(NamedTuple):
+    """Holds the encoded model that is served and, where that counts unsettled impressions, the one to build on."""
+
     payload: bytes
     settled_payload: bytes | None
 
 
 class Verdict(NamedTuple):
+    """Says whether a new version is kept from being activated, and gives the reason or a warning."""
+
     rejected: bool = False
     reason: str | None = None
 
-
-_ACCEPTED = "id NOT IN (SELECT version FROM verdicts WHERE rejected = 1)"
 
 Options = Callable[[Tuning | None], str]  # the policy's options as JSON, given what has been tuned
 
 T = TypeVar("T")
 
 _DOCUMENTS = {"delays": Delays, "forgetting": Forgetting, "tuning": Tuning, "policy_options": dict}
+_REJECTED = verdicts.c.rejected == 1
+_ACCEPTED = models.c.id.not_in(sa.select(verdicts.c.version).where(_REJECTED))
+_OWN = models.c.policy == sa.bindparam("policy")
+_BORROWED = (models.c.recipe == sa.bindparam("recipe")) & models.c.policy.not_in(sa.select(arms.c.line))
+_ACTIVE = sa.select(models.c.id).join_from(active_models, models, models.c.id == active_models.c.version)
+# It is built once, because the watcher polls it.
+_SERVING = _ACTIVE.where(_OWN | _BORROWED).order_by(_OWN.desc(), models.c.id.desc()).limit(1)
 
 
 @dataclass(frozen=True)
 class ModelVersion:
+    """Describes a stored model version."""
+
     version: int
     policy: str
     kind: str
@@ -81,51 +97,41 @@ class ModelVersion:
 
 
 def newest(session: Session, policy: str) -> tuple[int, Provenance] | None:
-    """The version that the next refresh builds on."""
-    sql = f"""SELECT id, {", ".join(Provenance._fields)} FROM models
-        WHERE policy = :policy AND {_ACCEPTED} ORDER BY id DESC LIMIT 1"""
-    row = session.run(sql, policy=policy).first()
-    if row is None:
+    """Return the version that a lineage's next refresh builds on, with its provenance, or None if it has none."""
+    if not (row := session.run(_accepted(policy, *Provenance._fields).limit(1)).first()):
         return None
-    stored = Provenance(*row[1:])
-    delays, forgetting = _decoded(row.delays, Delays) or Delays(), _decoded(row.forgetting, Forgetting) or Forgetting()
-    return row.id, stored._replace(delays=delays, forgetting=forgetting)
+    version, *fields = row
+    forgetting = _decoded(row.forgetting, Forgetting) or Forgetting()
+    return version, Provenance(*fields)._replace(delays=_delays(row.delays), forgetting=forgetting)
 
 
 def ancestry(session: Session, policy: str) -> Sequence[Any]:
-    """The accepted versions of a line, the latest first."""
-    sql = f"""SELECT id, kind, recipe, exclusions, epoch, latest, impressions, clicks, created_at FROM models
-        WHERE policy = :policy AND {_ACCEPTED} ORDER BY id DESC"""
-    return session.run(sql, policy=policy).all()
+    """Return what each accepted version of a lineage was fitted on, and when, latest first."""
+    names = "kind", "recipe", "exclusions", "epoch", "latest", "impressions", "clicks", "created_at"
+    return session.run(_accepted(policy, *names)).all()
 
 
 def rejection(session: Session, policy: str) -> str | None:
-    """Why the line's last refit was not activated, if it was not."""
-    sql = """SELECT reason FROM verdicts WHERE rejected = 1
-        AND version = (SELECT max(id) FROM models WHERE policy = :policy AND kind = 'refit')"""
-    return session.scalar(sql, policy=policy)
+    """Return why a lineage's last refit was rejected, or None if it was not."""
+    last = sa.select(sa.func.max(models.c.id)).filter_by(policy=policy, kind="refit").scalar_subquery()
+    return session.scalar(sa.select(verdicts.c.reason).where(_REJECTED, verdicts.c.version == last))
 
 
 def serving(session: Session, policy: str, recipe: str) -> int:
-    """The policy's active version; failing that, a policy's with the same recipe; failing that, 0."""
-    sql = """SELECT m.id FROM active_models a JOIN models m ON m.id = a.version
-        WHERE m.policy = :policy OR (m.recipe = :recipe AND m.policy NOT IN (SELECT line FROM arms))
-        ORDER BY m.policy = :policy DESC, m.id DESC LIMIT 1"""
-    return session.scalar(sql, policy=policy, recipe=recipe) or 0
+    """Return a lineage's active version, or else that of a policy with the same recipe, or else 0."""
+    return session.scalar(_SERVING, policy=policy, recipe=recipe) or 0
 
 
 def before(session: Session, version: int) -> list[int]:
-    """Earlier versions of the same policy, the latest first."""
-    sql = f"""SELECT id FROM models
-        WHERE id < :id AND policy = (SELECT policy FROM models WHERE id = :id) AND {_ACCEPTED} ORDER BY id DESC"""
-    return list(session.run(sql, id=version).scalars())
+    """Return the earlier accepted versions of a version's lineage, latest first."""
+    lineage = sa.select(models.c.policy).filter_by(id=version).scalar_subquery()
+    return list(session.run(_accepted(lineage).where(models.c.id < version)).scalars())
 
 
 def load(session: Session, version: int, kind: type, settled: bool = False) -> Any:
-    """The model that is served, or the one to build on."""
-    payload = "coalesce(settled_payload, payload)" if settled else "payload"
-    sql = f"SELECT format, {', '.join(_DOCUMENTS)}, {payload} AS payload FROM models WHERE id = :id"
-    row = session.run(sql, id=version).first()
+    """Return a version's served model or, with `settled`, the one to build on. Raise `BrokenModel` if it is unfit."""
+    payload = sa.func.coalesce(models.c.settled_payload, models.c.payload) if settled else models.c.payload
+    row = session.run(sa.select(*models.c["format", *_DOCUMENTS], payload.label("model")).filter_by(id=version)).first()
     if row is None:
         raise BrokenModel(f"model version {version} has been pruned")
     if row.format != codec.FORMAT:
@@ -134,19 +140,70 @@ def load(session: Session, version: int, kind: type, settled: bool = False) -> A
         if (text := getattr(row, name)) is not None and _decoded(text, form) is None:
             raise BrokenModel(f"the column {name} of model version {version} is damaged")
     try:
-        return codec.load(row.payload, kind)
+        return codec.load(row.model, kind)
     except (msgspec.DecodeError, TypeError, ValueError):
         raise BrokenModel(f"model version {version} does not hold a model of its policy") from None
 
 
 def delays_of(session: Session, version: int) -> Delays:
-    return _decoded(session.scalar("SELECT delays FROM models WHERE id = :id", id=version), Delays) or Delays()
+    """Return the click delays that were stored with a version."""
+    return _delays(session.scalar(sa.select(models.c.delays).filter_by(id=version)))
 
 
 def tuning_of(session: Session, version: int, policy: str) -> Tuning | None:
-    """What was tuned for one policy says nothing about another."""
-    sql = "SELECT tuning FROM models WHERE id = :id AND policy = :policy"
-    return _decoded(session.scalar(sql, id=version, policy=policy), Tuning)
+    """Return a version's tuning, if it is of this lineage. What was tuned for one policy says nothing of another."""
+    return _decoded(session.scalar(sa.select(models.c.tuning).filter_by(id=version, policy=policy)), Tuning)
+
+
+def every(session: Session) -> list[ModelVersion]:
+    """Return all versions, latest first."""
+    query = (
+        sa.select(models.c.id.label("version"), models.c.policy.label("line"), active_models.c.held)
+        .add_columns(*models.c["kind", "parent", "created_at", "impressions", "clicks", "seconds", "size_bytes"])
+        .add_columns(*models.c["policy_options", "tuning"], *verdicts.c["rejected", "reason"], arms.c.policy)
+        .outerjoin_from(models, active_models, active_models.c.version == models.c.id)
+        .outerjoin(verdicts, verdicts.c.version == models.c.id)
+        .outerjoin(arms, arms.c.line == models.c.policy)
+    )
+    return [_version(row) for row in session.run(query.order_by(models.c.id.desc()))]
+
+
+def get(session: Session, version: int) -> ModelVersion:
+    """Return one version, or raise `NotFound`."""
+    for one in every(session):
+        if one.version == version:
+            return one
+    raise NotFound(f"there is no model version {version}; it may have been pruned")
+
+
+def _accepted(lineage: str | sa.ScalarSelect[Any], *names: str) -> sa.Select[*tuple[Any, ...]]:
+    """Select the id and these columns of a lineage's versions that were not rejected, latest first."""
+    return sa.select(*models.c["id", *names]).where(models.c.policy == lineage, _ACCEPTED).order_by(sa.desc("id"))
+
+
+def _version(row: Any) -> ModelVersion:
+    facts = row._asdict() | {"policy": row.policy or row.line, "created_at": moment(row.created_at)}
+    facts |= {"active": row.held is not None, "held": bool(row.held), "rejected": bool(row.rejected)}
+    facts |= {"policy_options": _decoded(row.policy_options, dict) or {}, "tuning": _decoded(row.tuning, Tuning)}
+    return ModelVersion(**facts)
+
+
+def _decoded(stored: str | None, kind: type[T]) -> T | None:
+    """Decode a column of JSON, or return None if it is missing or damaged.
+
+    `load` refuses a damaged version, but listing it or replacing it must still work.
+    """
+    try:
+        return msgspec.json.decode(stored, type=kind) if stored else None
+    except (msgspec.DecodeError, UnicodeError):
+        return None
+
+
+def _delays(stored: str | None) -> Delays:
+    return _decoded(stored, Delays) or Delays()
+
+
+# Storing and activating
 
 
 def publish(
@@ -158,18 +215,15 @@ def publish(
     seconds: float,
     verdict: Verdict,
 ) -> int | None:
-    """Store a version, with the last one's tuning. None if its parent is no longer the newest."""
+    """Store a version with the last one's tuning, and return its id, or None if its parent is no longer the newest."""
     session.lock("models")
     latest, _ = newest(session, provenance.policy) or (0, None)
     if provenance.parent not in (None, latest):
         return None
-    version = _store(
-        session, provenance, payloads, tuning_of(session, latest, provenance.policy), options, now, seconds
-    )
+    columns = _columns(provenance, payloads, tuning_of(session, latest, provenance.policy), options)
+    version = session.create("models", created_at=now, seconds=seconds, **columns)
     if verdict.reason:
-        session.insert(
-            "verdicts", ("version", "rejected", "reason"), [(version, int(verdict.rejected), verdict.reason)]
-        )
+        session.run(verdicts.insert(), version=version, rejected=int(verdict.rejected), reason=verdict.reason)
     return version if verdict.rejected else _follow(session, provenance.policy, version)
 
 
@@ -178,114 +232,120 @@ def publish_tuning(session: Session, policy: str, options: Options, tuned: Tunin
     session.lock("models")
     latest = newest(session, policy)
     assert latest
-    payloads = Payloads(*session.run("SELECT payload, settled_payload FROM models WHERE id = :id", id=latest[0]).one())
-    provenance = latest[1]._replace(kind="tune", parent=latest[0])
-    return _follow(session, policy, _store(session, provenance, payloads, tuned, options, now, 0))
+    parent, provenance = latest
+    payloads = Payloads(*session.run(sa.select(*models.c[Payloads._fields]).filter_by(id=parent)).one())
+    columns = _columns(provenance._replace(kind="tune", parent=parent), payloads, tuned, options)
+    return _follow(session, policy, session.create("models", created_at=now, seconds=0, **columns))
 
 
-def _store(
-    session: Session,
-    provenance: Provenance,
-    payloads: Payloads,
-    tuned: Tuning | None,
-    options: Options,
-    now: float,
-    seconds: float,
-) -> int:
-    facts = provenance._asdict() | payloads._asdict() | {"policy_options": options(tuned), "format": codec.FORMAT}
-    facts |= {"created_at": now, "seconds": seconds, "size_bytes": sum(len(one or b"") for one in payloads)}
-    facts |= {name: msgspec.json.encode(facts[name]).decode() for name in ("delays", "forgetting")}
+def activate(session: Session, version: int, held: bool) -> ModelVersion:
+    """Make a version the active one of its lineage. While it is `held`, newer versions do not replace it."""
+    session.lock("models")
+    session.run(active_models.update().filter_by(policy=get(session, version).line), version=version, held=int(held))
+    return get(session, version)
+
+
+def resume(session: Session, policy: str) -> ModelVersion:
+    """End a rollback, by activating the lineage's newest version without holding it."""
+    session.lock("models")
+    if not (latest := newest(session, policy)):
+        raise NotFound(f"{policy} has no model version yet")
+    return activate(session, latest[0], held=False)
+
+
+def _columns(provenance: Provenance, payloads: Payloads, tuned: Tuning | None, options: Options) -> dict[str, Any]:
+    """Return a new version's row, but for its times."""
+    columns = provenance._asdict() | _sized(payloads) | {"policy_options": options(tuned), "format": codec.FORMAT}
+    columns |= {"delays": _json(provenance.delays), "forgetting": _json(provenance.forgetting)}
     if tuned:
-        facts |= {
-            "tuned_option": tuned.option,
-            "tuned_value": tuned.value,
-            "tuning": msgspec.json.encode(tuned).decode(),
-        }
-    return session.create("models", **facts)
+        columns |= {"tuned_option": tuned.option, "tuned_value": tuned.value, "tuning": _json(tuned)}
+    return columns
+
+
+def _sized(payloads: Payloads) -> dict[str, Any]:
+    return payloads._asdict() | {"size_bytes": sum(len(one or b"") for one in payloads)}
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
 
 
 def _follow(session: Session, policy: str, version: int) -> int:
     """Make a new version the active one, unless a rollback holds."""
-    sql = """INSERT INTO active_models (policy, version, held) VALUES (:policy, :version, 0)
-        ON CONFLICT (policy) DO UPDATE SET version = :version WHERE active_models.held = 0"""
-    session.run(sql, policy=policy, version=version)
+    session.upsert(active_models, {"policy": policy}, {"version": version, "held": 0}, active_models.c.held == 0)
     return version
 
 
-def _decoded(stored: str | None, kind: type[T]) -> T | None:
-    """None if it is missing or damaged. `load` refuses such a version; listing it or replacing it must still work."""
-    try:
-        return msgspec.json.decode(stored, type=kind) if stored else None
-    except (msgspec.DecodeError, UnicodeError):
-        return None
+# Pruning
 
 
 def prune(session: Session, policy: str, latest: int, nightly: int) -> None:
-    """Keep the active version, the `latest` ones, and the last refit of each of `nightly` days."""
+    """Delete a lineage's versions but the active one, the `latest` ones, and the last refit of `nightly` days each."""
     session.lock("models")
-    sql = "SELECT id, kind, created_at FROM models WHERE policy = :policy ORDER BY id DESC"
-    rows = session.run(sql, policy=policy).all()
+    query = sa.select(*models.c["id", "kind", "created_at"]).filter_by(policy=policy).order_by(sa.desc("id"))
+    rows = session.run(query).all()
     by_day: dict[float, int] = {}
     for row in rows:
         if row.kind == "refit":
             by_day.setdefault(row.created_at // DAY, row.id)
     if old := [row.id for row in rows[latest:] if row.id not in list(by_day.values())[:nightly]]:
-        session.run("DELETE FROM models WHERE id IN :old AND id NOT IN (SELECT version FROM active_models)", old=old)
-        session.run("DELETE FROM verdicts WHERE version NOT IN (SELECT id FROM models)")
+        _delete(session, models.c.id.in_(old) & models.c.id.not_in(sa.select(active_models.c.version)))
 
 
 def prune_lineages(session: Session, policy: str, recipe: str, now: float) -> None:
-    """Delete the versions of lines that no longer serve, for a site that has this policy.
+    """Delete the versions of lineages that no longer serve, for a site that has this policy.
 
-    A stopped experiment's go at once. Other hosts may still have another policy, so its line stays while it is fitted,
-    has jobs or serves impressions, and for `IDLE_SECONDS` after. So does one whose version this policy borrows.
+    A stopped experiment's go at once. Other hosts may still have another policy, so its lineage stays while it is
+    fitted, has jobs or serves impressions, and for `IDLE_SECONDS` after. So does one whose version this policy borrows.
     """
     session.lock("models")
-    sql = """SELECT r.line, e.stopped_at FROM arms r JOIN experiments e ON e.id = r.experiment
-        WHERE e.started_at IS NOT NULL"""
-    stopped = {lineage: time is not None for lineage, time in session.run(sql)}
-    rows = session.run("SELECT id, policy, created_at FROM models").all()
+    of_arms = sa.select(arms.c.line, experiments.c.stopped_at).where(experiments.c.id == arms.c.experiment)
+    started = session.run(of_arms.where(experiments.c.started_at.is_not(None)))
+    stopped = {arm.line: arm.stopped_at is not None for arm in started}
+    rows = session.run(sa.select(*models.c["id", "policy", "created_at"])).all()
     since, served = now - IDLE_SECONDS, serving(session, policy, recipe)
     idle = {row.policy for row in rows} - {policy, *stopped}
     idle -= {row.policy for row in rows if row.id == served or row.created_at > since}
     if idle:
-        idle -= set(session.run("SELECT DISTINCT policy FROM runs WHERE started_at > :since", since=since).scalars())
+        idle -= set(session.run(sa.select(runs.c.policy).distinct().where(runs.c.started_at > since)).scalars())
     if idle:
-        sql = f"""SELECT DISTINCT model_version FROM (
-            SELECT model_version, shown_at FROM impressions ORDER BY batch DESC LIMIT {steps.READ}
-        ) latest WHERE shown_at > :since"""
-        shown = set(session.run(sql, since=since).scalars())
+        latest = sa.select(*impressions.c["model_version", "shown_at"]).order_by(impressions.c.batch.desc())
+        recent = latest.limit(steps.READ).subquery().c
+        shown = set(session.run(sa.select(recent.model_version).distinct().where(recent.shown_at > since)).scalars())
         idle -= {row.policy for row in rows if row.id in shown}
     delete_lineages(session, [*idle, *{row.policy for row in rows if stopped.get(row.policy)}])
 
 
 def delete_lineages(session: Session, lineages: Sequence[str]) -> None:
-    """Delete all versions of these lines."""
+    """Delete all versions of these lineages."""
     if lineages:
         session.lock("models")
-        for table in ("models", "active_models"):
-            session.run(f"DELETE FROM {table} WHERE policy IN :lineages", lineages=lineages)
-        session.run("DELETE FROM verdicts WHERE version NOT IN (SELECT id FROM models)")
+        session.run(active_models.delete().where(active_models.c.policy.in_(lineages)))
+        _delete(session, models.c.policy.in_(lineages))
+
+
+def _delete(session: Session, which: sa.ColumnElement[bool]) -> None:
+    session.run(models.delete().where(which))
+    session.run(verdicts.delete().where(verdicts.c.version.not_in(sa.select(models.c.id))))
+
+
+# Redacting, for an erasure
 
 
 def terms(database: Database) -> set[Term]:
     """Return the terms that any version has."""
-    found: set[Term] = set()
-    for _, payloads, delays in _contents(database):
-        found |= model_terms.of(map(_readable, payloads), _decoded(delays, Delays) or Delays())
-    return found
+    contents = _contents(database)
+    return {term for _, payloads, text in contents for term in model_terms.of(map(_readable, payloads), _delays(text))}
 
 
 def redact(database: Database, gone: Set[Term]) -> None:
     """Remove terms from every version, and empty what is too damaged to be searched. The caller holds `LOCK`."""
-    sql = """UPDATE models SET payload = :payload, settled_payload = :settled_payload, delays = :delays,
-        size_bytes = :size WHERE id = :id"""
     for version, payloads, text in _contents(database):
-        new, delays = _without(payloads, _decoded(text, Delays) or Delays(), gone)
-        new_text = msgspec.json.encode(delays).decode() if _decoded(text, Delays) else ""
-        if (new, new_text) != (payloads, text):
+        redacted, delays = _without(payloads, _delays(text), gone)
+        new_text = _json(delays) if _decoded(text, Delays) else ""
+        if (redacted, new_text) != (payloads, text):
             with steps.write(database) as session:
-                session.run(sql, id=version, delays=new_text, size=sum(len(one or b"") for one in new), **new._asdict())
+                session.run(models.update().filter_by(id=version), delays=new_text, **_sized(redacted))
     with steps.write(database) as session:
         counters.add(session, counters.REDACTIONS)
 
@@ -312,61 +372,9 @@ def _readable(payload: bytes | None) -> bytes | None:
 
 def _contents(database: Database) -> Iterator[tuple[int, Payloads, str]]:
     """Yield each version with its payloads and its click delays, reading one at a time."""
-    sql = "SELECT id, payload, settled_payload, delays FROM models WHERE id > :after ORDER BY id LIMIT 1"
-    after = 0
+    first, after = sa.select(*models.c["id", "delays", *Payloads._fields]).order_by("id").limit(1), 0
     while True:
         with database.read() as session:
-            if not (row := session.run(sql, after=after).first()):
+            if not (row := session.run(first.where(models.c.id > after)).first()):
                 return
         yield (after := row.id), Payloads(row.payload, row.settled_payload), row.delays
-
-
-def activate(session: Session, version: int, held: bool) -> ModelVersion:
-    session.lock("models")
-    sql = "UPDATE active_models SET version = :version, held = :held WHERE policy = :policy"
-    session.run(sql, version=version, held=int(held), policy=get(session, version).line)
-    return get(session, version)
-
-
-def resume(session: Session, policy: str) -> ModelVersion:
-    session.lock("models")
-    if not (latest := newest(session, policy)):
-        raise NotFound(f"{policy} has no model version yet")
-    return activate(session, latest[0], held=False)
-
-
-def every(session: Session) -> list[ModelVersion]:
-    """The latest first."""
-    rows = session.run("""
-        SELECT m.id, coalesce(r.policy, m.policy) AS policy, kind, parent, created_at, a.held, impressions, clicks,
-            seconds, size_bytes, policy_options, tuning, m.policy AS line, v.rejected, v.reason
-        FROM models m LEFT JOIN active_models a ON a.version = m.id LEFT JOIN verdicts v ON v.version = m.id
-        LEFT JOIN arms r ON r.line = m.policy ORDER BY m.id DESC""")
-    return [
-        ModelVersion(
-            row.id,
-            row.policy,
-            row.kind,
-            row.parent,
-            moment(row.created_at),
-            row.held is not None,
-            bool(row.held),
-            row.impressions,
-            row.clicks,
-            row.seconds,
-            row.size_bytes,
-            _decoded(row.policy_options, dict) or {},
-            _decoded(row.tuning, Tuning),
-            row.line,
-            bool(row.rejected),
-            row.reason,
-        )
-        for row in rows
-    ]
-
-
-def get(session: Session, version: int) -> ModelVersion:
-    for one in every(session):
-        if one.version == version:
-            return one
-    raise NotFound(f"there is no model version {version}; it may have been pruned")

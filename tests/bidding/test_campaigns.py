@@ -103,7 +103,7 @@ def test_late_and_missing_outcomes_teach_what_prompt_ones_would(campaigns, clock
 
 
 def test_overlapping_jobs_count_each_outcome_once(open_service, monkeypatch):
-    monkeypatch.setattr(learning, "LESSONS_AT_ONCE", 3)
+    monkeypatch.setattr(learning, "OUTCOMES_AT_ONCE", 3)
     services = [open_service() for _ in range(3)]
     services[0].campaigns.put("c", BIDS_TWO)
 

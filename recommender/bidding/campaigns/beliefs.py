@@ -1,4 +1,4 @@
-"""What a campaign has learnt, as it is stored, and the ways that it changes."""
+"""Updates a campaign's stored beliefs when its options change or outcomes come."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ _REPLAN_GROWTH = 1.25  # of all outcomes, before the locations that have had non
 
 @dataclass(frozen=True)
 class CampaignOutlook:
-    """The little that reports and the budget need."""
+    """Holds the little of a campaign's beliefs that reports and the budget need."""
 
     best_bid: float
     revenue: float
@@ -33,11 +33,15 @@ class CampaignOutlook:
 
 
 def options_of(stored: str) -> CampaignOptions:
+    """Decode a campaign's stored options."""
     return msgspec.json.decode(stored, type=CampaignOptions)
 
 
 def with_options(stored: StoredCampaign | None, options: CampaignOptions, rng: np.random.Generator) -> StoredCampaign:
-    """The outcomes are kept. The estimate of revenue starts again only if `revenue` has changed."""
+    """Return a campaign with new options, or a new campaign if none is stored.
+
+    The outcomes are kept. The estimate of revenue starts again only if `revenue` has changed.
+    """
     if stored is None:
         return _planned(Knowledge(options, rng), {}, [], None)
     before = options_of(stored.options)
@@ -51,24 +55,29 @@ def with_options(stored: StoredCampaign | None, options: CampaignOptions, rng: n
     return _planned(knowledge, {}, knowledge.memory.counts, None)
 
 
-def with_lessons(
-    stored: StoredCampaign, lessons: Collection[PendingOutcome], rng: np.random.Generator
+def with_outcomes(
+    stored: StoredCampaign, outcomes: Collection[PendingOutcome], rng: np.random.Generator
 ) -> StoredCampaign:
+    """Return a campaign that has learnt from these outcomes, and has new plans where they matter."""
     knowledge = Knowledge(options_of(stored.options), rng, codec.load(stored.memory, Memory))
-    for lesson in lessons:
-        knowledge.add(lesson.location, lesson.bid, lesson.trials, lesson.clicks)
-        if lesson.revenue is not None:
-            knowledge.earn(lesson.revenue)
+    for outcome in outcomes:
+        knowledge.add(outcome.location, outcome.bid, outcome.trials, outcome.clicks)
+        if outcome.revenue is not None:
+            knowledge.earn(outcome.revenue)
     memory, all_planned = knowledge.memory, codec.load(stored.outlook, CampaignOutlook).outcomes_when_all_planned
     if memory.total > _REPLAN_GROWTH * all_planned:
         return _planned(knowledge, {}, memory.counts, None)
-    touched = sorted({lesson.location for lesson in lessons} & memory.counts.keys())
+    touched = sorted({outcome.location for outcome in outcomes} & memory.counts.keys())
     return _planned(knowledge, codec.load(stored.plans, dict[str, BidPlan]), touched, all_planned)
 
 
 def _planned(
     knowledge: Knowledge, kept: dict[str, BidPlan], locations: Iterable[str], all_planned: int | None
 ) -> StoredCampaign:
+    """Plan the shared curve and these locations anew, keep the other plans, and encode the campaign.
+
+    `all_planned` is the number of outcomes when every location was last planned, or None if that is now.
+    """
     plans = kept | {name: knowledge.plan(name) for name in dict.fromkeys([SHARED, *locations])}
     options, memory, shared = knowledge.strategy, knowledge.memory, knowledge.shared()
     bids = np.linspace(options.min_bid, options.max_bid, CURVE_POINTS)

@@ -21,11 +21,15 @@ from recommender.store.log import impression_log
 
 
 class BidCall(NamedTuple):
+    """Asks for a bid in a campaign."""
+
     campaign: str
     request: BidRequest
 
 
 class OutcomeCall(NamedTuple):
+    """Reports how a bid ended."""
+
     bid_id: str
     outcome: Outcome
 
@@ -38,16 +42,19 @@ class _Loaded(NamedTuple):
 
 
 def no_campaign(campaign: str) -> NotFound:
+    """Return the error for a campaign that does not exist."""
     return NotFound(f"there is no campaign {quoted(campaign)}")
 
 
 class BidHandler:
+    """Makes bids and books outcomes, and keeps each campaign's plans in memory until its version changes."""
+
     def __init__(self, database: Database, window: float, now: Callable[[], float], rng: np.random.Generator) -> None:
         self._database, self._window, self._now, self._rng = database, window, now, rng
         self._loaded: dict[str, _Loaded] = {}
 
     def commit(self, group: Sequence[BidCall | OutcomeCall]) -> list[Any]:
-        """A `Bid`, None or an error for each piece of work."""
+        """Answer a group of calls in one transaction, with a `Bid`, None or an error for each."""
         try:
             with self._database.write() as session:
                 bids.use_indexes(session)
@@ -59,14 +66,14 @@ class BidHandler:
     def _results(self, session: Session, group: Sequence[BidCall | OutcomeCall]) -> list[Any]:
         results = dict[int, Any]()
         asked, told = defaultdict[str, dict[int, BidRequest]](dict), defaultdict[str, dict[int, OutcomeCall]](dict)
-        owners = bids.campaigns_of(session, [work.bid_id for work in group if isinstance(work, OutcomeCall)])
-        for index, work in enumerate(group):
-            if isinstance(work, BidCall):
-                asked[work.campaign][index] = work.request
-            elif work.bid_id in owners:
-                told[owners[work.bid_id]][index] = work
+        owners = bids.campaigns_of(session, [call.bid_id for call in group if isinstance(call, OutcomeCall)])
+        for index, call in enumerate(group):
+            if isinstance(call, BidCall):
+                asked[call.campaign][index] = call.request
+            elif call.bid_id in owners:
+                told[owners[call.bid_id]][index] = call
             else:
-                results[index] = NotFound(f"the bid {quoted(work.bid_id)} was never issued")
+                results[index] = NotFound(f"the bid {quoted(call.bid_id)} was never issued")
         versions = campaigns.lock(session, list({*asked, *told}))
         now = self._now()  # only now, as midnight may have passed while we waited for the locks
         for campaign, version in versions.items():
@@ -83,17 +90,14 @@ class BidHandler:
     def _load(self, session: Session, campaign: str, version: int) -> _Loaded:
         if campaign not in self._loaded or self._loaded[campaign].version != version:
             options, outlook, plans = campaigns.for_bidding(session, campaign)
-            self._loaded[campaign] = _Loaded(
-                version,
-                options_of(options),
-                codec.load(outlook, CampaignOutlook),
-                codec.load(plans, dict[str, BidPlan]),
-            )
+            learnt = codec.load(outlook, CampaignOutlook), codec.load(plans, dict[str, BidPlan])
+            self._loaded[campaign] = _Loaded(version, options_of(options), *learnt)
         return self._loaded[campaign]
 
     def _bid(
         self, session: Session, ledger: Ledger, campaign: str, requests: list[BidRequest], now: float
     ) -> list[Bid | Conflict]:
+        """Answer one campaign's requests in order, and log the new bids. A repeated request gets its first bid."""
         _, options, outlook, plans = self._loaded[campaign]
         settles_at = now + ledger.window
         known = bids.by_request(session, campaign, [one.request_id for one in requests if one.request_id])
@@ -109,12 +113,11 @@ class BidHandler:
             amount = _affordable(options, (plans.get(location) or plans[SHARED]).next_bid(options, self._rng))
             if not ledger.reserve(amount, outlook.steepest):
                 return Conflict("today's is spent, or reserved by open bids", "daily_budget")
-            rows.append(
-                BidRow(next(ids), campaign, key, location, options.policy, amount, now, settles_at, ledger.today)
-            )
+            row = BidRow(next(ids), campaign, key, location, options.policy, amount, now, settles_at, ledger.today)
+            rows.append(row)
             if key:
-                known[key] = rows[-1]
-            return Bid(rows[-1].id, amount)
+                known[key] = row
+            return Bid(row.id, amount)
 
         answers = [answer(request) for request in requests]
         bids.add(session, rows)
@@ -122,7 +125,7 @@ class BidHandler:
 
 
 def _affordable(options: CampaignOptions, bid: float) -> float:
-    """In whole millionths, as the ledger counts. One above the whole budget could never be made."""
+    """Round a bid to whole millionths, as the ledger counts, and cap it at the budget, or it could never be made."""
     return options.within_range(min(round(bid, 6), options.daily_budget or math.inf))
 
 

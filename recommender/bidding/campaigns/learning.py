@@ -1,4 +1,4 @@
-"""The job: settles overdue bids, and folds the outcomes that wait into each campaign's beliefs."""
+"""Runs the bidding job, which settles overdue bids and folds the queued outcomes into each campaign's beliefs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,12 +11,14 @@ from recommender.errors import BrokenModel, quoted
 from recommender.store import bids, campaigns
 from recommender.store.engine.database import Database
 
-LESSONS_AT_ONCE = 100_000
+OUTCOMES_AT_ONCE = 100_000
 _FEW_OPEN = 0.1  # for each outcome that waits
 
 
 @dataclass(frozen=True)
 class BidsLearnt:
+    """Says how many outcomes one run of the job learnt from, and in how many campaigns."""
+
     campaigns: int
     outcomes: int
     version: None = None  # a job's result names the model version that it made, and this one makes none
@@ -45,6 +47,7 @@ def learn(database: Database, click_window: float, now: Callable[[], float], rng
 
 
 def _lapse(database: Database, campaign: str, click_window: float, now: float) -> None:
+    """Settle all of a campaign's overdue bids as misses, in short transactions."""
     lapsed = LAPSED_AT_ONCE
     while lapsed == LAPSED_AT_ONCE:
         with database.write() as session:
@@ -57,21 +60,23 @@ def _lapse(database: Database, campaign: str, click_window: float, now: float) -
 
 
 def _learn(database: Database, campaign: str, rng: np.random.Generator) -> int:
+    """Learn from a campaign's queued outcomes, and return how many there were."""
     learnt = 0
     while True:
         with database.read() as session:
-            found = campaigns.get(session, campaign)  # before the lessons, so that none is in it already
+            # The campaign is read before the outcomes, so that none of them is in it already.
+            version, stored = campaigns.get(session, campaign) or (0, None)
             waiting, still_open, first_open = bids.waiting(session, campaign)
             # Clicks are told sooner than misses. To learn them while many bids are open would inflate the click rate.
             before = None if still_open <= _FEW_OPEN * waiting else first_open
-            lessons = bids.lessons(session, campaign, before, LESSONS_AT_ONCE)
-        if not (found and lessons):
+            outcomes = bids.queued_outcomes(session, campaign, before, OUTCOMES_AT_ONCE)
+        if not (stored and outcomes):
             return learnt
-        stored = beliefs.with_lessons(found[1], lessons.values(), rng)
+        stored = beliefs.with_outcomes(stored, outcomes.values(), rng)
         with database.write() as session:
-            if not campaigns.save(session, campaign, found[0], stored):
+            if not campaigns.save(session, campaign, version, stored):
                 continue
-            bids.remove_lessons(session, list(lessons))
-        learnt += sum(one.trials or one.clicks for one in lessons.values())
-        if len(lessons) < LESSONS_AT_ONCE:
+            bids.remove_outcomes(session, list(outcomes))
+        learnt += sum(one.trials or one.clicks for one in outcomes.values())
+        if len(outcomes) < OUTCOMES_AT_ONCE:
             return learnt

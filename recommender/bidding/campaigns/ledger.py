@@ -1,4 +1,4 @@
-"""One campaign's money, for the length of a transaction that holds its lock."""
+"""Accounts for one campaign's money, for the length of a transaction that holds its lock."""
 
 import math
 from collections import Counter
@@ -19,7 +19,7 @@ LAPSED_AT_ONCE = 5000  # bids wait for the lock meanwhile
 
 
 def millionths(bid: float) -> int:
-    """Rounded up, though not for the error in a binary fraction."""
+    """Return a bid in whole millionths, rounded up, though not for the error in a binary fraction."""
     exact = bid * MILLION
     return math.ceil(exact - 2 * math.ulp(exact))
 
@@ -37,7 +37,7 @@ class Ledger:
         self._days: dict[int, Day] = {}
         self._exposures: dict[int, OpenBids] = {}
         self._allowance: Allowance | None = None
-        self._lessons: list[PendingOutcome] = []
+        self._outcomes: list[PendingOutcome] = []
 
     def reserve(self, bid: float, slope: float) -> bool:
         """Count a bid and return true, if today's budget has room for it. `slope` is the steepest click curve's."""
@@ -72,10 +72,8 @@ class Ledger:
             day.spent += amount
             day.revenue += revenue
         if outcome.clicked or not row.settled:
-            told = outcome.revenue if outcome.clicked else None
-            self._lessons.append(
-                PendingOutcome(row.location, row.bid, row.bid_at, 1 - row.settled, int(outcome.clicked), told)
-            )
+            trials, clicks, earned = 1 - row.settled, int(outcome.clicked), outcome.revenue if outcome.clicked else None
+            self._outcomes.append(PendingOutcome(row.location, row.bid, row.bid_at, trials, clicks, earned))
         return row._replace(settled=1, reserved=0, clicked=int(outcome.clicked), outcome_at=self._now, revenue=revenue)
 
     def lapse(self) -> int:
@@ -86,7 +84,7 @@ class Ledger:
             self._day(row.day).reserved -= millionths(row.bid)
         latest = max((row.bid_at for row in rows), default=0.0)
         misses = Counter((row.location, row.bid) for row in rows)
-        self._lessons += [PendingOutcome(*key, latest, count, 0, None) for key, count in misses.items()]
+        self._outcomes += [PendingOutcome(*key, latest, count, 0, None) for key, count in misses.items()]
         return len(rows)
 
     def save(self) -> None:
@@ -95,7 +93,7 @@ class Ledger:
             self._day(number).exposure = codec.dump(exposure)
         changed = {number: day for number, day in self._days.items() if day != self._stored[number]}
         campaigns.save_days(self._session, self._campaign, changed)
-        bids.add_lessons(self._session, self._campaign, self._lessons)
+        bids.queue_outcomes(self._session, self._campaign, self._outcomes)
 
     def _day(self, number: int) -> Day:
         if number not in self._days:
@@ -129,6 +127,7 @@ def reserved(day: Day, options: CampaignOptions, click_window: float, now: float
 
 
 def _budget(options: CampaignOptions) -> float:
+    """Return the daily budget in whole millionths, rounded down, or infinity if there is none."""
     if options.daily_budget is None:
         return math.inf
     exact = options.daily_budget * MILLION

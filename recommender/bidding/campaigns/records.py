@@ -1,4 +1,4 @@
-"""What callers of `Campaigns` send and receive."""
+"""Defines what callers of `Campaigns` send and receive. The classes' docstrings appear in the OpenAPI document."""
 
 from typing import Annotated
 

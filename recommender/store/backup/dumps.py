@@ -1,8 +1,7 @@
-"""A whole database as one file: SQLite's own format, or pg_dump's."""
+"""Writes, checks and loads a whole database as one file, in SQLite's own format or in pg_dump's."""
 
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
 from sqlalchemy import exc
@@ -39,12 +38,12 @@ def verify(database: Database, path: Path) -> str:
         with _opened(path) as copy:
             if copy.execute("PRAGMA integrity_check(1)").fetchall() != [("ok",)]:
                 raise sqlite3.DatabaseError("it fails SQLite's integrity check")
-            found = [str(row[0]) for row in copy.execute("SELECT version_num FROM alembic_version")]
+            revisions = [str(row[0]) for row in copy.execute("SELECT version_num FROM alembic_version")]
     except sqlite3.DatabaseError as error:
         raise InvalidInput(f"the backup is damaged, or is not ours: {error}") from None
-    if len(found) != 1:
+    if len(revisions) != 1:
         raise InvalidInput("the file is not a backup of a recommender database")
-    return found[0]
+    return revisions[0]
 
 
 def load(database: Database, path: Path) -> list[str]:
@@ -71,7 +70,5 @@ def _check_empty(database: Database) -> None:
             raise Conflict("the database is not empty; set database_url to a new one, which no command has opened yet")
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[sqlite3.Connection]:
-    with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as connection:
-        yield connection
+def _opened(path: Path) -> closing[sqlite3.Connection]:
+    return closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True))

@@ -1,7 +1,8 @@
-"""Backups of a PostgreSQL database, which the service may share with extensions and with other roles.
+"""Backs up and restores a PostgreSQL database, which the service may share with extensions and with other roles.
 
 A backup holds all that its maker may read. A restore must bring back the service's own objects, and brings back as
-many of the others as its role may create. It skips what the target has already.
+many of the others as its role may create. It skips what the target has already. The queries read PostgreSQL's
+catalogues, so they are raw SQL.
 """
 
 import os
@@ -99,6 +100,7 @@ def has_tables(session: Session) -> bool:
 
 
 def _contents(database: Database, path: Path) -> _Contents:
+    """List a backup's entries, and find the schema and the revision of the site in it."""
     entries = [line for line in _read(path, "--list").splitlines() if line[:1].isdigit()]
     # Other programs have an `alembic_version` too, and one database can hold several sites.
     sites = [schema for schema, tables in _tables(entries).items() if {"alembic_version", "eligible_sets"} <= tables]
@@ -160,6 +162,7 @@ def _check_reachable(database: Database, schema: str) -> None:
 
 
 def _restore_what_can_be(database: Database, path: Path, entries: Sequence[str]) -> list[str]:
+    """Restore entries without stopping at errors, and return the cause of each failure."""
     with _listing(entries) as chosen:
         options = (*_PORTABLE, "--no-data-for-failed-tables", chosen, str(path))
         errors = pg_programs.attempt("pg_restore", *options, database=database).stderr

@@ -1,4 +1,4 @@
-"""Running PostgreSQL's client programs."""
+"""Runs PostgreSQL's client programs."""
 
 import os
 import shutil
@@ -64,6 +64,7 @@ def check_direct(database: Database) -> None:
 
 
 def _copy_script(source: IO[bytes], target: IO[bytes]) -> None:
+    """Copy a restore's script, rewriting the one setting that servers before version 17 refuse."""
     for line in source:
         if line.startswith(b"SET transaction_timeout "):
             line = b"SELECT set_config(name, '0', false) FROM pg_settings WHERE name = 'transaction_timeout';\n"

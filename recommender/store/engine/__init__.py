@@ -1,1 +1,1 @@
-"""Connections, transactions and locks, on SQLite and on PostgreSQL."""
+"""Provides connections, transactions and locks, on SQLite and on PostgreSQL."""

@@ -1,4 +1,4 @@
-"""PostgreSQL roles that read the documented views and nothing else."""
+"""Makes PostgreSQL roles that read the documented views and nothing else. Grants and catalogues need raw SQL."""
 
 import re
 import secrets
@@ -43,7 +43,10 @@ def admit(session: Session, role: str) -> str | None:
 
 @contextmanager
 def kept(session: Session) -> Iterator[None]:
-    """Around an upgrade: whoever was granted all the views has all of them afterwards, new and remade ones too."""
+    """Keep analysts' rights through an upgrade.
+
+    Whoever was granted all the views has all of them afterwards, new and remade ones too.
+    """
     views = f"pg_class c WHERE {_OURS} AND c.relkind = 'v' AND c.relname IN :views"
     sql = f"""SELECT r.rolname FROM pg_roles r WHERE (
             SELECT bool_and(c.relowner <> r.oid AND EXISTS (
@@ -56,9 +59,10 @@ def kept(session: Session) -> Iterator[None]:
 
 
 def _create(session: Session, role: str) -> str:
+    """Create a role that can log in, and return its password."""
     driver: Any = session.connection.connection.driver_connection
     password = secrets.token_urlsafe(24)
-    # Hashed here, so that it is in none of the server's logs.
+    # It is hashed here, so that it is in none of the server's logs.
     hashed = driver.pgconn.encrypt_password(password.encode(), role.encode(), b"scram-sha-256").decode()
     _run(session, f"CREATE ROLE {_name(role)} LOGIN PASSWORD '{hashed}'")
     # A forgotten transaction would hold up vacuum and upgrades for good.

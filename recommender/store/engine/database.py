@@ -1,4 +1,4 @@
-"""Connections, transactions and locks, with the differences between SQLite and PostgreSQL."""
+"""Opens a site's database, and hides how SQLite and PostgreSQL differ in transactions and locks."""
 
 import os
 import pkgutil
@@ -11,7 +11,6 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import filelock
 import sqlalchemy as sa
 from sqlalchemy import exc
 
@@ -77,7 +76,7 @@ class Database:
             address,
             isolation_level="AUTOCOMMIT",
             hide_parameters=True,
-            max_overflow=25,  # more than a server has threads for slow calls, which so cannot starve its writer
+            max_overflow=25,  # more than a server's threads for slow calls, so that they cannot starve its writer
             pool_timeout=5,
             pool_use_lifo=bool(self._file),  # SQLite drops a connection's cache whenever another has written
             connect_args=options,
@@ -101,6 +100,7 @@ class Database:
         return _reopen, (self.url,)
 
     def close(self) -> None:
+        """Close the connections, and delete the database if it was a temporary one."""
         self._resources.close()
 
     @contextmanager
@@ -124,9 +124,7 @@ class Database:
         """Give a transaction that is on disk when the block ends. It is refused to a holder that has lost its lock."""
         failed_at = self._write_failed_at
         wait = HURRIED_SECONDS if failed_at and time.monotonic() < failed_at + LOCK_SECONDS else LOCK_SECONDS
-        begin = (
-            "BEGIN IMMEDIATE" if self._file else f"BEGIN; SET LOCAL lock_timeout = {wait * 1000:.0f}; {_limit_idling()}"
-        )
+        begin = "BEGIN IMMEDIATE" if self._file else f"BEGIN; SET LOCAL lock_timeout = {wait * 1000:.0f}; {_idling()}"
         try:
             with self.read() as session, self._file.turn(session, wait) if self._file else nullcontext():
                 driver = session.connection.connection.cursor()
@@ -148,11 +146,12 @@ class Database:
 
         A long reader can keep the log from being emptied.
         """
-        if self._file and self._file.path.stat().st_size <= VACUUM_BYTES:
+        if not self._file:
+            return
+        if self._file.path.stat().st_size <= VACUUM_BYTES:
             with self.read() as session, self._file.turn(session, LOCK_SECONDS):
                 session.run("VACUUM")
-        for _ in range(SCRUB_TRIES if self._file else 0):
-            assert self._file
+        for _ in range(SCRUB_TRIES):
             with self.read() as session, self._file.turn(session, LOCK_SECONDS):
                 if sqlite.empty_log(session):
                     return
@@ -170,19 +169,12 @@ class Database:
 
         If another has it, wait, or without `wait` raise `Conflict`.
         """
-        if not self._file:
-            with self.read() as session, self._locks.hold(session, name, wait):
-                yield
-            return
-        lock = self._file.lock(name)
-        try:
-            lock.acquire(blocking=wait)
-        except filelock.Timeout:
-            raise Conflict(f"another {name} is running") from None
-        try:
+        with ExitStack() as held:
+            if self._file:
+                held.enter_context(self._file.lock(name, wait))
+            else:
+                held.enter_context(self._locks.hold(held.enter_context(self.read()), name, wait))
             yield
-        finally:
-            lock.release()
 
     def _has_site(self) -> bool:
         try:
@@ -194,13 +186,14 @@ class Database:
             raise
 
     def _migrate(self) -> None:
+        """Bring the schema up to date, trying again for a while if its tables are in use."""
         with self.read() as session:
-            check_schema(found := schema_of(session))
+            check_schema(schema := schema_of(session))
             if self._file and session.scalar("PRAGMA journal_mode") != "wal":
                 with self._file.turn(session, LOCK_SECONDS):
                     session.run("PRAGMA journal_mode = WAL")
         deadline = time.monotonic() + MIGRATION_SECONDS
-        while found != SCHEMA and not self._upgrade():
+        while schema != SCHEMA and not self._upgrade():
             if time.monotonic() > deadline:
                 raise Unavailable(
                     "a long query or a backup holds up the database's upgrade; try again when it has ended"
@@ -208,7 +201,10 @@ class Database:
             time.sleep(1)
 
     def _upgrade(self) -> bool:
-        """False if a table was in use. Waiting for it would make all that serves queue behind the upgrade."""
+        """Run the migrations, or return False if a table is in use.
+
+        Waiting for the table would make all that serves queue behind the upgrade.
+        """
         from alembic import util  # slow to import, and seldom needed
 
         with self.write() as session:
@@ -217,7 +213,7 @@ class Database:
                     session.connection.begin()  # or Alembic would commit for itself
                 if session.postgresql:
                     session.run(locks.NO_TIMEOUTS)  # an index on a large log would never be built within one
-                    session.run(_limit_idling())
+                    session.run(_idling())
                     session.lock("migration")
                     session.run("SET LOCAL lock_timeout = 100")
                 else:  # or an older SQLite would miss the tables that another process has just made
@@ -245,7 +241,7 @@ def run_migrations(connection: sa.Connection, revision: str) -> None:
 
 
 def schema_of(session: Session) -> str | None:
-    """The last migration that it has had, if any."""
+    """Return the last migration that the database has had, if any."""
     if not sa.inspect(session.connection).has_table("alembic_version"):
         return None
     try:
@@ -255,11 +251,13 @@ def schema_of(session: Session) -> str | None:
 
 
 def check_schema(schema: str | None) -> None:
+    """Raise `Conflict` if a schema's revision is not one that this release knows."""
     if schema is not None and not (schema.isdigit() and len(schema) == len(SCHEMA) and schema <= SCHEMA):
         raise _newer()
 
 
-def _limit_idling() -> str:
+def _idling() -> str:
+    """Return the statement that limits how long a PostgreSQL transaction may stay idle."""
     return f"SET LOCAL idle_in_transaction_session_timeout = {ABANDONED_SECONDS * 1000:.0f}"
 
 
@@ -283,12 +281,11 @@ def _opened(url: str, _process: int) -> Database:
 
 
 def _failure(error: Exception) -> RecommenderError:
+    """Turn a driver's error into one of ours, which is `Unavailable` if a retry may help."""
     original = getattr(error, "orig", error)
     cause = str(original).partition("\n")[0]  # later lines can quote a row, and with it a user id
     # SQLite's general error is one of syntax or names. PostgreSQL's class 54 is for a statement past a fixed limit.
-    if (
-        getattr(original, "sqlite_errorname", "") == "SQLITE_ERROR"
-        or str(getattr(original, "sqlstate", ""))[:2] == "54"
-    ):
+    code = getattr(original, "sqlite_errorname", None) or getattr(original, "sqlstate", None) or ""
+    if code == "SQLITE_ERROR" or code.startswith("54"):
         return RecommenderError(f"the database refused a statement: {cause}")
     return Unavailable(f"the database cannot be used: {cause}")

@@ -1,4 +1,4 @@
-"""PostgreSQL locks that last as long as a job, and that stop the job's writes if they are lost.
+"""Holds PostgreSQL locks that last as long as a job, and that stop the job's writes if they are lost.
 
 A lock belongs to a transaction that stays open on a connection of its own. A pooler keeps a transaction on one server
 connection, and the server frees the lock however that ends. The transaction holds no snapshot, so vacuum goes on.
@@ -53,10 +53,8 @@ class Locks:
         lock = _Lock(name)
         try:
             session.run(_BEGIN)
-            if (
-                session.scalar(f"SELECT pg_{'' if wait else 'try_'}advisory_xact_lock(:key)", key=lock_key(name))
-                is False
-            ):
+            function = "pg_advisory_xact_lock" if wait else "pg_try_advisory_xact_lock"
+            if session.scalar(f"SELECT {function}(:key)", key=lock_key(name)) is False:
                 raise Conflict(f"another {name} is running")
             # This has no parameters, because a statement with them keeps its snapshot until the next one.
             session.connection.exec_driver_sql(
@@ -76,7 +74,7 @@ class Locks:
         """
         for lock in self._of_this_thread() or self._held.copy().values():
             sql = "SELECT pg_advisory_xact_lock_shared(:gate), pg_try_advisory_xact_lock_shared(:token)"
-            token_is_free = session.run(sql, gate=lock.gate, token=lock.token).one()[1]
+            _, token_is_free = session.run(sql, gate=lock.gate, token=lock.token).one()
             if token_is_free and lock.token in self._held:  # or its holder has just finished
                 lock.lost = True
                 raise lock.failure()

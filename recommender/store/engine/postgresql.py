@@ -1,4 +1,4 @@
-"""Connections to PostgreSQL that notice a server which has stopped answering, without a limit on how long a query runs.
+"""Connects to PostgreSQL, and notices a server that has stopped answering, without limiting how long a query runs.
 
 TCP's own timeouts miss a frozen server, and a proxy that accepts bytes and delivers none. So when a statement has been
 quiet for a second, a new connection asks the server what it is working on. If that gets no answer either, every call
@@ -46,7 +46,10 @@ class _Connection(psycopg.Connection[Any]):
         return super().wait(self._watched(gen), *arguments, **options)
 
     def _watched(self, steps: Generator[Any, Any, Any]) -> Generator[Any, Any, Any]:
-        """The driver resumes this when the socket is ready, and ten times a second while it is not."""
+        """Pass on the driver's steps, and give up once the connection is lost.
+
+        The driver resumes this when the socket is ready, and ten times a second while it is not.
+        """
         quiet_since = 0.0
         try:
             wanted = next(steps)
@@ -62,7 +65,7 @@ class _Connection(psycopg.Connection[Any]):
 
 
 class Link:
-    """The way to one server. libpq's `connect_timeout` is how long it may stay silent."""
+    """Opens and watches the connections to one server. libpq's `connect_timeout` is how long it may stay silent."""
 
     def __init__(self, address: sa.URL) -> None:
         timeout = os.environ.get("PGCONNECT_TIMEOUT") or CONNECT_SECONDS
@@ -98,11 +101,13 @@ class Link:
         return connection
 
     def check(self) -> None:
+        """Fail at once if the server is known to be silent, and meanwhile ask it again."""
         if self._silent:
             self._ask()
             raise ConnectionTimeout(_SILENCE)
 
     def close(self) -> None:
+        """Stop probing the server."""
         self._closed.set()
 
     def _open(self) -> _Connection:
@@ -111,6 +116,7 @@ class Link:
         return connection
 
     def _is_lost(self, backend: Backend | None, quiet_since: float) -> bool:
+        """Tell whether a quiet connection is lost, because the server is silent or is not working on its statement."""
         if time.monotonic() < quiet_since + QUIET_SECONDS:
             return False
         self._ask()
@@ -134,6 +140,7 @@ class Link:
             self._probing.release()
 
     def _answers(self) -> bool:
+        """Tell whether the server answers a new connection. If so, end abandoned backends and note the busy ones."""
         asked_at = time.monotonic()
         with suppress(psycopg.Error):  # a refusal, as for too many connections, is an answer too
             try:

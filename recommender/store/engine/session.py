@@ -1,9 +1,13 @@
-"""Running SQL, with the differences between SQLite and PostgreSQL."""
+"""Runs statements on one connection, and hides how SQLite and PostgreSQL differ.
+
+Bulk reads and writes are raw SQL, because they use each driver's quickest way.
+"""
 
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from importlib import import_module
 from itertools import chain
 from typing import Any
 
@@ -27,13 +31,15 @@ class Session:
         self.postgresql = connection.dialect.name == "postgresql"
 
     def run(self, sql: Statement, **parameters: Any) -> sa.CursorResult[*tuple[Any, ...]]:
+        """Run a statement. For a Core insert or update, the parameters can also be the columns to write."""
         return self.connection.execute(_statement(sql) if isinstance(sql, str) else sql, parameters)
 
     def scalar(self, sql: Statement, **parameters: Any) -> Any:
+        """Return the first column of a query's first row, or None if it has no row."""
         return self.run(sql, **parameters).scalar()
 
     def for_ids(self, sql: str, ids: Sequence[Any], **parameters: Any) -> Iterator[Any]:
-        """The rows of a query with `IN :ids`, however many ids there are."""
+        """Yield the rows of a query with `IN :ids`, however many ids there are."""
         for part in _parts(ids):
             yield from self.run(sql, ids=part, **parameters).all()
 
@@ -43,7 +49,7 @@ class Session:
             self.run(sql, ids=part, **parameters)
 
     def among(self, column: str, ids: np.ndarray) -> tuple[str, dict[str, Any]]:
-        """A condition, and its parameters, that an indexed column is one of any number of distinct integers."""
+        """Return a condition, with parameters, that an indexed column is in `ids`, a 1-D array of distinct integers."""
         low, high = int(ids.min(initial=2**62)), int(ids.max(initial=-1))
         between, bounds = f"{column} BETWEEN :low AND :high", {"low": low, "high": high}
         if len(ids) >= high - low + 1:
@@ -54,7 +60,10 @@ class Session:
         return f"{column} IN (SELECT value FROM json_each(:among))", {"among": listed}
 
     def columns(self, integers: Sequence[str], source: str, text: str | None = None, **parameters: Any) -> list[Any]:
-        """`SELECT integers, text source`, as arrays and a list. Each comes as one value, which is quicker than rows."""
+        """Run `SELECT integers, text source`, and return a 1-D array for each of `integers` and a list for `text`.
+
+        Each column comes from the database as one value, which is quicker than rows.
+        """
         joined = "string_agg(int8send({}), '')" if self.postgresql else "group_concat({})"
         listed = f", CAST(json_agg({text}) AS text)" if self.postgresql else f", json_group_array({text})"
         sql = f"SELECT {', '.join(map(joined.format, integers))}{listed if text else ''} {source}"
@@ -73,6 +82,18 @@ class Session:
         sql = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({values})"
         return self.scalar(f"{sql} RETURNING id", **row) if self.postgresql else self.run(sql, **row).lastrowid
 
+    def upsert(
+        self, table: sa.Table, key: Mapping[str, Any], values: Mapping[str, Any], where: Any = None, **changes: Any
+    ) -> bool:
+        """Insert a row or, where its key is taken, update the stored one. Return whether a row was written.
+
+        An update happens only if the stored row meets `where`. It sets `values`, with `changes` in place of some.
+        """
+        insert = import_module(f"sqlalchemy.dialects.{self.connection.dialect.name}").insert(table)
+        updated = {name: insert.excluded[name] for name in values} | changes
+        statement = insert.on_conflict_do_update(index_elements=list(key), set_=updated, where=where)
+        return bool(self.run(statement.execution_options(preserve_rowcount=True), **key, **values).rowcount)
+
     def insert(self, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], if_new: bool = False) -> None:
         """Insert many rows. With `if_new`, those whose key is taken are skipped."""
         target = f"{table} ({', '.join(columns)})"
@@ -90,11 +111,12 @@ class Session:
         self._insert(f"{table} ({', '.join([*key, *sums])})", len(key) + len(sums), rows, ending)
 
     def _insert(self, target: str, width: int, rows: Sequence[Sequence[Any]], ending: str) -> None:
-        # Many rows to a statement: the driver gives up the GIL for each one, and would queue to get it back.
+        # A statement has many rows: the driver gives up the GIL for each, and would queue to get it back.
         marks, step = f"({','.join(['%s' if self.postgresql else '?'] * width)})", _PARAMETERS_PER_INSERT // width
         done = 0
         while left := min(len(rows) - done, step):
-            part = rows[done : (done := done + (left if left <= _FEW else 1 << left.bit_length() - 1))]
+            size = left if left <= _FEW else 1 << left.bit_length() - 1
+            part, done = rows[done : done + size], done + size
             sql = f"INSERT INTO {target} VALUES {','.join([marks] * len(part))} {ending}"
             self.connection.exec_driver_sql(sql, tuple(chain.from_iterable(part)))
 
@@ -106,12 +128,13 @@ class Session:
             self.connection.invalidate()
 
     def lock(self, name: str, shared: bool = False) -> None:
-        """Held until the transaction ends. On SQLite a writer is alone anyway."""
+        """Take a lock until the transaction ends. On SQLite this does nothing, because a writer is alone anyway."""
         if self.postgresql:
             self.run(f"SELECT pg_advisory_xact_lock{'_shared' if shared else ''}(:key)", key=lock_key(name))
 
 
 def _parts(ids: Sequence[Any]) -> Iterator[list[Any]]:
+    """Split ids into lists for one statement each. A long list repeats its last id up to a power of two."""
     for start in range(0, len(ids), _IDS_PER_QUERY):
         part = list(ids[start : start + _IDS_PER_QUERY])
         if len(part) > _FEW:
@@ -120,6 +143,7 @@ def _parts(ids: Sequence[Any]) -> Iterator[list[Any]]:
 
 
 def lock_key(name: str) -> int:
+    """Return the number of PostgreSQL's advisory lock for a name."""
     return 0x7265636F << 32 | zlib.crc32(name.encode())
 
 

@@ -1,16 +1,16 @@
-"""Taking turns at a SQLite file, and keeping commits quick while someone else reads or holds it."""
+"""Takes turns at a SQLite file, and keeps commits quick while someone else reads or holds it."""
 
 import re
 import sqlite3
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 
 import filelock
 
-from recommender.errors import RecommenderError
+from recommender.errors import Conflict, RecommenderError
 from recommender.store.engine.session import Session
 
 FAILURES = (sqlite3.OperationalError, filelock.Timeout)
@@ -20,14 +20,20 @@ CHECKPOINT_PAGES = 1000
 
 
 class File:
+    """Coordinates the threads and processes that write to one SQLite file."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         # SQLite before 3.51.3 can corrupt a file that two connections commit to and checkpoint at once.
         self._commit_lock, self._turn = filelock.FileLock(f"{path}-lock", thread_local=False), threading.Lock()
         self._looked_at, self._pinned = 0.0, False
 
-    def lock(self, name: str) -> filelock.BaseFileLock:
-        return filelock.FileLock(f"{self.path}-{re.sub('[^a-z0-9]+', '-', name)}-lock")
+    def lock(self, name: str, wait: bool) -> AbstractContextManager[object]:
+        """Take a named lock across processes, for a `with` block. Raise `Conflict` if it is taken, unless `wait`."""
+        try:
+            return filelock.FileLock(f"{self.path}-{re.sub('[^a-z0-9]+', '-', name)}-lock").acquire(blocking=wait)
+        except filelock.Timeout:
+            raise Conflict(f"another {name} is running") from None
 
     @contextmanager
     def turn(self, session: Session, seconds: float) -> Iterator[None]:
@@ -43,7 +49,10 @@ class File:
             self._turn.release()
 
     def _checkpoint_pages(self) -> int:
-        """While a long reader pins the log, each try at a checkpoint sorts all of it in vain. So try once a second."""
+        """Return the size of the log, in pages, at which this commit should checkpoint, or 0 for never.
+
+        While a long reader pins the log, each try at a checkpoint sorts all of it in vain. So we try once a second.
+        """
         if (now := time.monotonic()) < self._looked_at + 1:
             return 0 if self._pinned else CHECKPOINT_PAGES
         self._looked_at, self._pinned = now, False
@@ -76,7 +85,10 @@ def configure(connection: sqlite3.Connection, _: object) -> None:
 
 
 def empty_log(session: Session) -> bool:
-    """For the one writer, who keeps others waiting only briefly. False if a reader was in the way."""
+    """Empty the write-ahead log, or return False if a reader is in the way.
+
+    The caller is the one writer, so this keeps others waiting only briefly.
+    """
     _set(session, "busy_timeout", 50)
     return not session.scalar("PRAGMA wal_checkpoint(TRUNCATE)")
 

@@ -1,4 +1,7 @@
-"""Long work on the database, in steps so short that serving goes on between them."""
+"""Does long work on the database in steps so short that serving goes on between them.
+
+These are bulk changes to tables and conditions that callers give as text, so they are raw SQL.
+"""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -15,20 +18,21 @@ _PAUSE_SECONDS = 0.002  # lets a server that is polling for SQLite's lock have i
 
 @contextmanager
 def write(database: Database) -> Iterator[Session]:
+    """Give a transaction for one step, after a pause in which others can write."""
     time.sleep(_PAUSE_SECONDS)
     with database.write() as session:
         yield session
 
 
 def for_ids(database: Database, sql: str, ids: Sequence[Any], **parameters: Any) -> None:
-    """Run a change with `IN :ids`."""
+    """Run an UPDATE or DELETE with `IN :ids`, in one transaction for each `WRITTEN` ids."""
     for start in range(0, len(ids), WRITTEN):
         with write(database) as session:
             session.run(sql, ids=ids[start : start + WRITTEN], **parameters)
 
 
 def ranges(database: Database, table: str, key: str, low: Any, high: Any = None) -> Iterator[dict[str, Any]]:
-    """Parameters for `key > :low AND key <= :high` that together cover an indexed column above `low`."""
+    """Yield parameters for `key > :low AND key <= :high` that together cover an indexed column above `low`."""
     with database.read() as session:
         high = session.scalar(f"SELECT max({key}) FROM {table}") if high is None else high
     sql = f"SELECT {key} FROM {table} WHERE {key} > :low AND {key} < :high ORDER BY {key} LIMIT 1 OFFSET {READ}"
@@ -40,7 +44,7 @@ def ranges(database: Database, table: str, key: str, low: Any, high: Any = None)
 
 
 def delete(database: Database, table: str, key: str, which: str, **parameters: Any) -> None:
-    """The rows that meet a condition, for a table whose key is text."""
+    """Delete the rows that meet a condition, from a table whose key is text."""
     for bounds in ranges(database, table, key, ""):
         with database.read() as session:
             sql = f"SELECT {key} FROM {table} WHERE {key} > :low AND {key} <= :high AND {which}"

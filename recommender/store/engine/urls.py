@@ -1,4 +1,4 @@
-"""Reading `database_url`. No message from here shows its password."""
+"""Reads and checks `database_url`. No message from here shows its password."""
 
 import os
 import re
@@ -34,8 +34,8 @@ def parse(url: str) -> sa.URL:
 
 def parameters(address: sa.URL) -> dict[str, Any]:
     """Return libpq's connection parameters for a PostgreSQL URL, password included."""
-    found = address.get_dialect()().create_connect_args(address)[1]
-    return {name: value for name, value in found.items() if name != "context"}
+    _, given = address.get_dialect()().create_connect_args(address)
+    return {name: value for name, value in given.items() if name != "context"}
 
 
 def describe(address: sa.URL) -> str:
@@ -48,17 +48,18 @@ def describe(address: sa.URL) -> str:
 
 def _with_host_list(url: str) -> sa.URL:
     """Parse a URL that may have libpq's list of hosts, which SQLAlchemy takes only as options."""
-    if not (found := _HOST_LIST.fullmatch(url)):
+    if not (parts := _HOST_LIST.fullmatch(url)):
         return sa.make_url(url)
-    hosts, ports = zip(*(re.findall(_HOST, one)[0] for one in found["hosts"].split(",")), strict=True)
+    hosts, ports = zip(*(re.findall(_HOST, one)[0] for one in parts["hosts"].split(",")), strict=True)
     listed = {"host": ",".join(unquote(host.strip("[]")) for host in hosts)}
     if any(ports):
         listed["port"] = ",".join(ports)
-    address = sa.make_url(found["before"] + (found["after"] or ""))
+    address = sa.make_url(parts["before"] + (parts["after"] or ""))
     return address.update_query_dict(listed | dict(address.query))
 
 
 def _checked_for_postgresql(address: sa.URL) -> sa.URL:
+    """Check a URL's options as libpq will, and have a list of hosts skip any standby."""
     import psycopg  # slow to import
 
     if "@" in (address.host or ""):  # a failure to connect would show the rest of the password as the host's name
