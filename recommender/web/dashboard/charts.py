@@ -1,11 +1,8 @@
-"""Line charts with bands, as inline SVG from pygal. The style sheet colours them, and they hold no user's text."""
+"""Lay out line charts with bands, which the `figure` macro writes as inline SVG and the style sheet colours."""
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
-
-import pygal
-from markupsafe import Markup
+from typing import NamedTuple
 
 from recommender.bidding.campaigns.records import ClickCurve
 from recommender.evaluation.estimators import Estimate
@@ -16,6 +13,7 @@ from recommender.runtime.clock import DAY, moment
 
 SIZES = {"wide": (1000, 300, 8), "narrow": (340, 240, 4)}  # width, height, most labels across
 KINDS = {"policy": "Recommended", "uniform": "Random", "other": "Other: imported, pinned or apprentice"}
+TOP, RIGHT, BOTTOM = 12, 30, 36  # the margins, in pixels; the left one is as wide as its labels
 POINT_CLICKS = 15  # steps are pooled until a point can expect this many
 
 Ticks = Callable[[float, float, int], dict[float, str]]
@@ -26,9 +24,22 @@ class Series(NamedTuple):
     points: list[tuple[float, Estimate]]
 
 
+class Drawing(NamedTuple):
+    """A chart at one size, in pixels from its top left corner."""
+
+    width: int
+    height: int
+    grid: tuple[float, float]  # where the horizontal grid lines begin and end
+    x_labels: dict[float, str]
+    y_labels: dict[float, str]
+    lines: dict[int, list[tuple[float, Estimate]]]  # by colour
+
+
 class Chart(NamedTuple):
-    svg: Markup
-    legend: list[tuple[int, str]]  # each line's colour and name
+    """A chart in each of the `SIZES`, of which the style sheet shows one."""
+
+    drawings: dict[str, Drawing]
+    legend: dict[int, str]  # each line's name, by its colour
 
 
 def ctr_over_time(traffic: Traffic) -> Chart:
@@ -37,19 +48,16 @@ def ctr_over_time(traffic: Traffic) -> Chart:
     for kind, name in KINDS.items():
         total = getattr(traffic.total, kind)
         least = POINT_CLICKS * total.impressions / max(total.clicks, 1)
-        lines.append(
-            Series(name, _pooled(((one.start.timestamp(), getattr(one, kind)) for one in traffic.steps), least))
-        )
+        steps = ((step.start.timestamp(), getattr(step, kind)) for step in traffic.steps)
+        lines.append(Series(name, _pooled(steps, least)))
     return _chart(lines, _times, _percents)
 
 
 def differences(report: ExperimentReport) -> Chart:
-    lines = [
-        Series(
-            arm.name, [(look.day.timestamp(), one) for look in report.history if (one := look.differences[arm.name])]
-        )
-        for arm in report.arms[1:]
-    ]
+    lines = []
+    for arm in report.arms[1:]:
+        points = [(look.day.timestamp(), one) for look in report.history if (one := look.differences[arm.name])]
+        lines.append(Series(arm.name, points))
     return _chart(lines, lambda low, high, most: _times(low, high, most, DAY), _numbers)
 
 
@@ -72,40 +80,34 @@ def _pooled(steps: Iterable[tuple[float, Rate]], least: float) -> list[tuple[flo
 
 
 def _chart(lines: Sequence[Series], across: Ticks, up: Ticks) -> Chart:
+    """Lay out the lines that have points. The vertical axis includes 0, and ends on round numbers."""
     points = [point for line in lines for point in line.points]
     if not points:
-        return Chart(Markup(), [])
-    left, right = min(x for x, _ in points), max(x for x, _ in points)
+        return Chart({}, {})
+    first, last = min(x for x, _ in points), max(x for x, _ in points)
     low, high = min(0, *(one.low for _, one in points)), max(0, *(one.high for _, one in points))
     step = _step(high - low or 1, 5)
-    low, high = math.floor(low / step) * step, math.ceil(high / step) * step or step
-    drawn = []
-    for size, (width, height, labels) in SIZES.items():
-        chart = pygal.XY(width=width, height=height, css=[], js=[], show_legend=False, classes=[size], margin=8)
-        chart.margin_right, chart.truncate_label, chart.dots_size = 22, -1, 4
-        chart.style = pygal.style.Style(label_font_size=12, major_label_font_size=12)
-        chart.range, chart.xrange = (low, high), (left, right) if left < right else (left - 1, right + 1)
-        chart.x_labels, chart.y_labels = _labels(across(left, right, labels)), _labels(up(low, high, 7))
-        for line in lines:  # in pairs, which is how the style sheet tells bands from lines
-            band = [(x, one.high) for x, one in line.points] + [(x, one.low) for x, one in line.points[::-1]]
-            chart.add("", band, show_dots=False)
-            chart.add("", [(x, one.value) for x, one in line.points], show_dots=len(line.points) <= 12)
-        chart.add_xml_filter(_bare)
-        drawn.append(chart.render(is_unicode=True, disable_xml_declaration=True))
-    return Chart(Markup("".join(drawn)), [(index, line.name) for index, line in enumerate(lines) if line.points])
+    low, high = math.floor(low / step) * step, math.ceil(high / step) * step
+    high = high if low < high else step
+    legend, y_ticks = {colour: line.name for colour, line in enumerate(lines) if line.points}, up(low, high, 7)
+    left = 16 + 8 * max(map(len, y_ticks.values()))
+
+    def drawing(width: int, height: int, most_labels: int) -> Drawing:
+        x, y = _scale(first, last, left + 8, width - RIGHT), _scale(low, high, height - BOTTOM, TOP)
+        x_labels = {x(at): label for at, label in across(first, last, most_labels).items()}
+        y_labels = {y(at): label for at, label in y_ticks.items()}
+        placed = {
+            colour: [(x(at), Estimate(y(one.value), y(one.low), y(one.high))) for at, one in lines[colour].points]
+            for colour in legend
+        }
+        return Drawing(width, height, (left, width - RIGHT + 8), x_labels, y_labels, placed)
+
+    return Chart({name: drawing(*size) for name, size in SIZES.items()}, legend)
 
 
-def _bare(svg: Any) -> Any:
-    """Without the inline styles and scripts that the Content-Security-Policy forbids, or the tooltips they serve."""
-    for parent in list(svg.iter()):
-        for child in list(parent):
-            if child.tag in ("defs", "title", "desc") or callable(child.tag) or "style" in child.attrib:
-                parent.remove(child)
-    return svg
-
-
-def _labels(ticks: dict[float, str]) -> list[dict[str, Any]]:
-    return [{"value": value, "label": label} for value, label in ticks.items()]
+def _scale(low: float, high: float, start: float, end: float) -> Callable[[float], float]:
+    """Return the map from values to pixels. If there is only one value, it goes in the middle."""
+    return lambda value: round(start + (end - start) * ((value - low) / (high - low) if low < high else 0.5), 1)
 
 
 def _step(span: float, most: int) -> float:

@@ -57,7 +57,7 @@ def test_an_editor_uses_every_page_by_keyboard_and_on_a_phone(browser, url, open
             for width in (1200, 360):
                 page.set_viewport_size({"width": width, "height": 700})
                 assert page.evaluate("document.documentElement.scrollWidth") <= width, path
-                charts += page.locator(".chart svg:visible .serie-1 path").count()
+                charts += page.locator(".chart svg:visible .colour-0 polyline").count()
         assert charts == 6
         assert {one for one in links if not one.startswith(address)} == {LINKS[0]}
 
