@@ -1,5 +1,6 @@
 """Reports, as a table for people or as JSON."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -8,8 +9,6 @@ from typing import Any
 
 import click
 import msgspec
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
@@ -48,17 +47,21 @@ def cell(value: Any) -> str:
 
 @contextmanager
 def progress(before: str, during: str, unit: str) -> Iterator[Callable[[int, int], None]]:
-    """A bar on a terminal. Elsewhere, a line for each tenth of a long job."""
-    console, tenths, started = Console(stderr=True), 0, time.monotonic()
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
-        task = bar.add_task(before, total=None)
+    """Yield a function that takes the work done and the total, and shows them on standard error.
+
+    A terminal shows `before` until the first call, and then a bar labelled `during`, which is erased on success.
+    Anything else gets a line for each tenth of a long job.
+    """
+    terminal, tenths, started = sys.stderr.isatty(), 0, time.monotonic()
+    with click.progressbar(length=1, bar_template=before, file=sys.stderr, hidden=not terminal, show_pos=True) as bar:
 
         def advance(done: int, total: int) -> None:
             nonlocal tenths
-            bar.update(task, description=during, completed=done, total=total)
-            long = not console.is_terminal and time.monotonic() - started > 3
+            bar.bar_template, bar.length = f"{during}  [%(bar)s]  %(info)s", total
+            bar.update(done - bar.pos)
+            long = not terminal and time.monotonic() - started > 3
             if long and tenths < (tenths := 10 * done // total) and done < total:
                 click.echo(f"{done:,} of {total:,} {unit}", err=True)
 
         yield advance
+    click.echo("\x1b[F\x1b[K" * terminal, nl=False, err=True)  # This moves up to the bar's line, and erases it.
