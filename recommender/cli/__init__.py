@@ -1,4 +1,4 @@
-"""The `recommender` command. The commands are thin: the work is the service's."""
+"""Define the `recommender` command. The commands are thin, because the service does the work."""
 
 import sys
 
@@ -11,7 +11,6 @@ from recommender.cli import (
     demo,
     evaluate,
     experiments,
-    export,
     keys,
     learning,
     log,
@@ -34,28 +33,17 @@ def recommender() -> None:
     """
 
 
-for command in (demo.demo, running.serve, running.jobs, keys.keys, articles.articles, log.log, models.models):
-    recommender.add_command(command)
 for command in (
-    status.status,
-    learning.refresh,
-    learning.refit,
-    learning.tune,
-    simulate.simulate,
-    uplift.uplift,
-    evaluate.evaluate,
-    experiments.experiments,
+    *(demo.demo, running.serve, running.jobs, status.status, keys.keys),
+    *(articles.articles, log.log, models.models, learning.refresh, learning.refit, learning.tune),
+    *(simulate.simulate, evaluate.evaluate, experiments.experiments, uplift.uplift),
+    *(archive.archive, archive.erase, backups.backup, backups.restore, backups.analyst),
 ):
     recommender.add_command(command)
-for module in (archive, backups):
-    for command in module.COMMANDS:
-        recommender.add_command(command)
-for command in export.COMMANDS:
-    log.log.add_command(command)
 
 
 def main() -> None:
-    """Any failure that is not a bug ends in one line on standard error."""
+    """Run the command line. Any failure that is not a bug ends in one line on standard error."""
     try:
         sys.exit(recommender(prog_name="recommender", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

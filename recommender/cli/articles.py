@@ -1,11 +1,12 @@
+"""Define the `articles` commands."""
+
 from pathlib import Path
 from typing import Any
 
 import click
 
-from recommender.cli.files import attributes_taken, file_options
-from recommender.cli.output import json_option, progress, report
-from recommender.service import Recommender
+from recommender.cli.options import file_options, open_service
+from recommender.cli.output import attributes_taken, json_option, progress, report
 
 
 @click.group()
@@ -22,7 +23,8 @@ def import_articles(file: Path, as_json: bool, **options: Any) -> None:
     It has the column id, and optionally title, url, published_at, expires_at, value and metadata. Any other named
     column is an attribute.
     """
-    with Recommender() as service, progress("Checking", "Storing", "rows") as advance:
+    service = open_service(create=True)
+    with progress("Checking", "Storing", "rows") as advance:
         done = service.import_articles(file, advance, **options)
     text = f"Read {done.articles:,} articles: {done.changed:,} new or changed." + attributes_taken(done.attributes)
     if done.not_live:

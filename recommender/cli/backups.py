@@ -1,3 +1,5 @@
+"""Define the commands `backup`, `restore` and `analyst`."""
+
 from pathlib import Path
 
 import click
@@ -37,6 +39,3 @@ def analyst(role: str) -> None:
     click.echo(f"{role} can read the views.{' Its password, which cannot be shown again:' * bool(password)}", err=True)
     if password:
         click.echo(password)
-
-
-COMMANDS: list[click.Command] = [backup, restore, analyst]

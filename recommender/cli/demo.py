@@ -1,4 +1,4 @@
-"""The real server, on a database of its own, with simulated readers and a small news site."""
+"""Define `demo`, which runs the real server on a database of its own, with simulated readers and a news site."""
 
 import json
 import logging
@@ -77,6 +77,7 @@ def _free_port() -> int:
 
 @contextmanager
 def _news_site(service_url: str, secret: str) -> Iterator[str]:
+    """Serve the news site from a thread, and yield its address."""
     from werkzeug.serving import make_server
 
     from recommender.cli.demo_site import news_site
@@ -92,6 +93,7 @@ def _news_site(service_url: str, secret: str) -> Iterator[str]:
 
 @contextmanager
 def _server(database: Path, client: "Client", port: int, settings: dict[str, Any]) -> Iterator[subprocess.Popen[bytes]]:
+    """Run `recommender serve` in a child process, and yield that once it is ready."""
     environment = os.environ | {
         f"RECOMMENDER_{name.upper()}": value if isinstance(value, str) else json.dumps(value)
         for name, value in settings.items()
@@ -122,6 +124,7 @@ def _ready(client: "Client") -> bool:
 
 
 def _hints(client: "Client", database: Path, site_url: str) -> None:
+    """Print what the user can try while the demo runs."""
     body = json.dumps({"user_id": "me", "user": {"gender": "female", "age": 34}, "count": 3})
     click.echo(f"""
 Try in another terminal, or open {client.url}/docs:

@@ -1,4 +1,4 @@
-"""The demo's simulated readers and auctions: twenty minutes of the past in Python, and then the present over HTTP."""
+"""Simulate the demo's readers and auctions: twenty minutes of the past in Python, and then the present over HTTP."""
 
 import json
 import time
@@ -27,11 +27,14 @@ CAMPAIGN = "subscriptions"
 
 
 class Client:
+    """A client calls the demo's server with an API key, and never through a proxy."""
+
     def __init__(self, url: str, key: str) -> None:
         self.url, self.key = url, key
         self._opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
     def call(self, path: str, body: object = None) -> Any:
+        """POST a body as JSON, or GET if there is none, and return the decoded answer."""
         data = None if body is None else json.dumps(body).encode()
         request = urllib.request.Request(self.url + path, data, {"Authorization": f"Bearer {self.key}"})
         with self._opener.open(request, timeout=30) as response:
@@ -39,7 +42,7 @@ class Client:
 
 
 class SimulatedReaders:
-    """They keep score, against what random articles and the best ones would have earned."""
+    """These readers click, and compare their clicks with what random articles and the best ones would have earned."""
 
     def __init__(self) -> None:
         self._newsroom, self._rng = demo_site.newsroom(), np.random.default_rng(2)
@@ -49,6 +52,7 @@ class SimulatedReaders:
         self._recent: list[tuple[bool, float, float]] = []
 
     def requests(self, count: int) -> list[dict[str, Any]]:
+        """Return a request from each of `count` new readers."""
         self._waiting = self._rng.choice(len(self._profiles), count, p=news.PROFILE_SHARES)
         self._total += count
         names = self._rng.integers(10**7, size=count).tolist()
@@ -58,7 +62,7 @@ class SimulatedReaders:
         ]
 
     def clicks(self, answers: Sequence[dict[str, Any]]) -> list[str]:
-        """On the answers to the last requests."""
+        """Return the ids of the impressions that are clicked, given the answers to the last requests."""
         every, clicked = expit(self._newsroom.utilities(self._waiting[:, None], np.arange(len(self._numbers)))), []
         for rates, answer in zip(every, answers, strict=True):
             for item in answer["items"]:
@@ -70,10 +74,11 @@ class SimulatedReaders:
         return clicked
 
     def wins(self, bid: float) -> bool:
+        """Draw whether a bid earns a click."""
         return bool(self._rng.random() < expit(5 * (bid - 0.9)))
 
     def report(self, label: str) -> None:
-        """A line for the traffic since the last one."""
+        """Print a line for the traffic since the last one."""
         if self._recent:
             ours, random, best = np.mean(self._recent, axis=0)
             rates, bar = f"{ours:7.1%} {random:7.1%} {best:7.1%}", "#" * round(30 * ours / best)
@@ -82,7 +87,7 @@ class SimulatedReaders:
 
 
 def play_the_past(readers: SimulatedReaders, site_url: str, settings: dict[str, Any]) -> str:
-    """On a clock that runs fast, so that the dashboard has something to show. Returns an admin key."""
+    """Simulate the past on a fast clock, so that the dashboard has something to show, and return an admin key."""
     now = datetime.now(UTC) - timedelta(minutes=PAST_MINUTES)
     click.echo(f"Playing the last {PAST_MINUTES} minutes of a simulated news site, from a model that knows nothing.\n")
     click.echo(" minute  readers  model     CTR  random    best")
@@ -108,6 +113,7 @@ def play_the_past(readers: SimulatedReaders, site_url: str, settings: dict[str, 
 
 
 def visit(readers: SimulatedReaders, client: Client, seconds: float) -> None:
+    """Send readers and bids to the server in real time, for that many seconds."""
     started = time.monotonic()
     for second in range(int(seconds)):
         answers = client.call("/v1/recommendations/batch", {"requests": readers.requests(READERS_A_SECOND)})["answers"]

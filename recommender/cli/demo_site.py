@@ -1,4 +1,4 @@
-"""The demo's news site. It does what a real one would: it signs a token for its reader, and includes the widget."""
+"""Serve the demo's news site, which signs a token for its reader and includes the widget, as a real one would."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -15,6 +15,8 @@ ARTICLES = 60
 
 
 class Persona(NamedTuple):
+    """A persona is a reader as whom the user can browse the site."""
+
     label: str
     attributes: dict[str, Any]
 
@@ -103,16 +105,16 @@ HEADLINES = {
 
 
 def newsroom() -> news.Newsroom:
-    """The site's articles, of which number n has the id `a{n}`, and what simulated readers make of them."""
+    """Return the site's articles and what simulated readers make of them. Article number n has the id `a{n}`."""
     return news.Newsroom(np.random.default_rng(1), ARTICLES, ctr=0.04)
 
 
 def stories(site_url: str = "") -> list[dict[str, Any]]:
-    """The newsroom's articles for `put_articles`, with headlines, and with links and pictures on this site."""
+    """Return the newsroom's articles for `put_articles`, with headlines, and with links and pictures on this site."""
     attributes: Sequence[Mapping[str, Any]] = newsroom().attributes
     written, articles = Counter[str](), []
-    for number, one in enumerate(attributes):
-        headlines = HEADLINES[category := one["category"]]
+    for number, features in enumerate(attributes):
+        headlines = HEADLINES[category := features["category"]]
         title = headlines[written[category] % len(headlines)]
         written[category] += 1
         articles.append(
@@ -120,7 +122,7 @@ def stories(site_url: str = "") -> list[dict[str, Any]]:
                 "id": f"a{number}",
                 "title": title,
                 "url": f"{site_url}/articles/a{number}",
-                "attributes": one,
+                "attributes": features,
                 "metadata": {"image": f"{site_url}/pictures/a{number}", "teaser": category.capitalize()},
             }
         )
@@ -128,7 +130,10 @@ def stories(site_url: str = "") -> list[dict[str, Any]]:
 
 
 def news_site(service_url: str, secret: str) -> Flask:
-    """The service needs `secret` as its `token_secret`, this site's origin in `cors_origins`, and the `stories`."""
+    """Return the site as a Flask app.
+
+    The service needs `secret` as its `token_secret`, this site's origin in `cors_origins`, and the `stories`.
+    """
     app = Flask("recommender.web", static_folder=None)
     tokens, known = Tokens(secret), {story["id"]: story for story in stories()}
 
@@ -152,7 +157,7 @@ def news_site(service_url: str, secret: str) -> Flask:
 
     @app.get("/pictures/<path:id>")
     def picture(id: str) -> Response:
-        """Hills under a sun, in the colour of the article's category."""
+        """Draw hills under a sun, in the colour of the article's category."""
         rng = np.random.default_rng(abs(fingerprint(id)[0]))
         hue = HUES[known[id]["attributes"]["category"]] if id in known else 0
         hills = [rng.integers(top, top + 30, 4) for top in (30, 48, 64)]

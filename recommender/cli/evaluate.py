@@ -1,19 +1,16 @@
-from datetime import datetime
+"""Define the `evaluate` command, with its text and its plot."""
+
 from pathlib import Path
-from types import SimpleNamespace
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
-from recommender.cli.options import time_option
+from recommender.cli.options import open_service, time_option
 from recommender.cli.output import cell, interval, json_option, progress, report, table
 from recommender.cli.plots import drawing, plot_option, plot_path
 from recommender.evaluation import Estimate
-from recommender.service import Recommender
+from recommender.evaluation.off_policy import Evaluation
 from recommender.simulation.comparing import parse_policy
-
-if TYPE_CHECKING:
-    from recommender.evaluation.off_policy import Evaluation
 
 PLOTTED_SEGMENTS = 20
 METHODS = {
@@ -35,76 +32,64 @@ METHODS = {
 )
 @plot_option("evaluation.png")
 @json_option
-def evaluate(
-    policy: str,
-    since: datetime | None,
-    until: datetime | None,
-    by: str | None,
-    periods: int | None,
-    plot: Path | None,
-    as_json: bool,
-) -> None:
+def evaluate(policy: str, plot: Path | None, as_json: bool, **scope: Any) -> None:
     """Estimate, from the log, the clicks that another policy would have earned."""
     plot = plot_path(plot, "evaluation.png", as_json)
-    with Recommender(create=False) as service, progress("Reading", "Evaluating", "impressions") as advance:
-        found = service.evaluate(
-            *parse_policy(policy), since=since, until=until, by=by, periods=periods, progress=advance
-        )
-    text = _text(found)
-    if plot and any(found.estimates.values()):
-        _draw(found, plot)
+    with progress("Reading", "Evaluating", "impressions") as advance:
+        result = open_service().evaluate(*parse_policy(policy), progress=advance, **scope)
+    text = _text(result)
+    if plot and any(result.estimates.values()):
+        _draw(result, plot)
         text += f"\n\nPlot: {plot}"
-    report(found, as_json, text)
+    report(result, as_json, text)
 
 
-def _text(found: "Evaluation") -> str:
-    if not any(found.estimates.values()):
-        return f"No estimate for {found.policy}: {found.reasons['ips']}."
+def _text(result: Evaluation) -> str:
+    if not any(result.estimates.values()):
+        return f"No estimate for {result.policy}: {result.reasons['ips']}."
     text = (
-        f"{found.policy} on {found.impressions:,} settled impressions, in clicks for each impression.\n"
-        f"The log itself had {found.logged:.3%}. The effective sample size is {found.effective_sample_size:,.1f}.\n"
+        f"{result.policy} on {result.impressions:,} settled impressions, in clicks for each impression.\n"
+        f"The log itself had {result.logged:.3%}. The effective sample size is {result.effective_sample_size:,.1f}.\n"
     )
-    if found.without_propensity:
-        text += f"Left out for lack of a propensity: {found.without_propensity:,}.\n"
-    if found.sampled:
+    if result.without_propensity:
+        text += f"Left out for lack of a propensity: {result.without_propensity:,}.\n"
+    if result.sampled:
         text += "A sample of the requests was scored; the intervals allow for that.\n"
-    rows = [
-        SimpleNamespace(
-            estimator=name, method=METHODS[name], estimate=interval(one, ".3%") or f"none: {found.reasons[name]}"
-        )
-        for name, one in found.estimates.items()
-    ]
-    text += f"\n{table(rows, ['estimator', 'method', 'estimate'], '')}"
-    if (best := found.estimates["dr"]) and found.logged is not None:
-        side = "lies above" if best.low > found.logged else "lies below" if best.high < found.logged else "holds"
+    shown = {name: interval(one, ".3%") or f"none: {result.reasons[name]}" for name, one in result.estimates.items()}
+    rows = [{"estimator": name, "method": METHODS[name], "estimate": shown[name]} for name in shown]
+    text += f"\n{table(rows)}"
+    if (best := result.estimates["dr"]) and result.logged is not None:
+        side = "lies above" if best.low > result.logged else "lies below" if best.high < result.logged else "holds"
         text += f"\n\nIntervals are 95%. Go by dr, whose interval {side} the log's own rate."
-    if found.segments:
-        rows = [
-            SimpleNamespace(
-                segment=name,
-                impressions=f"{one.impressions:,}",
-                logged=None if one.logged is None else f"{one.logged:.3%}",
-                effective=f"{one.effective_sample_size:,.0f}",
-                snips=interval(one.estimates["snips"], ".3%"),
-                dr=interval(one.estimates["dr"], ".3%") or f"none: {one.reasons['dr']}",
-            )
-            for name, one in found.segments.items()
+    if result.segments:
+        segments = [
+            {
+                "segment": name,
+                "impressions": f"{one.impressions:,}",
+                "logged": None if one.logged is None else f"{one.logged:.3%}",
+                "effective": f"{one.effective_sample_size:,.0f}",
+                "snips": interval(one.estimates["snips"], ".3%"),
+                "dr": interval(one.estimates["dr"], ".3%") or f"none: {one.reasons['dr']}",
+            }
+            for name, one in result.segments.items()
         ]
-        columns = ["segment", "impressions", "logged", "effective", "snips", "dr"]
-        text += f"\n\nBy {cell(found.by)}:\n\n{table(rows, columns, '')}"
+        text += f"\n\nBy {cell(result.by)}:\n\n{table(segments)}"
     return text
 
 
-def _draw(found: "Evaluation", path: Path) -> None:
+def _draw(result: Evaluation, path: Path) -> None:
+    """Plot the interval of each estimator, and of the first segments, beside the log's own rate."""
     bars: list[tuple[str, Estimate, float | None]] = [
-        (f"{METHODS[name]} ({name})", one, found.logged) for name, one in found.estimates.items() if one
+        (f"{METHODS[name]} ({name})", one, result.logged) for name, one in result.estimates.items() if one
     ]
     overall = len(bars)
-    for name, segment in list(found.segments.items())[:PLOTTED_SEGMENTS]:
+    for name, segment in list(result.segments.items())[:PLOTTED_SEGMENTS]:
         if one := segment.estimates["dr"]:
-            bars.append((f"{cell(found.by)[:20]} = {cell(name)[:20]} (dr)", one, segment.logged))
+            bars.append((f"{cell(result.by)[:20]} = {cell(name)[:20]} (dr)", one, segment.logged))
     with drawing(path, 1.5 + 0.35 * len(bars)) as figure:
-        axes = figure.add_subplot(title=f"{found.policy}, with 95% intervals", xlabel="Clicks for each 100 impressions")
+        axes = figure.add_subplot(
+            title=f"{result.policy}, with 95% intervals", xlabel="Clicks for each 100 impressions"
+        )
         for row, (_, one, logged) in enumerate(bars):
             axes.plot([100 * one.low, 100 * one.high], [row, row], "C0")
             axes.plot(100 * one.value, row, "C0o", label=None if row else "Estimate")

@@ -1,3 +1,5 @@
+"""Define the `experiments` commands."""
+
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,11 +8,11 @@ from typing import Any
 
 import click
 
-from recommender.cli.output import cell, interval, json_option, report, table
+from recommender.cli.options import open_service
+from recommender.cli.output import cell, interval, json_option, listing, report, table
 from recommender.cli.plots import drawing, plot_option, plot_path
 from recommender.evaluation.experimenting import ExperimentReport
 from recommender.evaluation.experiments import LEARN_FROM
-from recommender.service import Recommender
 from recommender.simulation.comparing import parse_policy
 
 
@@ -20,6 +22,7 @@ def experiments() -> None:
 
 
 def _arm(text: str) -> dict[str, Any]:
+    """Parse the value of an `--arm` option."""
     parts = re.fullmatch(r"(?:([^:=]+)=)?(.*?)(?:@(\d+(?:\.\d+)?))?", text, re.DOTALL)
     assert parts
     policy, options = parse_policy(parts[2])
@@ -48,26 +51,23 @@ def _arm(text: str) -> dict[str, Any]:
 )
 def start(name: str, arms: Sequence[str], control: float, learn_from: str) -> None:
     """Fit a model for each arm, and then start. The first arm, or the control, is the baseline."""
-    with Recommender(create=False) as service:
-        started = service.experiments.start(name, list(map(_arm, arms)), control, learn_from)
+    started = open_service().experiments.start(name, list(map(_arm, arms)), control, learn_from)
     click.echo(f"Started {started.name}: {', '.join(f'{arm.name} {arm.share:.1%}' for arm in started.arms)}.")
 
 
 @experiments.command()
 def stop() -> None:
     """Stop the running experiment. All readers get the site's policy again."""
-    with Recommender(create=False) as service:
-        click.echo(f"Stopped {service.experiments.stop().name}.")
+    click.echo(f"Stopped {open_service().experiments.stop().name}.")
 
 
 @experiments.command("list")
 @json_option
 def list_experiments(as_json: bool) -> None:
     """List experiments, the latest first."""
-    with Recommender(create=False) as service:
-        found = service.experiments.every()
-    rows = [SimpleNamespace(**vars(one) | {"arms": ", ".join(arm.name for arm in one.arms)}) for one in found]
-    report(found, as_json, table(rows, ["name", "started_at", "stopped_at", "arms"], "No experiments yet."))
+    result = open_service().experiments.every()
+    rows = [SimpleNamespace(**vars(one) | {"arms": ", ".join(arm.name for arm in one.arms)}) for one in result]
+    report(result, as_json, listing(rows, ["name", "started_at", "stopped_at", "arms"], "No experiments yet."))
 
 
 @experiments.command("report")
@@ -77,46 +77,46 @@ def list_experiments(as_json: bool) -> None:
 def report_experiment(name: str | None, plot: Path | None, as_json: bool) -> None:
     """Compare the arms of an experiment, by default the latest. Look as often as you like."""
     plot = plot_path(plot, "experiment.png", as_json)
-    with Recommender(create=False) as service:
-        found = service.experiments.report(name)
+    result = open_service().experiments.report(name)
     rows = [
-        SimpleNamespace(
-            arm=arm.name,
-            share=f"{arm.share:.1%}",
-            readers=f"{arm.readers:,}",
-            clicks_per_reader=arm.clicks_per_reader,
-            difference=interval(arm.difference, "+.4f"),
-            lift=interval(arm.lift, "+.1%"),
-            verdict=arm.verdict,
-        )
-        for arm in found.arms
+        {
+            "arm": arm.name,
+            "share": f"{arm.share:.1%}",
+            "readers": f"{arm.readers:,}",
+            "clicks_per_reader": arm.clicks_per_reader,
+            "difference": interval(arm.difference, "+.4f"),
+            "lift": interval(arm.lift, "+.1%"),
+            "verdict": arm.verdict,
+        }
+        for arm in result.arms
     ]
-    text = f"{found.name}, from {cell(found.started_at)} to {cell(found.stopped_at or found.as_of)}.\n"
-    text += "Settled impressions only. The 95% intervals hold at every look.\n\n" + table(rows, list(vars(rows[0])), "")
-    text += f"\n\nDifference and lift are in clicks for each reader, against {found.arms[0].name}."
-    if found.sample_ratio_mismatch:
+    text = f"{result.name}, from {cell(result.started_at)} to {cell(result.stopped_at or result.as_of)}.\n"
+    text += "Settled impressions only. The 95% intervals hold at every look.\n\n" + table(rows)
+    text += f"\n\nDifference and lift are in clicks for each reader, against {result.arms[0].name}."
+    if result.sample_ratio_mismatch:
         text += (
-            f"\n\nSample-ratio mismatch (p = {found.sample_ratio_p:.1g}): the readers are not split as planned."
+            f"\n\nSample-ratio mismatch (p = {result.sample_ratio_p:.1g}): the readers are not split as planned."
             " Look for an arm whose requests fail, or whose slates are not shown."
         )
-    if plot and any(arm.difference for arm in found.arms):
-        _draw(found, plot)
+    if plot and any(arm.difference for arm in result.arms):
+        _draw(result, plot)
         text += f"\n\nPlot: {plot}"
-    report(found, as_json, text)
+    report(result, as_json, text)
 
 
-def _draw(found: ExperimentReport, path: Path) -> None:
+def _draw(result: ExperimentReport, path: Path) -> None:
+    """Plot each arm's difference from the baseline, day by day."""
     with drawing(path) as figure:
         axes = figure.add_subplot(
-            title=f"{found.name}: the total so far, with 95% intervals",
-            ylabel=f"Clicks for each reader, less those of {found.arms[0].name}",
+            title=f"{result.name}: the total so far, with 95% intervals",
+            ylabel=f"Clicks for each reader, less those of {result.arms[0].name}",
         )
-        for index, arm in enumerate(found.arms[1:]):
-            looks = [(day, one) for day, look in enumerate(found.history) if (one := look.differences[arm.name])]
+        for index, arm in enumerate(result.arms[1:]):
+            looks = [(day, one) for day, look in enumerate(result.history) if (one := look.differences[arm.name])]
             errors = [one.high - one.value for _, one in looks]
             days, values = [day + 0.08 * index for day, _ in looks], [one.value for _, one in looks]
             axes.errorbar(days, values, errors, fmt="o-", capsize=3, label=arm.name)
-        labelled = list(enumerate(found.history))[:: 1 + len(found.history) // 8]
+        labelled = list(enumerate(result.history))[:: 1 + len(result.history) // 8]
         axes.set_xticks([day for day, _ in labelled], [f"{look.day:%d %b}" for _, look in labelled])
         axes.axhline(0, color="grey")
         axes.grid(alpha=0.3)

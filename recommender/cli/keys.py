@@ -1,7 +1,9 @@
+"""Define the `keys` commands."""
+
 import click
 
-from recommender.cli.output import json_option, report, table
-from recommender.service import Recommender
+from recommender.cli.options import open_service
+from recommender.cli.output import json_option, listing, report
 from recommender.serving.keys import ROLES
 
 
@@ -15,23 +17,20 @@ def keys() -> None:
 @click.option("--name", help="What it is for.")
 def create(role: str, name: str | None) -> None:
     """Print a new key. Only its hash is stored, so it cannot be shown again."""
-    with Recommender() as service:
-        click.echo(service.keys.create(role, name))
+    click.echo(open_service(create=True).keys.create(role, name))
 
 
 @keys.command("list")
 @json_option
 def list_keys(as_json: bool) -> None:
     """List keys, by id and first characters."""
-    with Recommender(create=False) as service:
-        found = service.keys.every()
-    report(found, as_json, table(found, ["id", "prefix", "role", "name", "created_at", "revoked_at"], "No keys yet."))
+    keys = open_service().keys.every()
+    report(keys, as_json, listing(keys, ["id", "prefix", "role", "name", "created_at", "revoked_at"], "No keys yet."))
 
 
 @keys.command()
 @click.argument("key")
 def revoke(key: str) -> None:
     """Revoke a key, given its id or the key itself. Servers refuse it within a second."""
-    with Recommender(create=False) as service:
-        service.keys.revoke(key)
+    open_service().keys.revoke(key)
     click.echo("Revoked.")

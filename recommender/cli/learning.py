@@ -1,3 +1,5 @@
+"""Define the commands `refresh`, `refit` and `tune`."""
+
 import time
 from contextlib import ExitStack
 from typing import Any, get_args
@@ -5,14 +7,14 @@ from typing import Any, get_args
 import click
 
 from recommender.bandit.models.debiasing import Imputation
+from recommender.cli.options import open_service
 from recommender.cli.output import json_option, report
 from recommender.jobs.periods import REPORTS
-from recommender.service import Recommender
 
 
 def _run(job: str, as_json: bool, **settings: Any) -> None:
-    with Recommender(create=False, **settings) as service:
-        done = service.run_job(job)
+    """Run a job now. A setting that is None keeps its usual value."""
+    done = open_service(**{name: value for name, value in settings.items() if value is not None}).run_job(job)
     report(done, as_json, str(done))
 
 
@@ -23,7 +25,8 @@ def refresh(as_json: bool) -> None:
 
     It also learns from new bids and, once an hour, renews the reports of experiments. Run it every minute from cron.
     """
-    with Recommender(create=False) as service, ExitStack() as afterwards:  # a failed job does not stop the others
+    service = open_service()
+    with ExitStack() as afterwards:  # a failed job does not stop the others
         if service.experiments.every():
             afterwards.callback(service.run_job, "reports", REPORTS.period(time.time()))
         if service.campaigns.every():
@@ -37,7 +40,7 @@ def refresh(as_json: bool) -> None:
 @json_option
 def refit(imputation: str | None, as_json: bool) -> None:
     """Fit a new model version from scratch."""
-    _run("refit", as_json, **({"imputation": imputation} if imputation else {}))
+    _run("refit", as_json, imputation=imputation)
 
 
 @click.command()
@@ -47,4 +50,4 @@ def refit(imputation: str | None, as_json: bool) -> None:
 @json_option
 def tune(seconds: float | None, as_json: bool) -> None:
     """Choose how much the policy explores, by simulating this site."""
-    _run("tune", as_json, **({"tune_seconds": seconds} if seconds else {}))
+    _run("tune", as_json, tune_seconds=seconds)

@@ -1,13 +1,15 @@
+"""Define the `log` commands."""
+
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import click
 
-from recommender.cli.files import attributes_taken, file_options, left_out
-from recommender.cli.options import time_option
-from recommender.cli.output import json_option, progress, report, table
-from recommender.service import Recommender
+from recommender import limits
+from recommender.cli.options import OUTPUT_FILE, file_options, open_service, time_option
+from recommender.cli.output import attributes_taken, json_option, listing, progress, report
+from recommender.files.exporting import ACTIONS, FORMATS
 
 
 @click.group()
@@ -24,10 +26,10 @@ def import_log(file: Path, as_json: bool, **options: Any) -> None:
     A table has the columns shown_at, article_id and clicked, and optionally user_id, position and propensity. Any
     other named column is a visitor attribute. Files of `log export`, Personalizer and Vowpal Wabbit are recognised.
     """
-    with Recommender() as service, progress("Checking", "Storing", "rows") as advance:
-        done = service.import_log(file, advance, **options)
+    with progress("Checking", "Storing", "rows") as advance:
+        done = open_service(create=True).import_log(file, advance, **options)
     text = f"Added {done.impressions:,} impressions and {done.clicks:,} clicks."
-    text += attributes_taken(done.attributes) + left_out(done.left_out)
+    text += attributes_taken(done.attributes) + _left_out(done.left_out)
     if done.repeated:
         text += " This file has been imported before."
     elif done.rows > done.impressions:
@@ -40,6 +42,35 @@ def import_log(file: Path, as_json: bool, **options: Any) -> None:
 
 
 @log.command()
+@click.argument("file", type=OUTPUT_FILE)
+@click.option("--format", type=click.Choice(FORMATS, case_sensitive=False), help="By default, FILE's suffix.")
+@time_option("since", "Only impressions shown at or after this (UTC by default).")
+@time_option("until", "Only those shown before this.")
+@click.option(
+    "--actions",
+    type=click.IntRange(2, limits.OFFERED),
+    default=ACTIONS,
+    show_default=True,
+    help="The most articles in a line of DSJSON.",
+)
+@json_option
+def export(file: Path, format: str | None, actions: int, as_json: bool, **period: datetime | None) -> None:
+    """Write the log, with its archive, to a .csv, .parquet or .dsjson file. Add .gz to gzip it."""
+    with progress("Reading", "Writing", "impressions") as advance:
+        done = open_service().exports.write(file, format, actions=actions, progress=advance, **period)
+    text = f"Wrote {done.impressions:,} impressions to {file}.{_left_out(done.left_out)}"
+    if done.unsettled:
+        text += f" Still in their click window, with settled = 0: {done.unsettled:,}."
+    if done.sampled:
+        text += f" Lines with only {actions:,} of their eligible articles (see --actions): {done.sampled:,}."
+    report(done, as_json, text)
+
+
+def _left_out(counts: dict[str, int]) -> str:
+    return f" Left out: {', '.join(f'{reason} ({count:,})' for reason, count in counts.items())}." if counts else ""
+
+
+@log.command()
 @click.option("--user", "--user-id", "user_id", metavar="ID", help="This reader's events.")
 @time_option("since", "Those shown at or after this (UTC by default).")
 @time_option("until", "Those shown before this.")
@@ -48,8 +79,7 @@ def exclude(user_id: str | None, since: datetime | None, until: datetime | None,
     """Unlearn a reader or a period, such as a bot or a broken click tracker. Nothing is deleted."""
     if user_id is None and since is None and until is None:
         raise click.UsageError("give --user, --since or --until")
-    with Recommender(create=False) as service:
-        exclusion = service.exclude_from_learning(user_id, since, until, reason)
+    exclusion = open_service().exclude_from_learning(user_id, since, until, reason)
     click.echo(f"Added exclusion {exclusion}. The next refresh refits without those events.")
 
 
@@ -57,15 +87,13 @@ def exclude(user_id: str | None, since: datetime | None, until: datetime | None,
 @json_option
 def exclusions(as_json: bool) -> None:
     """List what is excluded from learning."""
-    with Recommender(create=False) as service:
-        found = service.exclusions()
-    report(found, as_json, table(found, ["id", "user_id", "since", "until", "reason"], "Nothing is excluded."))
+    found = open_service().exclusions()
+    report(found, as_json, listing(found, ["id", "user_id", "since", "until", "reason"], "Nothing is excluded."))
 
 
 @log.command()
 @click.argument("exclusion", type=int)
 def include(exclusion: int) -> None:
     """Undo an exclusion, given its id."""
-    with Recommender(create=False) as service:
-        service.undo_exclusion(exclusion)
+    open_service().undo_exclusion(exclusion)
     click.echo(f"Removed exclusion {exclusion}. The next refresh refits with those events.")

@@ -1,9 +1,11 @@
+"""Define the `models` commands."""
+
 from dataclasses import asdict
 
 import click
 
-from recommender.cli.output import cell, json_option, report, table
-from recommender.service import Recommender
+from recommender.cli.options import open_service
+from recommender.cli.output import cell, json_option, listing, report
 
 COLUMNS = ["version", "line", "kind", "created_at", "active", "held", "rejected", "impressions", "clicks", "seconds"]
 
@@ -17,9 +19,8 @@ def models() -> None:
 @json_option
 def list_models(as_json: bool) -> None:
     """List the stored versions, the latest first."""
-    with Recommender(create=False) as service:
-        versions = service.model_versions()
-    report(versions, as_json, table(versions, COLUMNS, "No model versions yet."))
+    versions = open_service().model_versions()
+    report(versions, as_json, listing(versions, COLUMNS, "No model versions yet."))
 
 
 @models.command()
@@ -27,13 +28,12 @@ def list_models(as_json: bool) -> None:
 @json_option
 def show(version: int | None, as_json: bool) -> None:
     """Describe a version, by default the active one."""
-    with Recommender(create=False) as service:
-        stored, summary = service.describe_model(version)
+    stored, summary = open_service().describe_model(version)
     facts = asdict(stored) | summary
     text = "\n".join(f"{name:22}{cell(value)}" for name, value in facts.items() if name != "tuning")
     if tuned := stored.tuning:
         text += f"\n{'tuning':22}{tuned.option} = {tuned.value:g}, from {tuned.replicas:,} simulated sites:\n\n"
-        text += table(tuned.evidence, ["value", "ctr", "error"], "")
+        text += listing(tuned.evidence, ["value", "ctr", "error"])
         text += "\n\nerror: the standard error of the difference from the chosen value's ctr"
     report(facts, as_json, text)
 
@@ -42,14 +42,12 @@ def show(version: int | None, as_json: bool) -> None:
 @click.argument("version", type=int)
 def activate(version: int) -> None:
     """Serve a version, and hold it until `models resume`."""
-    with Recommender(create=False) as service:
-        active = service.activate_model(version)
+    active = open_service().activate_model(version)
     click.echo(f"Version {version} of {active.policy} is active, and held until `recommender models resume`.")
 
 
 @models.command()
 def resume() -> None:
     """End a rollback: serve the newest version, and those after it."""
-    with Recommender(create=False) as service:
-        active = service.resume_models()
+    active = open_service().resume_models()
     click.echo(f"Version {active.version} of {active.policy} is active, and newer ones will follow.")

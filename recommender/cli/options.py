@@ -1,12 +1,27 @@
-"""Options that several commands have."""
+"""Define what several commands share: the service, and the options for times and for files."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
 
 import click
 
+from recommender.service import Recommender
 
-def time_option(name: str, explained: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+Command = Callable[..., None]
+
+EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+OUTPUT_FILE = click.Path(dir_okay=False, path_type=Path)
+
+
+def open_service(create: bool = False, **settings: Any) -> Recommender:
+    """Open the service until the command ends. The database must exist already, unless `create` is true."""
+    return click.get_current_context().with_resource(Recommender(create=create, **settings))
+
+
+def time_option(name: str, explained: str) -> Callable[[Command], Command]:
+    """Return an option that takes an ISO time, in UTC by default. `--since` is also `--from`, and `--until` `--to`."""
     other = {"since": ["--from"], "until": ["--to"]}.get(name, [])
     return click.option(f"--{name}", *other, name, metavar="TIME", callback=_time, help=explained)
 
@@ -19,3 +34,40 @@ def _time(_context: click.Context, _option: click.Parameter, value: str | None) 
         return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         raise click.BadParameter("write it as 2026-03-14 or 2026-03-14T09:30+01:00") from None
+
+
+def reading_options(command: Command) -> Command:
+    """Add the options for reading a file whose times, if it has any, are not read."""
+    return _decorated(
+        command,
+        click.option(
+            "--column", "columns", multiple=True, metavar="OURS=THEIRS", callback=_pairs, help="Rename a column."
+        ),
+        click.option("--ignore", multiple=True, metavar="GLOB", help="Leave out the columns that match."),
+        click.option("--encoding", default="utf-8-sig", help="Of a text file that is not in UTF-8."),
+        click.option("--decimal", type=click.Choice([".", ","]), help="For numbers such as 1,234."),
+    )
+
+
+def file_options(command: Command) -> Command:
+    """Add the argument FILE, and the options for reading it and its times."""
+    return _decorated(
+        command,
+        click.argument("file", type=EXISTING_FILE),
+        reading_options,
+        click.option("--timezone", default="UTC", show_default=True, help="Of times that state none."),
+        click.option("--date-order", type=click.Choice(["dmy", "mdy"]), help="For dates such as 01/02/2026."),
+    )
+
+
+def _decorated(command: Command, *options: Callable[[Command], Command]) -> Command:
+    for option in reversed(options):
+        command = option(command)
+    return command
+
+
+def _pairs(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> dict[str, str]:
+    pairs = [value.partition("=") for value in values]
+    if not all(ours.strip() and theirs.strip() for ours, _, theirs in pairs):
+        raise click.BadParameter("write it as OURS=THEIRS, such as id=item_id")
+    return {ours: theirs for ours, _, theirs in pairs}

@@ -1,8 +1,8 @@
-"""Reports, as a table for people or as JSON."""
+"""Print results, as text for people or as JSON, and show progress."""
 
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import datetime
 from typing import Any
@@ -14,22 +14,39 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 
 def report(value: Any, as_json: bool, text: str) -> None:
+    """Print `value` as JSON if `as_json` is true, and otherwise print `text`."""
     click.echo(msgspec.json.format(msgspec.json.encode(value)) if as_json else text)
 
 
-def table(rows: Sequence[Any], columns: Sequence[str], when_empty: str) -> str:
-    """Of the rows' attributes. It is never wrapped or cut, so that it can be piped."""
-    cells = [list(columns), *([cell(getattr(row, name)) for name in columns] for row in rows)]
+def table(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Lay out one or more rows under their keys. The table is never wrapped or cut, so that it can be piped."""
+    cells = [list(rows[0]), *(list(map(cell, row.values())) for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)
-    return "\n".join(lines) if rows else when_empty
+    return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells)
+
+
+def listing(records: Sequence[Any], columns: Sequence[str], when_empty: str = "") -> str:
+    """Lay out the named attributes of each record as a table."""
+    return table([{name: getattr(one, name) for name in columns} for one in records]) if records else when_empty
+
+
+def first_names(names: Sequence[str]) -> str:
+    """List the first twenty names, and count the rest."""
+    return ", ".join(map(cell, names[:20])) + (f" and {len(names) - 20} more" if len(names) > 20 else "")
+
+
+def attributes_taken(names: Sequence[str]) -> str:
+    """Return a sentence, to be appended, that names the columns which were read as attributes."""
+    return f" Attributes: {first_names(names)}." if names else ""
 
 
 def interval(estimate: Any, style: str) -> str | None:
+    """Format an estimate and its interval with a format spec, or return None if there is no estimate."""
     return estimate and f"{estimate.value:{style}} ({estimate.low:{style}} to {estimate.high:{style}})"
 
 
 def cell(value: Any) -> str:
+    """Format a value for a person, on one line."""
     match value:
         case None:
             return "-"

@@ -1,9 +1,10 @@
-"""The commands that run until they are stopped. Each loads its libraries itself, to keep the others quick."""
+"""Define `serve` and `jobs`, which run until stopped. Each imports its own libraries, to keep other commands quick."""
 
 from contextlib import nullcontext
 
 import click
 
+from recommender.cli.options import open_service
 from recommender.jobs.periods import NAMES
 from recommender.service import Recommender
 
@@ -38,10 +39,10 @@ def jobs(check: bool, job: str | None) -> None:
 
         process.run()
         return
-    with Recommender(create=False) as service:
-        if job:
-            click.echo(str(service.run_job(job)))
-        if check:
-            if "refresh" in service.late_jobs():
-                raise click.ClickException("no refresh has succeeded lately; see the job_runs view")
-            click.echo("The jobs are keeping up.")
+    service = open_service()
+    if job:
+        click.echo(str(service.run_job(job)))
+    if check:
+        if "refresh" in service.late_jobs():
+            raise click.ClickException("no refresh has succeeded lately; see the job_runs view")
+        click.echo("The jobs are keeping up.")

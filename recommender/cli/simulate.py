@@ -1,6 +1,7 @@
+"""Define the `simulate` command, with its table and its plot."""
+
 from collections.abc import Sequence
 from pathlib import Path
-from types import SimpleNamespace
 
 import click
 
@@ -54,24 +55,24 @@ def simulate(
     with progress("Simulating", "Simulating", "requests") as advance:
         results = comparing.compare(site, names, range(seed, seed + seeds), tune, workers, advance)
     requests = comparing.curve_requests(site).tolist()
-    rows = [_row(one) for one in sorted(results, key=lambda one: one.regret.value)]
+    rows = [_row(one, tune) for one in sorted(results, key=lambda one: one.regret.value)]
     text = f"{scenario}: {site.requests:,} requests. Means and 95% intervals over {seeds} seeds.\n\n"
-    text += table(rows, ["policy", "ctr", "lift", "regret", *["tuned"] * tune], "")
+    text += table(rows)
     if plot:
         draw_regret(results, requests, f"Clicks lost on the simulated site: {scenario}", plot)
         text += f"\n\nRegret over time: {plot}"
-    report(
-        {"scenario": scenario, "options": site, "seeds": seeds, "requests": requests, "results": results}, as_json, text
-    )
+    facts = {"scenario": scenario, "options": site, "seeds": seeds, "requests": requests, "results": results}
+    report(facts, as_json, text)
 
 
-def _row(result: Result) -> SimpleNamespace:
+def _row(result: Result, tune: bool) -> dict[str, str | None]:
     tuned = " ".join(f"{value:g}" for value in result.tuned_by_seed if value is not None) or None
     figures = {"ctr": result.ctr.shown(".3%"), "lift": result.lift.shown(".2f"), "regret": result.regret.shown(",.0f")}
-    return SimpleNamespace(policy=result.policy, tuned=tuned, **figures)
+    return {"policy": result.policy, **figures, **({"tuned": tuned} if tune else {})}
 
 
 def draw_regret(results: Sequence[Result], requests: Sequence[int], title: str, path: Path) -> None:
+    """Plot each policy's regret against the number of requests."""
     with drawing(path) as figure:
         axes = figure.add_subplot(title=title, xlabel="Requests", ylabel="Regret (expected clicks)")
         for index, result in enumerate(sorted(results, key=lambda one: -one.regret.value)):

@@ -1,8 +1,7 @@
-"""The report of `simulate --scenario bidding`."""
+"""Run and report `simulate --scenario bidding`."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -25,20 +24,25 @@ def simulate_bidding(
     plot: Path | None,
     as_json: bool,
 ) -> None:
+    """Compare bidding policies on a simulated market, and print the results."""
     market = configure({"bidding": Market}, "bidding", options, "scenario")
     names = [name for one in policies or ["all"] for name in (POLICIES if one == "all" else [one])]
     with progress("Simulating", "Simulating", "auctions") as advance:
         results = comparing.compare_bidders(market, names, seeds, workers, advance)
     results.sort(key=lambda one: -one.share.value)
     rows = [
-        SimpleNamespace(
-            policy=one.policy, profit=one.profit, oracle=one.oracle_profit, share=one.share.shown(".1%"), rho=one.rho
-        )
+        {
+            "policy": one.policy,
+            "profit": one.profit,
+            "oracle": one.oracle_profit,
+            "share": one.share.shown(".1%"),
+            "rho": one.rho,
+        }
         for one in results
     ]
     text = f"bidding: {market.auctions:,} auctions on each of {market.truths:,} true curves. "
     text += f"Means and 95% intervals over {len(seeds)} seeds.\n\n"
-    text += table(rows, ["policy", "profit", "oracle", "share", "rho"], "")
+    text += table(rows)
     if plot:
         _draw(market, results, plot)
         text += f"\n\nBelieved curves, and regret over time: {plot}"
@@ -47,6 +51,7 @@ def simulate_bidding(
 
 
 def _draw(market: Market, results: Sequence[BiddingResult], path: Path) -> None:
+    """Plot each policy's believed curves beside the true one, and the regret of all of them below."""
     bids, rows = np.linspace(market.min_bid, market.max_bid, 200), (len(results) + 1) // 2
     with drawing(path, 3 + 2.4 * rows) as figure:
         grid = figure.add_gridspec(rows + 1, min(len(results), 2))

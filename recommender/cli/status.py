@@ -1,9 +1,11 @@
+"""Define the `status` command."""
+
 import click
 
+from recommender.cli.options import open_service
 from recommender.cli.output import cell, json_option, report
 from recommender.errors import plural
 from recommender.reports.status import Serving
-from recommender.service import Recommender
 
 
 @click.command()
@@ -13,18 +15,18 @@ def status(as_json: bool) -> None:
 
     It exits with 1 on any alarm, late or failed job, damaged model version or empty catalogue.
     """
-    with Recommender(create=False) as service:
-        found = service.status()
-    facts = [("Articles", f"{found.live_articles:,} live")]
-    facts += [("Experiment", cell(found.experiment))] if found.experiment else []
-    facts += [("Serving", _describe(one)) for one in found.serving]
-    facts += [(f"Last {job}", cell(moment)) for job, moment in found.last_succeeded.items()]
-    facts += [("Problem", cell(one)) for one in found.problems] or [("Problems", "none")]
-    report(found, as_json, "\n".join(f"{name:14}{text}" for name, text in facts))
-    if found.problems:
-        raise click.ClickException(f"{plural(len(found.problems), 'problem')}: {'; '.join(map(cell, found.problems))}")
+    site = open_service().status()
+    facts = [("Articles", f"{site.live_articles:,} live")]
+    facts += [("Experiment", cell(site.experiment))] if site.experiment else []
+    facts += [("Serving", _describe(one)) for one in site.serving]
+    facts += [(f"Last {job}", cell(moment)) for job, moment in site.last_succeeded.items()]
+    facts += [("Problem", cell(one)) for one in site.problems] or [("Problems", "none")]
+    report(site, as_json, "\n".join(f"{name:14}{text}" for name, text in facts))
+    if site.problems:
+        raise click.ClickException(f"{plural(len(site.problems), 'problem')}: {'; '.join(map(cell, site.problems))}")
 
 
-def _describe(one: Serving) -> str:
-    model = f"version {one.model_version}, fitted {cell(one.fitted_at)}" if one.model_version else "no model yet"
-    return f"{f'arm {cell(one.arm)}: ' if one.arm else ''}{one.policy}, {model}{', held by a rollback' * one.held}"
+def _describe(served: Serving) -> str:
+    model = f"version {served.model_version}, fitted {cell(served.fitted_at)}" if served.model_version else None
+    arm = f"arm {cell(served.arm)}: " if served.arm else ""
+    return f"{arm}{served.policy}, {model or 'no model yet'}{', held by a rollback' * served.held}"

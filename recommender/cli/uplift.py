@@ -1,17 +1,17 @@
+"""Define the `uplift` command, with its text and its plot."""
+
 import math
 from contextlib import ExitStack
 from pathlib import Path
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
 
-from recommender.cli.files import EXISTING_FILE, reading_options
-from recommender.cli.output import cell, interval, json_option, progress, report, table
+from recommender.cli.options import EXISTING_FILE, OUTPUT_FILE, open_service, reading_options
+from recommender.cli.output import cell, first_names, interval, json_option, progress, report, table
 from recommender.cli.plots import drawing, plot_option, plot_path
 from recommender.files.options import FileOptions
-from recommender.service import Recommender
 from recommender.uplift import METHODS, Report, analyse
 from recommender.uplift.analysis import LEVEL
 from recommender.uplift.report import Effect
@@ -38,11 +38,7 @@ VERDICTS = {
 @click.option("--outcome", metavar="COLUMN", help="The column of outcomes: 0 or 1, or amounts.")
 @click.option("--method", type=click.Choice(METHODS), default="auto", show_default=True, help="auto blends the others.")
 @click.option("--score", type=EXISTING_FILE, metavar="NEW", help="A file of rows to score.")
-@click.option(
-    "--output",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="A .csv, .csv.gz or .parquet for NEW's rows with an uplift column.",
-)
+@click.option("--output", type=OUTPUT_FILE, help="A .csv, .csv.gz or .parquet for NEW's rows with an uplift column.")
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="Of the splits and the fits.")
 @reading_options
 @plot_option("uplift.png")
@@ -86,7 +82,7 @@ def uplift(
     elif treatment is not None or outcome is not None:
         raise click.UsageError("--treatment and --outcome are for a file; an experiment has its arms and its clicks")
     else:
-        with Recommender(create=False) as service:
+        with open_service() as service:  # It is closed before the fit, which is long.
             readers = service.experiments.readers(experiment)
             arms = [arm.name for one in service.experiments.every() if one.name == experiment for arm in one.arms]
         trial = experiment_trial(readers, arms, control, treated, options.ignore)
@@ -96,92 +92,88 @@ def uplift(
         features = Trial.of(trial.columns, trial.treated, trial.outcomes).encoding.features
         new = stack.enter_context(open_new(score, options, features)) if score else None
         with progress("Fitting", "Fitting", "models"):
-            found, model = analyse(trial.columns, trial.treated, trial.outcomes, method, seed)
+            result, model = analyse(trial.columns, trial.treated, trial.outcomes, method, seed)
         scored = new.write(model.score(new.columns), output, inputs) if new and output else None
 
-    notes = [*trial.notes, *(new.notes if new else []), *_cautions(found, scored is not None)]
-    lines = [_summary(found, trial), "", *(f"Note: {note}" for note in notes)]
+    notes = [*trial.notes, *(new.notes if new else []), *_cautions(result, scored is not None)]
+    lines = [_summary(result, trial), "", *(f"Note: {note}" for note in notes)]
     if plot:
-        draw_curves(found, trial, plot)
+        _draw(result, trial, plot)
         lines.append(f"Qini and uplift curves: {plot}")
     if output:
         lines.append(f"Wrote {scored:,} rows with their uplift to {output}")
-    report(msgspec.structs.asdict(found) | {"notes": notes, "scored_rows": scored}, as_json, "\n".join(lines))
+    report(msgspec.structs.asdict(result) | {"notes": notes, "scored_rows": scored}, as_json, "\n".join(lines))
 
 
-def _summary(found: Report, trial: "TrialRows") -> str:
+def _summary(result: Report, trial: "TrialRows") -> str:
     def effect(estimate: Effect) -> str:
-        return _shown(estimate, "+.2%" if found.binary else "")
+        return _shown(estimate, "+.2%" if result.binary else "")
 
     arms = [
-        SimpleNamespace(
-            arm=role, value=name, rows=f"{arm.rows:,}", mean=f"{arm.mean:.2%}" if found.binary else arm.mean
-        )
-        for role, name, arm in zip(("treated", "control"), trial.arms, (found.treated, found.control), strict=True)
+        {"arm": role, "value": name, "rows": f"{arm.rows:,}", "mean": f"{arm.mean:.2%}" if result.binary else arm.mean}
+        for role, name, arm in zip(("treated", "control"), trial.arms, (result.treated, result.control), strict=True)
     ]
-    held_out = found.held_out
+    held_out = result.held_out
     tops = [next(point for point in held_out.points if point.share >= share) for share in (0.1, 0.2, 0.4, 0.6, 0.8, 1)]
     curve = [
-        SimpleNamespace(top=f"{point.share:.0%}", qini=_shown(point.qini), uplift=_shown(point.uplift))
+        {"top": f"{point.share:.0%}", "qini": _shown(point.qini), "uplift": _shown(point.uplift)}
         for point in dict.fromkeys(tops)
     ]
     segments = [
-        SimpleNamespace(finding=one.finding, share=f"{one.share:.0%}", effect=effect(one.effect), segment=one.rule)
-        for one in found.segments
+        {"finding": one.finding, "share": f"{one.share:.0%}", "effect": effect(one.effect), "segment": one.rule}
+        for one in result.segments
     ]
-    blend = ", ".join(f"{name} {weight:.2f}" for name, weight in found.weights.items() if weight >= 0.005)
+    blend = ", ".join(f"{name} {weight:.2f}" for name, weight in result.weights.items() if weight >= 0.005)
     coefficient = held_out.qini_coefficient
     lines = [
-        VERDICTS[found.verdict],
+        VERDICTS[result.verdict],
         "",
-        table(arms, ["arm", "value", "rows", "mean"], ""),
+        table(arms),
         "",
-        f"Average effect on {cell(trial.outcome)}: {effect(found.average_effect)}. "
-        f"Intervals are 95%{', and effects are percentage points' * found.binary}.",
-        f"Evidence (it takes p < {LEVEL}): of an average effect, p = {found.p_average:.2g}; "
-        f"that it varies, p = {found.p_varies:.2g}.",
-        f"Method: {found.method}{f' ({blend})' if blend else ''}. Features: {_listed(found.features)}.",
+        f"Average effect on {cell(trial.outcome)}: {effect(result.average_effect)}. "
+        f"Intervals are 95%{', and effects are percentage points' * result.binary}.",
+        f"Evidence (it takes p < {LEVEL}): of an average effect, p = {result.p_average:.2g}; "
+        f"that it varies, p = {result.p_varies:.2g}.",
+        f"Method: {result.method}{f' ({blend})' if blend else ''}. Features: {first_names(result.features)}.",
         "",
         f"Extra {cell(trial.outcome)} from treating the top of {held_out.rows:,} held-out rows:",
-        table(curve, ["top", "qini", "uplift"], ""),
+        table(curve),
         f"Qini area above a random order: {_shown(held_out.qini_area)}. "
         f"Qini coefficient: {_shown(coefficient, '.3f') if coefficient else 'none (no clear total effect)'}.",
     ]
     if segments:
         lines += ["", "Segments, measured on the held-out rows, with intervals that hold together:"]
-        lines.append(table(segments, ["finding", "share", "effect", "segment"], ""))
+        lines.append(table(segments))
     return "\n".join(lines)
 
 
-def _cautions(found: Report, scored: bool) -> list[str]:
-    notes = [f"{cell(name)} {why}, and was left out." for name, why in found.left_out.items()]
-    if found.unbalanced:
+def _cautions(result: Report, scored: bool) -> list[str]:
+    """Return the notes that warn against reading too much into the result."""
+    notes = [f"{cell(name)} {why}, and was left out." for name, why in result.left_out.items()]
+    if result.unbalanced:
         notes.append(
-            f"The arms differ in {_listed(found.unbalanced)}. Use --ignore for what was measured after the treatment. "
-            "If the arms were not drawn at random, these figures are not effects."
+            f"The arms differ in {first_names(result.unbalanced)}. Use --ignore for what was measured after the "
+            "treatment. If the arms were not drawn at random, these figures are not effects."
         )
-    if scored and found.verdict != "varies":
+    if scored and result.verdict != "varies":
         notes.append("The order of the scores has not been shown to be better than a random one.")
     return notes
 
 
 def _shown(estimate: Effect, style: str = "") -> str:
-    """By default to the third digit of the interval's width."""
+    """Format an effect and its interval, by default to the third digit of the interval's width."""
     width = estimate.high - estimate.low
     places = max(2 - math.floor(math.log10(width)), 0) if 0 < width < math.inf else 2
     return str(interval(estimate, style or f"+,.{places}f"))
 
 
-def _listed(names: list[str]) -> str:
-    return ", ".join(map(cell, names[:20])) + (f" and {len(names) - 20} more" if len(names) > 20 else "")
-
-
-def draw_curves(found: Report, trial: "TrialRows", path: Path) -> None:
-    points = found.held_out.points
+def _draw(result: Report, trial: "TrialRows", path: Path) -> None:
+    """Plot the Qini and uplift curves of the held-out rows."""
+    points = result.held_out.points
     shares = [0, *(100 * point.share for point in points)]
     curves = {"Qini": [point.qini for point in points], "Uplift": [point.uplift for point in points]}
     with drawing(path) as figure:
-        figure.suptitle(f"{cell(trial.arms[0])} against {cell(trial.arms[1])}\n{VERDICTS[found.verdict]}")
+        figure.suptitle(f"{cell(trial.arms[0])} against {cell(trial.arms[1])}\n{VERDICTS[result.verdict]}")
         for axes, (name, curve) in zip(figure.subplots(1, 2), curves.items(), strict=True):
             values, lows, highs = zip((0, 0, 0), *map(msgspec.structs.astuple, curve), strict=True)
             axes.plot(shares, values, label="By predicted uplift")
