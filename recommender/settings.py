@@ -1,4 +1,4 @@
-"""One typed settings object: defaults < recommender.toml < RECOMMENDER_* < arguments."""
+"""Load the settings. Arguments override RECOMMENDER_* variables, which override recommender.toml and the defaults."""
 
 import difflib
 import os
@@ -6,13 +6,7 @@ import tomllib
 from typing import Any
 
 from pydantic import Field, HttpUrl, SecretStr, ValidationError, field_validator
-from pydantic_settings import (
-    BaseSettings,
-    PydanticBaseSettingsSource,
-    SettingsConfigDict,
-    SettingsError,
-    TomlConfigSettingsSource,
-)
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError, TomlConfigSettingsSource
 
 from recommender.bandit.models.debiasing import Imputation
 from recommender.bandit.training.forgetting import HALF_LIFE_DAYS
@@ -21,7 +15,7 @@ from recommender.runtime.clock import DAY
 
 
 class Settings(BaseSettings):
-    """`docs/settings.md` explains each."""
+    """These are the service's settings, each of which `docs/settings.md` explains."""
 
     model_config = SettingsConfigDict(
         env_prefix="RECOMMENDER_", env_ignore_empty=True, frozen=True, allow_inf_nan=False, toml_file="recommender.toml"
@@ -61,7 +55,7 @@ class Settings(BaseSettings):
 
     @property
     def late_seconds(self) -> float:
-        """With no refresh for this long, the jobs are not keeping up."""
+        """Return for how long there may be no refresh before the jobs count as late."""
         return max(5 * self.refresh_seconds, 300)
 
     @field_validator("cors_origins")
@@ -73,28 +67,24 @@ class Settings(BaseSettings):
         return [str(url).removesuffix("/") for url in urls]
 
     @classmethod
-    def settings_customise_sources(
-        cls,
-        settings_cls: type[BaseSettings],
-        init_settings: PydanticBaseSettingsSource,
-        env_settings: PydanticBaseSettingsSource,
-        dotenv_settings: PydanticBaseSettingsSource,
-        file_secret_settings: PydanticBaseSettingsSource,
-    ) -> tuple[PydanticBaseSettingsSource, ...]:
-        return init_settings, env_settings, TomlConfigSettingsSource(settings_cls)
+    def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[Any, ...]:
+        """Return the sources of settings, the strongest first."""
+        return sources["init_settings"], sources["env_settings"], TomlConfigSettingsSource(cls)
 
 
 def load_settings(**arguments: Any) -> Settings:
-    """Raises `InvalidInput` naming the setting. Values stay out of the message, since one may hold a password."""
+    """Read and check the settings, or raise `InvalidInput` naming the one at fault.
+
+    Values stay out of the message, since one may hold a password.
+    """
     for name in arguments:
         if name not in Settings.model_fields:
             raise _unknown(name)
     # Only a near miss is an error: Kubernetes, for one, sets variables of its own with this prefix.
     known = [f"RECOMMENDER_{name.upper()}" for name in Settings.model_fields]
     for name in [name for name in os.environ if name.startswith("RECOMMENDER_") and name.upper() not in known]:
-        if close := difflib.get_close_matches(
-            name.removeprefix("RECOMMENDER_").lower(), Settings.model_fields, 1, 0.85
-        ):
+        setting = name.removeprefix("RECOMMENDER_").lower()
+        if close := difflib.get_close_matches(setting, Settings.model_fields, 1, 0.85):
             raise InvalidInput(f"is not a setting; did you mean RECOMMENDER_{close[0].upper()}?", name)
     try:
         return Settings(**arguments)

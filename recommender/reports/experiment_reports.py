@@ -1,4 +1,4 @@
-"""Experiments' reports for pages. A report reads the log, so a job makes that of a large experiment."""
+"""Provide experiments' reports for pages. A report reads the log, so a job makes that of a large experiment."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ MOST_LIVE = 50_000  # impressions
 
 @dataclass(frozen=True)
 class Renewed:
+    """The reports job returns the experiments whose reports it renewed. It makes no model version."""
+
     names: list[str]
     version: None = None
 
@@ -27,6 +29,7 @@ class Renewed:
 
 
 def latest(database: Database, settings: Settings, experiment: Experiment, now: float) -> ExperimentReport | None:
+    """Return the stored report if it is final or the experiment is large, and otherwise make one now."""
     with database.read() as session:
         stored = _stored(session, experiment)
         arms = [arm.id for arm in experiment.arms]
@@ -37,6 +40,7 @@ def latest(database: Database, settings: Settings, experiment: Experiment, now: 
 
 
 def renew(database: Database, settings: Settings, now: float, report: Callable[[str], object]) -> Renewed:
+    """Call `report` with the name of each experiment whose report is due."""
     with database.read() as session:
         due = [one.name for one in experiments.every(session) if _due(one, _stored(session, one), settings, now)]
     for name in due:
@@ -45,7 +49,7 @@ def renew(database: Database, settings: Settings, now: float, report: Callable[[
 
 
 def _due(experiment: Experiment, stored: ExperimentReport | None, settings: Settings, now: float) -> bool:
-    """Always until its last impression has settled, and then once a day while late clicks may come."""
+    """Return whether a report is due: always until the last impression settles, then daily while clicks may come."""
     if not stored or not experiment.stopped_at:
         return True
     made, settled = stored.as_of.timestamp(), experiment.stopped_at.timestamp() + settings.click_window_seconds
@@ -53,6 +57,7 @@ def _due(experiment: Experiment, stored: ExperimentReport | None, settings: Sett
 
 
 def _final(report: ExperimentReport | None, settings: Settings) -> bool:
+    """Return whether the report was made so long after the stop that no click can change it."""
     if not report or not report.stopped_at:
         return False
     wait = max(settings.attribution_days * DAY, settings.click_window_seconds)

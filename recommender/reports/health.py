@@ -1,4 +1,4 @@
-"""Is it healthy? The served model, the versions that are kept, and the jobs."""
+"""Report on the served model, the versions that are kept, and the jobs."""
 
 from dataclasses import dataclass
 
@@ -17,8 +17,10 @@ MOST_FAILURES = 20
 
 @dataclass(frozen=True)
 class Health:
+    """This is what the health page shows, and what the other pages warn of."""
+
     serving: ModelVersion | None
-    versions: list[ModelVersion]  # of the site's line, the latest first
+    versions: list[ModelVersion]  # of the site's lineage, the latest first
     experiment: Experiment | None  # while it runs, its arms serve instead
     last_runs: list[JobRun]
     failures: list[JobRun]
@@ -27,10 +29,12 @@ class Health:
 
     @property
     def failing(self) -> list[JobRun]:
+        """Return the last runs that failed or were interrupted."""
         return [one for one in self.last_runs if one.status in ("failed", "interrupted")]
 
 
 def health(database: Database, settings: Settings, now: float) -> Health:
+    """Read the model versions of the site's lineage, and its job runs of the last `RUN_DAYS` days."""
     lineage, since = lineages.of_site(settings), now - RUN_DAYS * DAY
     with database.read() as session:
         serving, every = versions.serving(session, lineage.name, lineage.policy.recipe_key()), versions.every(session)

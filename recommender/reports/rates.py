@@ -1,4 +1,4 @@
-"""Click rates and their ratios, with 95% intervals."""
+"""Estimate click rates and their ratios, with 95% intervals."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +8,7 @@ from recommender.evaluation.estimators import Estimate, exact_bounds
 
 @dataclass(frozen=True)
 class Rate:
-    """A reward counts as that part of a click."""
+    """A rate holds counts of impressions and clicks. A reward counts as that part of a click."""
 
     impressions: int = 0
     clicks: float = 0
@@ -19,10 +19,12 @@ class Rate:
 
     @property
     def earned(self) -> float:
+        """Return the clicks less the losses."""
         return self.clicks - self.losses
 
     @cached_property
     def ctr(self) -> Estimate | None:
+        """Return the net clicks for each impression with an exact interval, or None if there are no impressions."""
         if not (count := self.impressions):
             return None
         gained, lost = (min(one / count, 1) for one in (self.clicks, self.losses))
@@ -31,7 +33,7 @@ class Rate:
 
 
 def lift(ours: Rate, baseline: Rate) -> Estimate | None:
-    """How much higher one rate is, as a share of the other. None until the baseline is clearly above 0.
+    """Return how much higher one rate is, as a share of the other, or None until the baseline is clearly above 0.
 
     Given all the clicks, our share of them is binomial. Its exact interval holds with a handful of clicks too, and
     errs on the wide side when clicks are common.
@@ -39,9 +41,8 @@ def lift(ours: Rate, baseline: Rate) -> Estimate | None:
     if not (ours.ctr and baseline.ctr and baseline.ctr.low > 0):
         return None
     if ours.losses or baseline.losses:
-        ends = [
-            one / other - 1 for one in (ours.ctr.low, ours.ctr.high) for other in (baseline.ctr.low, baseline.ctr.high)
-        ]
+        divisors = baseline.ctr.low, baseline.ctr.high
+        ends = [end / divisor - 1 for end in (ours.ctr.low, ours.ctr.high) for divisor in divisors]
         return Estimate(ours.ctr.value / baseline.ctr.value - 1, min(ends), max(ends))
     share = ours.clicks / (both := ours.clicks + baseline.clicks)
     exposure = baseline.impressions / ours.impressions

@@ -1,4 +1,4 @@
-"""`Recommender.sign_ins`: who is at the dashboard."""
+"""Keep track of who is signed in to the dashboard."""
 
 from collections.abc import Callable
 
@@ -12,13 +12,13 @@ LIFE_SECONDS = 12 * 3600
 
 
 class SignIns:
-    """A token stands for an admin key in a browser. It is no key: the API does not take it."""
+    """`Recommender.sign_ins` issues tokens that stand for an admin key in a browser. The API does not take them."""
 
     def __init__(self, database: Database, keys: Keys, now: Callable[[], float]) -> None:
         self._database, self._keys, self._now = database, keys, now
 
     def start(self, key: str) -> str:
-        """A new token."""
+        """Return a new token for an admin key, or raise `InvalidInput` for any other key."""
         if not (found := self._keys.find(key)):
             raise InvalidInput("is wrong, or has been revoked", "key")
         if found.role != "admin":
@@ -28,12 +28,13 @@ class SignIns:
             return sign_ins.create(session, found.id, now, now + LIFE_SECONDS)
 
     def find(self, token: str) -> Key | None:
-        """None if the token is wrong, has ended or expired, or its key has been revoked."""
+        """Return a token's key, or None if the token is wrong, has ended or expired, or its key has been revoked."""
         with self._database.read() as session:
             if (key := sign_ins.key_of(session, token, self._now())) is None:
                 return None
         return next((one for one in self._keys.every() if one.id == key and not one.revoked_at), None)
 
     def end(self, token: str) -> None:
+        """Sign a token out."""
         with self._database.write() as session:
             sign_ins.remove(session, token)

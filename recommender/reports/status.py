@@ -1,4 +1,4 @@
-"""What a site serves at the moment, and what is wrong with it."""
+"""Report what a site serves at the moment, and what is wrong with it."""
 
 import math
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ HOUR = 3600
 
 @dataclass(frozen=True)
 class Serving:
-    """A policy that readers get, and its model version, which is 0 before the first fit."""
+    """This names a policy that readers get, and its model version, which is 0 before the first fit."""
 
     policy: str
     arm: str | None
@@ -39,7 +39,7 @@ class SiteStatus:
 def status(
     database: Database, settings: Settings, snapshot: Snapshot, alarms: Mapping[str, str], now: float
 ) -> SiteStatus:
-    """Describe the site as a server that holds this shelf serves it."""
+    """Describe the site as a server that holds this snapshot serves it."""
     state, problems, serving = snapshot.state, list(alarms.values()), []
     arms = [arm.name for arm in state.experiment.arms] if state.experiment else [None]
     with database.read() as session:

@@ -1,4 +1,4 @@
-"""Is it working? Clicks over time, on the policy's slates and on the uniform slice."""
+"""Report clicks over time, on the policy's slates and on the uniform slice."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -18,6 +18,8 @@ KINDS = ("policy", "uniform", "other")
 
 @dataclass(frozen=True)
 class Step:
+    """A step holds the counts of one stretch of time, by how the slate was chosen."""
+
     start: datetime
     policy: Rate
     uniform: Rate
@@ -26,6 +28,8 @@ class Step:
 
 @dataclass(frozen=True)
 class Traffic:
+    """Traffic is a period's steps and their total, with the policy's lift over the uniform slice."""
+
     steps: list[Step]  # those that had impressions
     step_seconds: int
     total: Step
@@ -34,6 +38,7 @@ class Traffic:
 
 
 def traffic(database: Database, now: float, minutes: int) -> Traffic:
+    """Sum the last `minutes` minutes into steps, of the shortest length that makes about `MOST_STEPS` or fewer."""
     last = int(now // MINUTE)
     totals, reach = figures.timeline(database, last - minutes + 1, last)
     seen = [minute for minute, _ in totals.sums] or [last]

@@ -1,4 +1,7 @@
-"""Why this article for this reader? It reads the shelf's scorers, and never its choosers, which are the writer's."""
+"""Explain why a reader gets an article.
+
+This reads the snapshot's scorers, and never uses its choosers to choose, because they belong to the writer thread.
+"""
 
 from dataclasses import dataclass
 from itertools import islice
@@ -19,6 +22,8 @@ MOST_FIELDS, MOST_SUGGESTIONS = 10, 200
 
 @dataclass(frozen=True)
 class Prediction:
+    """A prediction is an article's expected click rate for one reader, and its rank among the live articles."""
+
     article: Heading
     rank: int
     value: float
@@ -28,7 +33,7 @@ class Prediction:
 
 @dataclass(frozen=True)
 class ServedSummary:
-    """What a worker serves: the site's line, or during an experiment one arm's."""
+    """This describes what a worker serves: the site's lineage, or during an experiment one arm's."""
 
     policy: str
     version: int
@@ -39,6 +44,8 @@ class ServedSummary:
 
 @dataclass(frozen=True)
 class Explanation:
+    """An explanation lists a reader's best articles, and splits one article's score between its features."""
+
     best: list[Prediction]  # by click rate times value
     chosen: Prediction | None  # None if no article is live
     shares: Shares | None  # None if the model has no features
@@ -47,6 +54,7 @@ class Explanation:
 
 
 def model(snapshot: Snapshot, arm: str | None) -> ServedSummary:
+    """Describe an arm's model, and suggest visitor attributes that it knows."""
     arms = [one.name for one in snapshot.state.experiment.arms] if snapshot.state.experiment else []
     selector = _selector(snapshot, arm)
     known = selector.served.model.space.context.attributes
@@ -55,15 +63,14 @@ def model(snapshot: Snapshot, arm: str | None) -> ServedSummary:
         for name, attribute in islice(known.items(), MOST_FIELDS)
     }
     name = arms[snapshot.selectors.index(selector)] if arms else None
-    served = selector.served
-    return ServedSummary(
-        served.lineage.policy_name, served.model_version, name, arms, fields or {one: [] for one in VISITOR_COLUMNS}
-    )
+    fields = fields or {attribute: [] for attribute in VISITOR_COLUMNS}
+    return ServedSummary(selector.served.lineage.policy_name, selector.served.model_version, name, arms, fields)
 
 
 def explain(
     snapshot: Snapshot, now: float, arm: str | None, visitor: Attributes, article_id: str | None
 ) -> Explanation:
+    """Rank the live articles for a reader, and explain the score of `article_id`, by default that of the best."""
     selector, pool = _selector(snapshot, arm), snapshot.pool
     served, encoded = selector.served, selector.chooser.visitor(visitor)
     rates = selector.chooser.scorer.click_rates(encoded)
@@ -82,7 +89,7 @@ def explain(
     ids, attributes = [pool.ids[one] for one in columns], [pool.attributes[one] for one in columns]
     scorer = served.policy.scorer(served.model, Pool(ids, attributes, pool.values[columns], pool.age_seconds[columns]))
     bounds = shares.bounds(scorer, len(columns), encoded)
-    found = [
+    predictions = [
         Prediction(
             Heading.of(snapshot.articles[column].version),
             rank + 1,
@@ -92,13 +99,13 @@ def explain(
         )
         for index, (rank, column) in enumerate(zip(ranks, columns, strict=True))
     ]
-    chosen = 0 if article_id is None else len(found) - 1
+    chosen = 0 if article_id is None else len(predictions) - 1
     parts = shares.shares(served.model, scorer, chosen, visitor)
-    return Explanation(found[: chosen or None], found[chosen], parts, unknown, len(order))
+    return Explanation(predictions[: chosen or None], predictions[chosen], parts, unknown, len(order))
 
 
 def _selector(snapshot: Snapshot, arm: str | None) -> Selector:
-    """By default the first that learns."""
+    """Return the arm's selector, by default the first whose policy learns."""
     if arm is None or not snapshot.state.experiment:
         return next((one for one in snapshot.selectors if one.served.policy.heeds_clicks), snapshot.selectors[0])
     for one, selector in zip(snapshot.state.experiment.arms, snapshot.selectors, strict=True):

@@ -1,1 +1,1 @@
-"""What every part needs from its process: time, logs, validation, threads and the disk."""
+"""Provide what every part needs from its process: time, logs, validation, threads and the disk."""

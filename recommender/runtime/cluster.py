@@ -1,4 +1,4 @@
-"""Workers on a Dask cluster. Dask is imported, and the scheduler contacted, only when there is work for them."""
+"""Run work on a Dask cluster. Dask is imported, and the scheduler contacted, only when there is work to do."""
 
 import pickle
 import time
@@ -23,12 +23,17 @@ MOST_AHEAD = 64  # pieces that are worked on, or wait to be fetched
 
 @dataclass(frozen=True)
 class Cluster:
-    """Dask does a piece again elsewhere if its worker dies. Each result is still used once, and in order."""
+    """These `Workers` are on a Dask cluster.
+
+    Dask does a piece again elsewhere if its worker dies. Each result is still used once, and in order.
+    """
 
     address: str
     remote = True
 
     def map(self, work: Callable[[A], T], pieces: Iterable[A]) -> Iterator[T]:
+        """Yield the results in order, keeping about two pieces in flight for each of the cluster's threads."""
+
         # A local function travels by value, and its arguments as bytes, so the scheduler needs none of our code.
         def run(function: bytes, piece: bytes) -> bytes:
             return pickle.dumps(pickle.loads(function)(pickle.loads(piece)))
@@ -50,9 +55,10 @@ class Cluster:
                 yield pickle.loads(self._result(client, ahead.popleft()))
 
     def close(self) -> None:
-        pass
+        """Do nothing, because each `map` closes its own connection."""
 
     def _result(self, client: Any, future: Any) -> bytes:
+        """Wait for a result, but give up once the cluster has had no worker for `IDLE_SECONDS`."""
         staffed = time.monotonic()
         while time.monotonic() - staffed < IDLE_SECONDS:
             with suppress(TimeoutError):
@@ -63,6 +69,7 @@ class Cluster:
 
     @contextmanager
     def _connected(self) -> Iterator[Any]:
+        """Yield a Dask client, and turn its failures into our errors."""
         try:
             import distributed
             from distributed.comm.addressing import get_address_host_port

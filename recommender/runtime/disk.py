@@ -1,4 +1,4 @@
-"""Getting a file onto the disk."""
+"""Make sure that a file has reached the disk."""
 
 import fcntl
 import os

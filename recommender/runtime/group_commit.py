@@ -1,4 +1,4 @@
-"""One writer for a process: it takes whatever has queued, commits it together, and only then releases the callers."""
+"""Commit a process's writes in groups: one thread commits whatever has queued, and only then releases the callers."""
 
 import asyncio
 import threading
@@ -21,7 +21,10 @@ class _Call(NamedTuple):
 
 
 class GroupCommit:
-    """`commit` returns a result or an exception for each piece of work, or raises if it stored nothing."""
+    """This queues work from any thread, and passes it in groups to `commit` on one writer thread.
+
+    `commit` returns a result or an exception for each piece of work, or raises if it stored nothing.
+    """
 
     def __init__(self, commit: Callable[[Sequence[Any]], list[Any]]) -> None:
         self._commit = commit
@@ -30,17 +33,19 @@ class GroupCommit:
         self._gate, self._closed = threading.Lock(), False
 
     def submit(self, work: object) -> Any:
+        """Queue a piece of work, wait for its commit, and return its result or raise its error."""
         reply: SimpleQueue[Any] = SimpleQueue()
         self._enqueue(_Call(work, time.monotonic(), reply))
         return _unwrapped(reply.get())
 
     async def submit_async(self, work: object) -> Any:
+        """Do as `submit` does, without blocking the event loop."""
         reply = asyncio.get_running_loop().create_future()
         self._enqueue(_Call(work, time.monotonic(), reply))
         return _unwrapped(await reply)
 
     def close(self) -> None:
-        """Work that has queued is committed first."""
+        """Commit the work that has queued, and then stop the writer."""
         with self._gate:
             self._closed = True
             self._queue.put(None)
@@ -63,14 +68,13 @@ class GroupCommit:
                 while len(queued) < LARGEST_GROUP and queued[-1]:
                     queued.append(self._queue.get_nowait())
             calls, limit = [call for call in queued if call], time.monotonic() - WAIT_SECONDS
-            late, calls = (
-                [call for call in calls if call.queued_at < limit],
-                [call for call in calls if call.queued_at >= limit],
-            )
+            late = [call for call in calls if call.queued_at < limit]
+            calls = [call for call in calls if call.queued_at >= limit]
             _reply(late, [Unavailable("the database is not keeping up") for _ in late])
             _reply(calls, self._results([call.work for call in calls]))
 
     def _results(self, group: Sequence[object], alone: bool = False) -> list[Any]:
+        """Commit a group, and return a result or an exception for each piece of work."""
         try:
             return self._commit(group) if group else []
         except Unavailable as error:
@@ -82,6 +86,7 @@ class GroupCommit:
 
 
 def _reply(calls: Sequence[_Call], results: Sequence[Any]) -> None:
+    """Hand each caller its result."""
     waiting: dict[asyncio.AbstractEventLoop, list[tuple[asyncio.Future[Any], Any]]] = {}
     for call, result in zip(calls, results, strict=True):
         if isinstance(call.reply, SimpleQueue):

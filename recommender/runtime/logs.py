@@ -1,4 +1,4 @@
-"""Structured logs: one JSON object a line, on standard error."""
+"""Write structured logs to standard error, as one JSON object a line."""
 
 import logging
 import sys
@@ -17,7 +17,10 @@ REPEATS = 10  # lines a second for one kind of failure
 
 
 class _Thinning:
-    """An outage or overload fails thousands of calls a second. The next line written counts those left out."""
+    """This processor drops repeated failures, of which an outage or overload causes thousands a second.
+
+    The next line that is written counts those left out.
+    """
 
     def __init__(self) -> None:
         self._second, self._written, self._left_out = 0, Counter[str](), Counter[str]()
@@ -38,7 +41,7 @@ class _Thinning:
 
 
 class _Writer:
-    """A log on a full disk, or a closed pipe, must not fail the call that is being logged."""
+    """This logger ignores its own failures, so that a full disk or a closed pipe does not fail the logged call."""
 
     def msg(self, message: str) -> None:
         with suppress(OSError, ValueError):
@@ -49,7 +52,7 @@ class _Writer:
 
 
 def _describe_error(_logger: Any, _method: str, event: EventDict) -> EventDict:
-    """An exception's type and frames. Its message is left out unless it is ours, as it may quote a user id or a key."""
+    """Log an exception's type and frames. Leave out a message that is not ours, as it may quote a user id or a key."""
     given = event.pop("exc_info", None)
     error = given[1] if isinstance(given, tuple) else given if isinstance(given, BaseException) else sys.exception()
     if given and error:
@@ -57,9 +60,8 @@ def _describe_error(_logger: Any, _method: str, event: EventDict) -> EventDict:
         if isinstance(error, Unavailable | BrokenModel) or type(error) is RecommenderError:
             event["reason"] = str(error)
         else:
-            event["frames"] = [
-                f"{one.filename}:{one.lineno} {one.name}" for one in traceback.extract_tb(error.__traceback__)
-            ]
+            frames = traceback.extract_tb(error.__traceback__)
+            event["frames"] = [f"{frame.filename}:{frame.lineno} {frame.name}" for frame in frames]
     return event
 
 
@@ -67,20 +69,20 @@ _STEPS: list[Any] = [structlog.processors.add_log_level, structlog.processors.Ti
 
 
 def formatter() -> logging.Formatter:
-    """Gives the records of libraries the same shape as ours."""
+    """Return a formatter that gives the records of libraries the same shape as ours."""
     last: list[Any] = [structlog.stdlib.ProcessorFormatter.remove_processors_meta, structlog.processors.JSONRenderer()]
     return structlog.stdlib.ProcessorFormatter(foreign_pre_chain=_STEPS, processors=last)
 
 
 def configure_ours() -> None:
-    """Unless the program has set structlog up. Its default prints a stack's variables, with keys and user ids."""
+    """Set structlog up, unless the program has. Its default prints a stack's variables, with keys and user ids."""
     if not structlog.is_configured():
         steps = [_Thinning(), *_STEPS, structlog.processors.JSONRenderer()]
         structlog.configure(steps, logger_factory=lambda *_: _Writer(), cache_logger_on_first_use=True)
 
 
 def configure() -> None:
-    """For a process that is all ours, so that its libraries write likewise."""
+    """Set up the logs of a process that is all ours, so that its libraries write JSON too."""
     configure_ours()
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(formatter())

@@ -1,4 +1,4 @@
-"""What the long-running processes have in common."""
+"""Provide what the long-running processes have in common."""
 
 import ctypes
 import multiprocessing
@@ -41,6 +41,9 @@ def reloads() -> ctypes.c_int:
 
 
 def give_back_memory() -> None:
-    """glibc keeps what each thread has freed, so a pool of threads comes to hold one fit's peak for every thread."""
+    """Return freed memory to the operating system.
+
+    glibc keeps what each thread has freed, so a pool of threads comes to hold one fit's peak for every thread.
+    """
     with suppress(AttributeError):  # another C library
         ctypes.CDLL(None).malloc_trim(0)

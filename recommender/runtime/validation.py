@@ -1,4 +1,4 @@
-"""Checks Python values and JSON against types, with errors that name the field at fault."""
+"""Check Python values and JSON against types, with errors that name the field at fault."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -33,7 +33,7 @@ def convert(sent: object, kind: type[T]) -> T:
 
 
 def configure(registry: Mapping[str, type[S]], name: str, options: Mapping[str, Any], field: str) -> S:
-    """The registry's entry of that name, with those options. An error lists what is valid."""
+    """Build the registry's entry of that name with those options. An error lists what is valid."""
     if name not in registry:
         raise InvalidInput(f"{quoted(name)} is not one of {', '.join(registry)}", field)
     valid = get_type_hints(registry[name])
@@ -63,6 +63,7 @@ def decode(body: bytes, kind: type[T]) -> T:
 
 
 def _plain(value: Any) -> Any:
+    """Turn a value that msgspec does not know into a built-in one, or raise `TypeError`."""
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, datetime):  # a subclass, such as that of pandas
@@ -73,6 +74,7 @@ def _plain(value: Any) -> Any:
 
 
 def _invalid(error: msgspec.ValidationError) -> InvalidInput:
+    """Turn msgspec's error into ours, with the field's path apart from the reason."""
     reason, _, path = str(error).rpartition(" - at `$") if " - at `$" in str(error) else (str(error), "", "")
     parts = [path.strip(".`")]
     if named := re.fullmatch(r"Object (missing required|contains unknown) field `(.*)`", reason, re.DOTALL):

@@ -1,8 +1,8 @@
-"""Where the pieces of a long job are worked on."""
+"""Work on the pieces of a long job, in threads or on a cluster."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cache
@@ -18,46 +18,47 @@ T = TypeVar("T")
 
 
 class Workers(Protocol):
+    """Workers apply a function to the pieces of a long job."""
+
     @property
     def remote(self) -> bool:
-        """Do results travel over a network?"""
+        """Return whether results travel over a network."""
 
     def map(self, work: Callable[[A], T], pieces: Iterable[A]) -> Iterator[T]:
-        """The results in order, with only a few held at a time."""
+        """Yield the results in order, holding only a few at a time."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release whatever the workers hold."""
 
 
 @dataclass(frozen=True)
 class Threads:
-    """The next pieces are read while the caller uses this one: the drivers do that without the GIL."""
+    """These `Workers` read the next pieces while the caller uses this one. The drivers do that without the GIL."""
 
     count: int = 2
     remote = False
 
     def map(self, work: Callable[[A], T], pieces: Iterable[A]) -> Iterator[T]:
+        """Yield the results in order, with one more piece submitted than there are threads."""
+        rest, ahead = iter(pieces), deque[Future[T]]()
         with ThreadPoolExecutor(self.count) as threads:
-            yield from _in_order(threads, self.count + 1, work, iter(pieces))
+            while True:
+                ahead.extend(threads.submit(work, piece) for piece in islice(rest, self.count + 1 - len(ahead)))
+                if not ahead:
+                    return
+                yield ahead.popleft().result()
 
     def close(self) -> None:
-        pass
+        """Do nothing, because each `map` ends its own threads."""
 
 
 def workers_for(scheduler_address: str | None) -> Workers:
+    """Return the Dask cluster at that address, or local threads if there is no address."""
     return Cluster(scheduler_address) if scheduler_address else Threads()
 
 
-def _in_order(executor: Executor, most: int, work: Callable[[A], T], pieces: Iterator[A]) -> Iterator[T]:
-    ahead: deque[Future[T]] = deque()
-    while True:
-        ahead.extend(executor.submit(work, piece) for piece in islice(pieces, most - len(ahead)))
-        if not ahead:
-            return
-        yield ahead.popleft().result()
-
-
 def one_core() -> AbstractContextManager[object]:
-    """For fitting. Its matrices are small, and BLAS's threads lose many times over when the cores are busy."""
+    """Keep BLAS to one thread for a fit, whose matrices are small. More threads lose many times over on busy cores."""
     return _blas().limit(limits=1)
 
 

@@ -1,4 +1,4 @@
-"""For whom a treatment works, from a randomised trial held in memory.
+"""Find for whom a treatment works, from a randomised trial held in memory.
 
 scikit-learn is slow to import, so it is imported where a model is fitted.
 """

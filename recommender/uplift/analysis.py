@@ -1,4 +1,4 @@
-"""From a trial's columns to a report and a model."""
+"""Turn a trial's columns into a report and a model."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -19,12 +19,14 @@ LEVEL = 0.01  # of each of the verdict's two tests
 
 
 class Analysis(NamedTuple):
+    """An analysis is the report on a trial, and a model that scores new rows."""
+
     report: Report
     model: UpliftModel
 
 
 def analyse(columns: Columns, treated: ArrayLike, outcomes: ArrayLike, method: str = "auto", seed: int = 0) -> Analysis:
-    """Whether a treatment that was given at random changed the outcome, and for whom.
+    """Find whether a treatment that was given at random changed the outcome, and for whom.
 
     `columns` maps names to arrays (rows,) of numbers or of text, with None or NaN where a value is missing.
     `treated` (rows,) is true or false, and `outcomes` (rows,) are 0 or 1, or amounts.

@@ -1,4 +1,4 @@
-"""The default: the methods, weighted by how well each foretells the effect on rows that it has not seen."""
+"""Blend the methods (the default), weighted by how well each predicts the effect on rows that it has not seen."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,6 +25,8 @@ WEIGHT_SPREAD = 0.15  # how far from equal the weights are expected to be
 
 @dataclass(frozen=True)
 class Blend:
+    """A blend scores rows with the weighted sum of its methods, averaged over the folds."""
+
     weights: dict[str, float]
     fits: list[dict[str, Scorer]]  # one of each method for each fold
     offset: float
@@ -35,28 +37,32 @@ class Blend:
 
 
 def blend(trial: Trial, rng: np.random.Generator) -> Blend:
-    """The weights need not add up to 1. Where no method foretells anything, all rows get about the average effect.
+    """Fit every method on each fold, and weigh the methods by their predictions for the rows left out.
+
+    The weights need not add up to 1. Where no method predicts anything, all rows get about the average effect.
 
     The folds' own fits are kept. Between them they have seen every row, and their mean is steadier than one more fit.
     """
-    folds, foretold = trial.folds(FOLDS, rng), np.empty((len(trial), len(MEMBERS)))
+    folds, predicted = trial.folds(FOLDS, rng), np.empty((len(trial), len(MEMBERS)))
     fits, level = [], np.zeros(len(MEMBERS))
     for fold in range(FOLDS):
         seen, unseen = trial[folds != fold], trial.rows[folds == fold]
         fits.append({name: method(seen, rng) for name, method in MEMBERS.items()})
         scores = np.column_stack([scorer(unseen) for scorer in fits[-1].values()])
-        foretold[folds == fold] = scores - scores.mean(0)
+        predicted[folds == fold] = scores - scores.mean(0)
         level += scores.mean(0) / FOLDS
-    weights = stack(foretold, trial.deviations())
+    weights = stack(predicted, trial.deviations())
     return Blend(dict(zip(MEMBERS, weights.tolist(), strict=True)), fits, trial.average - float(level @ weights))
 
 
-def stack(foretold: Floats, deviations: Floats) -> Floats:
-    """Least squares of (rows,) on (rows, members) with no negative weight, drawn towards equal weights.
+def stack(predicted: Floats, deviations: Floats) -> Floats:
+    """Return weights (members,) by least squares of `deviations` (rows,) on `predicted` (rows, members).
+
+    No weight is negative, and all are drawn towards equal weights.
 
     Without that pull, noise would pick one of several members that are equally good, and their mean is better.
     """
     from scipy.optimize import nnls
 
-    count, pull = foretold.shape[1], deviations.std() / WEIGHT_SPREAD
-    return nnls(np.vstack([foretold, pull * np.eye(count)]), np.append(deviations, np.full(count, pull / count)))[0]
+    count, pull = predicted.shape[1], deviations.std() / WEIGHT_SPREAD
+    return nnls(np.vstack([predicted, pull * np.eye(count)]), np.append(deviations, np.full(count, pull / count)))[0]

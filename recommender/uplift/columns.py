@@ -1,4 +1,4 @@
-"""A user's columns as the models see them: small codes for the tree, and a scaled matrix for the rest."""
+"""Encode a user's columns for the models: as small codes for the tree, and as a scaled matrix for the rest."""
 
 import re
 import unicodedata
@@ -25,7 +25,7 @@ MISSING, OTHER = 0, 1  # codes; a number's bins follow MISSING, and a category's
 
 
 def label(value: object) -> str:
-    """One spelling for a category, whatever its case, spacing and Unicode form, and if it passed through floats."""
+    """Return one spelling for a category, whatever its case, spacing and Unicode form, or a trip through floats."""
     text = "" if value is None or str(value) in ("nan", "<NA>", "NaT") else str(value)
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
     return re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
@@ -33,7 +33,7 @@ def label(value: object) -> str:
 
 @dataclass(frozen=True)
 class Quantity:
-    """A numeric column. Its bins end at round numbers, so that rules are easy to read."""
+    """A quantity is a numeric column. Its bins end at round numbers, so that rules are easy to read."""
 
     name: str
     edges: Floats
@@ -45,6 +45,7 @@ class Quantity:
 
     @classmethod
     def learn(cls, name: str, values: Floats) -> Self:
+        """Choose the bins and the scale from `values` (rows,), in which NaN is missing."""
         known = values[~np.isnan(values)]
         distinct = np.unique(known)
         low, high = np.quantile(known, [0.002, 0.998], method="nearest")  # so that a wild value cannot set the scale
@@ -60,14 +61,16 @@ class Quantity:
 
     @property
     def size(self) -> int:
+        """Return the number of codes."""
         return len(self.edges) + 2
 
     @property
     def width(self) -> int:
+        """Return the number of columns that it takes in the matrix."""
         return 1 + self.gaps
 
     def encode(self, column: ArrayLike, matrix: Floats) -> NDArray[np.intp]:
-        """Fills `matrix` (rows, width), and returns the codes."""
+        """Fill `matrix` (rows, width) from `column` (rows,), and return the codes (rows,)."""
         values = _numbers(_array(self.name, column))
         if values is None:
             raise InvalidInput("holds text, where the model was fitted on numbers", self.name)
@@ -79,6 +82,7 @@ class Quantity:
         return np.where(missing & self.gaps, MISSING, bins)
 
     def rule(self, allowed: Flags) -> str:
+        """Describe in words the codes that `allowed` (size,) marks."""
         bins = np.flatnonzero(allowed[1:])
         if not len(bins):
             return f"{self.name} is missing"
@@ -96,7 +100,7 @@ class Quantity:
 
 @dataclass(frozen=True)
 class Category:
-    """A column of text. Rare values and those never seen are one level, OTHER."""
+    """A category is a column of text. Rare values and those never seen are one level, OTHER."""
 
     name: str
     levels: dict[str, str]  # label -> as it was spelt
@@ -105,6 +109,7 @@ class Category:
 
     @classmethod
     def learn(cls, name: str, values: NDArray[Any]) -> Self:
+        """Take the commonest of `values` (rows,) as the levels."""
         counts: Counter[str] = Counter()
         spellings: dict[str, str] = {}
         for value, count in Counter(map(str, _without_none(values))).most_common():
@@ -117,25 +122,29 @@ class Category:
 
     @property
     def size(self) -> int:
+        """Return the number of codes."""
         return len(self.levels) + 2
 
     @property
     def width(self) -> int:
+        """Return the number of columns that it takes in the matrix."""
         return len(self.levels) + self.gaps
 
     def codes(self, column: ArrayLike) -> NDArray[np.intp]:
+        """Return the code of each value in `column` (rows,)."""
         known = {key: code for code, key in enumerate(self.levels, 2)} | {"": MISSING if self.gaps else OTHER}
         cells = list(map(str, _without_none(_array(self.name, column))))
         found = {cell: known.get(label(cell), OTHER) for cell in set(cells)}
         return np.fromiter(map(found.__getitem__, cells), np.intp, len(cells))
 
     def encode(self, column: ArrayLike, matrix: Floats) -> NDArray[np.intp]:
-        """Fills `matrix` (rows, width), and returns the codes."""
+        """Fill `matrix` (rows, width) from `column` (rows,), and return the codes (rows,)."""
         codes = self.codes(column)
         matrix[:] = codes[:, None] == np.array([*range(2, self.size), *[MISSING] * self.gaps])
         return codes
 
     def rule(self, allowed: Flags) -> str:
+        """Describe in words the codes that `allowed` (size,) marks."""
         names = dict(enumerate(map(quoted, self.levels.values()), 2)) | ({MISSING: "missing"} if self.gaps else {})
         inside, outside = ([name for code, name in names.items() if side[code]] for side in (allowed, ~allowed))
         # Rare values have no names to list. Without any, the shorter wording will do.
@@ -149,6 +158,8 @@ Feature = Quantity | Category
 
 @dataclass(frozen=True)
 class EncodedRows:
+    """These are the same rows in both forms, as codes and as a scaled matrix."""
+
     codes: NDArray[np.uint8]  # (rows, features)
     matrix: Floats  # (rows, the features' widths)
 
@@ -158,13 +169,14 @@ class EncodedRows:
 
 @dataclass(frozen=True)
 class Encoding:
-    """It is learnt without the outcomes, so held-out rows may take part."""
+    """An encoding turns columns into rows for the models. It never sees outcomes, so held-out rows may shape it."""
 
     features: list[Feature]
     left_out: dict[str, str]
 
     @classmethod
     def learn(cls, columns: Columns) -> Self:
+        """Make a feature of each useful column, and note why the others are left out."""
         found = {name: _feature(name, _array(name, column)) for name, column in columns.items()}
         left_out = {name: why for name, why in found.items() if isinstance(why, str)}
         features = [feature for feature in found.values() if not isinstance(feature, str)]
@@ -174,6 +186,7 @@ class Encoding:
         return cls(features, left_out)
 
     def encode(self, columns: Columns) -> EncodedRows:
+        """Encode the columns that the features need, and pass over the others."""
         if lacking := [feature.name for feature in self.features if feature.name not in columns]:
             raise InvalidInput(f"there is no column {' or '.join(map(quoted, lacking))}, which the model needs")
         arrays = [_array(feature.name, columns[feature.name]) for feature in self.features]
@@ -188,7 +201,7 @@ class Encoding:
 
 
 def _feature(name: str, values: NDArray[Any]) -> Feature | str:
-    """Or why the column is of no use."""
+    """Return the feature for a column (rows,), or the reason why it is of no use."""
     numbers = _numbers(values)
     if numbers is None:
         category = Category.learn(name, values)
@@ -217,7 +230,7 @@ def _without_none(values: NDArray[Any]) -> list[Any]:
 
 
 def _numbers(values: NDArray[Any]) -> Floats | None:
-    """With NaN for what is missing or infinite. None if the column holds anything else."""
+    """Return `values` (rows,) as floats with NaN for what is missing or infinite, or None if any is not a number."""
     if values.dtype.kind in "mM":
         seconds = values.astype(f"{values.dtype.kind}8[s]").astype(np.int64)
         return np.where(np.isnat(values), np.nan, seconds)

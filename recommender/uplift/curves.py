@@ -1,6 +1,7 @@
-"""Qini and uplift curves. Among the k rows with the highest scores, of which N_t are treated and N_c are not:
+"""Compute Qini and uplift curves.
 
-Qini(k) = Y_t - Y_c N_t / N_c and Uplift(k) = (Y_t / N_t - Y_c / N_c) k, where Y is the sum of an arm's outcomes.
+Among the k rows with the highest scores, N_t are treated and N_c are not, and Y is the sum of an arm's outcomes. Then
+Qini(k) = Y_t - Y_c N_t / N_c, and Uplift(k) = (Y_t / N_t - Y_c / N_c) k.
 """
 
 import numpy as np
@@ -18,6 +19,8 @@ CLEAR = 3  # standard errors from 0, below which a divisor makes a ratio meaning
 
 
 class Ranking:
+    """A ranking holds rows in falling order of score. `scores`, `treated` and `outcomes` are all (rows,)."""
+
     def __init__(self, scores: Floats, treated: Flags, outcomes: Floats) -> None:
         order = np.argsort(-scores, kind="stable")
         treated, outcomes = treated[order], outcomes[order]
@@ -27,7 +30,10 @@ class Ranking:
         self.shares = (self._ends + 1) / len(order)
 
     def heights(self, weights: Floats | float = 1.0) -> tuple[Floats, Floats, float]:
-        """Both curves at `shares`, and the Qini curve's area. They stay at 0 until both arms have been met."""
+        """Return both curves at `shares`, and the Qini curve's area. They stay at 0 until both arms have been met.
+
+        `weights` is one number, or (rows,) in the ranking's order.
+        """
         treated, control, gained, baseline = (self._terms * weights).cumsum(1)[:, self._ends]
         lift = (gained / treated.clip(1) - baseline / control.clip(1)) * (treated * control > 0)
         qini, rows = lift * treated, treated + control
@@ -36,7 +42,10 @@ class Ranking:
 
 
 def qini_coefficient(scores: ArrayLike, treated: ArrayLike, outcomes: ArrayLike) -> float:
-    """(The mean of the Qini curve - half its last value) / the size of that value. A random order gets 0."""
+    """Return (the mean of the Qini curve - half its last value) / the size of that value.
+
+    All three arguments are (rows,). A random order gets 0.
+    """
     flags, values = checked(treated, outcomes)
     if np.shape(scores) != flags.shape or not len(flags) or not np.isfinite(np.asarray(scores, float)).all():
         raise InvalidInput("must have a finite number for each row", "scores")
@@ -45,7 +54,7 @@ def qini_coefficient(scores: ArrayLike, treated: ArrayLike, outcomes: ArrayLike)
 
 
 def curves(scores: Floats, treated: Flags, outcomes: Floats, rng: np.random.Generator) -> UpliftCurves:
-    """The intervals are from a Poisson bootstrap of the rows, with the scores held fixed."""
+    """Return the curves for arrays (rows,), with intervals from a Poisson bootstrap that holds the scores fixed."""
     ranking = Ranking(scores, treated, outcomes)
     shown = np.unique(np.searchsorted(ranking.shares, np.arange(1, POINTS + 1) / POINTS))
 

@@ -1,4 +1,4 @@
-"""Tests and intervals, which hold because the arms were drawn at random, however good the models are."""
+"""Compute tests and intervals, which hold because the arms were drawn at random, however good the models are."""
 
 import numpy as np
 from scipy.special import ndtr, stdtr, stdtrit
@@ -11,7 +11,10 @@ UNBALANCED = 0.001  # the chance that a randomised trial has any column named
 
 
 def difference(values: Floats, treated: Flags, miss: float = 0.05) -> tuple[Effect, float]:
-    """The treated mean less the control one, with an interval that misses so often, and the p-value against 0."""
+    """Return the treated mean less the control one, and its p-value against 0.
+
+    `values` and `treated` are (rows,). The interval misses the truth with probability `miss`.
+    """
     arms = values[treated], values[~treated]
     value, freedom = float(arms[0].mean() - arms[1].mean()), min(map(len, arms)) - 1
     # An arm's own variance is far too low when it happens to lack the rare large outcomes. The pooled one is not.
@@ -24,7 +27,10 @@ def difference(values: Floats, treated: Flags, miss: float = 0.05) -> tuple[Effe
 
 
 def p_varies(held_out: Trial, scores: Floats) -> float:
-    """One-sided: is the effect higher where the score is? A few extreme scores must not decide that."""
+    """Return the one-sided p-value for an effect that is higher where `scores` (rows,) are.
+
+    The scores are clipped, because a few extreme ones must not decide that.
+    """
     scores = scores.clip(*np.quantile(scores, [0.01, 0.99]))
     if np.ptp(scores) < 1e-6:  # rounding, as the outcome's scale is about 1
         return 1.0
@@ -36,7 +42,7 @@ def p_varies(held_out: Trial, scores: Floats) -> float:
 
 
 def unbalanced(trial: Trial) -> list[str]:
-    """Columns that tell the arms apart: either they were measured after the treatment, or it was not random."""
+    """Return the columns that tell the arms apart. They were measured after the treatment, or it was not random."""
     features = trial.encoding.features
     names = [feature.name for feature in features for _ in range(feature.width)]
     p_values = [difference(column.astype(float), trial.treated)[1] for column in trial.rows.matrix.T]

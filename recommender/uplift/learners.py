@@ -1,4 +1,4 @@
-"""The methods that are put together from ordinary regressions."""
+"""Define the methods that are put together from ordinary regressions."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from recommender.uplift.trial import Scorer, Trial
 
 
 def two_model(trial: Trial, rng: np.random.Generator) -> Scorer:
-    """M_treated(x) - M_control(x)."""
+    """Fit a model M to each arm, and score with M_treated(x) - M_control(x)."""
     treated, control = (
         fit_response(trial.rows.matrix[arm], trial.outcomes[arm], trial.binary, rng)
         for arm in (trial.treated, ~trial.treated)
@@ -17,7 +17,10 @@ def two_model(trial: Trial, rng: np.random.Generator) -> Scorer:
 
 
 def single_model(trial: Trial, rng: np.random.Generator) -> Scorer:
-    """M(x, 1) - M(x, 0). M is given each feature times the arm too: greedy trees miss effects that cancel out."""
+    """Fit one model M to both arms, and score with M(x, 1) - M(x, 0).
+
+    M is given each feature times the arm too, because greedy trees miss effects that cancel out.
+    """
 
     def beside(matrix: Floats, treated: Flags | bool) -> Floats:
         arm = np.broadcast_to(np.where(treated, 1, -1), len(matrix)).astype(matrix.dtype)[:, None]
@@ -29,21 +32,18 @@ def single_model(trial: Trial, rng: np.random.Generator) -> Scorer:
 
 
 def linear(trial: Trial, _rng: np.random.Generator) -> Scorer:
-    """Ridge regression of the effect itself."""
+    """Fit a ridge regression of the effect itself."""
     model = fit_linear(trial.rows.matrix, trial.average + trial.deviations())
     return lambda rows: model(rows.matrix)
 
 
 def forest(trial: Trial, rng: np.random.Generator) -> Scorer:
-    """A random forest of the effect itself. Its leaves grow with the trial, as a single row says very little."""
+    """Fit a random forest of the effect itself. Its leaves grow with the trial, as a single row says very little."""
     from sklearn.ensemble import RandomForestRegressor
 
     sample = min(len(trial) // 2 + 1, 30_000)
+    smallest_leaf = int(sample**0.5) + 1
     model = RandomForestRegressor(
-        50,
-        min_samples_leaf=int(sample**0.5) + 1,
-        max_features=0.4,
-        max_samples=sample,
-        random_state=draw_seed(rng),
+        50, min_samples_leaf=smallest_leaf, max_features=0.4, max_samples=sample, random_state=draw_seed(rng)
     ).fit(trial.rows.matrix, trial.average + trial.deviations())
     return lambda rows: model.predict(rows.matrix)

@@ -1,4 +1,4 @@
-"""A fitted model, which scores columns that it has not seen."""
+"""Fit a model that scores columns which it has not seen."""
 
 from dataclasses import dataclass
 
@@ -16,12 +16,14 @@ _CHUNK = 50_000
 
 @dataclass(frozen=True)
 class UpliftModel:
+    """An uplift model predicts the treatment's effect on each row, in the outcome's units."""
+
     encoding: Encoding
     scorer: Scorer
     scale: float
 
     def score(self, columns: Columns) -> Floats:
-        """For each row, its expected outcome if treated less that if not. Other columns are passed over."""
+        """Return each row's expected outcome if treated less that if not. Other columns are passed over."""
         rows = self.encoding.encode(columns)
         scores = np.empty(len(rows.codes))
         for start in range(0, len(scores), _CHUNK):
@@ -31,11 +33,12 @@ class UpliftModel:
 
 
 def fit(columns: Columns, treated: ArrayLike, outcomes: ArrayLike, method: str = "auto", seed: int = 0) -> UpliftModel:
-    """The model that `analyse` gives for the same arguments, without the report."""
+    """Return the model that `analyse` gives for the same arguments, without the report."""
     return fit_trial(Trial.of(columns, treated, outcomes), method, np.random.default_rng(seed))
 
 
 def fit_trial(trial: Trial, method: str, rng: np.random.Generator) -> UpliftModel:
+    """Fit one of the `METHODS` to a trial that has been checked and encoded."""
     if method not in METHODS:
         raise InvalidInput(f"{quoted(method)} is not one of {', '.join(METHODS)}", "method")
     return UpliftModel(trial.encoding, MEMBERS.get(method, blend)(trial.with_expectations(rng), rng), trial.scale)

@@ -1,4 +1,4 @@
-"""A small neural network f(x, arm), and Adam to train it. scikit-learn's takes no loss over pairs of rows."""
+"""Define a small neural network f(x, arm), trained by Adam. scikit-learn's takes no loss over pairs of rows."""
 
 from itertools import pairwise
 
@@ -15,8 +15,10 @@ _TO_ARMS = np.array([[1, 1], [-0.25, 0.25]], np.float32)
 
 
 class Network:
+    """A network maps a row of `width` numbers to an output for each arm."""
+
     def __init__(self, width: int, start: Floats, rng: np.random.Generator) -> None:
-        """At first it gives every row `start` (2,): the control arm's output, and the treated one's."""
+        """Make a network that gives every row `start` (2,): the control arm's output, and the treated one's."""
         self._shapes = [(inputs + 1, outputs) for inputs, outputs in pairwise((width, *HIDDEN, 2))]
         self._start = start.astype(np.float32)
         layers = [rng.normal(0, shape[0] ** -0.5, shape) for shape in self._shapes]
@@ -25,7 +27,7 @@ class Network:
         self._mean, self._square, self._steps = np.zeros_like(self.weights), np.zeros_like(self.weights), 0
 
     def forward(self, matrix: Floats) -> tuple[Floats, list[Floats]]:
-        """The outputs (rows, 2), and each layer's input."""
+        """Return the outputs (rows, 2) for `matrix` (rows, width), and each layer's input."""
         *hidden, last = self._layers()
         inputs = [matrix]
         for layer in hidden:
@@ -33,7 +35,7 @@ class Network:
         return (inputs[-1] @ last[:-1] + last[-1]) @ _TO_ARMS + self._start, inputs
 
     def gradient(self, inputs: list[Floats], slopes: Floats) -> Floats:
-        """Of a loss in the weights, given its slopes (rows, 2) in the outputs."""
+        """Return a loss's gradient in the weights, given the inputs from `forward` and its slopes (rows, 2)."""
         slopes = slopes.astype(self.weights.dtype) @ _TO_ARMS.T
         parts: list[Floats] = []
         for layer, below in zip(self._layers()[::-1], inputs[::-1], strict=True):
@@ -42,6 +44,7 @@ class Network:
         return np.concatenate(parts)
 
     def step(self, gradient: Floats) -> None:
+        """Take one step of Adam with weight decay. `gradient` has the shape of `weights`."""
         self._steps += 1
         self._mean += 0.1 * (gradient - self._mean)
         self._square += 0.001 * (gradient**2 - self._square)
@@ -49,7 +52,7 @@ class Network:
         self.weights -= RATE * (mean / (np.sqrt(square) + 1e-8) + DECAY * self.weights)
 
     def _layers(self) -> list[Floats]:
-        """Views of the weights. A layer's last row is its bias."""
+        """Return each layer as a view of the weights. A layer's last row is its bias."""
         layers, start = [], 0
         for inputs, outputs in self._shapes:
             layers.append(self.weights[start : start + inputs * outputs].reshape(inputs, outputs))

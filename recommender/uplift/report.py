@@ -1,4 +1,4 @@
-"""What an analysis found. Effects are in the outcome's units for one row, and intervals are 95%."""
+"""Define the records of an analysis. Effects are in the outcome's units for one row, and intervals are 95%."""
 
 from typing import Literal
 
@@ -8,23 +8,31 @@ Verdict = Literal["none", "uniform", "varies"]
 
 
 class Effect(Struct, frozen=True):
+    """An effect is an estimate with its interval."""
+
     value: float
     low: float
     high: float
 
 
 class ArmTotals(Struct, frozen=True):
+    """These are an arm's number of rows and its mean outcome."""
+
     rows: int
     mean: float
 
 
 class Point(Struct, frozen=True):
+    """A point gives the height of both curves when the best `share` of the rows is treated."""
+
     share: float  # of the rows, best first
     qini: Effect
     uplift: Effect
 
 
 class UpliftCurves(Struct, frozen=True):
+    """These are the Qini and uplift curves of the held-out rows."""
+
     rows: int
     points: list[Point]
     qini_area: Effect  # the mean height of the Qini curve above that of a random order
@@ -32,6 +40,8 @@ class UpliftCurves(Struct, frozen=True):
 
 
 class Segment(Struct, frozen=True):
+    """A segment is a readable rule, with the effect on the held-out rows that meet it."""
+
     rule: str
     share: float
     held_out_rows: int
@@ -40,6 +50,8 @@ class Segment(Struct, frozen=True):
 
 
 class Report(Struct, frozen=True):
+    """A report says whether the treatment works and for whom, and gives the evidence."""
+
     verdict: Verdict
     method: str
     weights: dict[str, float]  # of the members of a blend

@@ -1,4 +1,4 @@
-"""The model of an outcome that the methods are built from."""
+"""Fit the model of an outcome that the methods are built from."""
 
 from collections.abc import Callable
 
@@ -12,19 +12,22 @@ FEWEST_TO_BOOST = 200
 
 
 def draw_seed(rng: np.random.Generator) -> int:
+    """Draw a seed for scikit-learn."""
     return int(rng.integers(2**31))
 
 
 def fit_linear(matrix: Floats, targets: Floats) -> Response:
+    """Fit a ridge regression of `targets` (rows,) on `matrix` (rows, width), and return its predictor."""
     from sklearn.linear_model import RidgeCV
 
     return RidgeCV(np.logspace(0, 6, 13)).fit(matrix.astype(float), targets).predict
 
 
 def fit_response(matrix: Floats, outcomes: Floats, binary: bool, rng: np.random.Generator) -> Response:
-    """A linear or logistic model, then boosted trees on what it misses, for as long as they help on unseen rows.
+    """Fit `outcomes` (rows,) on `matrix` (rows, width), and return the predictor.
 
-    An uplift is a small difference between two such models, so any noise that they fit would swamp it.
+    A linear or logistic model comes first, then boosted trees on what it misses, for as long as they help on unseen
+    rows. An uplift is a small difference between two such models, so any noise that they fit would swamp it.
     """
     from sklearn.ensemble import HistGradientBoostingRegressor
     from sklearn.linear_model import LogisticRegression

@@ -1,4 +1,4 @@
-"""The uplift tree: each split most raises the squared Euclidean distance between the two arms' outcomes."""
+"""Grow an uplift tree, whose every split most raises the squared Euclidean distance between the arms' outcomes."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,6 +14,8 @@ DEPTH = 6
 
 
 class Split(NamedTuple):
+    """A split sends some of a feature's codes left, and the others right."""
+
     gain: float
     feature: int
     left: Flags  # for each of the feature's codes
@@ -21,10 +23,13 @@ class Split(NamedTuple):
 
 @dataclass(frozen=True)
 class Leaf:
+    """A leaf is a set of conditions on the codes, with the uplift of the rows that meet them."""
+
     uplift: float
     allowed: dict[int, Flags] = field(default_factory=dict)  # feature -> which of its codes are in the leaf
 
     def holds(self, rows: EncodedRows) -> Flags:
+        """Return whether each row is in the leaf."""
         inside = np.ones(len(rows.codes), bool)
         for feature, allowed in self.allowed.items():
             inside &= allowed[rows.codes[:, feature]]
@@ -33,9 +38,12 @@ class Leaf:
 
 @dataclass(frozen=True)
 class Tree:
+    """A tree scores each row with the uplift of its leaf."""
+
     leaves: list[Leaf]
 
     def place(self, rows: EncodedRows) -> NDArray[np.intp]:
+        """Return the number of each row's leaf."""
         places = np.zeros(len(rows.codes), np.intp)
         for number, leaf in enumerate(self.leaves):
             places[leaf.holds(rows)] = number
@@ -46,19 +54,23 @@ class Tree:
 
 
 def tree(trial: Trial, _rng: np.random.Generator) -> Scorer:
+    """Fit a pruned tree, with the signature that all the methods share."""
     return pruned_tree(trial)
 
 
 def pruned_tree(trial: Trial) -> Tree:
-    """A split must gain more than the best of so many candidates would by chance."""
+    """Grow a tree in which a split must gain more than the best of so many candidates would by chance."""
     candidates = sum(feature.size - 2 for feature in trial.encoding.features)
     price = 2 * np.log(candidates + 2) * trial.deviations().var()
     smallest_arm = min(trial.treated.sum(), (~trial.treated).sum())
-    return grow(trial, trial.surprises, DEPTH, max(25, smallest_arm // 100), price)
+    return grow(trial, trial.residuals, DEPTH, max(25, smallest_arm // 100), price)
 
 
 def grow(trial: Trial, outcomes: Floats, depth: int, fewest: int, price: float) -> Tree:
-    """A leaf has at least `fewest` rows of each arm. A branch stays if it gains over `price` for each split in it."""
+    """Grow a tree on `outcomes` (rows,), whose leaves have at least `fewest` rows of each arm.
+
+    A branch stays if it gains more than `price` for each split in it.
+    """
 
     def branch(members: NDArray[np.intp], allowed: dict[int, Flags], levels: int) -> tuple[float, list[Leaf]]:
         treated, values, codes = trial.treated[members], outcomes[members], trial.rows.codes[members]
@@ -80,7 +92,7 @@ def grow(trial: Trial, outcomes: Floats, depth: int, fewest: int, price: float) 
 def _splits(
     features: list[Feature], codes: NDArray[np.uint8], treated: Flags, values: Floats, fewest: int
 ) -> Iterator[Split]:
-    """The best of each feature, in each order of its codes."""
+    """Yield the best split of each feature, in each order of its codes."""
     for index, feature in enumerate(features):
         cells = codes[:, index] + feature.size * treated
         counts, sums = (np.bincount(cells, weights, 2 * feature.size).reshape(2, -1) for weights in (None, values))
@@ -96,7 +108,10 @@ def _splits(
 
 
 def _orders(feature: Feature, counts: NDArray[np.intp], sums: NDArray[Any]) -> list[NDArray[np.intp]]:
-    """Numbers keep their order, with the missing ones at either end. Categories are put in order of uplift."""
+    """Return the orders in which to try cutting a feature's codes. `counts` and `sums` are (2 arms, codes).
+
+    Numbers keep their order, with the missing ones at either end. Categories are put in order of uplift.
+    """
     if isinstance(feature, Quantity):
         order = np.arange(feature.size)
         return [order, np.roll(order, -1)] if counts[:, MISSING].any() else [order]

@@ -1,4 +1,4 @@
-"""A randomised trial, checked and encoded, and the part of it that a method learns from."""
+"""Check and encode a randomised trial, and take the parts of it that a method learns from."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -18,6 +18,8 @@ Scorer = Callable[[EncodedRows], Floats]
 
 @dataclass(frozen=True)
 class Trial:
+    """A trial holds encoded rows with their arms and outcomes, all (rows,). Indexing it selects rows."""
+
     encoding: Encoding
     rows: EncodedRows
     treated: Flags
@@ -28,6 +30,7 @@ class Trial:
 
     @classmethod
     def of(cls, columns: Columns, treated: ArrayLike, outcomes: ArrayLike) -> Self:
+        """Check and encode the columns, `treated` (rows,) and `outcomes` (rows,)."""
         flags, values = checked(treated, outcomes)
         for name, count in (("treated", flags.sum()), ("control", (~flags).sum())):
             if count < SMALLEST_ARM:
@@ -51,38 +54,41 @@ class Trial:
         return replace(self, **parts)
 
     def folds(self, count: int, rng: np.random.Generator) -> NDArray[np.intp]:
-        """A fold for each row. Each fold has its share of both arms."""
+        """Draw a fold for each row, so that each fold has its share of both arms."""
         folds = np.empty(len(self), np.intp)
         folds[np.lexsort((rng.random(len(self)), self.treated))] = np.arange(len(self)) % count
         return folds
 
     def expecting(self, other: "Trial", rng: np.random.Generator) -> Floats:
-        """What these rows lead one to expect of the other's."""
+        """Predict the other trial's outcomes, whatever the arm, from these rows."""
         return fit_response(self.rows.matrix, self.outcomes, self.binary, rng)(other.rows.matrix)
 
     def with_expectations(self, rng: np.random.Generator) -> Self:
+        """Return a copy in which each half's `expected` outcomes are predicted from the other half."""
         first, expected = self.folds(2, rng) == 0, np.empty(len(self))
         for half in (first, ~first):
             expected[half] = self[~half].expecting(self[half], rng)
         return replace(self, expected=expected)
 
     @property
-    def surprises(self) -> Floats:
-        """Both arms lose the same expectation, so their difference keeps its mean and has less noise."""
+    def residuals(self) -> Floats:
+        """Return the outcomes less the expected ones. The arms' difference keeps its mean, and has less noise."""
         return self.outcomes - self.expected
 
     @property
     def average(self) -> float:
-        return self.surprises[self.treated].mean() - self.surprises[~self.treated].mean()
+        """Return the average effect, in units of `scale`."""
+        return self.residuals[self.treated].mean() - self.residuals[~self.treated].mean()
 
     def deviations(self) -> Floats:
-        """For each row, a noisy but unbiased reading of how far its effect is above the average one."""
-        surprises, share = self.surprises, self.treated.mean()
-        above, below = surprises - surprises[self.treated].mean(), surprises[~self.treated].mean() - surprises
+        """Return, for each row, a noisy but unbiased reading of how far its effect is above the average one."""
+        residuals, share = self.residuals, self.treated.mean()
+        above, below = residuals - residuals[self.treated].mean(), residuals[~self.treated].mean() - residuals
         return np.where(self.treated, above / share, below / (1 - share))
 
 
 def checked(treated: ArrayLike, outcomes: ArrayLike) -> tuple[Flags, Floats]:
+    """Return `treated` (rows,) as booleans and `outcomes` (rows,) as floats, or raise `InvalidInput`."""
     try:
         flags, values = np.asarray(treated, float), np.asarray(outcomes, float)
     except (TypeError, ValueError):

@@ -1,4 +1,4 @@
-"""The pages for editors and operators. They are rendered here, and run no script."""
+"""Serve the pages for editors and operators. They are rendered here, and run no script."""
 
 from flask import Blueprint
 

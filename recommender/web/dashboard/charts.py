@@ -20,6 +20,8 @@ Ticks = Callable[[float, float, int], dict[float, str]]
 
 
 class Series(NamedTuple):
+    """A series is a named line, whose points each have an x and an estimate."""
+
     name: str
     points: list[tuple[float, Estimate]]
 
@@ -43,7 +45,7 @@ class Chart(NamedTuple):
 
 
 def ctr_over_time(traffic: Traffic) -> Chart:
-    """The line of the uniform slice has few impressions, so it gets fewer points."""
+    """Chart the click rate of each kind of slate. The uniform slice has few impressions, so it gets fewer points."""
     lines = []
     for kind, name in KINDS.items():
         total = getattr(traffic.total, kind)
@@ -54,6 +56,7 @@ def ctr_over_time(traffic: Traffic) -> Chart:
 
 
 def differences(report: ExperimentReport) -> Chart:
+    """Chart each arm's difference from the baseline, at the end of each day."""
     lines = []
     for arm in report.arms[1:]:
         points = [(look.day.timestamp(), one) for look in report.history if (one := look.differences[arm.name])]
@@ -62,12 +65,13 @@ def differences(report: ExperimentReport) -> Chart:
 
 
 def click_curve(curve: ClickCurve) -> Chart:
+    """Chart a campaign's click rate against the bid."""
     rates = map(Estimate, curve.rates, curve.low, curve.high)
     return _chart([Series("Click rate at each bid", list(zip(curve.bids, rates, strict=True)))], _numbers, _percents)
 
 
 def _pooled(steps: Iterable[tuple[float, Rate]], least: float) -> list[tuple[float, Estimate]]:
-    """Neighbours are joined until each has that many impressions. If that leaves one, it spans all their times."""
+    """Join neighbouring steps until each has `least` impressions. If that leaves one, it spans all their times."""
     steps = [(time, rate) for time, rate in steps if rate.impressions]
     pools: list[tuple[float, Rate]] = []  # the sum of the impressions' times, and their counts
     for time, rate in steps:
@@ -111,6 +115,7 @@ def _scale(low: float, high: float, start: float, end: float) -> Callable[[float
 
 
 def _step(span: float, most: int) -> float:
+    """Return the smallest round step that cuts `span` into at most `most` parts."""
     power = 10.0 ** math.floor(math.log10(span / most))
     return next(one * power for one in (1, 2, 5, 10, 20) if span / (one * power) <= most)
 
@@ -128,6 +133,7 @@ def _percents(low: float, high: float, most: int) -> dict[float, str]:
 
 
 def _times(low: float, high: float, most: int, shortest: float = 0) -> dict[float, str]:
+    """Return ticks at round times, at least `shortest` seconds apart. Midnight is labelled with its date."""
     lengths = (60 * minutes for minutes in STEPS if 60 * minutes >= max((high - low) / most, shortest))
     step = next(lengths, DAY * math.ceil((high - low) / most / DAY))
     times = {one: moment(one) for one in _multiples(low, high, step)}

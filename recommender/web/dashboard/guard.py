@@ -1,4 +1,4 @@
-"""Signing in and out, and the checks and headers that every page gets.
+"""Sign people in and out, and give every page its checks and headers.
 
 One cookie holds a random token: before signing in one that the server has never stored, and after it a new one. Each
 form carries a digest of that token, which another site can neither read nor work out.
@@ -42,6 +42,7 @@ _OPEN = ("dashboard.sign_in", "dashboard.sign_out")
 
 
 def add_to(blueprint: Blueprint) -> None:
+    """Register the checks, the error page, and the routes for signing in and out."""
     blueprint.before_request(_admit)
     blueprint.after_request(_protect)
     blueprint.context_processor(_context)
@@ -54,19 +55,22 @@ def add_to(blueprint: Blueprint) -> None:
 
 
 def service() -> Recommender:
+    """Return the service of the app that is handling this request."""
     return current_app.extensions["recommender"]
 
 
 def go_to(page: str, **arguments: Any) -> Response:
+    """Redirect to a page of the dashboard."""
     return redirect(url_for(f"dashboard.{page}", **arguments), HTTPStatus.SEE_OTHER)
 
 
 def problem(error: Exception) -> Problem:
-    """The status and the words that the API would give."""
+    """Return the status and the words that the API would give for an error."""
     return msgspec.json.decode(as_problem(error).get_data(), type=Problem)
 
 
 def sign_in() -> Response:
+    """Show the sign-in form, or exchange the admin key that it sent for a cookie."""
     # Only a page's name is taken from the address, so it cannot lead anywhere else.
     onward = wanted if (wanted := request.args.get("next", "")) in PAGES else "overview"
     if request.method != "POST":
@@ -81,16 +85,19 @@ def sign_in() -> Response:
 
 
 def sign_out() -> Response:
+    """End the sign-in, and replace its cookie."""
     if g.key:
         service().sign_ins.end(g.token)
     return _with_cookie(go_to("sign_in"), secrets.token_urlsafe(32))
 
 
 def home() -> Response:
+    """Redirect to the overview."""
     return go_to("overview")
 
 
 def missing(page: str) -> Response:
+    """Answer an unknown page with the dashboard's own 404."""
     raise NotFound("there is no such page")
 
 
@@ -106,12 +113,13 @@ def _with_cookie(response: Response, token: str) -> Response:
 
 
 def _https() -> bool:
-    """A false claim only makes the cookie stricter, so a proxy's word needs no setting."""
+    """Return whether the browser uses HTTPS. A false claim only makes the cookie stricter, so any proxy is believed."""
     told = (request.headers.get(name, "").lower() for name in ("X-Forwarded-Proto", "Origin"))
     return request.is_secure or any(one.startswith("https") for one in told)
 
 
 def _admit() -> Response | None:
+    """Send anyone who is not signed in to the sign-in page, and check any form that is posted."""
     g.token, g.key = request.cookies.get(COOKIE, ""), None
     if request.endpoint == "dashboard.static":
         return None
@@ -126,6 +134,7 @@ def _admit() -> Response | None:
 
 
 def _check_form() -> None:
+    """Refuse a form that is too large, or that did not come from one of our pages."""
     if "Transfer-Encoding" in request.headers:  # Flask's own limit would cut such a body short, and carry on
         raise LengthRequired("a form must be sent with its length")
     if (request.content_length or 0) > FORM_BYTES:

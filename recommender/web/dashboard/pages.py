@@ -1,4 +1,4 @@
-"""The pages that report, and the rollback."""
+"""Serve the pages that report, and the rollback."""
 
 from flask import Blueprint, render_template, request
 from werkzeug import Response
@@ -16,6 +16,7 @@ FEWEST_IMPRESSIONS = 100  # for a cell of the heat map to get a colour
 
 
 def add_to(blueprint: Blueprint) -> None:
+    """Register this module's routes."""
     blueprint.add_url_rule("/", view_func=overview)
     for page in (winners, experiments, bidding, health):
         blueprint.add_url_rule(f"/dashboard/{page.__name__}", view_func=page)
@@ -24,6 +25,7 @@ def add_to(blueprint: Blueprint) -> None:
 
 
 def overview() -> str:
+    """Show the click rate over time, its lift over random slates, and any warnings."""
     period = forms.choice("hours", HOURS, "168")
     traffic = service().overview.traffic(60 * int(period))
     return render_template(
@@ -39,6 +41,7 @@ def overview() -> str:
 
 
 def winners() -> str:
+    """Show the heat map of segments and categories, and the most clicked and newest articles."""
     period, by = forms.choice("days", DAYS, "7"), forms.choice("by", SEGMENTS, "age_band")
     heat = service().overview.heat_map(int(period), by)
     cells = (one for row in heat.rows.values() for one in row if one.impressions >= FEWEST_IMPRESSIONS)
@@ -56,16 +59,17 @@ def winners() -> str:
 
 
 def experiments() -> str:
+    """Show an experiment's report, by default that of the latest."""
     every = {one.name: one for one in service().experiments.every()}
     name = request.args.get("name", next(iter(every), None))
     report = None if name is None else service().overview.report(name)
     chart = charts.differences(report) if report and len(report.history) > 1 else None
-    return render_template(
-        "experiments.html", every=every, experiment=every.get(name or ""), report=report, chart=chart
-    )
+    experiment = every.get(name or "")
+    return render_template("experiments.html", every=every, experiment=experiment, report=report, chart=chart)
 
 
 def bidding() -> str:
+    """Show the campaigns, and the click curve of one."""
     every, wanted = service().campaigns.every(), request.args.get("campaign")
     campaign = next(iter(every), None) if wanted is None else service().campaigns.get(wanted)
     chart = campaign and charts.click_curve(campaign.curve)
@@ -73,20 +77,21 @@ def bidding() -> str:
 
 
 def health(error: str | None = None) -> str:
+    """Show the model versions and the jobs, with the error of a rollback that has just failed."""
     found, alarms = service().overview.health(), service().alarms()
     return render_template("health.html", health=found, alarms=alarms, run_days=RUN_DAYS, error=error)
 
 
 def activate() -> Response | tuple[str, int]:
+    """Roll back to the model version that the form names."""
     try:
         service().activate_model(forms.number("version", int))
-    except BrokenModel as error:
-        return health(str(error)), 409
-    except (InvalidInput, NotFound) as error:
-        return health(str(error)), problem(error).status
+    except (BrokenModel, InvalidInput, NotFound) as error:
+        return health(str(error)), 409 if isinstance(error, BrokenModel) else problem(error).status
     return go_to("health")
 
 
 def resume() -> Response:
+    """End a rollback."""
     service().resume_models()
     return go_to("health")

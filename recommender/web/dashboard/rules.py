@@ -1,4 +1,4 @@
-"""The editors' page: pins, blocks and caps, and the audit trail."""
+"""Serve the editors' page, with its pins, blocks and caps, and the audit trail."""
 
 from collections.abc import Callable
 from datetime import timedelta
@@ -17,23 +17,25 @@ BLOCKS_A_PAGE = 50
 
 
 def add_to(blueprint: Blueprint) -> None:
+    """Register this module's routes."""
     blueprint.add_url_rule("/dashboard/rules", view_func=rules)
     blueprint.add_url_rule("/dashboard/rules", view_func=change, methods=["POST"])
 
 
 def rules(fault: Problem | None = None) -> str:
-    found, wanted = service().editorial.rules(), request.args.get("find", "").strip()
-    pages = max(-(-len(found.blocks) // BLOCKS_A_PAGE), 1)
+    """Show the rules, with the fault of a form that has just failed."""
+    current, wanted = service().editorial.rules(), request.args.get("find", "").strip()
+    pages = max(-(-len(current.blocks) // BLOCKS_A_PAGE), 1)
     page = min(max(request.args.get("page", 1, int), 1), pages)
-    blocks = found.blocks[(page - 1) * BLOCKS_A_PAGE : page * BLOCKS_A_PAGE]
+    blocks = current.blocks[(page - 1) * BLOCKS_A_PAGE : page * BLOCKS_A_PAGE]
     _, done = ACTIONS.get(request.args.get("done", ""), (None, None))
     return render_template(
         "rules.html",
-        rules=found,
+        rules=current,
         blocks=blocks,
         block_page=page,
         block_pages=pages,
-        headings=service().overview.headings([*(pin.article_id for pin in found.pins), *blocks]),
+        headings=service().overview.headings([*(pin.article_id for pin in current.pins), *blocks]),
         found=service().overview.find_articles(wanted) if wanted else None,
         audit=service().editorial.audit(),
         longest_pin=LONGEST_PIN_HOURS,
@@ -43,6 +45,7 @@ def rules(fault: Problem | None = None) -> str:
 
 
 def change() -> Response | tuple[str, int]:
+    """Carry out the one of the `ACTIONS` that the form names."""
     if (action := forms.text("do")) not in ACTIONS:
         raise NoSuchPage("there is no such form")
     try:
@@ -64,6 +67,10 @@ def _cap_category(who: str) -> None:
     service().editorial.cap_category(forms.text("category"), forms.number("slots", int), who=who)
 
 
+def _lift_category(who: str) -> None:
+    service().editorial.cap_category(forms.text("category"), None, who=who)
+
+
 def _cap_frequency(who: str) -> None:
     service().editorial.cap_frequency(forms.number("times", int), forms.number("hours", float), who=who)
 
@@ -75,10 +82,7 @@ ACTIONS: dict[str, tuple[Callable[[str], object], str]] = {
     "block": (lambda who: service().editorial.block(forms.text("article_id"), who=who), "The article is blocked."),
     "unblock": (lambda who: service().editorial.unblock(forms.text("article_id"), who=who), "The block is lifted."),
     "cap_category": (_cap_category, "The category is capped."),
-    "lift_category": (
-        lambda who: service().editorial.cap_category(forms.text("category"), None, who=who),
-        "The category's cap is lifted.",
-    ),
+    "lift_category": (_lift_category, "The category's cap is lifted."),
     "cap_frequency": (_cap_frequency, "The frequency cap is set."),
     "lift_frequency": (lambda who: service().editorial.cap_frequency(None, who=who), "The frequency cap is lifted."),
 }

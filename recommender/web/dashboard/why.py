@@ -1,4 +1,4 @@
-"""The page on which to try a reader. It changes nothing, so its form is in the address and can be shared."""
+"""Serve the page on which to try a reader. It changes nothing, so its form is in the address and can be shared."""
 
 from typing import Any
 
@@ -13,10 +13,12 @@ MOST_SHARES = 12  # the rest are summed in one row
 
 
 def add_to(blueprint: Blueprint) -> None:
+    """Register this module's route."""
     blueprint.add_url_rule("/dashboard/why", view_func=why)
 
 
 def why() -> tuple[str, int]:
+    """Show the best articles for the reader whom the address describes, and explain one of them."""
     arm, article = request.args.get("arm") or None, request.args.get("article") or None
     model, explanation, fault = service().overview.model(arm), None, None
     typed = {name.removeprefix(PREFIX): value for name, value in request.args.items() if name.startswith(PREFIX)}
@@ -43,6 +45,7 @@ def why() -> tuple[str, int]:
 
 
 def _more() -> dict[str, Any]:
+    """Return the visitor attributes that were typed as JSON."""
     try:
         return decode(request.args.get("more", "").strip().encode() or b"{}", dict[str, Any])
     except InvalidInput:
