@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.optimize import brentq
 from scipy.special import expit, gammaln, log_expit, wrightomega
 
 from recommender.bandit.models.weights import percentile, reweighted
@@ -106,6 +105,8 @@ class Curves:
         midpoints = np.clip(-self.intercepts[steep] / self.slopes[steep], first, last)
         grid = np.sort(np.concatenate([even, peaks[steep], midpoints]))
         up = rising(grid) > 0
+        from scipy.optimize import brentq  # slow to import
+
         bids = [first, last]
         for index in np.flatnonzero(up[:-1] & ~up[1:]):
             left, right = grid[index : index + 2]
