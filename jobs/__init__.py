@@ -1,1 +1,1 @@
-"""What runs when. Each run is recorded in the `job_runs` view."""
+"""Decide which job runs when. Each run is recorded in the `job_runs` view."""

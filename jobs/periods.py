@@ -1,4 +1,4 @@
-"""The jobs and their periods."""
+"""Define the jobs and their periods."""
 
 from dataclasses import dataclass
 
@@ -10,12 +10,14 @@ NAMES = ("refresh", "refit", "tune", "bidding", "reports")
 
 @dataclass(frozen=True)
 class Job:
+    """A job is one or more named steps that run once in each period."""
+
     names: tuple[str, ...]  # run one after the other
     length: float  # of a period, in seconds
     offset: float = 0.0  # of its start from midnight UTC
 
     def period(self, now: float) -> float:
-        """When the present period began."""
+        """Return the time at which the present period began."""
         return (now - self.offset) // self.length * self.length + self.offset
 
 
@@ -23,6 +25,7 @@ REPORTS = Job(("reports",), 3600)
 
 
 def jobs(settings: Settings) -> list[Job]:
+    """Return the jobs that the scheduler runs under these settings."""
     return [
         Job(("refresh",), settings.refresh_seconds),
         Job(("refit", "tune"), DAY, settings.refit_hour * 3600),

@@ -1,4 +1,4 @@
-"""The scheduler as a process of its own."""
+"""Run the scheduler as a process of its own."""
 
 import multiprocessing
 import os
@@ -20,7 +20,7 @@ log = structlog.get_logger()
 
 
 def run() -> None:
-    """Until SIGTERM or SIGINT. A fit that cannot finish in time is dropped, and the next scheduler takes it over."""
+    """Run the jobs until SIGTERM or SIGINT. A fit that cannot finish in time is left to the next scheduler."""
     processes.prepare()
     os.nice(10)  # requests on the same host come first
     os.environ.setdefault("PGCONNECT_TIMEOUT", "15")  # nobody waits for a job, so it sits out a short silence

@@ -1,4 +1,4 @@
-"""The scheduler.
+"""Run each job on its schedule.
 
 Every scheduler asks, at start and then on each tick, whether a job's present period has been done; the database
 answers. That one rule runs a period once across hosts, catches up after downtime and takes over from a dead process.
@@ -21,6 +21,7 @@ log = structlog.get_logger()
 
 
 def run_if_due(service: Recommender, job: Job) -> None:
+    """Run each of the job's steps that has not been done in this period. A failure is logged, and ends the run."""
     period = job.period(time.time())
     for name in job.names:
         started = time.monotonic()
@@ -36,7 +37,7 @@ def run_if_due(service: Recommender, job: Job) -> None:
 
 
 def follow_clock(scheduler: BackgroundScheduler) -> None:
-    """After the clock has stepped back, the scheduler would sleep until it had made up the difference."""
+    """Reschedule the jobs after the clock has stepped back. They would otherwise sleep until it had caught up."""
     for job in scheduler.get_jobs():
         if (
             isinstance(job.trigger, IntervalTrigger)
@@ -46,7 +47,7 @@ def follow_clock(scheduler: BackgroundScheduler) -> None:
 
 
 def start(service: Recommender) -> BackgroundScheduler:
-    """The caller shuts the scheduler down."""
+    """Start a scheduler with all the jobs, and return it. The caller shuts it down."""
     logging.getLogger("apscheduler.scheduler").setLevel(logging.ERROR)  # it warns of each tick during a long refit
     scheduler = BackgroundScheduler(timezone=UTC, job_defaults={"coalesce": True, "misfire_grace_time": None})
     for job in jobs(service.settings):
