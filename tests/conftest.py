@@ -62,8 +62,9 @@ def migrated_database(cluster):
 
 @pytest.fixture(params=["sqlite", "postgresql"])
 def url(request, tmp_path):
-    """An empty database. For a test that opens a service it is a copy of a migrated one, which is quicker."""
-    fixture, migrated = request.getfixturevalue, "open_service" in request.fixturenames
+    """An empty database. A test that opens a service gets a copy of a migrated one, unless it is marked `no_schema`."""
+    fixture = request.getfixturevalue
+    migrated = "open_service" in request.fixturenames and not request.node.get_closest_marker("no_schema")
     if request.param == "postgresql":
         return fixture("cluster").new_database(fixture("migrated_database") if migrated else "template1")
     if migrated:

@@ -127,6 +127,7 @@ def test_two_processes_with_no_job_spend_the_budget_on_rare_clicks(open_service,
     assert 0.8 * 72 <= cost == services[1].get("c").spent_today <= 72
 
 
+@pytest.mark.no_schema
 def test_an_upgrade_moves_clicks_back_to_their_day_and_holds_the_unreported_bids(url, open_service, clock, sql):
     restore("schema-0007-model-1", url)
     now, today = clock.now.timestamp(), int(clock.now.timestamp() // DAY)

@@ -53,7 +53,7 @@ def test_an_answer_is_in_the_log_with_its_attributes_as_they_were(service, sql, 
     assert (str(day), *rest) == ("2026-03-14", "home", "sports", "wire", 1, 1, 1)
 
 
-def test_a_young_impression_is_not_settled(open_service, sql):
+def test_a_recent_impression_is_not_settled(open_service, sql):
     service = open_service(clock=None)
     service.put_articles(articles(1))
     service.recommend("u")

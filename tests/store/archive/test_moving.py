@@ -102,7 +102,8 @@ def test_a_reader_that_listed_its_batches_before_they_moved_gets_each_row_once(s
 KILLED = """
 import os, sys
 from recommender import Recommender
-from recommender.store import moving, steps
+from recommender.store.archive import moving
+from recommender.store.engine import steps
 module, name, calls = {"moving": moving, "steps": steps, "os": os}[sys.argv[1]], sys.argv[2], [0] * int(sys.argv[3])
 real, steps.WRITTEN = getattr(module, name), 100
 def dying(*sent):

@@ -334,7 +334,7 @@ def test_the_demos_news_site_and_a_link_to_it(world, page):
     assert (page.url, logged(world, "mailed")) == (item.url, {1: 1})
 
 
-def test_both_lanes_answer_readers_alike(world):
+def test_flask_and_the_fast_path_answer_readers_alike(world):
     client, opener = (
         create_app(world.service).test_client(),
         urllib.request.build_opener(urllib.request.ProxyHandler({})),
