@@ -6,8 +6,10 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/recommender demo
 
+# Many tests start a process, and some wait for one, so the code is compiled once and there is a worker to spare.
 test: .venv/installed-dev
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/python -m compileall -q recommender jobs migrations
+	$(BIN)/pytest -n 3 --dist worksteal
 
 # mypy and import-linter read the packages as they are installed, with jobs/ and migrations/ inside recommender.
 lint: .venv/installed-dev

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shlex
@@ -18,6 +19,10 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 threadpool_limits(1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Every full collection would otherwise walk all the libraries that the tests import.
 
 
 @pytest.fixture(autouse=True)
@@ -66,10 +71,13 @@ def url(request, tmp_path):
     fixture = request.getfixturevalue
     migrated = "open_service" in request.fixturenames and not request.node.get_closest_marker("no_schema")
     if request.param == "postgresql":
-        return fixture("cluster").new_database(fixture("migrated_database") if migrated else "template1")
-    if migrated:
-        shutil.copy(fixture("migrated_file"), tmp_path / "test.db")
-    return f"sqlite:///{tmp_path}/test.db"
+        cluster = fixture("cluster")
+        yield (made := cluster.new_database(fixture("migrated_database") if migrated else "template1"))
+        cluster.drop_database(made)
+    else:
+        if migrated:
+            shutil.copy(fixture("migrated_file"), tmp_path / "test.db")
+        yield f"sqlite:///{tmp_path}/test.db"
 
 
 @pytest.fixture

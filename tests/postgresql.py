@@ -33,6 +33,7 @@ class Cluster:
             *initdb_options,
         )
         self.programs, self.port, self.names = programs, free_port(), itertools.count()
+        self.server = f"postgresql://test:p%25ss@127.0.0.1:{self.port}"
         self.user = "nobody" if os.geteuid() == 0 else None  # the server refuses to run as root
 
     def __enter__(self):
@@ -52,17 +53,24 @@ class Cluster:
     def start(self):
         # A time zone far from UTC shows any view that depends on it.
         options = f"-h 127.0.0.1 -p {self.port} -k {self.folder} -c timezone=Pacific/Auckland"
-        options += " -c fsync=off"  # the tests kill processes, and never the machine
+        options += " -c fsync=off -c full_page_writes=off"  # the tests kill processes, and never the machine
         self.run("pg_ctl", "start", "--wait", "--log", f"{self.folder}/log", "--options", options)
 
     def stop(self):
         self.run("pg_ctl", "stop", "--mode=immediate")
 
     def new_database(self, template="template1"):
-        name, server = f"test{next(self.names)}", f"postgresql://test:p%25ss@127.0.0.1:{self.port}"
-        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
-        return f"{server}/{name}"
+        name = f"test{next(self.names)}"
+        self._execute(f"CREATE DATABASE {name} TEMPLATE {template}")
+        return f"{self.server}/{name}"
+
+    def drop_database(self, url):
+        """Delete a database before its files are written out, which would hold up other tests' commits."""
+        self._execute(f"DROP DATABASE IF EXISTS {url.rpartition('/')[2]} WITH (FORCE)")
+
+    def _execute(self, statement):
+        with psycopg.connect(f"{self.server}/postgres", autocommit=True) as connection:
+            connection.execute(statement)
 
     def as_role(self, url, role, password=None):
         return sa.make_url(url).set(username=role, password=password).render_as_string(hide_password=False)

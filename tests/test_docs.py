@@ -72,7 +72,7 @@ def serving(service):
 
 
 # The pages whose examples need something set up, or whose results are checked, have tests of their own.
-TESTED_APART = ("README.md", "docs/personalizer.md", "docs/widget.md")
+TESTED_APART = ("README.md", "docs/personalizer.md", "docs/uplift.md", "docs/widget.md")
 
 
 @pytest.mark.parametrize("name", [name for name in PAGES if examples(name) and name not in TESTED_APART])
@@ -84,6 +84,11 @@ def test_the_readmes_python_learns_which_article_is_clicked():
     rates = run_examples("README.md")["rates"]
     assert rates["final"] > 0.7
     assert rates["bread"] < 0.3
+
+
+def test_the_uplift_pages_python_finds_the_segment_that_gains(capsys):
+    run_examples("docs/uplift.md")
+    assert capsys.readouterr().out.startswith("varies\nplan is 'gold' gains")
 
 
 @sqlite_only

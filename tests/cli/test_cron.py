@@ -71,7 +71,9 @@ def test_the_documented_crontab_runs_every_job(run, service, clock, sql):
     assert re.search(r"4 live.*arm a: thompson, version \d+.*arm b: uniform.*Problems +none", printed, re.DOTALL)
 
 
-def test_status_names_each_problem_until_it_is_mended(run, service, clock):
+def test_status_names_each_problem_until_it_is_mended(run, open_service, clock):
+    service = open_service(tune_seconds=0.2)
+
     def problems():
         return " | ".join(service.status().problems)
 

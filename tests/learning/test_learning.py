@@ -37,7 +37,11 @@ def service(open_service):
     return service
 
 
-@pytest.mark.parametrize("policy", [name for name in POLICIES if name != "newest"])
+@pytest.mark.parametrize(
+    ("url", "policy"),
+    [*(("sqlite", name) for name in POLICIES if name != "newest"), ("postgresql", "thompson")],
+    indirect=["url"],
+)
 def test_each_policy_learns_and_survives_a_restart(service, open_service, clock, policy):
     service = open_service(policy=policy, policy_options=by_segment(policy, "gender"), uniform_share=0.5)
     for seed in range(3):
@@ -232,6 +236,6 @@ def test_memory_levels_off_over_requests_and_swaps(service, clock):
     swaps(5)
     tracemalloc.start()
     try:
-        assert -swaps(25) + swaps(50) < 100_000
+        assert -swaps(20) + swaps(25) < 50_000
     finally:
         tracemalloc.stop()

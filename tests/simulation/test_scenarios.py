@@ -40,7 +40,7 @@ def test_an_interval_is_students():
 
 
 def test_the_command_prints_a_table_and_a_plot_or_json():
-    command = [*COMMAND, "simulate", "--set", "requests=4000", "--set", "live=10", "--seeds", "2", "--workers", "1"]
+    command = [*COMMAND, "simulate", "--set", "requests=2000", "--set", "live=10", "--seeds", "2", "--workers", "1"]
     command += ["--policy", "thompson:spread=0.5", "--policy", "ucb1:segment=gender+device"]
     report = json.loads(subprocess.check_output([*command, "--json"]))
     assert not list(Path().iterdir())

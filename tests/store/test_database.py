@@ -25,6 +25,7 @@ def test_the_schema_constant_is_the_newest_migration():
     assert ScriptDirectory(ROOT / "migrations").get_current_head() == SCHEMA
 
 
+@pytest.mark.no_schema
 def test_many_can_open_a_new_database_at_once(open_service, sql):
     with ThreadPoolExecutor(4) as pool:
         services = list(pool.map(lambda _: open_service(), range(4)))

@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from recommender.uplift import analyse, qini_coefficient
 from recommender.uplift.curves import Ranking, curves
-from tests.helpers import ROOT
 from tests.uplift.trials import by_plan, trial
 
 
@@ -65,9 +64,3 @@ def test_winners_and_losers_are_found_though_they_cancel_out():
         assert re.fullmatch(rf"plan is '{plan}' and age > (49|50|51)", segment.rule)
         assert segment.finding == finding
         assert segment.effect.low < truth < segment.effect.high < segment.effect.low + 1
-
-
-def test_the_manuals_python_runs(capsys):
-    [code] = re.findall(r"```python\n(.*?)```", (ROOT / "docs/uplift.md").read_text(), re.DOTALL)
-    exec(code)
-    assert capsys.readouterr().out.startswith("varies\nplan is 'gold' gains")

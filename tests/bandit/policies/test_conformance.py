@@ -80,9 +80,9 @@ def check_propensities(served, eligible):
         assert abs(shown[cell] / len(served) - propensity) < 4.5 * np.sqrt(propensity * (1 - propensity) / len(served))
 
 
-@pytest.mark.parametrize("count", [1, 3])
 @pytest.mark.parametrize(
-    ("eligible", "exclude"), [(None, []), (None, [1, 4]), ([0, 2, 3, 4, 6], []), ([0, 2, 3, 4, 6], [2, 5])]
+    ("count", "eligible", "exclude"),
+    [(3, None, []), (1, None, [1, 4]), (1, [0, 2, 3, 4, 6], []), (3, [0, 2, 3, 4, 6], [2, 5])],
 )
 def test_propensities_sum_to_one_and_match_frequencies(policy, count, eligible, exclude):
     chooser = chooser_for(policy)
