@@ -1,15 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint clean
+.PHONY: demo test test-faults lint clean
 
 demo: .venv/installed
 	$(BIN)/recommender demo
 
 # Many tests start a process, and some wait for one, so the code is compiled once and there is a worker to spare.
+PYTEST := $(BIN)/python -m compileall -q recommender jobs migrations && $(BIN)/pytest -n 3 --dist worksteal
+
 test: .venv/installed-dev
-	$(BIN)/python -m compileall -q recommender jobs migrations
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(PYTEST) --ignore tests/faults
+
+# These kill processes, stop databases and overload servers.
+test-faults: .venv/installed-dev
+	$(PYTEST) tests/faults
 
 # mypy and import-linter read the packages as they are installed, with jobs/ and migrations/ inside recommender.
 lint: .venv/installed-dev

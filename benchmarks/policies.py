@@ -1,4 +1,4 @@
-"""These benchmarks check the claims of docs/policies.md."""
+"""These benchmarks check the figures for policies in docs/performance.md."""
 
 import resource
 import tempfile

@@ -20,11 +20,11 @@ class Case(NamedTuple):
     reader: int
     article: int
     vocabulary: int  # of tags; 0 for single-valued attributes, of four values each
-    own: bool  # does each request bring a new article?
+    inline: bool  # does each request bring a new article?
 
     def __str__(self):
         what = f"tags of {self.vocabulary:,}" if self.vocabulary else "attributes"
-        return f"{self.reader} and {self.article} {what}; {'own articles' if self.own else 'catalogue'}"
+        return f"{self.reader} and {self.article} {what}; {'inline articles' if self.inline else 'catalogue'}"
 
     def attributes(self, rng, count):
         """Return random attributes, and whether they have the value that matters."""
@@ -36,7 +36,7 @@ class Case(NamedTuple):
         return {"tags": [f"t{tag}" for tag in tags]}, marked
 
 
-CASES = [Case(*sizes, own) for sizes in ((50, 20, 200), (50, 20, 20_000), (256, 256, 0)) for own in (False, True)]
+CASES = [Case(*sizes, inline) for sizes in ((50, 20, 200), (50, 20, 20_000), (256, 256, 0)) for inline in (False, True)]
 
 
 class Site:
@@ -70,7 +70,7 @@ class Site:
                     {
                         "user_id": f"u{self.rng.integers(2**62)}",
                         "user": user,
-                        "articles": [self.article()] if self.case.own else None,
+                        "articles": [self.article()] if self.case.inline else None,
                     }
                     for user in users
                 ]
