@@ -33,6 +33,11 @@ NAMES = (
     "soak",
 )
 
+
+def module_of(name):
+    return "policies" if name in OF_POLICIES else name
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
@@ -45,5 +50,4 @@ if __name__ == "__main__":
         parser.error(f"unknown: {', '.join(unknown)}")
     for name in arguments.names or NAMES:
         print(f"\n## {name}\n", flush=True)
-        module = "policies" if name in OF_POLICIES else name
-        getattr(importlib.import_module(f"benchmarks.{module}"), name)(arguments)
+        getattr(importlib.import_module(f"benchmarks.{module_of(name)}"), name)(arguments)

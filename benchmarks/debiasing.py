@@ -14,6 +14,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.common import header, row
 from recommender.bandit.features.attributes import canonical
 from recommender.bandit.features.counts import Events, Tally
+from recommender.bandit.features.crossing import Crossing
 from recommender.bandit.features.pool import Pool
 from recommender.bandit.features.space import FeatureSpace
 from recommender.bandit.models import debiasing as method
@@ -146,7 +147,7 @@ def _all_pairs(size):
     log = (np.arange(5 * size) % size, rng.permutation(5 * size) % size, rng.random(5 * size) < 0.05)
     counts = Data(profiles, news.Newsroom(rng, size, 0.05).attributes, log, [one[:1] for one in log], None).biased
     tracemalloc.start()
-    machine = Machine(counts, STARTING_VARIANCES[kinds(counts.space, True)])
+    machine = Machine(counts, STARTING_VARIANCES[kinds(counts.space, True, Crossing())])
     objective = Objective(counts, np.zeros(len(counts)), 2**-10, machine.sides(machine.start(rng)), np.full(size, 5.0))
     started = time.process_time()
     machine.evaluate(machine.start(rng), objective)

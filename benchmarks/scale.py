@@ -14,7 +14,7 @@ from benchmarks.commands import command
 from benchmarks.common import Archive, header, row, timed
 from recommender import Recommender
 from recommender.bandit.features.attributes import Profile
-from recommender.bandit.training.learning_step import runs
+from recommender.bandit.features.counts import runs
 from recommender.runtime.clock import DAY, MINUTE
 from recommender.runtime.workers import Threads
 from recommender.simulation import news

@@ -1,4 +1,4 @@
-"""Learning from readers and articles that have many features: the cost of a fit, and whether a taste is found."""
+"""This measures the cost of a fit when readers and articles have many features, and whether a taste is found."""
 
 import tempfile
 from datetime import UTC, datetime, timedelta

@@ -1,4 +1,4 @@
-"""The figures of docs/uplift.md. Times are processor seconds on one thread."""
+"""The figures of uplift in docs/performance.md. Times are processor seconds on one thread."""
 
 import time
 import tracemalloc
