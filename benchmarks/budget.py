@@ -8,8 +8,8 @@ from scipy.special import expit
 from benchmarks.common import header, row
 from recommender.bidding import Bidder
 from recommender.bidding.budget import Allowance
-from recommender.bidding.spending import share_spent
 from recommender.runtime.clock import DAY, MINUTE
+from recommender.simulation.budget_day import share_spent
 
 HOUR = 60 * MINUTE
 DAYS = 30  # for each row, with the delays in turn

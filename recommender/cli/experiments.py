@@ -11,7 +11,7 @@ import click
 from recommender.cli.options import open_service
 from recommender.cli.output import cell, interval, json_option, listing, report, table
 from recommender.cli.plots import drawing, plot_option, plot_path
-from recommender.evaluation.experimenting import ExperimentReport
+from recommender.evaluation.experiment_analysis import ExperimentReport
 from recommender.evaluation.experiments import LEARN_FROM
 from recommender.simulation.comparing import parse_policy
 

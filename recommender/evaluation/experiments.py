@@ -8,8 +8,8 @@ import numpy as np
 
 from recommender.bandit.features.attributes import Attributes
 from recommender.errors import InvalidInput, quoted
-from recommender.evaluation import experimenting
-from recommender.evaluation.experimenting import ExperimentReport
+from recommender.evaluation import experiment_analysis
+from recommender.evaluation.experiment_analysis import ExperimentReport
 from recommender.runtime.workers import Workers
 from recommender.store import experiments
 from recommender.store.engine.database import Database
@@ -43,7 +43,7 @@ class Experiments:
         """
         if learn_from not in LEARN_FROM:
             raise InvalidInput(f"{quoted(learn_from)} is not one of {', '.join(LEARN_FROM)}", "learn_from")
-        name, checked = experimenting.check_name(name, "name"), experimenting.parse_arms(arms, control)
+        name, checked = experiment_analysis.check_name(name, "name"), experiment_analysis.parse_arms(arms, control)
         with self._database.write() as session:
             experiment = experiments.create(session, name, learn_from, checked)
         self._prepare(experiment)
@@ -68,7 +68,7 @@ class Experiments:
         """Report on an experiment, by default the latest."""
         now = self._now()
         experiment, seen = self._totals(name, now)
-        report = experimenting.report(experiment, seen, now)
+        report = experiment_analysis.report(experiment, seen, now)
         with self._database.write() as session:
             experiments.keep_report(session, experiment, msgspec.json.encode(report).decode())
         return report
@@ -83,8 +83,8 @@ class Experiments:
         names = np.array([arm.name for arm in experiment.arms])[arms]
         return [profiles[one] for one in index.tolist()], names, seen.clicks
 
-    def _totals(self, name: str | None, now: float) -> tuple[Experiment, experimenting.ReaderTotals]:
+    def _totals(self, name: str | None, now: float) -> tuple[Experiment, experiment_analysis.ReaderTotals]:
         with self._database.read() as session:
             experiment = experiments.get(session, name)
-        settled = experimenting.settled(self._database, experiment, now)
-        return experiment, experimenting.readers(self._database, self._workers, settled)
+        settled = experiment_analysis.settled(self._database, experiment, now)
+        return experiment, experiment_analysis.readers(self._database, self._workers, settled)

@@ -7,7 +7,7 @@ from typing import Any
 from recommender import limits
 from recommender.bandit.features.attributes import VISITOR_COLUMNS, check_text
 from recommender.errors import InvalidInput, quoted
-from recommender.evaluation.experimenting import ExperimentReport
+from recommender.evaluation.experiment_analysis import ExperimentReport
 from recommender.reports import experiment_reports, health, traffic, why, winners
 from recommender.reports.health import Health
 from recommender.reports.sign_ins import SignIns

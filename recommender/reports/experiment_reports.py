@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import msgspec
 
-from recommender.evaluation import experimenting
-from recommender.evaluation.experimenting import ExperimentReport
+from recommender.evaluation import experiment_analysis
+from recommender.evaluation.experiment_analysis import ExperimentReport
 from recommender.runtime.clock import DAY
 from recommender.runtime.workers import Threads
 from recommender.settings import Settings
@@ -35,8 +35,8 @@ def latest(database: Database, settings: Settings, experiment: Experiment, now: 
         arms = [arm.id for arm in experiment.arms]
         if _final(stored, settings) or not dashboard.arms_within(session, arms, MOST_LIVE):
             return stored
-    settled = experimenting.settled(database, experiment, now)
-    return experimenting.report(experiment, experimenting.readers(database, Threads(), settled), now)
+    settled = experiment_analysis.settled(database, experiment, now)
+    return experiment_analysis.report(experiment, experiment_analysis.readers(database, Threads(), settled), now)
 
 
 def renew(database: Database, settings: Settings, now: float, report: Callable[[str], object]) -> Renewed:

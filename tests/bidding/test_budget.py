@@ -12,8 +12,8 @@ from recommender import Conflict
 from recommender.bandit.models import codec
 from recommender.bidding import Bidder
 from recommender.bidding.budget import WINDOW, Allowance, OpenBids
-from recommender.bidding.spending import share_spent
 from recommender.runtime.clock import DAY
+from recommender.simulation.budget_day import share_spent
 from tests.fixtures.test_upgrade import restore
 from tests.helpers import sqlite_only
 

@@ -11,7 +11,7 @@ from itertools import chain
 from recommender.store import versions
 from recommender.store.archive import archive_index, shipping
 from recommender.store.engine.database import Database
-from recommender.store.erasure import erasing, redaction, replacing, shared_rows
+from recommender.store.erasure import from_archive, from_tables, replacing, shared_rows
 from recommender.store.log import staging, tallies
 
 
@@ -34,21 +34,21 @@ def erase(database: Database, user_ids: Sequence[str]) -> Erased:
 
 
 def _erase_from_log(database: Database, user_ids: Sequence[str]) -> Erased:
-    references = erasing.References()
-    in_database = erasing.anonymise(database, user_ids, references)
+    references = from_tables.References()
+    in_database = from_tables.anonymise(database, user_ids, references)
     with database.read() as session:
         files = archive_index.files(session)
-    surveys = {file: redaction.survey(file, user_ids, references) for file in files}
+    surveys = {file: from_archive.survey(file, user_ids, references) for file in files}
     with database.read() as session:
         references.add_inline(session)
 
     replacements = replacing.store(database, references)
-    erasing.repoint(database, replacements.ids)
+    from_tables.repoint(database, replacements.ids)
     stale = [file for file, survey in surveys.items() if survey.needs_rewriting(replacements.ids)]
     for file in stale:
-        shipping.rewrite(database, file, redaction.redacted(database, file, user_ids, replacements.ids))
-    erasing.sweep(database, replacements.used, references.reached, replacements.unlisted)
-    erasing.forget(database, user_ids)
+        shipping.rewrite(database, file, from_archive.redacted(database, file, user_ids, replacements.ids))
+    from_tables.sweep(database, replacements.used, references.reached, replacements.unlisted)
+    from_tables.forget(database, user_ids)
     return Erased(in_database + sum(one.impressions for one in surveys.values()), len(stale))
 
 
@@ -56,7 +56,9 @@ def _erase_from_summaries(database: Database) -> None:
     """Remove from batches, tallies and model versions the terms that the log and the catalogue no longer have."""
     with database.exclusive(tallies.LOCK), database.exclusive(versions.LOCK):
         in_versions = versions.terms(database)
-        gone = shared_rows.absent(database, chain(erasing.placements(database), tallies.labels(database), in_versions))
-        erasing.forget_placements(database, gone)
+        gone = shared_rows.absent(
+            database, chain(from_tables.placements(database), tallies.labels(database), in_versions)
+        )
+        from_tables.forget_placements(database, gone)
         tallies.forget_labels(database, gone)
         versions.redact(database, gone & in_versions)

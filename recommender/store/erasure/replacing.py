@@ -23,8 +23,8 @@ from recommender.store import catalogue
 from recommender.store.catalogue import ArticleVersion
 from recommender.store.engine import steps
 from recommender.store.engine.database import Database
-from recommender.store.erasure import erasing, shared_rows, terms
-from recommender.store.erasure.erasing import References, Replaced
+from recommender.store.erasure import from_tables, shared_rows, terms
+from recommender.store.erasure.from_tables import References, Replaced
 from recommender.store.erasure.id_set import IdSet
 from recommender.store.erasure.shared_rows import ARTICLE_VERSION, ELIGIBLE_SET, KINDS, PROFILE
 from recommender.store.erasure.terms import Term
@@ -75,7 +75,7 @@ def store(database: Database, references: References) -> Replacements:
         _add(database, kind, [row for key, row in rows.items() if row[0] != key])
         kept[kind].add([number for number, _ in rows.values()])
     renamed = {key: redactor.stand_ins[name] for key, name in names.items() if name in redactor.stand_ins}
-    erasing.copy_unlisted(database, renamed)
+    from_tables.copy_unlisted(database, renamed)
     ids = {kind: {old: key for old, (key, _) in rows.items() if key != old} for kind, rows in new.items()}
     return Replacements(ids, kept, [key for key, name in names.items() if redactor.is_private(name)])
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from recommender.bidding.campaigns.records import ClickCurve
 from recommender.evaluation.estimators import Estimate
-from recommender.evaluation.experimenting import ExperimentReport
+from recommender.evaluation.experiment_analysis import ExperimentReport
 from recommender.reports.rates import Rate
 from recommender.reports.traffic import STEPS, Traffic
 from recommender.runtime.clock import DAY, moment

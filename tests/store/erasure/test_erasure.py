@@ -10,7 +10,7 @@ from recommender.bandit.policies import POLICIES
 from recommender.bandit.training import learning_step
 from recommender.store import versions
 from recommender.store.archive import shipping
-from recommender.store.erasure import erasing, replacing
+from recommender.store.erasure import from_tables, replacing
 from recommender.store.log import tallies
 from recommender.web.app import create_app
 from tests.helpers import articles, as_json, by_segment, eventually, sqlite_only
@@ -94,10 +94,10 @@ def test_what_two_ids_shared_goes_with_the_second(service, sql, clock):
     ("module", "step"),
     [
         (replacing, "store"),
-        (erasing, "repoint"),
+        (from_tables, "repoint"),
         (shipping, "rewrite"),
-        (erasing, "sweep"),
-        (erasing, "forget"),
+        (from_tables, "sweep"),
+        (from_tables, "forget"),
         (tallies, "forget_labels"),
         (versions, "redact"),
     ],
@@ -124,14 +124,14 @@ def test_what_comes_into_use_meanwhile_stays(service, sql, clock, monkeypatch):
     service.put_articles(articles(9))
     appear(service, clock)
     send_inline(service)
-    sweep = erasing.sweep
+    sweep = from_tables.sweep
 
     def sweep_late(*arguments):
         appear(service, clock, "other")
         send_inline(service, "other")
         sweep(*arguments)
 
-    monkeypatch.setattr(erasing, "sweep", sweep_late)
+    monkeypatch.setattr(from_tables, "sweep", sweep_late)
     service.erase_user(PERSON)
     kept = sql("SELECT visitor_attributes FROM impression_log WHERE user_id = 'other' AND gender = 'f'")
     assert [as_json(row[0])["email"] for row in kept] == [SECRET] * 3

@@ -1,4 +1,4 @@
-"""Removes people from the archive's files, as `erasing` does from the tables."""
+"""Removes people from the archive's files, as `from_tables` does from the tables."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from recommender.store.archive import archived, moving, parquet
 from recommender.store.archive.archive_index import ArchiveFile
 from recommender.store.engine.database import Database
-from recommender.store.erasure.erasing import References, Replaced
+from recommender.store.erasure.from_tables import References, Replaced
 from recommender.store.erasure.shared_rows import ARTICLE_VERSION, KINDS, PROFILE
 from recommender.store.log import exclusions, impression_log
 from recommender.store.log.readers import reader_digests
