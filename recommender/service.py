@@ -149,8 +149,11 @@ class Recommender:
         return [one.answer(raw_metadata) for one in self._long_calls.decide(checked, "requests")] if checked else []
 
     def click(self, *impression_ids: str | Iterable[str], user_id: str | None = None) -> None:
-        """Record clicks; a repeated one counts once. If an id is unknown, too old or not `user_id`'s, none is."""
-        self._long_calls.tell(Feedback.clicks(_impression_ids(impression_ids), user_id))
+        """Record clicks. A repeated one counts once.
+
+        If any id is unknown, too old or not `user_id`'s, no click is recorded.
+        """
+        self._long_calls.record_feedback(Feedback.clicks(_impression_ids(impression_ids), user_id))
 
     def prepare_click(self, impression_id: str, user_id: str | None = None) -> Pending[None]:
         """Return the work of recording one click."""
@@ -158,7 +161,7 @@ class Recommender:
 
     def activate(self, *impression_ids: str | Iterable[str], user_id: str | None = None) -> None:
         """Make deferred impressions count, as they have been seen. If an id is unknown or too old, none does."""
-        self._long_calls.tell(Feedback(set(_impression_ids(impression_ids)), {}, user_id))
+        self._long_calls.record_feedback(Feedback(set(_impression_ids(impression_ids)), {}, user_id))
 
     def prepare_activation(self, impression_ids: Iterable[str], user_id: str | None = None) -> Pending[None]:
         """Return the work of activating a few impressions."""
@@ -170,7 +173,7 @@ class Recommender:
             checked: float = convert(value, Reward)
         except InvalidInput as error:
             raise error.within("value") from None
-        self._long_calls.tell(Feedback(set(), {check_id(impression_id, "impression_id"): checked}))
+        self._long_calls.record_feedback(Feedback(set(), {check_id(impression_id, "impression_id"): checked}))
 
     def url_of(self, impression_id: str) -> str | None:
         """Return the stored URL of an impression's article."""

@@ -21,6 +21,7 @@ from recommender import Recommender
 from recommender.bandit.policies import POLICIES
 from recommender.cli import recommender
 from recommender.settings import Settings
+from recommender.store.engine.analysts import VIEWS
 from recommender.web.app import create_app
 from tests.helpers import ROOT, articles, free_port, sqlite_only, traffic
 
@@ -182,10 +183,10 @@ def test_the_ten_queries_give_the_right_answers(open_service, clock, sql):
 
 
 def test_every_column_of_the_views_is_documented(service, sql):
-    for view in ("impression_log", "daily_ctr", "articles", "model_versions", "job_runs", "editorial_log"):
+    for view in VIEWS:
         with sql.engine.connect() as connection:
             columns = connection.exec_driver_sql(f"SELECT * FROM {view}").keys()
-        assert [name for name in columns if f"`{name}`" not in page("docs/sql.md")] == []
+        assert [name for name in columns if f"`{name}`" not in page("docs/sql.md") + page("docs/bidding.md")] == []
 
 
 def test_every_link_leads_to_a_page_and_a_heading():

@@ -35,7 +35,7 @@ class Imported:
         return cls([current[name][1] for name in order], {number: order[name] for number, name in names.items()})
 
 
-class LoggedOffers:
+class LoggedEligibility:
     """This says what was eligible at each of some rows.
 
     One pool holds all that was eligible for any of them, aged as it was half-way through them.
@@ -62,7 +62,8 @@ class LoggedOffers:
         self._rules = {one: editorial.rules(session, one) for one in {one.rules for one in self._sets.values()}}
         self._layouts: dict[int, Layout] = {}
         self._outside = len(outside)
-        self._revisions = np.array([(np.inf, np.inf)] * len(outside) + [one[1:3] for one in listed]).reshape(-1, 2).T
+        spans = [(np.inf, np.inf)] * len(outside) + [(one.since, one.until) for one in listed]
+        self._revisions = np.array(spans).reshape(-1, 2).T
         self._lives = {age: np.array([one.life(age) for one in versions]).reshape(-1, 2).T for age in (*ages, np.inf)}
 
         columns = self._columns = {one.number: column for column, one in enumerate(listed, len(outside))}

@@ -1,4 +1,4 @@
-"""This module is `Recommender.experiments`."""
+"""Starts, stops and reports on experiments, as `Recommender.experiments`."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

@@ -16,7 +16,7 @@ from recommender.bandit.policies.base import Policy
 from recommender.bandit.training import learning_step
 from recommender.bandit.training.in_memory import InMemoryTrainer
 from recommender.evaluation.breakdown import Breakdown
-from recommender.evaluation.eligibility import Imported, LoggedOffers
+from recommender.evaluation.eligibility import Imported, LoggedEligibility
 from recommender.evaluation.estimators import Estimates, Sums
 from recommender.evaluation.scoring import Models, Rows, Scoring
 from recommender.runtime.clock import DAY
@@ -104,11 +104,11 @@ class Task:
         judged = logged if (usable := wanted & (logged.propensity > 0)).all() else logged[usable]
         if len(judged) and self.models:
             with self.database.read() as session:
-                offers = LoggedOffers(session, judged, self.imported)
+                eligibility = LoggedEligibility(session, judged, self.imported)
             profiles = StoredLookups(self.database).profiles(np.unique(judged.profile).tolist())
-            segments = self.breakdown.segments(judged, profiles, offers.pool) if self.breakdown else None
+            segments = self.breakdown.segments(judged, profiles, eligibility.pool) if self.breakdown else None
             budget, rng = int(self.situations * len(judged)) + 1, np.random.default_rng(len(judged))
-            scoring = Scoring(self.policy, self.uniform_share, judged, offers, profiles, segments, budget, rng)
+            scoring = Scoring(self.policy, self.uniform_share, judged, eligibility, profiles, segments, budget, rng)
             sums, kept, sampled = scoring.run(self.models)
         events = logged[slice(None if self.learns else 0)].events().summed()
         counts = len(logged), len(judged), int(wanted.sum()) - len(judged)

@@ -48,7 +48,7 @@ class Rows:
         return Events(self.profile, self.article_version, self.position, self.age_seconds, shown, shown * self.reward)
 
 
-class Offers(Protocol):
+class Eligibility(Protocol):
     """This says what could have been shown at each of some rows. The arrays have an entry for each row."""
 
     pool: Pool
@@ -88,7 +88,7 @@ class Scoring:
     policy: Policy
     uniform_share: float
     rows: Rows  # all with a propensity
-    offers: Offers
+    eligibility: Eligibility
     profiles: Sequence[Attributes]  # the distinct ones, in order of id
     segments: Segments | None
     budget: int  # situations; with more, a sample of them is scored
@@ -96,7 +96,7 @@ class Scoring:
 
     def run(self, models: Models) -> tuple[dict[str | None, Sums], Events, bool]:
         """Return each segment's sums (under None, all), the events that replay keeps, and whether it sampled."""
-        rows, pool, segments = self.rows, self.offers.pool, self.segments
+        rows, pool, segments = self.rows, self.eligibility.pool, self.segments
         judge, of_articles = LogisticScorer(models.judge, pool), segments and segments.of_articles
         chosen = self._situations(np.arange(len(rows)), models.target, models.judge)
         target, predicted, direct = np.zeros((3, len(chosen.rows)))
@@ -123,7 +123,7 @@ class Scoring:
 
     def _replay(self, model: Model, sums: dict[str | None, Sums]) -> Events:
         """Keep each random impression with the policy's chance of showing it. Add those to `sums`, and return them."""
-        chosen = self._situations(np.flatnonzero(self.offers.is_uniform), model, model)
+        chosen = self._situations(np.flatnonzero(self.eligibility.is_uniform), model, model)
         chance = np.zeros(len(chosen.rows))
         for part, _, table, place, column, inside in self._tables(chosen, model):
             chance[part] = table[place, column] * inside
@@ -139,7 +139,7 @@ class Scoring:
     def _split(self, rows: np.ndarray) -> Iterator[tuple[int, str, np.ndarray]]:
         """Yield each segment's number and name, and which of the rows are in it."""
         if segments := self.segments:
-            labels = np.append(segments.labels, -1)[self.offers.column[rows] if segments.of_articles else rows]
+            labels = np.append(segments.labels, -1)[self.eligibility.column[rows] if segments.of_articles else rows]
             order = np.argsort(labels, kind="stable")
             edges = np.searchsorted(labels[order], np.arange(len(segments.names) + 1))
             for index, (start, end) in enumerate(pairwise(edges)):
@@ -157,7 +157,7 @@ class Scoring:
         visitor = np.array([numbers.setdefault(pair, len(numbers)) for pair in pairs], int)
         visitor = visitor[np.unique(rows.profile, return_inverse=True)[1][index]] if len(index) else visitor
         sets, which = np.unique(rows.eligible_set[index], return_inverse=True)
-        key = (self.offers.candidate_set[index] * len(numbers) + visitor) * len(sets) + which
+        key = (self.eligibility.candidate_set[index] * len(numbers) + visitor) * len(sets) + which
         order = np.argsort(key)
         situation = np.cumsum(np.diff(key[order], prepend=-1) > 0) - 1
         chance, clicked = np.ones(len(order)), rows.reward[index[order]] != 0
@@ -178,18 +178,18 @@ class Scoring:
         """Yield each situation's rows, its visitor to the judge, its propensities, and where the rows lie in those."""
         if not len(chosen.rows):
             return
-        offers, candidate_set, label = self.offers, None, -1
-        chooser = Chooser(self.policy, model, offers.pool, self.uniform_share)
-        places, columns = self.rows.position[chosen.rows] - 1, offers.column[chosen.rows]
+        eligibility, candidate_set, label = self.eligibility, None, -1
+        chooser = Chooser(self.policy, model, eligibility.pool, self.uniform_share)
+        places, columns = self.rows.position[chosen.rows] - 1, eligibility.column[chosen.rows]
         counts = np.minimum(np.maximum.reduceat(places, chosen.starts) + 1, limits.COUNT).tolist()
         bounds = pairwise([*chosen.starts.tolist(), len(places)])
         for (start, end), (ours, judged), count in zip(bounds, chosen.visitors, counts, strict=True):
             row = chosen.rows.item(start)
-            if candidate_set is None or label != offers.candidate_set[row]:
-                eligible, label = offers.eligible(row), offers.candidate_set[row]
-                unfiltered = len(eligible) == len(offers.pool)
+            if candidate_set is None or label != eligibility.candidate_set[row]:
+                eligible, label = eligibility.eligible(row), eligibility.candidate_set[row]
+                unfiltered = len(eligible) == len(eligibility.pool)
                 candidate_set = chooser.everything if unfiltered else chooser.candidate_set(eligible, candidate_set)
-            if len(table := offers.propensities(chooser, candidate_set, ours, count, row)):
+            if len(table := eligibility.propensities(chooser, candidate_set, ours, count, row)):
                 place, column = places[start:end], columns[start:end]
                 inside = (place < len(table)) & (column >= 0)
                 yield slice(start, end), judged, table, np.minimum(place, len(table) - 1), column, inside

@@ -176,24 +176,30 @@ def _csv(connection: Connection, path: Path, missing: Missing, verbatim: bool) -
     return Source(columns, f"{filled} AND NOT ({is_header})", locate, separator == ";")
 
 
-def _header(path: Path, missing: Missing) -> tuple[int, str, list[str]]:
-    """Return the number of lines up to and including the header, the separator, and the names."""
+class _Header(NamedTuple):
+    line: int  # from 1
+    separator: str
+    names: list[str]
+
+
+def _header(path: Path, missing: Missing) -> _Header:
+    """Return the first line that has all the required columns, split by the separator that gives it most."""
     with path.open(encoding="utf-8", newline="") as file:
         lines = [file.readline(2**17 - 1).replace("\0", "") for _ in range(HEADER_WITHIN_LINES)]
     tried = [
-        (number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
+        _Header(number, separator, next(csv.reader([line], delimiter=separator, skipinitialspace=True)))
         for number, line in enumerate(lines, 1)
         if line.strip()
         for separator in SEPARATORS
     ]
     if not tried:
         raise InvalidInput("is empty")
-    if complete := [one for one in tried if not missing(one[2])]:
-        header = max((one for one in complete if one[0] == complete[0][0]), key=lambda one: len(one[2]))
+    if complete := [one for one in tried if not missing(one.names)]:
+        header = max((one for one in complete if one.line == complete[0].line), key=lambda one: len(one.names))
     else:
-        header = min(tried, key=lambda one: (len(missing(one[2])), -len(one[2])))
-    _check_width(header[2])
-    require(header[2], missing)
+        header = min(tried, key=lambda one: (len(missing(one.names)), -len(one.names)))
+    _check_width(header.names)
+    require(header.names, missing)
     return header
 
 

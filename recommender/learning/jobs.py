@@ -40,7 +40,7 @@ def run(
                 if not runs.due(session, job, policy, period, now()):
                     if not runs.comes_again(session, job, policy, period, now()):
                         return None
-                    period = None  # its first run keeps its row
+                    period = None  # Record the rerun without a period, so that the first run's row stays.
         with database.write() as session:
             run_id = runs.start(session, job, policy, period, now())
         try:

@@ -1,4 +1,4 @@
-"""Report clicks over time, on the policy's slates and on the uniform slice."""
+"""Report clicks over time, on the policy's slates and on random slates."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Traffic:
-    """Traffic is a period's steps and their total, with the policy's lift over the uniform slice."""
+    """Traffic is a period's steps and their total, with the policy's lift over random slates."""
 
     steps: list[Step]  # those that had impressions
     step_seconds: int

@@ -100,7 +100,7 @@ class Decider:
             for index, slot in enumerate(request.slots):
                 if index:
                     yield None
-                unwanted = [*slot.exclude, *(() if request.inline else self._had_enough_of(request.user_id))]
+                unwanted = [*slot.exclude, *(() if request.inline else self._excluded_for(request.user_id))]
                 if len(request.slots) > 1:
                     taken = {one.article_id for one in versions}
                     unwanted += [
@@ -118,7 +118,7 @@ class Decider:
             chances = selector.chances(request.slots[0], versions[0].article_id, reply.items[0].propensity)
         yield Decision(request_id, reply, versions, chances)
 
-    def _had_enough_of(self, user_id: str) -> list[str]:
+    def _excluded_for(self, user_id: str) -> list[str]:
         """List the catalogue's articles that a reader has clicked or ignored too often, and any that just expired."""
         unwanted = [*self._clicked.get(user_id, ()), *self._expired]
         if self._cap:
@@ -142,8 +142,8 @@ class Decider:
             served.model_version,
         )
         kind = int(slate.is_uniform), slate.eligible_count, eligible_set[0], int(request.learn), int(request.defer)
-        impressions = []
-        for position, (column, propensity, rate, name) in enumerate(zip(*slate[:3], self._ids, strict=False), 1):
+        impressions, places = [], zip(slate.columns, slate.propensities, slate.click_rates, self._ids, strict=False)
+        for position, (column, propensity, rate, name) in enumerate(places, 1):
             article = selector.candidate_pool.articles[column]
             age = 0 if request.inline else impression_log.age(now, article.version.born)
             impression = Impression(

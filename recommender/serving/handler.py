@@ -17,7 +17,7 @@ from recommender.serving.watcher import Watcher
 from recommender.settings import Settings
 from recommender.store.engine.database import Database
 
-TURN_SECONDS = 0.01  # that long calls get between them in each group
+TURN_SECONDS = 0.01  # The long calls share this much time in each group.
 
 
 class Turn(NamedTuple):

@@ -52,7 +52,7 @@ class LongCalls:
                     if not impression_log.replies(session, list(decider.entries.replies)):
                         raise
 
-    def tell(self, feedback: Feedback) -> None:
+    def record_feedback(self, feedback: Feedback) -> None:
         """Record feedback about any number of impressions. If one of them is at fault, none is recorded.
 
         An outage can leave some pieces recorded. They count once when the call is sent again.

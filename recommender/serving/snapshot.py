@@ -72,7 +72,7 @@ class Snapshot:
             selector = self._inline[key] = Selector(self.selectors[arm].served, candidate_pool, self._uniform_share)
         return selector
 
-    def holds_at(self, now: float) -> bool:
+    def is_current(self, now: float) -> bool:
         """Tell whether the same articles are live at that time, and are as old as the model can tell."""
         if not self._since <= now < self._until:
             return False
@@ -86,7 +86,7 @@ class Snapshot:
         """List the articles that have expired since it was built, which happens while a large one awaits the next."""
         return [] if now < self._until else [self.pool.ids[column] for column in np.flatnonzero(self._ends <= now)]
 
-    def will_do(self, now: float) -> bool:
+    def within_grace(self, now: float) -> bool:
         """Tell whether it may serve on for a moment while the next is built. Only a large one may."""
         tick_end = (self._tick + 1) * AGE_TICK_SECONDS
         return len(self.pool) > LARGE and self._since <= now < min(self._until, tick_end) + GRACE_SECONDS

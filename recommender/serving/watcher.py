@@ -42,7 +42,7 @@ class Watcher:
     def snapshot(self, now: float) -> Snapshot:
         """Return the snapshot for a time. The caller waits only if there is none that will do."""
         self._now, snapshot = now, self._snapshot
-        if snapshot and not self._stale and (snapshot.will_do(now) or snapshot.holds_at(now)):
+        if snapshot and not self._stale and (snapshot.within_grace(now) or snapshot.is_current(now)):
             return snapshot
         with self._lock:
             if self._stale:
@@ -92,10 +92,10 @@ class Watcher:
                 failing = True
 
     def _rebuild(self, now: float) -> Snapshot:
-        if not self._snapshot or self._snapshot.state is not self._state or not self._snapshot.holds_at(now):
+        if not self._snapshot or self._snapshot.state is not self._state or not self._snapshot.is_current(now):
             snapshot = Snapshot(self._state, self._settings, now)
             # No request is waiting for a large snapshot, so there is time to warm it.
-            if self._snapshot and len(snapshot.pool) > LARGE and self._snapshot.will_do(now):
+            if self._snapshot and len(snapshot.pool) > LARGE and self._snapshot.within_grace(now):
                 for selector in snapshot.selectors:
                     selector.chooser.warm()
             self._snapshot = snapshot

@@ -63,7 +63,7 @@ class Agent:
             log = trainer.log(whole=True)
             tuned = tuning.tune(trainer.policy, trainer.model, log, traffic, self._rng, rounds=TUNING_ROUNDS)
             if not isinstance(tuned, str):
-                trainer.policy, self.tuned = trainer.policy.turned(tuned.value), tuned.value
+                trainer.policy, self.tuned = trainer.policy.with_hyperparameter(tuned.value), tuned.value
 
     def _events(self, tick: Tick, columns: np.ndarray, clicks: np.ndarray) -> Events:
         """Return a tick's events, giving each new article a version number."""

@@ -96,30 +96,30 @@ class ModelVersion:
     reason: str | None
 
 
-def newest(session: Session, policy: str) -> tuple[int, Provenance] | None:
+def newest(session: Session, lineage: str) -> tuple[int, Provenance] | None:
     """Return the version that a lineage's next refresh builds on, with its provenance, or None if it has none."""
-    if not (row := session.run(_accepted(policy, *Provenance._fields).limit(1)).first()):
+    if not (row := session.run(_accepted(lineage, *Provenance._fields).limit(1)).first()):
         return None
     version, *fields = row
     forgetting = _decoded(row.forgetting, Forgetting) or Forgetting()
     return version, Provenance(*fields)._replace(delays=_delays(row.delays), forgetting=forgetting)
 
 
-def ancestry(session: Session, policy: str) -> Sequence[Any]:
+def ancestry(session: Session, lineage: str) -> Sequence[Any]:
     """Return what each accepted version of a lineage was fitted on, and when, latest first."""
     names = "kind", "recipe", "exclusions", "epoch", "latest", "impressions", "clicks", "created_at"
-    return session.run(_accepted(policy, *names)).all()
+    return session.run(_accepted(lineage, *names)).all()
 
 
-def rejection(session: Session, policy: str) -> str | None:
+def rejection(session: Session, lineage: str) -> str | None:
     """Return why a lineage's last refit was rejected, or None if it was not."""
-    last = sa.select(sa.func.max(models.c.id)).filter_by(policy=policy, kind="refit").scalar_subquery()
+    last = sa.select(sa.func.max(models.c.id)).filter_by(policy=lineage, kind="refit").scalar_subquery()
     return session.scalar(sa.select(verdicts.c.reason).where(_REJECTED, verdicts.c.version == last))
 
 
-def serving(session: Session, policy: str, recipe: str) -> int:
+def serving(session: Session, lineage: str, recipe: str) -> int:
     """Return a lineage's active version, or else that of a policy with the same recipe, or else 0."""
-    return session.scalar(_SERVING, policy=policy, recipe=recipe) or 0
+    return session.scalar(_SERVING, policy=lineage, recipe=recipe) or 0
 
 
 def before(session: Session, version: int) -> list[int]:
@@ -150,9 +150,9 @@ def delays_of(session: Session, version: int) -> Delays:
     return _delays(session.scalar(sa.select(models.c.delays).filter_by(id=version)))
 
 
-def tuning_of(session: Session, version: int, policy: str) -> Tuning | None:
+def tuning_of(session: Session, version: int, lineage: str) -> Tuning | None:
     """Return a version's tuning, if it is of this lineage. What was tuned for one policy says nothing of another."""
-    return _decoded(session.scalar(sa.select(models.c.tuning).filter_by(id=version, policy=policy)), Tuning)
+    return _decoded(session.scalar(sa.select(models.c.tuning).filter_by(id=version, policy=lineage)), Tuning)
 
 
 def every(session: Session) -> list[ModelVersion]:
@@ -227,15 +227,15 @@ def publish(
     return version if verdict.rejected else _follow(session, provenance.policy, version)
 
 
-def publish_tuning(session: Session, policy: str, options: Options, tuned: Tuning, now: float) -> int:
+def publish_tuning(session: Session, lineage: str, options: Options, tuned: Tuning, now: float) -> int:
     """Store the newest version's model again, as a new version with this tuning."""
     session.lock("models")
-    latest = newest(session, policy)
+    latest = newest(session, lineage)
     assert latest
     parent, provenance = latest
     payloads = Payloads(*session.run(sa.select(*models.c[Payloads._fields]).filter_by(id=parent)).one())
     columns = _columns(provenance._replace(kind="tune", parent=parent), payloads, tuned, options)
-    return _follow(session, policy, session.create("models", created_at=now, seconds=0, **columns))
+    return _follow(session, lineage, session.create("models", created_at=now, seconds=0, **columns))
 
 
 def activate(session: Session, version: int, held: bool) -> ModelVersion:
@@ -245,11 +245,11 @@ def activate(session: Session, version: int, held: bool) -> ModelVersion:
     return get(session, version)
 
 
-def resume(session: Session, policy: str) -> ModelVersion:
+def resume(session: Session, lineage: str) -> ModelVersion:
     """End a rollback, by activating the lineage's newest version without holding it."""
     session.lock("models")
-    if not (latest := newest(session, policy)):
-        raise NotFound(f"{policy} has no model version yet")
+    if not (latest := newest(session, lineage)):
+        raise NotFound(f"{lineage} has no model version yet")
     return activate(session, latest[0], held=False)
 
 
@@ -270,19 +270,19 @@ def _json(value: object) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _follow(session: Session, policy: str, version: int) -> int:
+def _follow(session: Session, lineage: str, version: int) -> int:
     """Make a new version the active one, unless a rollback holds."""
-    session.upsert(active_models, {"policy": policy}, {"version": version, "held": 0}, active_models.c.held == 0)
+    session.upsert(active_models, {"policy": lineage}, {"version": version, "held": 0}, active_models.c.held == 0)
     return version
 
 
 # Pruning
 
 
-def prune(session: Session, policy: str, latest: int, nightly: int) -> None:
+def prune(session: Session, lineage: str, latest: int, nightly: int) -> None:
     """Delete a lineage's versions but the active one, the `latest` ones, and the last refit of `nightly` days each."""
     session.lock("models")
-    query = sa.select(*models.c["id", "kind", "created_at"]).filter_by(policy=policy).order_by(sa.desc("id"))
+    query = sa.select(*models.c["id", "kind", "created_at"]).filter_by(policy=lineage).order_by(sa.desc("id"))
     rows = session.run(query).all()
     by_day: dict[float, int] = {}
     for row in rows:

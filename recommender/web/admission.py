@@ -12,10 +12,10 @@ from recommender import limits
 from recommender.web import metrics, problems
 
 CALLS = 1024
-SMALL_BYTES = 64 * 2**10  # of its body, which a call may always bring
+SMALL_BYTES = 64 * 2**10  # Each call may bring this much body without counting against SHARED_BYTES.
 SHARED_BYTES = 2 * limits.BODY_BYTES  # for the rest of all bodies
 BODY_SECONDS = 30.0  # that a call may keep us waiting for its body
-TURN_SECONDS = 5.0  # that a call may wait for a thread
+THREAD_WAIT_SECONDS = 5.0  # that a call may wait for a thread
 
 Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -110,7 +110,7 @@ class Admission:
         )
 
 
-class Turns:
+class ThreadLimit:
     """Limits the wait for one of a WSGI adapter's threads, since its own queue has no time limit."""
 
     def __init__(self, app: Any, threads: int) -> None:
@@ -118,7 +118,7 @@ class Turns:
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         try:
-            async with asyncio.timeout(TURN_SECONDS):
+            async with asyncio.timeout(THREAD_WAIT_SECONDS):
                 await self._threads.acquire()
         except TimeoutError:
             return await self._refuse(scope, receive, send)

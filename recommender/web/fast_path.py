@@ -14,7 +14,7 @@ from a2wsgi import WSGIMiddleware
 
 from recommender.service import Recommender
 from recommender.web import metrics, problems
-from recommender.web.admission import Message, Receive, Send, Turns
+from recommender.web.admission import Message, Receive, Send, ThreadLimit
 from recommender.web.api import ROUTES
 from recommender.web.app import create_app
 from recommender.web.reader_auth import ReaderAuth
@@ -33,7 +33,7 @@ class FastPath:
     def __init__(self, service: Recommender) -> None:
         self._service, self._readers = service, ReaderAuth(service.settings)
         app = create_app(service, self._readers)
-        self._flask = Turns(WSGIMiddleware(app, workers=FLASK_THREADS), FLASK_THREADS)  # type: ignore[arg-type]
+        self._flask = ThreadLimit(WSGIMiddleware(app, workers=FLASK_THREADS), FLASK_THREADS)  # type: ignore[arg-type]
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         for pattern, route in _FAST:

@@ -18,7 +18,7 @@ from recommender.errors import Unavailable
 from recommender.runtime import processes
 from recommender.service import Recommender
 from recommender.settings import load_settings
-from recommender.web.admission import Admission, Message, Receive, Send, Turns, refusal, reply
+from recommender.web.admission import Admission, Message, Receive, Send, ThreadLimit, refusal, reply
 from recommender.web.api.status import Status
 from recommender.web.app import create_app
 from recommender.web.fast_path import FastPath
@@ -69,7 +69,7 @@ class Worker:
             with suppress(Unavailable):
                 service.ready()
             checks = WSGIMiddleware(create_app(service), workers=CHECK_THREADS)  # type: ignore[arg-type]
-            apps = Admission(FastPath(service)), Admission(Turns(checks, CHECK_THREADS), CHECK_CALLS)
+            apps = Admission(FastPath(service)), Admission(ThreadLimit(checks, CHECK_THREADS), CHECK_CALLS)
             on_failure.pop_all()
         self._switch(service, *apps)
         self._followed = reload

@@ -116,7 +116,7 @@ def test_bodies_share_a_budget_and_have_a_deadline(url, service, key, sql, monke
 
 @sqlite_only
 def test_slow_calls_make_neither_others_like_them_wait_for_good_nor_serving_wait_at_all(url, service, key, monkeypatch):
-    monkeypatch.setattr(admission, "TURN_SECONDS", 0.05)
+    monkeypatch.setattr(admission, "THREAD_WAIT_SECONDS", 0.05)
     batch = f"{RECOMMEND}/batch", b'{"requests":', b'[{"user_id": "u"}]}'
 
     async def run():

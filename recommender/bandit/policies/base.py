@@ -108,7 +108,7 @@ class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
         """Return the option that tuning may set, if there is one."""
         return self.tunable
 
-    def turned(self, value: float) -> Self:
+    def with_hyperparameter(self, value: float) -> Self:
         """Return the policy with its hyperparameter set to a value."""
         hyperparameter = self.hyperparameter()
         return msgspec.structs.replace(self, **{hyperparameter.option: value}) if hyperparameter else self

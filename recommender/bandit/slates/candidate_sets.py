@@ -34,7 +34,7 @@ class TopK:
         """Return whether any of the given columns could be shown by some ranking."""
         groups = set(self.groups.ravel().tolist())
         tied = (self.members[group] for group in groups & self.members.keys())
-        return not groups.isdisjoint(columns.tolist()) or any(len(positions(one, columns)) for one in tied)
+        return not groups.isdisjoint(columns.tolist()) or any(len(indices_in(one, columns)) for one in tied)
 
 
 class TieGroups:
@@ -92,12 +92,12 @@ class CandidateSet:
         if not len(excluded):
             return self.top_k(visitor, count) if self.room >= count else None
         surely_enough = not self.caps and self.room - len(excluded) >= count
-        if not surely_enough and self._room(np.delete(self.ranked, positions(self.ranked, excluded))) < count:
+        if not surely_enough and self._room(np.delete(self.ranked, indices_in(self.ranked, excluded))) < count:
             return None
         if not (top_k := self.top_k(visitor, count)).has(excluded):
             return top_k
         within = np.arange(len(self.ranked)) if self._within is None else self._within
-        within = np.delete(within, positions(self.ranked, excluded))
+        within = np.delete(within, indices_in(self.ranked, excluded))
         distinct = self._ties and not self._ties.members
         ties = TieGroups(self.ranker.columns[within], None) if distinct else self._grouped(within)
         return self._make(visitor, count, within, ties)
@@ -124,7 +124,7 @@ class CandidateSet:
         return TopK(scores, columns, ties, count)
 
 
-def positions(columns: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+def indices_in(columns: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """Return where in the sorted `columns` the wanted ones lie, leaving out those that are not there."""
     index = columns.searchsorted(wanted)
     inside = index < len(columns)

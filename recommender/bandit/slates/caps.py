@@ -16,7 +16,7 @@ class Caps:
     """Puts each article of a pool in a class, and gives each class the most places that it may take."""
 
     classes: np.ndarray  # of each column of the pool; 0 has no cap
-    slots: np.ndarray  # of each class
+    allowed: np.ndarray  # the most places of each class
 
     @classmethod
     def of(cls, pool: Pool, categories: Mapping[str, int]) -> "Caps":
@@ -24,34 +24,34 @@ class Caps:
 
         Capped categories that have an article in common share the lowest of their caps, so that none is passed.
         """
-        classes, slots = np.zeros(len(pool), np.int64), [limits.COUNT]
+        classes, allowed = np.zeros(len(pool), np.int64), [limits.COUNT]
         for category, most in categories.items():
             members = pool.passing(None, {"category": [category]})
             joined = np.setdiff1d(classes[members], 0)
-            classes[members | np.isin(classes, joined)] = len(slots)
-            slots.append(min([most, *(slots[one] for one in joined)]))
-        return cls(classes, np.array(slots))
+            classes[members | np.isin(classes, joined)] = len(allowed)
+            allowed.append(min([most, *(allowed[one] for one in joined)]))
+        return cls(classes, np.array(allowed))
 
     def after(self, columns: np.ndarray) -> "Caps":
         """Return the caps that are left once these columns have their places."""
-        return Caps(self.classes, np.maximum(self.slots - self.sizes(columns), 0))
+        return Caps(self.classes, np.maximum(self.allowed - self.sizes(columns), 0))
 
     def sizes(self, columns: np.ndarray) -> np.ndarray:
         """Return how many of these columns each class has."""
-        return np.bincount(self.classes[columns], minlength=len(self.slots))
+        return np.bincount(self.classes[columns], minlength=len(self.allowed))
 
     def room(self, sizes: np.ndarray) -> int:
         """Return the length of the longest slate that so many articles of each class can fill."""
-        return int(np.minimum(sizes, self.slots).sum())
+        return int(np.minimum(sizes, self.allowed).sum())
 
     def masked(self, scores: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Return the (rankings, columns) scores changed so that only each class's best, up to its cap, can win."""
         masked, classes = scores.copy(), self.classes[columns]
-        for capped in (1 + np.flatnonzero((self.sizes(columns) > self.slots)[1:])).tolist():
+        for capped in (1 + np.flatnonzero((self.sizes(columns) > self.allowed)[1:])).tolist():
             members = np.flatnonzero(classes == capped)
             masked[:, members] = -np.inf
-            if slots := self.slots.item(capped):
-                winners = np.arange(len(scores))[:, None], members[best(scores.take(members, axis=1), slots)]
+            if allowed := self.allowed.item(capped):
+                winners = np.arange(len(scores))[:, None], members[best(scores.take(members, axis=1), allowed)]
                 masked[winners] = scores[winners]
         return masked
 
@@ -60,12 +60,12 @@ class Caps:
 
         Places are in proportion to a class's size, as far as its cap allows.
         """
-        return _spread(tuple(self.slots.tolist()), tuple(sizes.tolist()), count)
+        return _spread(tuple(self.allowed.tolist()), tuple(sizes.tolist()), count)
 
 
 @lru_cache(maxsize=1024)
-def _spread(slots: tuple[int, ...], counts: tuple[int, ...], count: int) -> tuple[int, np.ndarray, np.ndarray]:
-    sizes, most, full = np.array(counts), np.minimum(counts, slots), np.zeros(len(counts), bool)
+def _spread(allowed: tuple[int, ...], counts: tuple[int, ...], count: int) -> tuple[int, np.ndarray, np.ndarray]:
+    sizes, most, full = np.array(counts), np.minimum(counts, allowed), np.zeros(len(counts), bool)
     count = min(count, int(most.sum()))
     while True:
         places = np.where(full, most, sizes * (count - most[full].sum()) / max(sizes[~full].sum(), 1))

@@ -17,7 +17,7 @@ from recommender.bandit.features.space import FIRST_VISITOR, Visitor
 from recommender.bandit.models.base import Model
 from recommender.bandit.models.shortlist import SHORTLIST
 from recommender.bandit.policies.base import Policy
-from recommender.bandit.slates.candidate_sets import CandidateSet, TopK, positions
+from recommender.bandit.slates.candidate_sets import CandidateSet, TopK, indices_in
 from recommender.bandit.slates.caps import Caps, random_classes
 
 WARM_FEATURES = 256
@@ -85,7 +85,7 @@ class Chooser:
         if len(ranker.columns) == len(self.everything.eligible):
             return CandidateSet(eligible, ranker, eligible)
         if like:
-            ranked, within = like.ranker.columns, positions(like.ranker.columns, eligible)
+            ranked, within = like.ranker.columns, indices_in(like.ranker.columns, eligible)
             if len(within) >= 0.9 * len(ranked) and (len(ranked) >= SHORTLIST or len(within) == len(eligible)):
                 return CandidateSet(eligible, like.ranker, within)
         return CandidateSet(eligible, self._policy.ranker(self.scorer, eligible))
@@ -162,9 +162,9 @@ class Chooser:
         """Return the distribution of a request's slates, or None if nothing can be shown."""
         excluded = np.array(sorted(set(exclude))) if exclude else _NONE
         if exclude and candidate_set is not self.everything:
-            excluded = candidate_set.eligible[positions(candidate_set.eligible, excluded)]
+            excluded = candidate_set.eligible[indices_in(candidate_set.eligible, excluded)]
         count, places, floors = min(count, len(candidate_set.eligible) - len(excluded)), None, None
-        if caps and count and caps.slots.min() < count:
+        if caps and count and caps.allowed.min() < count:
             candidate_set = candidate_set.capped(caps)
             count, places, floors = caps.spread(candidate_set.sizes - caps.sizes(excluded), count)
         if not count:
@@ -182,7 +182,7 @@ class Chooser:
         if not (caps := candidate_set.caps):
             return self.candidate_set(left)
         left = left[np.argsort(~np.isin(left, candidate_set.ranked), kind="stable")]
-        kept = [left[caps.classes[left] == one][: slots if one else None] for one, slots in enumerate(caps.slots)]
+        kept = [left[caps.classes[left] == one][: allowed if one else None] for one, allowed in enumerate(caps.allowed)]
         return self.candidate_set(np.sort(np.concatenate(kept))).capped(caps)
 
 

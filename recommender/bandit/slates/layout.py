@@ -9,7 +9,7 @@ import numpy as np
 
 from recommender.bandit.features.pool import Pool
 from recommender.bandit.features.space import Visitor
-from recommender.bandit.slates.candidate_sets import CandidateSet, positions
+from recommender.bandit.slates.candidate_sets import CandidateSet, indices_in
 from recommender.bandit.slates.caps import Caps
 from recommender.bandit.slates.chooser import Chooser, Columns, Slate
 
@@ -25,7 +25,8 @@ class Layout:
 
     def applicable(self, pins: Pins, candidate_set: CandidateSet, count: int, exclude: Columns) -> Pins:
         """Return the pins that fall within the slate and whose articles this request may be shown."""
-        return [one for one in pins if one[0] <= count and self._column(one[1], candidate_set) not in (None, *exclude)]
+        within = ((position, name) for position, name in pins if position <= count)
+        return [(at, name) for at, name in within if self._column(name, candidate_set) not in (None, *exclude)]
 
     def choose(
         self,
@@ -75,5 +76,5 @@ class Layout:
         return pinned, rest, self._lowered.get(columns)
 
     def _column(self, article_id: str, candidate_set: CandidateSet) -> int | None:
-        index = positions(candidate_set.eligible, np.array(self._pool.columns_of([article_id]), int))
+        index = indices_in(candidate_set.eligible, np.array(self._pool.columns_of([article_id]), int))
         return candidate_set.eligible.item(index[0]) if len(index) else None

@@ -77,7 +77,9 @@ class _Site:
 def applied(policy: Policy, fixed: Mapping[str, Any], tuned: Tuning | None) -> Policy:
     """Return the policy with a tuned value, unless the operator has fixed that option."""
     hyperparameter = free_hyperparameter(policy, fixed)
-    return policy.turned(tuned.value) if tuned and hyperparameter and hyperparameter.option == tuned.option else policy
+    if tuned and hyperparameter and hyperparameter.option == tuned.option:
+        return policy.with_hyperparameter(tuned.value)
+    return policy
 
 
 def free_hyperparameter(policy: Policy, fixed: Mapping[str, Any]) -> Hyperparameter | None:
@@ -104,7 +106,7 @@ def tune(
     if recent is None or np.count_nonzero(recent.events.rewards) < FEWEST_CLICKS or not recent.events.impressions.any():
         return f"fewer than {FEWEST_CLICKS} recent clicks have settled"
     site = _site(model, log, recent.events, traffic, rng)
-    surrogate_rules = [make_rule(policy.turned(value), site.click_rate) for value in hyperparameter.values]
+    surrogate_rules = [make_rule(policy.with_hyperparameter(value), site.click_rate) for value in hyperparameter.values]
 
     played: list[list[np.ndarray]] = []
     while len(played) < (rounds or MOST_ROUNDS) and not out_of_time():

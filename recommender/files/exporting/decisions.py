@@ -14,7 +14,7 @@ from msgspec import Raw
 
 from recommender.bandit.features.attributes import OFFERED_ID, Attributes, values_of
 from recommender.bandit.features.counts import runs
-from recommender.evaluation.eligibility import Imported, LoggedOffers
+from recommender.evaluation.eligibility import Imported, LoggedEligibility
 from recommender.evaluation.off_policy import PIECE
 from recommender.evaluation.scoring import Rows
 from recommender.files.dsjson import POSITION
@@ -62,36 +62,36 @@ class Decisions:
         stored = (parquet.FIELDS.get(one.name, one.name) for one in fields(Rows))
         logged = Rows(*(table[name].fill_null(0).to_numpy() for name in stored))
         with self._database.read() as session:
-            offers = LoggedOffers(session, logged, self._imported)
-        pool = offers.pool
+            eligibility = LoggedEligibility(session, logged, self._imported)
+        pool = eligibility.pool
         action = cache(lambda column: _action(pool.ids[column], pool.attributes[column]))
         shown = cache(lambda name, attributes: _action(name, msgspec.json.decode(attributes)))
         context = cache(lambda attributes: Raw(_encode(_features(msgspec.json.decode(attributes or "{}")))))
-        on_candidate_set = lru_cache(64)(offers.eligible)
+        on_candidate_set = lru_cache(64)(eligibility.eligible)
         first_rows: dict[Any, int] = {}  # one row stands for all that are alike
 
         @lru_cache(64)
         def eligible(row: int) -> np.ndarray:
-            columns = on_candidate_set(first_rows.setdefault(offers.candidate_set[row], row))
-            withheld = offers.withheld(row)
+            columns = on_candidate_set(first_rows.setdefault(eligibility.candidate_set[row], row))
+            withheld = eligibility.withheld(row)
             return np.setdiff1d(columns, withheld, assume_unique=True) if withheld else columns
 
         times = pc.strftime(table["shown_at"], "%Y-%m-%dT%H:%M:%SZ").to_pylist()
         texts = (table[name].to_pylist() for name in _WRITTEN)
-        numbers = (one.tolist() for one in (logged.position, logged.propensity, logged.reward, offers.is_uniform))
-        situations = list(zip(offers.candidate_set.tolist(), logged.eligible_set.tolist(), strict=True))
+        numbers = (one.tolist() for one in (logged.position, logged.propensity, logged.reward, eligibility.is_uniform))
+        situations = list(zip(eligibility.candidate_set.tolist(), logged.eligible_set.tolist(), strict=True))
         for row, values in enumerate(zip(times, *texts, *numbers, strict=True)):
             time, name, article_id, attributes, visitor, policy, version, position, chance, reward, uniform = values
             others = np.zeros(0, int)
             if policy != impression_log.PINNED:
                 others = eligible(first_rows.setdefault(situations[row], row))
-                others = others[others != offers.column[row]]
+                others = others[others != eligibility.column[row]]
             count = len(others) + 1
             if count > self._most:
                 others = np.sort(self._rng.choice(others, self._most - 1, replace=False, shuffle=False))
                 self.sampled += 1
             # It keeps its place among the others, so that being first says nothing.
-            index, multi = int(others.searchsorted(offers.column[row])), list(map(action, others.tolist()))
+            index, multi = int(others.searchsorted(eligibility.column[row])), list(map(action, others.tolist()))
             multi.insert(index, shown(article_id, attributes))
             rest = (b"," + _encode((1 - chance) / max(len(others), 1))) * len(others)
             line = {

@@ -55,10 +55,8 @@ def _erase_from_log(database: Database, user_ids: Sequence[str]) -> Erased:
 def _erase_from_summaries(database: Database) -> None:
     """Remove from batches, tallies and model versions the terms that the log and the catalogue no longer have."""
     with database.exclusive(tallies.LOCK), database.exclusive(versions.LOCK):
-        in_versions = versions.terms(database)
-        gone = shared_rows.absent(
-            database, chain(from_tables.placements(database), tallies.labels(database), in_versions)
-        )
+        in_versions, placements = versions.terms(database), from_tables.placements(database)
+        gone = shared_rows.absent(database, chain(placements, tallies.labels(database), in_versions))
         from_tables.forget_placements(database, gone)
         tallies.forget_labels(database, gone)
         versions.redact(database, gone & in_versions)

@@ -53,8 +53,8 @@ def timeline(database: Database, first_minute: int, last_minute: int) -> tuple[P
         query = sa.select(_TALLY.period, _TALLY.first, *_SUMS).filter_by(report="timeline")
         tallied = session.run(query.where(_TALLY.period.between(first_minute, last_minute))).all()
         return PeriodTotals(
-            ((row[:2], *row[2:]) for row in tallied),
-            ((key[1:3], *one) for key, one in recent.items() if first_minute <= key[1] <= last_minute),
+            (((minute, kind), *sums) for minute, kind, *sums in tallied),
+            (((k.period, k.first), *sums) for k, sums in recent.items() if first_minute <= k.period <= last_minute),
         )
 
     return _with_recent(database, "timeline", read)
@@ -67,8 +67,8 @@ def segments(database: Database, days: Sequence[int], attribute: str) -> tuple[P
         query = sa.select(_TALLY.second, _TALLY.third, *map(sa.func.sum, _SUMS)).where(_TALLY.period.in_(days))
         tallied = session.run(query.filter_by(report="segment", first=attribute).group_by("second", "third"))
         return PeriodTotals(
-            ((row[:2], *row[2:]) for row in tallied),
-            ((key[3:], *one) for key, one in recent.items() if key[1] in days and key[2] == attribute),
+            (((value, category), *sums) for value, category, *sums in tallied),
+            (((k.second, k.third), *sums) for k, sums in recent.items() if k.period in days and k.first == attribute),
         )
 
     return _with_recent(database, "segment", read)
@@ -80,7 +80,7 @@ def articles(
     """Return the sums of the `most` articles with the most clicks, and of those in `also`. Its reads are bulk SQL."""
 
     def read(session: Session, recent: Sums) -> PeriodTotals[str]:
-        late = [(key[2], *one) for key, one in recent.items() if key[1] in days]
+        late = [(key.first, *sums) for key, sums in recent.items() if key.period in days]
         # Most rows have no click, and leaving them out spares most of the sorting.
         sql = """SELECT first AS article, sum(clicks) AS clicks FROM tallies
             WHERE report = 'article' AND period BETWEEN :first AND :last AND clicks > 0 GROUP BY first"""

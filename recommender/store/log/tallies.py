@@ -15,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Set
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
@@ -34,7 +34,17 @@ from recommender.store.log import batches, rows
 from recommender.store.log.batches import Batches, Span
 from recommender.store.tables import tallies
 
-Key = tuple[str, int, str, str, str]  # report, period, labels
+
+class Key(NamedTuple):
+    """Names one row of the tallies. What its three labels stand for depends on the report."""
+
+    report: str
+    period: int  # a minute in the timeline, and otherwise a day
+    first: str
+    second: str = ""
+    third: str = ""
+
+
 Sums = dict[Key, list[float]]  # impressions, clicks, losses
 Row = tuple[Key, int, float, float]
 Labelled = tuple[np.ndarray, np.ndarray]  # distinct labels, and each event's index among them
@@ -45,7 +55,7 @@ LOCK = "tally"
 ERASED_ARTICLE = "erased"  # stands for all inline articles that only erased readers sent
 
 _COLUMNS = ("batch", "profile", "article_version", "learn", "is_uniform", "chosen")
-_KEY, _SUMS = ("report", "period", "first", "second", "third"), ("impressions", "clicks", "losses")
+_KEY, _SUMS = Key._fields, ("impressions", "clicks", "losses")
 
 
 def update(database: Database, epoch: int) -> None:
@@ -94,14 +104,15 @@ def forget_labels(database: Database, gone: Set[Term]) -> None:
     """Add each row that has one of these terms to the row without it, so that totals stay. The caller holds `LOCK`."""
     moves = []
     for key, counts in _labelled_rows(database) if gone else ():
-        blank = ERASED_ARTICLE if key[0] == "article" else ""
+        blank = ERASED_ARTICLE if key.report == "article" else ""
         if not gone.isdisjoint(found := _terms(key)):
-            new = (*key[:2], *(blank if term in gone else one for one, term in zip(key[2:], found, strict=True)))
+            labelled = zip((key.first, key.second, key.third), found, strict=True)
+            new = (key.report, key.period, *(blank if term in gone else label for label, term in labelled))
             moves.append((key, new, counts))
     for start in range(0, len(moves), steps.STATEMENTS):
         with steps.write(database) as session:
             for key, new, counts in moves[start : start + steps.STATEMENTS]:
-                session.run(sa.delete(tallies).filter_by(**dict(zip(_KEY, key, strict=True))))
+                session.run(sa.delete(tallies).filter_by(**key._asdict()))
                 session.add_up("tallies", _KEY, _SUMS, [(*new, *counts)])
 
 
@@ -117,7 +128,7 @@ def _labelled_rows(database: Database) -> Iterator[tuple[Key, tuple[float, ...]]
                 stored: Any = session.run(sql, report=report, period=period).all()
             if not stored:
                 break
-            yield from ((row[: len(_KEY)], row[len(_KEY) :]) for row in stored)
+            yield from ((Key._make(row[: len(_KEY)]), row[len(_KEY) :]) for row in stored)
             period = stored[0].period
 
 
@@ -148,8 +159,7 @@ def _count(database: Database, reports: Collection[str], piece: Batches) -> list
         amounts = earned > 0 if name == "daily" else earned.clip(0), (-earned).clip(0)
         clicks, losses = (np.bincount(cell[told], one, len(cells)).tolist() for one in amounts)
         found = [names[one].tolist() for (names, _), one in zip(parts, np.unravel_index(cells, shape), strict=True)]
-        keys: Any = zip([name] * len(cells), *found, *[[""] * len(cells)] * (3 - len(labels)), strict=True)
-        return zip(keys, impressions.tolist(), clicks, losses, strict=True)
+        return zip(map(partial(Key, name), *found), impressions.tolist(), clicks, losses, strict=True)
 
     days, zeros = piece.seconds // DAY, np.zeros(len(learnt), int)
     found: list[Row] = []

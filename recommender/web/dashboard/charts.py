@@ -45,7 +45,7 @@ class Chart(NamedTuple):
 
 
 def ctr_over_time(traffic: Traffic) -> Chart:
-    """Chart the click rate of each kind of slate. The uniform slice has few impressions, so it gets fewer points."""
+    """Chart the click rate of each kind of slate. Random slates have few impressions, so they get fewer points."""
     lines = []
     for kind, name in KINDS.items():
         total = getattr(traffic.total, kind)

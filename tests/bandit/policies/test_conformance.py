@@ -129,7 +129,10 @@ def test_it_beats_random(policy):
         model = fitted(policy, rows, model=model)
         clicks += sum(row[3] for row in rows)
     lift = clicks / (12 * 600 * 0.075)
-    assert lift == pytest.approx(1, abs=0.15) if not policy.heeds_clicks else lift > 1.8
+    if policy.heeds_clicks:
+        assert lift > 1.8  # which takes telling the two kinds of reader apart
+    else:
+        assert lift == pytest.approx(1, abs=0.15)
 
 
 def test_a_refresh_agrees_with_a_refit(policy):
