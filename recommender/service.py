@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 import numpy as np
 
@@ -206,29 +206,27 @@ class Recommender:
 
     def refresh(self) -> Learnt:
         """Fold the events that have settled since the last version into a new one."""
-        return self._learn(refit=False)
+        return cast(Learnt, self.run_job("refresh"))
 
     def refit(self) -> Learnt:
         """Fit a new version from scratch, prior variances included."""
-        return self._learn(refit=True)
+        return cast(Learnt, self.run_job("refit"))
 
     def tune(self, seconds: float | None = None) -> Tuned:
         """Choose how much the policy explores, by simulating this site for at most about that long."""
         if seconds is not None and not (isinstance(seconds, int | float) and seconds > 0):
             raise InvalidInput("must be a number above 0", "seconds")
-        tuned = self._learning.tune(seconds or self.settings.tune_seconds)
-        self._watcher.changed()
-        return tuned
+        return cast(Tuned, self.run_job("tune", tune_seconds=seconds))
 
-    def run_job(self, job: str, period: float | None = None) -> jobs.Done | None:
+    def run_job(self, job: str, period: float | None = None, tune_seconds: float | None = None) -> jobs.Done | None:
         """Run a job by its name, and record that in `job_runs`.
 
         With a period, return None if that period is done, is not due, or is being run by another process.
         """
         work: dict[str, jobs.Work] = {
-            "refresh": self.refresh,
-            "refit": self.refit,
-            "tune": self.tune,
+            "refresh": lambda: self._learn(refit=False),
+            "refit": lambda: self._learn(refit=True),
+            "tune": lambda: self._tune(tune_seconds or self.settings.tune_seconds),
             "bidding": self.campaigns.learn,
             "reports": lambda: self.overview.renew_reports(self.experiments.report),
         }
@@ -313,6 +311,11 @@ class Recommender:
         learnt = self._learning.learn(refit)
         self._watcher.changed()
         return learnt
+
+    def _tune(self, seconds: float) -> Tuned:
+        tuned = self._learning.tune(seconds)
+        self._watcher.changed()
+        return tuned
 
     # Analysis
 

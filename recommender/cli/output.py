@@ -70,7 +70,8 @@ def progress(before: str, during: str, unit: str) -> Iterator[Callable[[int, int
     Anything else gets a line for each tenth of a long job.
     """
     terminal, tenths, started = sys.stderr.isatty(), 0, time.monotonic()
-    with click.progressbar(length=1, bar_template=before, file=sys.stderr, hidden=not terminal, show_pos=True) as bar:
+    style: dict[str, Any] = {"bar_template": before, "show_pos": True, "width": 0}  # 0 follows the terminal's width
+    with click.progressbar(length=1, file=sys.stderr, hidden=not terminal, **style) as bar:
 
         def advance(done: int, total: int) -> None:
             nonlocal tenths

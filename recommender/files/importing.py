@@ -1,5 +1,6 @@
 """Moves a checked file into the store, in transactions short enough for serving to go on between them."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
@@ -72,7 +73,7 @@ def add_events(stage: Stage, chunks: Iterable[list[Event]], total: int, progress
 
     Every kind of log file is stored by this function. Its `total` events come in order of id, and so of time.
     """
-    done = added = clicks = too_late = 0
+    done = added = clicks = too_late = differing = 0
     logged = staging.KnownImpressions(stage.database)
     for events in chunks:
         known = logged.between(events[0], events[-1])
@@ -82,7 +83,9 @@ def add_events(stage: Stage, chunks: Iterable[list[Event]], total: int, progress
             if (before := known.get(event.id)) is None:
                 batches[event.shown_at // DAY, None].append(event)
                 added += 1
-            elif event.reward and not before.clicked:
+            elif event.reward and before.reward is not None:
+                differing += not math.isclose(event.reward, before.reward, rel_tol=1e-6)  # DSJSON may have 32-bit costs
+            elif event.reward:
                 if before.batch_time is None:
                     too_late += 1
                 else:
@@ -91,7 +94,8 @@ def add_events(stage: Stage, chunks: Iterable[list[Event]], total: int, progress
             with stage.write() as session:
                 clicks += sum(_add_batch(stage, session, part, time) for (_, time), part in batches.items())
         progress(done := done + len(events), total)
-    return LogImported(total, added, clicks, archived_clicks=too_late)
+    left_out = {"outcomes that differ from those already in the log": differing} if differing else {}
+    return LogImported(total, added, clicks, archived_clicks=too_late, left_out=left_out)
 
 
 def add_profiles(stage: Stage, chunks: Iterable[dict[int, str]]) -> None:

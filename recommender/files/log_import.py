@@ -112,7 +112,7 @@ def _import_dsjson(database: Database, path: Path, options: FileOptions, now: No
         with staging.staged(database, now) as stage:
             imported = importing.add_events(stage, spool.events(IMPRESSIONS_PER_COMMIT), events, progress)
             _add_shared_rows(stage, spool)
-    left_out = dict(reader.left_out) | ({"repeats of an event": repeats} if repeats else {})
+    left_out = imported.left_out | reader.left_out | ({"repeats of an event": repeats} if repeats else {})
     return replace(imported, attributes=names, left_out=left_out)
 
 

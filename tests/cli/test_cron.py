@@ -80,7 +80,7 @@ def test_status_names_each_problem_until_it_is_mended(run, open_service, clock):
     assert re.search("2 problems: no article is live.*refresh job is late", run("status", fails=True))
     service.put_articles([{"id": "a", "expires_at": clock.now + timedelta(days=2)}])
     traffic(service, clock, lambda user, item: 0.3, 1000)
-    service.run_job("refresh")
+    service.refresh()
     assert problems() == ""
 
     traffic(service, clock, lambda user, item: 0, 500)
@@ -92,8 +92,8 @@ def test_status_names_each_problem_until_it_is_mended(run, open_service, clock):
     clock.advance(hours=31)
     service.run_job("refresh")
     assert re.fullmatch("the refit job is late.* the tune job is late[^|]*", problems())
-    service.run_job("refit")
-    service.run_job("tune")
+    service.refit()  # Python's own calls count too.
+    service.tune()
     assert problems() == ""
 
     clock.advance(days=1)
@@ -103,11 +103,11 @@ def test_status_names_each_problem_until_it_is_mended(run, open_service, clock):
 
 @sqlite_only
 def test_a_failed_refresh_is_reported_and_does_not_stop_the_other_jobs(run, service, sql, monkeypatch):
-    def fail(_):
+    def fail(*_):
         raise BrokenModel("no good")
 
     service.campaigns.put("c", revenue=10, max_bid=10)
-    monkeypatch.setattr(type(service), "refresh", fail)
+    monkeypatch.setattr("recommender.learning.Learning.learn", fail)
     assert "no good" in run("refresh", fails=True)
     assert sql("SELECT job FROM job_runs WHERE status = 'succeeded'") == [("bidding",)]
     assert "the last refresh job failed: no good" in run("status", fails=True)

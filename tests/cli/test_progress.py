@@ -7,13 +7,14 @@ from recommender.cli import output
 
 def test_a_terminal_gets_a_bar_that_is_then_erased(monkeypatch, capsys):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("COLUMNS", "30")
     with output.progress("Checking", "Storing", "rows") as advance:
         advance(10, 40)
         advance(20, 40)
     printed = capsys.readouterr()
-    _, checking, _, half = printed.err.split("\r")
-    assert "Checking" in checking
-    assert f"Storing  [{'#' * 18}{'-' * 18}]  20/40" in half
+    *earlier, half = printed.err.split("\r")
+    assert any("Checking" in line for line in earlier)
+    assert f"Storing  [{'#' * 6}{'-' * 6}]  20/40" in half  # which is 30 columns
     assert half.endswith("\n\x1b[F\x1b[K")
     assert printed.out == ""
 

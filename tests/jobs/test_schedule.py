@@ -4,7 +4,6 @@ from datetime import UTC, datetime
 
 import pytest
 
-from recommender import Recommender
 from recommender.jobs.periods import jobs
 from recommender.settings import load_settings
 from tests.helpers import COMMAND, environment, eventually
@@ -30,10 +29,10 @@ def test_a_period_runs_once_and_a_run_by_hand_always(open_service, sql):
 def test_a_dead_run_is_taken_over_and_a_failed_one_retried_later(service, sql, clock, monkeypatch):
     for error in (SystemExit, KeyError("a reader's id")):
 
-        def fail(_, error=error):
+        def fail(*_, error=error):
             raise error
 
-        monkeypatch.setattr(Recommender, "refit", fail)
+        monkeypatch.setattr("recommender.learning.Learning.learn", fail)
         with pytest.raises((SystemExit, KeyError)):
             service.run_job("refit", 100)
     monkeypatch.undo()

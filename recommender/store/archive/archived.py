@@ -74,16 +74,17 @@ def timed_clicks(files: Sequence[ArchiveFile], most: int, rules: Sequence[Rule])
     return clicks
 
 
-def impression_ids(file: ArchiveFile) -> Callable[[str, str], dict[str, bool]]:
-    """Return a function that gives the file's impressions from one id to another, and whether each has an outcome."""
-    table = parquet.read(file, ["impression_id", "outcome_batch"])
-    ids, clicked = np.array(table["impression_id"].to_pylist(), "S"), _array(table, "outcome_batch") > 0
+def outcomes_by_id(file: ArchiveFile) -> Callable[[str, str], dict[str, float | None]]:
+    """Return a function that gives the file's impressions from one id to another, each with its reward, if any."""
+    table = parquet.read(file, ["impression_id", "outcome_batch", "reward"])
+    ids = np.array(table["impression_id"].to_pylist(), "S")
     order = np.argsort(ids)
-    ids, clicked = ids[order], clicked[order]
+    ids, reported, rewards = ids[order], _array(table, "outcome_batch")[order] > 0, _array(table, "reward")[order]
 
-    def between(first: str, last: str) -> dict[str, bool]:
+    def between(first: str, last: str) -> dict[str, float | None]:
         some = slice(ids.searchsorted(first.encode()), ids.searchsorted(last.encode(), "right"))
-        return dict(zip(ids[some].astype(str).tolist(), clicked[some].tolist(), strict=True))
+        outcomes = np.where(reported[some], rewards[some].astype(object), np.array(None))
+        return dict(zip(ids[some].astype(str).tolist(), outcomes.tolist(), strict=True))
 
     return between
 

@@ -58,7 +58,7 @@ class Stage:
 class Known(NamedTuple):
     """Describes an impression that is in the log already."""
 
-    clicked: bool
+    reward: float | None  # None if no outcome has been reported
     batch_time: float | None  # its batch's `last_shown`; None in the archive
 
 
@@ -67,22 +67,22 @@ class KnownImpressions:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._files: dict[int, Callable[[str, str], dict[str, bool]]] = {}
+        self._files: dict[int, Callable[[str, str], dict[str, float | None]]] = {}
 
     def between(self, first: Impression, last: Impression) -> dict[str, Known]:
         """Return those from one impression to another. Ids begin with their time, so that is one short index range."""
-        sql = """SELECT i.id, EXISTS (SELECT 1 FROM outcomes WHERE impression = i.id), b.last_shown
+        sql = """SELECT i.id, (SELECT reward FROM outcomes WHERE impression = i.id), b.last_shown
             FROM impressions i CROSS JOIN batches b WHERE i.id BETWEEN :first AND :last AND b.id = i.batch"""
         with self._database.read() as session:
             rows = session.run(sql, first=first.id, last=last.id)
-            known = {name: Known(bool(clicked), time) for name, clicked, time in rows}
+            known = {name: Known(reward, time) for name, reward, time in rows}
             files = archive_index.around(session, first.shown_at, last.shown_at)
         if files:
             from recommender.store.archive import archived
 
-            self._files = {one.id: self._files.get(one.id) or archived.impression_ids(one) for one in files}
+            self._files = {one.id: self._files.get(one.id) or archived.outcomes_by_id(one) for one in files}
             for find in self._files.values():
-                known |= {name: Known(clicked, None) for name, clicked in find(first.id, last.id).items()}
+                known |= {name: Known(reward, None) for name, reward in find(first.id, last.id).items()}
         return known
 
 

@@ -38,6 +38,24 @@ def chosen(line):
     return tags(line)[line["_labelIndex"]]
 
 
+@pytest.mark.parametrize("archived", [False, True])
+def test_an_import_counts_the_outcomes_that_differ_and_keeps_the_logs(service, clock, archived):
+    service.put_articles([{"id": name} for name in "abcd"])
+    for item, reward in zip(service.recommend("u", count=4).items, (0.375, 0.625, 1), strict=False):
+        service.reward(item.impression_id, reward)
+    clock.advance(days=10)
+    if archived:
+        assert service.archive.move("archive").files == 1
+    service.exports.write("before.csv")
+    assert service.import_log("before.csv").left_out == {}
+
+    before = Path("before.csv").read_text()
+    Path("changed.csv").write_text(before.replace(",0.375,", ",0.875,"))
+    assert service.import_log("changed.csv").left_out == {"outcomes that differ from those already in the log": 1}
+    service.exports.write("after.csv")
+    assert Path("after.csv").read_text() == before
+
+
 def test_an_export_imports_to_the_same_log_and_holds_no_formula(service, sql, clock):
     service.put_articles([{"id": name, "attributes": {"category": name, "tags": ["x", "y"]}} for name in AWKWARD])
     for name in AWKWARD:

@@ -38,7 +38,7 @@ def test_the_overview_says_how_fresh_it_is_and_what_is_wrong(open_service, clock
     assert "No refresh" not in page
     assert "The policy ucb1 has no features" in visitor.read("/dashboard/why")
 
-    def fail():
+    def fail(*_):
         raise BrokenModel("the fit failed")
 
     traffic(service, clock, lambda user, item: 0, 600)
@@ -47,7 +47,7 @@ def test_the_overview_says_how_fresh_it_is_and_what_is_wrong(open_service, clock
     assert "No refresh has run lately" in page
     service.refresh()
     with monkeypatch.context() as patch, pytest.raises(BrokenModel):  # noqa: PT012
-        patch.setattr(service, "refit", fail)
+        patch.setattr("recommender.learning.Learning.learn", fail)
         service.run_job("refit")
     for path in ("/", HEALTH):
         assert "The last refit failed. The fit failed." in (page := visitor.read(path))
