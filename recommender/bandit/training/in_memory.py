@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from recommender.bandit.features.counts import Events, runs
+from recommender.bandit.models import codec
 from recommender.bandit.models.base import Model
 from recommender.bandit.policies.base import Policy
 from recommender.bandit.training.forgetting import HALF_LIFE_DAYS, Calendar, Forgetting
@@ -60,12 +61,14 @@ class InMemoryTrainer:
         self._lookups, self._keeps, self._half_life = lookups, keeps, half_life
         self._batches: list[tuple[Events, float]] = []
         self._days: list[int] = []
-        self._versions: dict[int, tuple[Ancestor, Model]] = {}  # the latest first
+        self._versions: dict[int, tuple[Ancestor, bytes]] = {}  # the latest first
 
     def learn(self, events: Events, time: float, seed: int, nightly: bool = False) -> None:
         """Add events to the log, and take one step. `time` is that of the last event, in days."""
         self.complete, self.latest = self.complete and self.state.logged < self._keeps, time
-        self._batches = [*self._batches, (events, time)] if self.complete else [(events, time)]
+        if not self.complete:
+            self._batches, self._versions = [], {}
+        self._batches = [*self._batches, (events, time)]
         if not self._days or int(time) > self._days[-1]:
             self._days.append(int(time))
         result = step(self.policy, self.state, self, seed, nightly)
@@ -73,7 +76,8 @@ class InMemoryTrainer:
             result = step(self.policy, self.state, self, seed)
         if result and result.state.model:
             self.state, self.model = result.state, result.state.model
-            self._keep_version(result.kind)
+            if self.complete:
+                self._keep_version(result.kind)
 
     def calendar(self, forgetting: Forgetting) -> Calendar:
         return Calendar(np.array(self._days), self.latest, self._half_life, forgetting)
@@ -88,13 +92,17 @@ class InMemoryTrainer:
         return [ancestor for ancestor, _ in self._versions.values()]
 
     def model_of(self, version: int) -> Model:
-        return self._versions[version][1]
+        _, stored = self._versions[version]
+        return codec.load(stored, self.policy.model_type)
 
     def _keep_version(self, kind: str) -> None:
-        """Keep the new model for the gate, with the latest others and the last refit of each recent day."""
+        """Keep the new model for the gate, with the latest others and the last refit of each recent day.
+
+        They are kept as bytes, because a model that has served holds caches of many times its own size.
+        """
         epoch, state = len(self._batches), self.state
-        versions = [(Ancestor(epoch, kind, epoch, self.latest, state.impressions, state.clicks), self.model)]
-        versions += self._versions.values() if self.complete else []
+        newest = Ancestor(epoch, kind, epoch, self.latest, state.impressions, state.clicks)
+        versions = [(newest, codec.dump(self.model)), *self._versions.values()]
         by_day = {int(one.latest): (one, model) for one, model in reversed(versions) if one.kind == "refit"}
         kept = versions[:KEPT_VERSIONS] + list(by_day.values())[::-1][:KEPT_REFITS]
         self._versions = {one.version: (one, model) for one, model in kept}

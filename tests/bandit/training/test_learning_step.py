@@ -1,5 +1,8 @@
 """The service and the in-memory trainer take the same learning step."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 
@@ -88,3 +91,15 @@ def test_both_try_a_refit_on_the_same_events_and_refresh_after_a_rejection(open_
     in_memory, stored = trials
     assert in_memory == stored
     pair.assert_alike()
+
+
+@sqlite_only
+def test_the_trainer_lets_go_of_a_model_that_the_gate_can_still_read(open_service, clock):
+    pair = Pair(open_service, clock, "thompson")
+    trainer = pair.trainer
+    trainer.learn(*pair.serve(100, favourite=0), seed=0)
+    first, summary = weakref.ref(trainer.model), trainer.model.summary()
+    trainer.learn(*pair.serve(100, favourite=0), seed=0)
+    gc.collect()
+    assert first() is None
+    assert trainer.model_of(trainer.ancestors()[-1].version).summary() == summary
