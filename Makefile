@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-faults lint clean
+.PHONY: demo test test-slow lint clean
 
 demo: .venv/installed
 	$(BIN)/recommender demo
@@ -10,11 +10,11 @@ demo: .venv/installed
 PYTEST := $(BIN)/python -m compileall -q recommender jobs migrations && $(BIN)/pytest -n 3 --dist worksteal
 
 test: .venv/installed-dev
-	$(PYTEST) --ignore tests/faults
+	$(PYTEST) -m 'not slow'
 
-# These kill processes, stop databases and overload servers.
-test-faults: .venv/installed-dev
-	$(PYTEST) tests/faults
+# These kill processes, stop databases, overload and fuzz servers, and run the demo.
+test-slow: .venv/installed-dev
+	$(PYTEST) -m slow
 
 # mypy and import-linter read the packages as they are installed, with jobs/ and migrations/ inside recommender.
 lint: .venv/installed-dev

@@ -21,6 +21,11 @@ settings.load_profile("seeded")
 threadpool_limits(1)
 
 
+def pytest_itemcollected(item):
+    if item.path.parent.name == "faults":
+        item.add_marker("slow")
+
+
 def pytest_collection_finish():
     gc.freeze()  # Every full collection would otherwise walk all the libraries that the tests import.
 

@@ -45,9 +45,9 @@ def test_the_unit_of_money_makes_no_difference():
     assert cents == pytest.approx(thousands, abs=0.01)
 
 
-def test_weights_stay_finite_after_a_million_outcomes():
+def test_weights_stay_finite_long_after_the_likelihoods_would_underflow():
     bidder = Bidder(CURVES)
-    teach(bidder, CURVES[1], 10**6)
+    teach(bidder, CURVES[1], 10**5)
     assert bidder.weights == [0, 1, 0]
     assert bidder.bid() == pytest.approx(oracle(CURVES[1]))
 

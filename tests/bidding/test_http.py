@@ -75,6 +75,7 @@ def test_the_dashboard_shows_the_true_cost_and_marks_a_spent_budget(service):
     assert "Spent today 4.00 of 3.00" in page
 
 
+@pytest.mark.slow
 def test_two_workers_keep_to_the_budget_and_learn(url, service, sql):
     service.campaigns.put("c", revenue=10, max_bid=10, daily_budget=400, policy="excitation")
     options = ("--workers", "2", "--no-jobs")

@@ -94,6 +94,7 @@ def test_a_database_that_is_away_gets_one_line_without_its_password(run, monkeyp
     assert "secret" not in message
 
 
+@pytest.mark.slow
 def test_the_demo_beats_random_leads_to_both_pages_and_leaves_nothing(browser):
     command, output = [*COMMAND, "demo", "--seconds", "120", "--port", str(free_port())], ""
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo, browser.new_context() as context:

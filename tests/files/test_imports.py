@@ -247,6 +247,7 @@ def test_an_import_is_unseen_and_lets_serving_go_on_until_it_ends(service, open_
     assert server.refresh().impressions == 3
 
 
+@pytest.mark.slow
 def test_an_import_that_is_killed_shows_nothing_and_can_be_repeated(service, url, sql):
     script = f"""import os, recommender
 recommender.Recommender({url!r}).import_log({save(LOG)!r}, lambda done, total: os.kill(os.getpid(), 9))"""

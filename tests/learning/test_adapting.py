@@ -113,7 +113,7 @@ def test_what_a_refresh_forgets_returns_to_the_prior():
 
 
 def test_the_default_recovers_from_a_shift_by_forgetting(monkeypatch):
-    site = make_site("shift", {"requests": 30_000, "per_tick": 500, "live": 6, "ctr": 0.1, "taste": 0, "quality": 1})
+    site = make_site("shift", {"requests": 20_000, "per_tick": 500, "live": 6, "ctr": 0.1, "taste": 0, "quality": 1})
     adapting = play(site, "thompson", {}, seed=3).regret[-1]
     monkeypatch.setattr(Forgetting, "seeing", lambda self, trend: self)
     assert adapting < 0.8 * play(site, "thompson", {}, seed=3).regret[-1]

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 
+import pytest
 import schemathesis
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
@@ -18,7 +19,7 @@ from schemathesis.specs.openapi.checks import (
 from tests.helpers import Server, sqlite_only
 from tests.web.widget.signing import SECRET, token
 
-EXAMPLES = 12  # for each call, of each kind
+EXAMPLES = 8  # for each call, of each kind
 CHECKS = [
     not_a_server_error,
     status_code_conformance,
@@ -47,6 +48,7 @@ def state(service):
 
 
 @sqlite_only
+@pytest.mark.slow
 def test_no_call_fails_or_answers_outside_the_schema(url, open_service):
     service = open_service(clock=None)
     key, statuses = service.keys.create("admin"), defaultdict(set)

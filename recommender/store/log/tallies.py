@@ -35,7 +35,7 @@ from recommender.store.log.batches import Batches, Span
 from recommender.store.tables import tallies
 
 
-class Key(NamedTuple):
+class TallyKey(NamedTuple):
     """Names one row of the tallies. What its three labels stand for depends on the report."""
 
     report: str
@@ -45,8 +45,8 @@ class Key(NamedTuple):
     third: str = ""
 
 
-Sums = dict[Key, list[float]]  # impressions, clicks, losses
-Row = tuple[Key, int, float, float]
+Sums = dict[TallyKey, list[float]]  # impressions, clicks, losses
+Row = tuple[TallyKey, int, float, float]
 Labelled = tuple[np.ndarray, np.ndarray]  # distinct labels, and each event's index among them
 
 REPORTS = ("daily", "timeline", "segment", "article")
@@ -55,7 +55,7 @@ LOCK = "tally"
 ERASED_ARTICLE = "erased"  # stands for all inline articles that only erased readers sent
 
 _COLUMNS = ("batch", "profile", "article_version", "learn", "is_uniform", "chosen")
-_KEY, _SUMS = Key._fields, ("impressions", "clicks", "losses")
+_KEY, _SUMS = TallyKey._fields, ("impressions", "clicks", "losses")
 
 
 def update(database: Database, epoch: int) -> None:
@@ -116,7 +116,7 @@ def forget_labels(database: Database, gone: Set[Term]) -> None:
                 session.add_up("tallies", _KEY, _SUMS, [(*new, *counts)])
 
 
-def _labelled_rows(database: Database) -> Iterator[tuple[Key, tuple[float, ...]]]:
+def _labelled_rows(database: Database) -> Iterator[tuple[TallyKey, tuple[float, ...]]]:
     """Yield the key and the sums of each row whose labels come from callers, reading a day at a time."""
     # This is a bulk read, of all the tallies.
     earliest = "SELECT min(period) FROM tallies WHERE report = :report AND period > :period"
@@ -128,11 +128,11 @@ def _labelled_rows(database: Database) -> Iterator[tuple[Key, tuple[float, ...]]
                 stored: Any = session.run(sql, report=report, period=period).all()
             if not stored:
                 break
-            yield from ((Key._make(row[: len(_KEY)]), row[len(_KEY) :]) for row in stored)
+            yield from ((TallyKey._make(row[: len(_KEY)]), row[len(_KEY) :]) for row in stored)
             period = stored[0].period
 
 
-def _terms(key: Key) -> tuple[Term | None, ...]:
+def _terms(key: TallyKey) -> tuple[Term | None, ...]:
     """Return the term of each of a row's three labels, if it is one."""
     report, _, first, second, third = key
     if report == "daily":
@@ -159,7 +159,7 @@ def _count(database: Database, reports: Collection[str], piece: Batches) -> list
         amounts = earned > 0 if name == "daily" else earned.clip(0), (-earned).clip(0)
         clicks, losses = (np.bincount(cell[told], one, len(cells)).tolist() for one in amounts)
         found = [names[one].tolist() for (names, _), one in zip(parts, np.unravel_index(cells, shape), strict=True)]
-        return zip(map(partial(Key, name), *found), impressions.tolist(), clicks, losses, strict=True)
+        return zip(map(partial(TallyKey, name), *found), impressions.tolist(), clicks, losses, strict=True)
 
     days, zeros = piece.seconds // DAY, np.zeros(len(learnt), int)
     found: list[Row] = []

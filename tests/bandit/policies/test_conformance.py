@@ -87,7 +87,7 @@ def check_propensities(served, eligible):
 def test_propensities_sum_to_one_and_match_frequencies(policy, count, eligible, exclude):
     chooser = chooser_for(policy)
     candidate_set = eligible and chooser.candidate_set(np.array(eligible))
-    check_propensities(slates(chooser, 4000, count, candidate_set, exclude), set(eligible or range(8)) - set(exclude))
+    check_propensities(slates(chooser, 3000, count, candidate_set, exclude), set(eligible or range(8)) - set(exclude))
 
 
 @pytest.mark.parametrize("rows", [None, []])

@@ -49,6 +49,7 @@ def dies_once(folder, work, piece):
 
 
 @sqlite_only
+@pytest.mark.slow
 def test_results_are_the_same_on_a_cluster_that_loses_a_worker(start, open_service, sql, monkeypatch, request):
     port = free_port()
     address, scheduler = f"tcp://127.0.0.1:{port}", start("scheduler", "--port", str(port))

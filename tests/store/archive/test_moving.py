@@ -114,6 +114,7 @@ service.archive.move("archive")
 """
 
 
+@pytest.mark.slow
 def test_it_can_be_killed_at_any_step_and_run_again(site, sql, url):
     before, ids = results(site, sql), all_ids(sql)
     for step in ("os replace 0", "moving switch 1", "steps write 5"):

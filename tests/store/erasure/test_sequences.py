@@ -172,6 +172,7 @@ REACHED = {
 @given(steps=STEPS, together=st.booleans())
 @example(steps=EVERYTHING, together=False)
 @pytest.mark.parametrize("kind", ["sqlite", "postgresql"])
+@pytest.mark.slow
 def test_nothing_of_theirs_is_left_after_any_sequence(kind, request, monkeypatch, steps, together):
     monkeypatch.setattr(delays, "FEWEST_CLICKS", 1)
     monkeypatch.setattr(Pool, "known_values", lambda _, where: where)  # older logs hold whole filters
