@@ -14,12 +14,13 @@ ABANDONED_SECONDS = 3600  # after which hidden batches are taken to be those of 
 
 _BATCH = tables.batches.c
 _HIDDEN = _BATCH.epoch.is_(None) & (_BATCH.staged == HIDDEN)
+# It is built once, because every commit of impressions calls `reveal`.
+_REVEAL = sa.update(tables.batches).where(_BATCH.id == sa.bindparam("batch"), _HIDDEN).values(staged=0)
 
 
 def reveal(session: Session, batches: Sequence[int]) -> None:
     """Make hidden batches part of the log."""
-    update = sa.update(tables.batches).where(_BATCH.id == sa.bindparam("batch"), _HIDDEN).values(staged=0)
-    if not all(session.run(update, batch=batch).rowcount for batch in batches):
+    if not all(session.run(_REVEAL, batch=batch).rowcount for batch in batches):
         raise Unavailable("the call took so long that its impressions were cleared away")
 
 
