@@ -236,6 +236,6 @@ def test_memory_levels_off_over_requests_and_swaps(service, clock):
     swaps(5)
     tracemalloc.start()
     try:
-        assert -swaps(20) + swaps(25) < 50_000
+        assert -swaps(25) + swaps(50) < 100_000
     finally:
         tracemalloc.stop()
