@@ -32,24 +32,30 @@ class Imported:
         names = {number: one.article_id for number, one in catalogue.by_number(session, numbers).items()}
         current = catalogue.current(session, sorted(set(names.values())))
         order = {name: index for index, name in enumerate(sorted(current))}
-        return cls([current[name][1] for name in order], {number: order[name] for number, name in names.items()})
+        index = {number: order[name] for number, name in names.items() if name in order}
+        return cls([current[name][1] for name in order], index)
 
 
 class LoggedEligibility:
     """This says what was eligible at each of some rows.
 
     One pool holds all that was eligible for any of them, aged as it was half-way through them.
+
+    An erasure may have deleted what a row points at since the row was read. So `known` marks the rows that can be
+    described, and all else here is about those alone, which are `rows`.
     """
 
     def __init__(self, session: Session, rows: Rows, imported: Imported) -> None:
-        self._rows, own = rows, rows.eligible_set != 0
+        times = rows.shown_at.min(), rows.shown_at.max()
+        self._sets, offered = _whole_sets(session, np.setdiff1d(rows.eligible_set, [0]).tolist())
+        known_article = (rows.eligible_set == 0) & np.isin(rows.article_version, list(imported.index))
+        self.known = known_article | np.isin(rows.eligible_set, list(self._sets))
+        self.rows = rows = rows if self.known.all() else rows[self.known]
+        own = rows.eligible_set != 0
         ids, which = np.unique(rows.eligible_set, return_inverse=True)
-        self._sets = impression_log.eligible_sets(session, ids[ids != 0].tolist())
         ages = {one.max_article_age_days for one in self._sets.values()}
         revisions = [one.revision for one in self._sets.values() if one.offered is None]
-        times = rows.shown_at.min(), rows.shown_at.max()
         listed = catalogue.history(session, min(revisions), max(revisions), *times, max(ages)) if revisions else []
-        offered = catalogue.by_number(session, sorted({n for one in self._sets.values() for n in one.offered or ()}))
         listed += [Listed(number, 0, 0, offered[number]) for number in sorted(offered)]  # current at no revision
         outside = [] if own.all() else imported.versions
         versions = [*outside, *(one.version for one in listed)]
@@ -85,7 +91,7 @@ class LoggedEligibility:
 
     def eligible(self, row: int) -> np.ndarray:
         """Return the sorted columns that were live and passed the request's filters."""
-        logged, now = self._set(row), self._rows.shown_at[row]
+        logged, now = self._set(row), self.rows.shown_at[row]
         if logged and logged.offered is not None:
             return np.sort([self._columns[number] for number in logged.offered])
         start, end = self._lives[logged.max_article_age_days if logged else np.inf]
@@ -113,4 +119,11 @@ class LoggedEligibility:
         return layout.propensities(chooser, candidate_set, visitor, logged.count or count, excluded, logged.pins)
 
     def _set(self, row: int) -> EligibleSet | None:
-        return self._sets.get(self._rows.eligible_set.item(row))
+        return self._sets.get(self.rows.eligible_set.item(row))
+
+
+def _whole_sets(session: Session, ids: list[int]) -> tuple[dict[int, EligibleSet], dict[int, ArticleVersion]]:
+    """Return those of these eligible sets that are stored with all their inline articles, and those articles."""
+    sets = impression_log.eligible_sets(session, ids)
+    offered = catalogue.by_number(session, sorted({number for one in sets.values() for number in one.offered or ()}))
+    return {key: one for key, one in sets.items() if all(number in offered for number in one.offered or ())}, offered

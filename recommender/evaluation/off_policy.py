@@ -100,19 +100,26 @@ class Task:
         logged = self.read(piece) if isinstance(piece, Batches) else piece
         if not len(logged):
             return None
-        wanted, sums, kept, sampled = logged.shown_at >= self.since, dict[str | None, Sums](), None, False
+        wanted = logged.shown_at >= self.since
         judged = logged if (usable := wanted & (logged.propensity > 0)).all() else logged[usable]
-        if len(judged) and self.models:
-            with self.database.read() as session:
-                eligibility = LoggedEligibility(session, judged, self.imported)
-            profiles = StoredLookups(self.database).profiles(np.unique(judged.profile).tolist())
-            segments = self.breakdown.segments(judged, profiles, eligibility.pool) if self.breakdown else None
-            budget, rng = int(self.situations * len(judged)) + 1, np.random.default_rng(len(judged))
-            scoring = Scoring(self.policy, self.uniform_share, judged, eligibility, profiles, segments, budget, rng)
-            sums, kept, sampled = scoring.run(self.models)
+        without_propensity = int(wanted.sum()) - len(judged)
+        count, sums, kept, sampled = self._score(judged)
         events = logged[slice(None if self.learns else 0)].events().summed()
-        counts = len(logged), len(judged), int(wanted.sum()) - len(judged)
-        return PieceResult(sums, events, kept, logged.shown_at[-1], *counts, sampled)
+        return PieceResult(sums, events, kept, logged.shown_at[-1], len(logged), count, without_propensity, sampled)
+
+    def _score(self, judged: Rows) -> tuple[int, dict[str | None, Sums], Events | None, bool]:
+        """Return how many of the rows were scored, and then the results of `Scoring.run`."""
+        if not (len(judged) and self.models):
+            return 0, {}, None, False
+        with self.database.read() as session:
+            eligibility = LoggedEligibility(session, judged, self.imported)
+        if not len(judged := eligibility.rows):
+            return 0, {}, None, False
+        profiles = StoredLookups(self.database).profiles(np.unique(judged.profile).tolist())
+        segments = self.breakdown.segments(judged, profiles, eligibility.pool) if self.breakdown else None
+        budget, rng = int(self.situations * len(judged)) + 1, np.random.default_rng(len(judged))
+        scoring = Scoring(self.policy, self.uniform_share, judged, eligibility, profiles, segments, budget, rng)
+        return len(judged), *scoring.run(self.models)
 
 
 class Trainers:

@@ -56,14 +56,15 @@ class Decisions:
         inline = table["eligible_count"].fill_null(0).to_numpy() * (table["article_version"].to_numpy() < 0)
         for run in runs(inline + 4, _POOL):
             yield from self._lines(table[run])
-        self.written += len(table)
 
     def _lines(self, table: pa.Table) -> Iterator[bytes]:
         stored = (parquet.FIELDS.get(one.name, one.name) for one in fields(Rows))
         logged = Rows(*(table[name].fill_null(0).to_numpy() for name in stored))
         with self._database.read() as session:
             eligibility = LoggedEligibility(session, logged, self._imported)
-        pool = eligibility.pool
+        table, logged, pool = table.filter(eligibility.known), eligibility.rows, eligibility.pool
+        self.left_out["changed by an erasure"] += len(eligibility.known) - len(table)
+        self.written += len(table)
         action = cache(lambda column: _action(pool.ids[column], pool.attributes[column]))
         shown = cache(lambda name, attributes: _action(name, msgspec.json.decode(attributes)))
         context = cache(lambda attributes: Raw(_encode(_features(msgspec.json.decode(attributes or "{}")))))
