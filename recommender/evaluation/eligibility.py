@@ -47,12 +47,12 @@ class LoggedEligibility:
 
     def __init__(self, session: Session, rows: Rows, imported: Imported) -> None:
         times = rows.shown_at.min(), rows.shown_at.max()
-        self._sets, offered = _whole_sets(session, np.setdiff1d(rows.eligible_set, [0]).tolist())
-        known_article = (rows.eligible_set == 0) & np.isin(rows.article_version, list(imported.index))
-        self.known = known_article | np.isin(rows.eligible_set, list(self._sets))
-        self.rows = rows = rows if self.known.all() else rows[self.known]
-        own = rows.eligible_set != 0
         ids, which = np.unique(rows.eligible_set, return_inverse=True)
+        self._sets, offered = _whole_sets(session, ids[ids != 0].tolist())
+        known_article = (rows.eligible_set == 0) & np.isin(rows.article_version, list(imported.index))
+        self.known = known_article | np.isin(ids, list(self._sets))[which]
+        self.rows = rows = rows if self.known.all() else rows[self.known]
+        own, which = rows.eligible_set != 0, which[self.known]
         ages = {one.max_article_age_days for one in self._sets.values()}
         revisions = [one.revision for one in self._sets.values() if one.offered is None]
         listed = catalogue.history(session, min(revisions), max(revisions), *times, max(ages)) if revisions else []
@@ -74,12 +74,12 @@ class LoggedEligibility:
 
         columns = self._columns = {one.number: column for column, one in enumerate(listed, len(outside))}
         self.column = np.zeros(len(rows), np.int64)
-        for mask, known in ((own, columns), (~own, imported.index)):
+        for mask, lookup in ((own, columns), (~own, imported.index)):
             numbers, index = np.unique(rows.article_version[mask], return_inverse=True)
-            self.column[mask] = np.array([known.get(one, -1) for one in numbers.tolist()], int)[index]
+            self.column[mask] = np.array([lookup.get(one, -1) for one in numbers.tolist()], int)[index]
 
         filters: dict[bytes, int] = {}
-        keys = (self._sets[one].candidate_set_key() if one else b"" for one in ids.tolist())
+        keys = (self._sets[one].candidate_set_key() if one in self._sets else b"" for one in ids.tolist())
         filtered = np.array([filters.setdefault(key, len(filters)) for key in keys])[which]
         edges = np.unique(np.concatenate([one.ravel() for one in self._lives.values()]))
         stretch = np.searchsorted(edges, rows.shown_at, side="right")

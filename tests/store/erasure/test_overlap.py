@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 from recommender.store.log import impression_log
-from tests.helpers import articles, sqlite_only
+from tests.helpers import articles
 from tests.store.erasure.test_erasure import PERSON, send_inline
 
-pytestmark = [sqlite_only, pytest.mark.parametrize("others", [0, 60])]
+pytestmark = pytest.mark.parametrize("others", [0, 60])
 
 
 def send_filter(service):
