@@ -55,6 +55,23 @@ class Request(Struct, frozen=True, forbid_unknown_fields=True):
     learn: bool = True
     defer: bool = False
     articles: Annotated[list[Article], Meta(max_length=limits.OFFERED)] | None = None
+    related_to: Id | None = None
+
+
+class Read(Struct, frozen=True, forbid_unknown_fields=True):
+    """A reader viewed an article's page, however they came to it. Without `read_at`, that was just now."""
+
+    user_id: Id
+    article_id: Id
+    read_at: Time | None = None
+
+
+class ReadsRecorded(Struct, frozen=True):
+    """Counts the reads of one call. Those of an article that was never in the catalogue are left out."""
+
+    recorded: int  # those that were known already included
+    unknown: int
+    unknown_articles: list[str]  # the first few of their ids
 
 
 class Item(Struct, frozen=True):

@@ -28,7 +28,8 @@ class Settings(BaseSettings):
     seed: int | None = Field(None, ge=0)
 
     max_article_age_days: float = Field(30, gt=0)
-    recent_clicks: int = Field(50, ge=0, le=1000)
+    reader_history: int = Field(500, ge=0, le=5000)
+    recent_clicks: int = Field(500, ge=0, le=1000)
     recent_click_days: float = Field(30, gt=0)
 
     click_window_seconds: float = Field(600, ge=0)

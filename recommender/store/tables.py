@@ -23,10 +23,11 @@ def _table(name: str, **columns: str) -> sa.Table:
 catalogue_changes = _table("catalogue_changes", whole="id revision", real="stored_at")
 article_versions = _table(
     "article_versions",
-    whole="id change ended",
+    whole="id change ended content",
     real="value first_seen published_at expires_at",
     text="article_id status category subcategory source author title url attributes sent_attributes metadata",
 )
+article_contents = _table("article_contents", whole="id", text="text", binary="embedding")
 editorial_changes = _table("editorial_changes", whole="id", real="made_at", text="who action rules")
 sightings = _table("sightings", real="shown_at", text="user_id article_id")
 
@@ -34,7 +35,7 @@ sightings = _table("sightings", real="shown_at", text="user_id article_id")
 impressions = _table(
     "impressions",
     whole="batch profile article_version model_version eligible_set position age_seconds "
-    "eligible_count is_uniform learn deferred erased",
+    "eligible_count is_uniform learn deferred erased history signals",
     real="shown_at propensity predicted_ctr",
     text="id request_id user_id policy",
 )
@@ -49,6 +50,12 @@ days = _table("days", whole="day", real="last_shown")
 exclusions = _table("exclusions", whole="id", real="since until created_at", text="user_id reason")
 imported_files = _table("imported_files", text="digest")
 tallies = _table("tallies", whole="period impressions", real="clicks losses", text="report first second third")
+logged_histories = _table("logged_histories", whole="id", binary="content")
+
+# Readers
+reads = _table("reads", whole="article clicked", real="read_at recorded_at", text="user_id article_id")
+ignored = _table("ignored", real="shown_at", text="user_id", binary="articles")
+merged_users = _table("merged_users", text="merged_into user_id")
 
 # The archive
 archive_files = _table("archive_files", whole="id day impressions", real="first_shown last_shown", text="folder name")
@@ -61,7 +68,7 @@ models = _table(
     whole="id parent epoch exclusions logged logged_at_refit impressions clicks format size_bytes",
     real="tuned_value created_at seconds latest",
     text="policy kind recipe policy_options delays forgetting tuned_option tuning",
-    binary="payload settled_payload",
+    binary="payload settled_payload readership",
 )
 active_models = _table("active_models", whole="version held", text="policy")
 verdicts = _table("verdicts", whole="version rejected", text="reason")

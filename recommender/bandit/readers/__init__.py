@@ -1,0 +1,1 @@
+"""Measures how well each article matches what a reader has read and ignored."""
