@@ -1,7 +1,7 @@
 """A contextual-bandit service that picks articles, logs to SQL and learns on a schedule."""
 
 from recommender.errors import BrokenModel, Conflict, Expired, InvalidInput, NotFound, RecommenderError, Unavailable
-from recommender.records import Answer, Article, Item, Request
+from recommender.records import Answer, Article, Item, Read, ReadsRecorded, Request
 from recommender.service import Recommender
 
 __all__ = [
@@ -13,6 +13,8 @@ __all__ = [
     "InvalidInput",
     "Item",
     "NotFound",
+    "Read",
+    "ReadsRecorded",
     "Recommender",
     "RecommenderError",
     "Request",

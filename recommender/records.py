@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from typing import Annotated, Any
 
 import msgspec
+import numpy as np
 from msgspec import Meta, Struct
 
 from recommender import limits
@@ -23,10 +24,20 @@ SentAttributes = Annotated[
         extra_json_schema={"maxProperties": limits.ATTRIBUTES},
     ),
 ]
+ArticleText = Annotated[str, Meta(max_length=limits.ARTICLE_TEXT_LENGTH, description="A teaser or the whole body.")]
+Embedding = Annotated[
+    list[float],
+    Meta(
+        min_length=1,
+        max_length=limits.EMBEDDING_LENGTH,
+        description="Finite numbers, not all 0. All listed articles' embeddings have one length.",
+    ),
+]
 
 Reward = Annotated[float, Meta(ge=-1, le=1)]
 
 EARLIEST, LATEST = datetime(1000, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
+_FLOAT32 = np.finfo(np.float32)  # the model works with these
 
 
 class Article(Struct, frozen=True, forbid_unknown_fields=True):
@@ -40,6 +51,8 @@ class Article(Struct, frozen=True, forbid_unknown_fields=True):
     value: Annotated[float, Meta(ge=0, le=limits.VALUE)] = 1.0
     published_at: Time | None = None
     expires_at: Time | None = None
+    text: ArticleText | None = None
+    embedding: Embedding | None = None
 
 
 class Request(Struct, frozen=True, forbid_unknown_fields=True):
@@ -158,7 +171,21 @@ def parse_article(sent: Article | Mapping[str, Any]) -> Article:
     _check_metadata(article.metadata, depth=1)
     if len(msgspec.json.encode(article.metadata)) > limits.METADATA_BYTES:
         raise InvalidInput(f"is larger than {limits.METADATA_BYTES:,} bytes", "metadata")
+    if article.text:
+        check_text(article.text, limits.ARTICLE_TEXT_LENGTH, "text")
+    if article.embedding:
+        _check_embedding(article.embedding)
     return article
+
+
+def _check_embedding(embedding: list[float]) -> None:
+    largest = np.abs(embedding).max()
+    if not np.isfinite(largest):
+        raise InvalidInput("holds NaN or an infinite number", "embedding")
+    if largest > _FLOAT32.max:
+        raise InvalidInput(f"holds a number that is too large for a 32-bit float: {largest:g}", "embedding")
+    if largest < _FLOAT32.smallest_normal:
+        raise InvalidInput("is all zeros as 32-bit floats; leave it out if the article has none", "embedding")
 
 
 def _check_metadata(value: object, depth: int) -> None:

@@ -20,8 +20,8 @@ def articles() -> None:
 def import_articles(file: Path, as_json: bool, **options: Any) -> None:
     """Add or replace articles from a CSV, JSON Lines or Parquet file.
 
-    It has the column id, and optionally title, url, published_at, expires_at, value and metadata. Any other named
-    column is an attribute.
+    It has the column id, and optionally title, url, text, embedding, published_at, expires_at, value and metadata. Any
+    other named column is an attribute.
     """
     service = open_service(create=True)
     with progress("Checking", "Storing", "rows") as advance:

@@ -11,7 +11,7 @@ from recommender.records import EARLIEST, LATEST, Article, parse_article
 from recommender.runtime.clock import moment
 
 REQUIRED = ("id",)
-OPTIONAL = ("title", "url", "published_at", "expires_at", "value", "metadata")
+OPTIONAL = ("title", "url", "published_at", "expires_at", "value", "metadata", "text", "embedding")
 TIMES = ("published_at", "expires_at")
 
 
@@ -22,16 +22,17 @@ class ArticleFile:
         self._table, self._attributes = table, AttributeColumns(table, nested=["attributes"])
         self._value: Reader
         value, self._value = reader(table, "value") if "value" in table.columns else ("NULL", str)
-        metadata = table.text("metadata")
-        if "metadata" in table.columns and (typed := table.columns["metadata"].json):
-            metadata = f"({typed} ->> '$')"  # an object as JSON, and text as it is
+        # Text and embeddings are too large to group and sort, so only their digest is, and they are fetched later.
+        self._contents = f"{table.text('text')}, {_json_text(table, 'embedding')}"
+        self._has_contents = not {"text", "embedding"}.isdisjoint(table.columns)
         published_at, expires_at = times.seconds(table, TIMES)
         attributes = "".join(f", {sql} AS a{index}" for index, sql in enumerate(self._attributes.sql))
         table.connection.execute(f"""
             CREATE TABLE articles AS SELECT min(record) AS record, {id_text(table, "id")} AS id,
                 {table.text("title")} AS title, {table.text("url")} AS url, {value} AS value,
-                {metadata} AS metadata, {published_at} AS published_at,
-                {expires_at} AS expires_at {attributes}
+                {_json_text(table, "metadata")} AS metadata, {published_at} AS published_at,
+                {expires_at} AS expires_at, hash({table.text("text")}, {table.text("embedding")}) AS content
+                {attributes}
             FROM cells GROUP BY ALL ORDER BY record""")
         no_value = f"regexp_full_match(a.value, '{NO_NUMBER}')"
         if self._value is str:
@@ -57,17 +58,38 @@ class ArticleFile:
 
     def chunks(self, size: int) -> Iterator[list[Article]]:
         """Yield the articles, `size` at a time. Raises `InvalidInput` at the first that is not valid."""
-        for rows in self._table.chunks("FROM articles", size):
-            yield [self._article(row) for row in rows]
+        for rows in self._table.chunks("SELECT * EXCLUDE (content) FROM articles", size):
+            contents = self._contents_of([row[0] for row in rows]) if self._has_contents else {}
+            yield [self._article(row, *contents.get(row[0], (None, None))) for row in rows]
 
-    def _article(self, row: tuple[Any, ...]) -> Article:
+    def _contents_of(self, records: list[int]) -> dict[int, list[str | None]]:
+        """Return the cells of text and embedding for some records, which are in rising order."""
+        sql = f"""SELECT record, {self._contents} FROM cells
+            WHERE record BETWEEN {records[0]} AND {records[-1]} AND list_contains({records}, record)"""
+        return {record: cells for record, *cells in self._table.connection.execute(sql).fetchall()}
+
+    def _article(self, row: tuple[Any, ...], text: str | None, embedding: str | None) -> Article:
         record, id, title, url, value, metadata, published, expires, *cells = row
         try:
             sent: dict[str, Any] = {"id": id, "title": title, "url": url, "attributes": self._attributes.read(cells)}
-            sent |= {"published_at": moment(published), "expires_at": moment(expires)}
+            sent |= {"published_at": moment(published), "expires_at": moment(expires), "text": text}
+            sent["embedding"] = _embedding(embedding) if embedding else None
             for name, cell, read in (("value", value, self._value), ("metadata", metadata, parse_json)):
                 if cell is not None and (parsed := within(name, read, cell)) is not None:
                     sent[name] = parsed
             return parse_article(sent)
         except InvalidInput as error:
             raise self._table.attribute_fault(record, error) from None
+
+
+def _json_text(table: Table, name: str) -> str:
+    """Return SQL for a column that holds JSON, whether the file has it as objects and lists or as text."""
+    typed = name in table.columns and table.columns[name].json
+    return f"({typed} ->> '$')" if typed else table.text(name)
+
+
+def _embedding(cell: str) -> Any:
+    try:
+        return parse_json(cell)
+    except InvalidInput:
+        raise InvalidInput("is not a JSON list of finite numbers, such as [0.12, -0.5]", "embedding") from None

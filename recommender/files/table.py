@@ -97,6 +97,8 @@ class Table:
     def attribute_fault(self, record: int, error: InvalidInput) -> InvalidInput:
         """Return an error about a record's attributes as a `fault`, with a hint on leaving the column out."""
         name = error.field and error.field.removeprefix("attributes.")
+        if name and name not in self.columns:
+            name = re.sub(r"(\[\d+])+$", "", name)  # a place within a list
         hint = " (--ignore leaves a column out)" if not name or name in self.attributes else ""
         return self.fault(record, name, error.reason + hint)
 

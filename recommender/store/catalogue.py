@@ -8,8 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 import sqlalchemy as sa
 
+from recommender import limits
 from recommender.bandit.features.attributes import (
     ARTICLE_COLUMNS,
     OFFERED_ID,
@@ -21,8 +23,10 @@ from recommender.bandit.features.attributes import (
 from recommender.errors import NotFound, quoted
 from recommender.records import Article
 from recommender.runtime.clock import DAY, moment
+from recommender.store import article_contents
+from recommender.store.article_contents import Content, Embedded
 from recommender.store.engine.database import Session
-from recommender.store.tables import catalogue_changes, current_articles
+from recommender.store.tables import article_versions, catalogue_changes, current_articles
 
 LISTED, RETIRED, UNLISTED, OFFERED = "listed", "retired", "unlisted", "offered"
 
@@ -45,6 +49,7 @@ class ArticleVersion(NamedTuple):
     subcategory: str | None = None
     source: str | None = None
     author: str | None = None
+    content: int | None = None  # the digest of its text and embedding
 
     @property
     def born(self) -> float:
@@ -73,6 +78,7 @@ class Listed(NamedTuple):
 
 
 _COLUMNS = ", ".join(ArticleVersion._fields)
+_NUMBERED_FIELDS = ArticleVersion._fields.index("content")
 _REVISION = sa.select(sa.func.max(catalogue_changes.c.revision))  # built once, because the watcher polls it
 # Queries with this are raw SQL, as a bound 1e18 would miss the index that its first half uses. The second is exact.
 _ALIVE = """coalesce(expires_at, published_at, 1e18) >= :start - :life
@@ -82,6 +88,7 @@ _ALIVE = """coalesce(expires_at, published_at, 1e18) >= :start - :life
 def version_of(article: Article, now: float) -> ArticleVersion:
     """Return an article as a listed version that is first seen now."""
     attributes = canonical(article.attributes)
+    category, subcategory, source, author = column_values(attributes, ARTICLE_COLUMNS)
     return ArticleVersion(
         article.id,
         LISTED,
@@ -94,7 +101,11 @@ def version_of(article: Article, now: float) -> ArticleVersion:
         _json(attributes),
         _json(article.attributes),
         _json(article.metadata),
-        *column_values(attributes, ARTICLE_COLUMNS),
+        category,
+        subcategory,
+        source,
+        author,
+        Content.of(article),
     )
 
 
@@ -102,13 +113,16 @@ def offered(article: Article, brought: bool = True) -> tuple[int, ArticleVersion
     """Return an inline article's number and version. The number is below 0, and follows from the content.
 
     Unless `brought` says that it came in a request, it is learnt about as the catalogue's article of that id.
-
-    Unless a request `brought` it, it is learnt about as the catalogue's article of that id.
     """
     version = version_of(article, 0.0)
     attributes = _json(msgspec.json.decode(version.attributes) | ({OFFERED_ID: article.id} if brought else {}))
     version = version._replace(status=OFFERED, attributes=attributes, sent_attributes="{}")
-    return -1 - fingerprint(version)[0] % 2**62, version
+    return offered_number(version), version
+
+
+def offered_number(version: ArticleVersion) -> int:
+    """Return the number of an inline article's version. Numbers are stored, so what goes into one must not change."""
+    return -1 - fingerprint(version[:_NUMBERED_FIELDS])[0] % 2**62
 
 
 def add_offered(session: Session, versions: Mapping[int, ArticleVersion]) -> None:
@@ -139,24 +153,39 @@ def begin_change(session: Session, now: float) -> int:
 
 
 def add(session: Session, change: int, versions: Sequence[ArticleVersion]) -> None:
-    """Store versions as part of a change."""
+    """Store versions as part of a change, with their text and embeddings."""
+    article_contents.add(session, (version.content for version in versions))
     rows = [(change, *version) for version in versions]
     session.insert("article_versions", ("change", *ArticleVersion._fields), rows)
 
 
-def publish(session: Session, change: int, now: float) -> None:
-    """Make a change visible, as the next revision."""
+def discard(session: Session, change: int, most: int) -> bool:
+    """Delete up to `most` versions of an unpublished change, and contents that only they had. Tell whether any were."""
+    query = sa.select(*article_versions.c["id", "content"]).filter_by(change=change).limit(most)
+    rows = session.run(query).all()
+    session.change_ids("DELETE FROM article_versions WHERE id IN :ids", [number for number, _ in rows])
+    if digests := [digest for _, digest in rows if digest is not None]:
+        session.lock("catalogue")
+        article_contents.delete_unused(session, digests)
+    return bool(rows)
+
+
+def publish(session: Session, change: int, now: float, embedded: Embedded | None = None) -> None:
+    """Make a change visible, as the next revision. `embedded` is one of its articles with an embedding, if any has."""
     session.lock("catalogue")
+    if embedded:
+        article_contents.check_length(session, change, embedded)
     session.run(catalogue_changes.update().filter_by(id=change), revision=revision(session) + 1, stored_at=now)
 
 
 def put(session: Session, versions: Sequence[ArticleVersion], now: float) -> None:
     """Store and publish, as one change, those of these versions that differ from what is stored."""
+    embedded = article_contents.first_embedded(version.content for version in versions)
     session.lock("catalogue")
     if new := changed(session, versions):
         change = begin_change(session, now)
         add(session, change, new)
-        publish(session, change, now)
+        publish(session, change, now, embedded)
         mark_ended(session, change, [one.article_id for one in new])
 
 
@@ -187,7 +216,22 @@ def get(session: Session, article_id: str) -> Article:
         raise _missing(article_id)
     attributes, metadata = msgspec.json.decode(stored.sent_attributes), msgspec.json.decode(stored.metadata)
     times = moment(stored.published_at), moment(stored.expires_at)
-    return Article(article_id, stored.title, stored.url, attributes, metadata, stored.value, *times)
+    text, numbers = None, None
+    if stored.content is not None:
+        [(_, text, embedding)] = article_contents.read(session, [stored.content], limits.ARTICLE_TEXT_LENGTH)
+        numbers = None if embedding is None else embedding.tolist()
+    return Article(article_id, stored.title, stored.url, attributes, metadata, stored.value, *times, text, numbers)
+
+
+def contents(session: Session, digests: Sequence[int], characters: int) -> dict[int, tuple[str, np.ndarray | None]]:
+    """Return by digest the first `characters` of each text, which may be empty, and the (length,) float32 embedding.
+
+    Listed articles' embeddings have one length, but those of retired articles and of earlier versions may have others.
+    """
+    return {
+        digest: (text or "", None if embedding is None else embedding.astype(np.float32))
+        for digest, text, embedding in article_contents.read(session, digests, characters)
+    }
 
 
 def revision(session: Session) -> int:

@@ -104,7 +104,7 @@ class _Redactor:
         fields: dict[str, Any] = {one: ArticleVersion._field_defaults[one] for one in private}
         fields |= zip(ARTICLE_COLUMNS, column_values(attributes, ARTICLE_COLUMNS), strict=True)
         plain = version._replace(article_id=name, attributes=fingerprint(attributes)[1], **fields)
-        return number if plain == version else -1 - fingerprint(plain)[0] % 2**62, plain
+        return number if plain == version else catalogue.offered_number(plain), plain
 
     def eligible_set(self, eligible: EligibleSet, articles: dict[int, tuple[int, ArticleVersion]]) -> tuple[int, str]:
         """Drop the values that no article has, which allowed nothing, and what the reader had read."""

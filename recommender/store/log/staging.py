@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 import sqlalchemy as sa
 
 from recommender.errors import Unavailable
-from recommender.store import catalogue, tables
+from recommender.store import article_contents, catalogue, tables
 from recommender.store.archive import archive_index
 from recommender.store.catalogue import ArticleVersion
 from recommender.store.engine import steps
@@ -37,6 +37,7 @@ class Stage:
 
     def __init__(self, database: Database, change: int) -> None:
         self.database, self.change, self.used = database, change, IdSet()
+        self.embedded: article_contents.Embedded | None = None
 
     def needed(self, rows: Mapping[int, T]) -> dict[int, T]:
         """Return those of these shared rows that are `used`."""
@@ -48,6 +49,7 @@ class Stage:
 
     def put(self, versions: Sequence[ArticleVersion]) -> int:
         """Add those of the articles that differ from the catalogue's, and return how many did."""
+        self.embedded = article_contents.first_embedded((one.content for one in versions), self.embedded)
         with self.database.read() as session:
             new = catalogue.changed(session, versions)
         with self.write() as session:
@@ -102,7 +104,7 @@ def staged(database: Database, now: Callable[[], float], digest: str | None = No
             yield stage
             with database.write() as session:
                 if session.scalar(sa.select(article_versions.c.id).filter_by(change=stage.change).limit(1)):
-                    catalogue.publish(session, stage.change, now())
+                    catalogue.publish(session, stage.change, now(), stage.embedded)
                 else:
                     session.run(sa.delete(catalogue_changes).filter_by(id=stage.change))
                 session.run(sa.update(batches).where(_STAGED).values(staged=0))
@@ -164,9 +166,8 @@ def discard(database: Database) -> None:
             for column in (tables.outcomes.c.batch, tables.impressions.c.batch, batches.c.id):
                 session.run(sa.delete(column.table).where(column == batch))
     for change in changes:
-        some = sa.select(article_versions.c.id).filter_by(change=change).limit(_ROWS_PER_DELETE)
         done = False
         while not done:
             with steps.write(database) as session:
-                if done := not session.run(sa.delete(article_versions).where(article_versions.c.id.in_(some))).rowcount:
+                if done := not catalogue.discard(session, change, _ROWS_PER_DELETE):
                     session.run(sa.delete(catalogue_changes).filter_by(id=change))
