@@ -102,7 +102,7 @@ class Scoring:
         target, predicted, direct = np.zeros((3, len(chosen.rows)))
         (mass, value), positions = np.zeros((2, len(pool))), rows.position[chosen.rows]
         for part, visitor, table, place, column, inside in self._tables(chosen, models.target):
-            rates = judge.rates_by_position(visitor, len(table))
+            rates = judge.rates_by_position(judge.effects.utilities(visitor), len(table))
             target[part], predicted[part] = table[place, column] * inside, rates[place, column]
             direct[part] = np.einsum("pa,pa->p", table, rates)[place] * (positions[part] == place + 1)
             if of_articles:

@@ -1,10 +1,11 @@
 """Sums events into cells. With indicator features these sums are all that a fit needs.
 
-A *cell* is one combination of profile, article, position step and age step.
+A *cell* is one combination of profile, article, position step, age step and personal signals.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -15,7 +16,7 @@ from recommender.bandit.features.space import AGE_STEPS, POSITION_STEPS, Feature
 from recommender.bandit.features.vocabulary import indicator_matrix, rows_of
 
 _STEP_BITS, _PROFILE_BITS = 5, 27
-CELL_FIELDS = ("profile", "article", "position_step", "age_step", "impressions", "rewards")  # of `Counts`
+CELL_FIELDS = ("profile", "article", "position_step", "age_step", "impressions", "rewards", "signals")
 _CELLS_BEFORE_MERGING = 4_000_000
 _REMEMBERED_PROFILES = 1_000_000
 
@@ -33,6 +34,11 @@ class Events:
     age_seconds: np.ndarray
     impressions: np.ndarray
     rewards: np.ndarray
+    signals: np.ndarray = field(default_factory=partial(np.zeros, 0, np.int64))  # as codes; by default all are 0
+
+    def __post_init__(self) -> None:
+        if not len(self.signals):
+            object.__setattr__(self, "signals", np.zeros(len(self.profile), np.int64))
 
     def __getitem__(self, which: np.ndarray | slice) -> "Events":
         return Events(*(getattr(self, one.name)[which] for one in fields(self)))
@@ -46,7 +52,7 @@ class Events:
         """Return the same evidence in one row for each cell, in order of profile."""
         profiles, profile = np.unique(self.profile, return_inverse=True)
         versions, version = np.unique(self.article_version, return_inverse=True)
-        cell, *sums = _summed(_cell(profile, version, self), self.impressions, self.rewards)
+        cell, *sums = _summed(_cell(profile, version, self), self.impressions, self.rewards, self.signals)
         profile, version, position, age = _parts(cell)
         steps = np.append(1, POSITION_STEPS)[position], np.append(0, AGE_STEPS).astype(np.int64)[age]
         return Events(profiles[profile], versions[version], *steps, *sums)
@@ -64,6 +70,7 @@ class Counts:
     age_step: np.ndarray
     impressions: np.ndarray
     rewards: np.ndarray
+    signals: np.ndarray
     clipped: bool = field(default=False, kw_only=True)  # some rewards were below 0, for which the space has no scale
 
     def __len__(self) -> int:
@@ -86,19 +93,19 @@ class Tally:
         self._latest: dict[int, tuple[int, tuple[int, ...]]] = {}  # article number -> its version and features
         self._inline: set[int] = set()
         self._fresh = not space.article_numbers
-        self._parts = [(np.zeros(0, np.int64), np.zeros(0), np.zeros(0))]
+        self._parts = [(np.zeros(0, np.int64), np.zeros(0), np.zeros(0), np.zeros(0, np.int64))]
 
     def add(self, events: Events) -> None:
         """Add a chunk of events, and give features to the values that are new in it."""
         cell = _cell(self._articles(events), self._profiles(events), events)
-        self._parts.append(_summed(cell, events.impressions, events.rewards))
+        self._parts.append(_summed(cell, events.impressions, events.rewards, events.signals))
         if sum(len(part[0]) for part in self._parts[1:]) > max(len(self._parts[0][0]), _CELLS_BEFORE_MERGING):
             self._merge()
 
     def counts(self) -> Counts:
         """Return the sums so far, and record in the space each article's latest features."""
         self._merge()
-        [(cell, impressions, rewards)] = self._parts
+        [(cell, impressions, rewards, signals)] = self._parts
         space = self._space
         rows = np.arange(len(space.article_numbers))
         changed = indicator_matrix([features for _, features in self._latest.values()], len(space.article.owners))
@@ -114,14 +121,14 @@ class Tally:
             space.signed |= negative and self._fresh
             clipped = negative and not space.signed
             rewards = np.where(inline, (rewards + impressions) / 2 if space.signed else rewards.clip(0), rewards)
-        return Counts(space, profiles, profile, article, position, age, impressions, rewards, clipped=clipped)
+        return Counts(space, profiles, profile, article, position, age, impressions, rewards, signals, clipped=clipped)
 
     def _merge(self) -> None:
         parts = [part for part in self._parts if len(part[0])] or self._parts[:1]
         if len(parts) > 1:
-            cell, impressions, rewards = map(np.concatenate, zip(*parts, strict=True))
+            cell, impressions, rewards, signals = map(np.concatenate, zip(*parts, strict=True))
             parts = self._parts = []  # This frees the old parts before the sort.
-            parts.append(_summed(cell, impressions, rewards, merging=True))
+            parts.append(_summed(cell, impressions, rewards, signals, merging=True))
         self._parts = parts
 
     def _profiles(self, events: Events) -> np.ndarray:
@@ -192,10 +199,16 @@ def _translate(
 
 
 def _summed(
-    cell: np.ndarray, impressions: np.ndarray, rewards: np.ndarray, merging: bool = False
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the distinct cells in order, with the impressions and the rewards of each."""
-    order = np.argsort(cell, kind="stable" if merging else None)  # The stable sort makes use of sorted runs.
-    cell = cell[order]
-    starts = np.flatnonzero(np.diff(cell, prepend=-1))
-    return cell[starts], np.add.reduceat(impressions[order], starts), np.add.reduceat(rewards[order], starts)
+    cell: np.ndarray, impressions: np.ndarray, rewards: np.ndarray, signals: np.ndarray, merging: bool = False
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return the distinct cells in order, with the impressions, the rewards and the signals of each."""
+    if signals.any():
+        order = np.lexsort((signals, cell))
+        cell, signals = cell[order], signals[order]
+        starts = np.flatnonzero(np.diff(cell, prepend=-1) | np.diff(signals, prepend=0))
+    else:
+        order = np.argsort(cell, kind="stable" if merging else None)  # The stable sort makes use of sorted runs.
+        cell = cell[order]
+        starts = np.flatnonzero(np.diff(cell, prepend=-1))
+    impressions, rewards = np.add.reduceat(impressions[order], starts), np.add.reduceat(rewards[order], starts)
+    return cell[starts], impressions, rewards, signals[starts]

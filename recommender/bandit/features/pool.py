@@ -4,10 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
 from recommender.bandit.features.attributes import Attributes, values_of
+from recommender.bandit.readers.history import article_keys
 
 Where = Mapping[str, list[str]]
 
@@ -20,6 +22,7 @@ class Pool:
     attributes: list[Attributes]
     values: np.ndarray
     age_seconds: np.ndarray
+    signals: np.ndarray | None = None  # (articles, signals): those that a first-time reader has, unless all are 0
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -45,6 +48,19 @@ class Pool:
         An article has none if it is not here, and in an evaluation one for each of its versions.
         """
         return sorted({column for name in article_ids for column in self._by_id.get(name, ())})
+
+    def columns_of_keys(self, keys: np.ndarray) -> list[int]:
+        """Return the columns of the articles that have these keys, once for each time that a key is given."""
+        return list(chain.from_iterable(filter(None, map(self._by_key.get, keys.tolist()))))
+
+    @cached_property
+    def keys(self) -> np.ndarray:
+        """Return the (articles,) keys by which readers' histories name them."""
+        return article_keys(self.ids)
+
+    @cached_property
+    def _by_key(self) -> Mapping[int, tuple[int, ...]]:
+        return dict(zip(self.keys.tolist(), map(self._by_id.__getitem__, self.ids), strict=True))
 
     @cached_property
     def _by_id(self) -> Mapping[str, tuple[int, ...]]:

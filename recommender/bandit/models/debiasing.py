@@ -103,6 +103,7 @@ class DebiasingProblem:
     def _offsets(self, counts: Counts) -> np.ndarray:
         """Return the (cells,) part of the utilities that is taken from the plain fit."""
         offsets = self._ages[counts.age_step] + self._positions[counts.position_step]
+        offsets += self._plain.posterior.signal_weights.utilities(counts)
         if self._tastes.nnz:
             offsets += self._tastes[counts.profile].multiply(counts.space.article_features[counts.article]).sum(axis=1)
         return offsets

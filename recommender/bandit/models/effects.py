@@ -21,11 +21,13 @@ T = TypeVar("T")
 class Effects:
     """Caches the mean effect of each context feature on each article of a pool."""
 
-    def __init__(self, posterior: Posterior, pool: Pool) -> None:
+    def __init__(self, posterior: Posterior, pool: Pool, scale: float = 1.0) -> None:
+        """Take the posterior and the pool. `scale` is a unit of log odds in the posterior's own units."""
         self.posterior, self.pool, self.articles = posterior, pool, posterior.space.encode(pool)
+        self.weights = partial(posterior.signal_weights.of, scale=scale)
         self._ages = posterior.age_effects[self.articles.age_steps]
         self._positions = posterior.position_effects.tolist()
-        self.table = table_cache(partial(mean_effects, posterior, self.articles), 4 * len(pool))
+        self.table = table_cache(partial(_with_signals, posterior, self.articles, pool, scale), 4 * len(pool))
         self.base = (self.table(CONSTANT) + self._ages).astype(np.float32)
 
     def utilities(self, visitor: Visitor, columns: np.ndarray | slice = slice(None)) -> np.ndarray:
@@ -35,12 +37,14 @@ class Effects:
             total += self.table(feature)[columns]
         return total
 
-    def slate(self, visitor: Visitor, columns: list[int]) -> list[float]:
+    def slate(self, visitor: Visitor, columns: list[int], shift: np.ndarray | None = None) -> list[float]:
         """Return the mean utility of each of a slate's articles, at its position.
 
         For so few, plain floats are quicker than arrays.
         """
         totals = list(map(self.base.item, columns))
+        if shift is not None:  # for the reader's history
+            totals = list(map(add, totals, map(shift.item, columns)))
         for feature in visitor:
             totals = list(map(add, totals, map(self.table(feature).item, columns)))
         for index in range(1, len(columns)):
@@ -60,7 +64,27 @@ class Effects:
         """Return a label for each column, equal for articles that nothing in the evidence tells apart."""
         features = self.articles.features
         signature = features @ np.random.default_rng(0).random(features.shape[1])
+        if self.pool.signals is not None:
+            signature = signature + self.pool.signals @ np.random.default_rng(1).random(self.pool.signals.shape[1])
         return signature + np.pi * self.articles.numbers + np.e * self._ages + np.sqrt(2) * self.pool.values
+
+
+class LinearScorer:
+    """Predicts click rates from a utility that is a sum of effects, to which a reader's history can add."""
+
+    effects: Effects
+
+    def rates(self, utilities: np.ndarray) -> np.ndarray:
+        """Return the click probabilities of some utilities."""
+        raise NotImplementedError
+
+    def click_rates(self, visitor: Visitor) -> np.ndarray:
+        """Return the (articles,) click probabilities at position 1, for a first-time reader."""
+        return self.rates(self.effects.utilities(visitor))
+
+    def slate_rates(self, visitor: Visitor, columns: list[int], shift: np.ndarray | None = None) -> list[float]:
+        """Return the click probabilities of a slate's articles, each at its position."""
+        raise NotImplementedError
 
 
 def table_cache(make: Callable[[K], T], size: int) -> Callable[[K], T]:
@@ -69,6 +93,13 @@ def table_cache(make: Callable[[K], T], size: int) -> Callable[[K], T]:
     `make` is never a bound method, so that a swapped-out model is freed at once.
     """
     return lru_cache(TABLE_BYTES // (size + 1024))(make)
+
+
+def _with_signals(posterior: Posterior, articles: Encoded, pool: Pool, scale: float, context: int) -> np.ndarray:
+    """Return a context feature's effects, with its part of the signals that all readers have."""
+    effects, weights = mean_effects(posterior, articles, context), posterior.signal_weights
+    own = weights.of((), scale) if context == CONSTANT else weights.by_context.get(context)
+    return effects if pool.signals is None or own is None else effects + pool.signals @ own[: pool.signals.shape[1]]
 
 
 def mean_effects(posterior: Posterior, articles: Encoded, context: int) -> np.ndarray:

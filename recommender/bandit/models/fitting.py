@@ -11,6 +11,7 @@ from recommender.bandit.models import design
 from recommender.bandit.models.base import Ageing, Trend
 from recommender.bandit.models.covariance import Covariance
 from recommender.bandit.models.posterior import Posterior, article_blocks
+from recommender.bandit.models.signal_weights import SignalTerms
 
 # The size of a model version. The busiest pairs get the room.
 MOST_PAIRS = 200_000
@@ -31,11 +32,18 @@ Loss = Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[float, np.ndarray, n
 class Fit:
     """Holds one update in progress, with `before` as the prior. `mean` has shared coefficients and then own ones.
 
+    `weights` are those of the personal signals, for which `scale` is a unit of log odds in the units of the loss.
     `variances` may be replaced between steps when `before` holds no evidence.
     """
 
     def __init__(
-        self, before: Posterior, counts: Counts, variances: np.ndarray, loss: Loss, ageing: Ageing = _FRESH
+        self,
+        before: Posterior,
+        counts: Counts,
+        variances: np.ndarray,
+        loss: Loss,
+        ageing: Ageing = _FRESH,
+        scale: float = 1.0,
     ) -> None:
         self.counts, self.variances, self._loss = counts, variances, loss
         space, (days, kept) = counts.space, ageing
@@ -44,6 +52,8 @@ class Fit:
         self.groups = design.groups(space, self.shared, self.pairs)
         self._factors, self._crossing = before.factors, before.crossing
         self._fixed = before.factors.of_pairs(space, *design.split(self.pairs)) if before.factors else 0.0
+        self._signals = SignalTerms(before.signal_weights, counts, scale, kept)
+        self.weights = self._signals.start
 
         old_shared, old_pairs = np.searchsorted(self.shared, before.shared), np.searchsorted(self.pairs, before.pairs)
         self._start, self._folded = np.zeros(len(self.groups)), np.zeros(len(self.groups))
@@ -77,7 +87,7 @@ class Fit:
 
         A shift of all click rates together, as between day and night, is left out.
         """
-        _, slope, bend = self._evaluate(self.mean)
+        _, slope, bend = self._evaluate(self.mean, self.weights)
         shift = self._cells @ self._effects(self._momentum)
         shift -= bend @ shift / max(bend.sum(), 1e-12)
         observed = float(self.counts.rewards.sum())
@@ -87,7 +97,7 @@ class Fit:
 
     def information(self) -> float:
         """Return what the top position has told about utilities, for each impression at any position."""
-        on_top = self._evaluate(self.mean)[2][self.counts.position_step == 0]
+        on_top = self._evaluate(self.mean, self.weights)[2][self.counts.position_step == 0]
         return float(on_top.sum() / max(self.counts.impressions.sum(), 1e-9))
 
     def covariance(self) -> Covariance:
@@ -98,31 +108,40 @@ class Fit:
 
     def step(self, covariance: Covariance, accuracy: float = 0.05) -> float:
         """Move toward the mode, with `covariance` as the preconditioner. Returns about twice the gain, in nats."""
-        precision = self._precision()
+        precision, signals, size = self._precision(), self._signals, len(self.mean)
         free = precision > 0
 
-        def penalty(mean: np.ndarray) -> tuple[float, np.ndarray]:
-            moved = mean - self._start
+        def penalty(mean: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray]:
+            moved, reweighted = mean - self._start, weights - signals.start
             shift = self._effects(moved) if self._old.nnz else np.zeros(len(self.pairs))
             pull = self._old @ shift
-            return (precision @ moved**2 + shift @ pull) / 2 + self._lapse @ moved, pull
+            of_weights = (signals.precision @ reweighted / 2 + signals.lapse) @ reweighted
+            return (precision @ moved**2 + shift @ pull) / 2 + self._lapse @ moved + of_weights, pull
+
+        def pulls(moved: np.ndarray, reweighted: np.ndarray, by_pair: np.ndarray, by_cell: np.ndarray) -> np.ndarray:
+            on_mean = precision * moved + self._spread(by_pair + self._by_pair @ by_cell) * free
+            return np.append(on_mean, signals.precision @ reweighted + signals.spread(by_cell))
 
         def hessian_times(vector: np.ndarray) -> np.ndarray:
-            shift = self._effects(vector)
-            pull = self._old @ shift + self._by_pair @ (bend * (self._cells @ shift))
-            return precision * vector + self._spread(pull) * free
+            shift = self._effects(vector[:size])
+            by_cell = bend * signals.added(self._cells @ shift, vector[size:])
+            return pulls(vector[:size], vector[size:], self._old @ shift, by_cell)
 
-        (loss, slope, bend), (cost, pull) = self._evaluate(self.mean), penalty(self.mean)
-        gradient = precision * (self.mean - self._start) + self._spread(pull + self._by_pair @ slope) * free
-        gradient += self._lapse
-        shape = (len(self.mean),) * 2
-        hessian, inverse = (LinearOperator(shape, times, dtype=float) for times in (hessian_times, covariance.solve))
+        def solve(vector: np.ndarray) -> np.ndarray:
+            return np.append(covariance.solve(vector[:size]), weights_covariance @ vector[size:])
+
+        (loss, slope, bend), (cost, pull) = self._evaluate(self.mean, self.weights), penalty(self.mean, self.weights)
+        weights_covariance = np.linalg.inv(signals.precision + signals.curvature(bend))
+        gradient = pulls(self.mean - self._start, self.weights - signals.start, pull, slope)
+        gradient += np.append(self._lapse, signals.lapse)
+        shape = (len(gradient),) * 2
+        hessian, inverse = (LinearOperator(shape, times, dtype=float) for times in (hessian_times, solve))
         direction, _ = cg(hessian, -gradient, rtol=accuracy, atol=1e-12, maxiter=50, M=inverse)
         decrement = float(-gradient @ direction)
         for length in 0.5 ** np.arange(30):
-            trial = self.mean + length * direction
-            if self._evaluate(trial)[0] + penalty(trial)[0] <= loss + cost - 1e-4 * length * decrement:
-                self.mean = trial
+            trial = self.mean + length * direction[:size], self.weights + length * direction[size:]
+            if self._evaluate(*trial)[0] + penalty(*trial)[0] <= loss + cost - 1e-4 * length * decrement:
+                self.mean, self.weights = trial
                 return decrement
         return 0.0
 
@@ -167,6 +186,7 @@ class Fit:
             self._clicks,
             self._factors,
             self._crossing,
+            self._signals.weights(self.weights, self._evaluate(self.mean, self.weights)[2]),
         )
 
     def _blocks_for(self, clicks: float) -> float:
@@ -185,16 +205,18 @@ class Fit:
         """Apply the transpose of `_effects`."""
         return np.append(self._by_shared @ by_pair, by_pair)
 
-    def _evaluate(self, mean: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        """Return the loss and its derivatives at `mean`, and remember them for the next call."""
+    def _evaluate(self, mean: np.ndarray, weights: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        """Return the loss and its derivatives at a point, and remember them for the next call with that `mean`."""
         if self._evaluated is None or self._evaluated[0] is not mean:
-            utilities = self._cells @ (self._effects(mean) + self._fixed)
+            utilities = self._signals.added(
+                self._cells @ (self._effects(mean) + self._fixed), weights + self._signals.prior
+            )
             self._evaluated = mean, self._loss(utilities, self.counts.impressions, self.counts.rewards)
         return self._evaluated[1]
 
     def _curvature(self) -> np.ndarray:
         """Return the curvature of the old and the new evidence together, as a matrix of the blocks."""
-        bend, weighted = self._evaluate(self.mean)[2], self._coupled_by_pair.copy()
+        bend, weighted = self._evaluate(self.mean, self.weights)[2], self._coupled_by_pair.copy()
         weighted.data = bend[weighted.indices]
         product, index = (weighted @ self._coupled_cells).tocoo(), np.flatnonzero(self._coupled)
         curvature = self._blocks.gather(index[product.row], index[product.col], product.data)

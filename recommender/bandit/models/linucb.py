@@ -18,7 +18,7 @@ from recommender.bandit.features.thinning import wide_thinned
 from recommender.bandit.models import design
 from recommender.bandit.models.base import Ageing, Totals
 from recommender.bandit.models.draws import DRAWS, Draws, noise
-from recommender.bandit.models.effects import Effects, table_cache
+from recommender.bandit.models.effects import Effects, LinearScorer, table_cache
 from recommender.bandit.models.fitting import Fit
 from recommender.bandit.models.posterior import Posterior
 from recommender.bandit.models.shortlist import shortlist
@@ -52,12 +52,13 @@ class Ridge:
         ridge = self.ridge or default_ridge(totals.rate)
         before = self.posterior.crossed_for(counts, self.hybrid)
         variances = _variances(counts.space, self.hybrid, ridge)
-        fit = Fit(before, wide_thinned(counts, before.crossing), variances, _loss, ageing)
+        fit = Fit(before, wide_thinned(counts, before.crossing), variances, _loss, ageing, totals.deviation**2)
         fit.step(fit.covariance(), accuracy=1e-8)  # One step is enough, because the loss is quadratic.
         return replace(self, posterior=fit.posterior(), ridge=ridge, totals=totals, seed=seed)
 
     def summary(self) -> dict[str, Any]:
-        return {"coefficients": self.posterior.size, "ridge": self.ridge}
+        weights = self.posterior.signal_weights.by_name(self.totals.deviation**2)
+        return {"coefficients": self.posterior.size, "ridge": self.ridge, "signal_weights": weights}
 
     @cached_property
     def loadings(self) -> sp.csr_array:
@@ -76,17 +77,17 @@ class Ridge:
         return Draws(self.posterior, self.seed, own=False)
 
 
-class RidgeScorer:
+class RidgeScorer(LinearScorer):
     """Predicts a ridge regression's click rates over one pool, clipped to lie from 0 to 1."""
 
     def __init__(self, model: Ridge, pool: Pool) -> None:
-        self.model, self.effects = model, Effects(model.posterior, pool)
+        self.model, self.effects = model, Effects(model.posterior, pool, model.totals.deviation**2)
 
-    def click_rates(self, visitor: Visitor) -> np.ndarray:
-        return np.clip(self.effects.utilities(visitor).astype(float), 0, 1)
+    def rates(self, utilities: np.ndarray) -> np.ndarray:
+        return np.clip(utilities.astype(float), 0, 1)
 
-    def slate_rates(self, visitor: Visitor, columns: list[int]) -> list[float]:
-        return [min(max(estimate, 0.0), 1.0) for estimate in self.effects.slate(visitor, columns)]
+    def slate_rates(self, visitor: Visitor, columns: list[int], shift: np.ndarray | None = None) -> list[float]:
+        return [min(max(estimate, 0.0), 1.0) for estimate in self.effects.slate(visitor, columns, shift)]
 
 
 class RidgeEstimates:
@@ -107,13 +108,27 @@ class RidgeEstimates:
         self._table(CONSTANT)
 
     def __call__(self, visitor: Visitor) -> tuple[np.ndarray, np.ndarray]:
+        return self._effects.utilities(visitor, self.columns), self._widths(visitor)
+
+    def pool_widths(self, visitor: Visitor) -> np.ndarray:
+        """Return the widths of the whole pool. Off the shortlist, they count only an arm's constant."""
+        if len(self.columns) == len(self._effects.pool):
+            return self._widths(visitor)
+        widths = self._constant_widths.copy()
+        widths[self.columns] = self._widths(visitor)
+        return widths
+
+    @cached_property
+    def _constant_widths(self) -> np.ndarray:
+        return np.sqrt(_alone(self._effects.posterior, CONSTANT, self._effects.articles.numbers)[1], dtype=np.float32)
+
+    def _widths(self, visitor: Visitor) -> np.ndarray:
         loadings, variance = (part.copy() for part in self._table(CONSTANT))
         for feature in visitor:
             more_loadings, more_variance = self._table(feature)
             loadings += more_loadings
             variance += more_variance
-        width = np.sqrt(variance + np.einsum("ka,ka->a", loadings, loadings))
-        return self._effects.utilities(visitor, self.columns), width
+        return np.sqrt(variance + np.einsum("ka,ka->a", loadings, loadings))
 
 
 def default_ridge(click_rate: float) -> float:

@@ -5,7 +5,7 @@ After Powell, Sequential Decision Analytics and Modeling, chapter 12, whose mode
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,14 @@ from scipy.special import expit, logit
 from recommender.bandit.features.counts import Counts
 from recommender.bandit.features.crossing import Crossing
 from recommender.bandit.features.pool import Pool
-from recommender.bandit.features.space import CONSTANT, Encoded, FeatureSpace, Visitor
+from recommender.bandit.features.space import CONSTANT, FeatureSpace, Visitor
 from recommender.bandit.features.thinning import sample, thinned, wide_thinned
 from recommender.bandit.models import design, priors
 from recommender.bandit.models.base import Ageing, Pace, Trend
-from recommender.bandit.models.draws import DRAWS, Draws, turns
-from recommender.bandit.models.effects import Effects, table_cache
+from recommender.bandit.models.draws import Draws
+from recommender.bandit.models.effects import Effects, LinearScorer
 from recommender.bandit.models.fitting import Fit
 from recommender.bandit.models.posterior import Posterior
-from recommender.bandit.models.shortlist import shortlist
 
 OFFSET = -3.0  # the intercept's prior mean: a click rate near 5%
 PRIOR_ROUNDS = 8
@@ -100,6 +99,7 @@ class Logistic:
         return {
             "coefficients": self.posterior.size,
             "prior_deviations": priors.by_name(self.space, self.posterior.variances),
+            "signal_weights": self.posterior.signal_weights.by_name(1),
             **(vars(self.debiased) if self.debiased else {}),
         }
 
@@ -109,88 +109,29 @@ class Logistic:
         return Draws(self.posterior, self.seed)
 
 
-class LogisticScorer:
+class LogisticScorer(LinearScorer):
     """Predicts the logistic model's click rates over one pool, at the posterior mean."""
 
     def __init__(self, model: Logistic, pool: Pool) -> None:
         self.model, self.effects = model, Effects(model.posterior, pool)
         self._below, self._signed = np.zeros((0, len(pool))), model.space.signed_columns(pool)
 
-    def rates_by_position(self, visitor: Visitor, count: int) -> np.ndarray:
-        """Return the (positions, articles) expected rewards."""
+    def rates_by_position(self, utilities: np.ndarray, count: int) -> np.ndarray:
+        """Return the (positions, articles) expected rewards, given the (articles,) utilities at the first."""
         if len(self._below) < count:
             self._below = self.effects.below(count)
-        rates = _earnings(self.effects.utilities(visitor) + self._below[:count], np.ones(1))
+        rates = earnings(utilities + self._below[:count], np.ones(1))
         return rates if self._signed is None else np.where(self._signed, 2 * rates - 1, rates)
 
-    def click_rates(self, visitor: Visitor) -> np.ndarray:
-        return expit(self.effects.utilities(visitor).astype(float) + OFFSET)
+    def rates(self, utilities: np.ndarray) -> np.ndarray:
+        return expit(utilities.astype(float) + OFFSET)
 
-    def slate_rates(self, visitor: Visitor, columns: list[int]) -> list[float]:
-        return [(1 + math.tanh((utility + OFFSET) / 2)) / 2 for utility in self.effects.slate(visitor, columns)]
-
-
-class DrawnUtilities:
-    """Computes utilities under the first `count` posterior draws, for those columns that could win."""
-
-    def __init__(self, scorer: LogisticScorer, columns: np.ndarray, count: int = DRAWS) -> None:
-        self._effects, self._seed, draws = scorer.effects, scorer.model.seed, scorer.model.draws
-        pooled = self._effects.articles
-        self.columns = shortlist(self._effects, columns, lambda: draws.base(pooled.take(columns)).T, _worth)
-        self.ties = self._effects.ties[self.columns]
-        self._values = self._effects.pool.values[self.columns]
-        self._equal_values = bool(len(columns) and self._values.min() == self._values.max())
-        articles = pooled.take(self.columns)
-        self._base = np.ascontiguousarray(draws.base(articles).T[:count])
-        self._table = table_cache(partial(_table, draws, articles, count), 4 * count * len(self.columns))
-
-    def mean(self, visitor: Visitor) -> np.ndarray:
-        """Return the (columns,) utilities at the posterior mean."""
-        return self._effects.utilities(visitor, self.columns)
-
-    def deviations(self, visitor: Visitor) -> np.ndarray:
-        """Return the (draws, columns) deviations from the mean, which the caller may overwrite."""
-        total = self._base + self._table(visitor[0]) if visitor else self._base.copy()
-        for feature in visitor[1:]:
-            total += self._table(feature)
-        return total
-
-    def drawn(self, visitor: Visitor) -> np.ndarray:
-        """Return the (draws, columns) utilities."""
-        total = self.deviations(visitor)
-        total += self.mean(visitor)
-        return total
-
-    def evidence(self) -> np.ndarray:
-        """Return the (columns,) Fisher information, from all visitors together."""
-        posterior, numbers = self._effects.posterior, self._effects.articles.numbers[self.columns]
-        return design.lookup(posterior.pairs, posterior.information, design.key(CONSTANT, numbers)).astype(np.float32)
-
-    def turns(self) -> np.ndarray:
-        """Return each article's own order of the draws, as (draws, columns) numbers from 0 to 1."""
-        return np.ascontiguousarray(turns(self._effects.articles.hashes[self.columns], self._seed).T)
-
-    def earnings(self, utilities: np.ndarray) -> np.ndarray:
-        """Return click probability times value, for (rankings, columns) utilities."""
-        return _earnings(utilities, self._values)
-
-    def worth(self, utilities: np.ndarray) -> np.ndarray:
-        """Return scores that rank (rankings, columns) utilities as click probability times value does.
-
-        If nothing has a value, they rank as the probability does.
-        """
-        return utilities if self._equal_values else _worth(utilities, self._values)
+    def slate_rates(self, visitor: Visitor, columns: list[int], shift: np.ndarray | None = None) -> list[float]:
+        return [(1 + math.tanh((one + OFFSET) / 2)) / 2 for one in self.effects.slate(visitor, columns, shift)]
 
 
-def _table(draws: Draws, articles: Encoded, count: int, context: int) -> np.ndarray:
-    return np.ascontiguousarray(draws.pairs(context, articles).T[:count])
-
-
-def _worth(utilities: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return utilities if values.min(initial=1) == values.max(initial=1) else _earnings(utilities, values)
-
-
-def _earnings(utilities: np.ndarray, values: np.ndarray) -> np.ndarray:
+def earnings(utilities: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return click probability times value, for utilities whose last axis is that of the articles' values."""
     return values.astype(np.float32) / (1 + np.exp(np.minimum(-OFFSET - utilities, 80)))
 
 

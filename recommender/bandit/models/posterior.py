@@ -13,6 +13,7 @@ from recommender.bandit.models import design
 from recommender.bandit.models.blocks import Blocks
 from recommender.bandit.models.covariance import Covariance
 from recommender.bandit.models.factors import Factors
+from recommender.bandit.models.signal_weights import SignalWeights
 
 _no_keys, _no_numbers = partial(np.zeros, 0, np.int64), partial(np.zeros, 0)
 
@@ -38,6 +39,7 @@ class Posterior:
     clicks: float = 0.0  # in the evidence, faded
     factors: Factors | None = None  # from a debiased refit; the coefficients then hold only what came after it
     crossing: Crossing = field(default_factory=Crossing)
+    signal_weights: SignalWeights = field(default_factory=SignalWeights)
 
     @property
     def size(self) -> int:

@@ -69,6 +69,7 @@ def _utilities(model: Logistic, counts: Counts, candidates: int) -> np.ndarray:
     posterior, draws, articles = model.posterior, model.draws, _as_known_to(model.space, counts.space)
     utilities = (posterior.age_effects[:, None] + draws.ages[:, :candidates])[counts.age_step]
     utilities += (posterior.position_effects[:, None] + draws.positions[:, :candidates])[counts.position_step]
+    utilities += posterior.signal_weights.utilities(counts)[:, None]
     by_context = counts.profiles[counts.profile][:, : len(model.space.context.owners)].tocsc()
     for context in np.flatnonzero(np.diff(by_context.indptr)).tolist():
         cells = by_context.indices[by_context.indptr[context] : by_context.indptr[context + 1]]

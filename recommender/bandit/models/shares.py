@@ -13,9 +13,10 @@ from recommender.bandit.features.space import CONSTANT
 from recommender.bandit.features.vocabulary import Vocabulary
 from recommender.bandit.models import design
 from recommender.bandit.models.base import Model, Scorer
+from recommender.bandit.models.drawn_utilities import DrawnUtilities
 from recommender.bandit.models.effects import Effects
 from recommender.bandit.models.linucb import RidgeScorer
-from recommender.bandit.models.logistic import OFFSET, DrawnUtilities, LogisticScorer
+from recommender.bandit.models.logistic import OFFSET, LogisticScorer
 from recommender.bandit.models.stumps import Stumps
 
 ITSELF, AGE, LATENT, WHOLE = "the article itself", "its age", "its latent factors", "the article as a whole"

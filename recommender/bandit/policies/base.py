@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import msgspec
@@ -11,6 +12,7 @@ from recommender.bandit.features.counts import Counts
 from recommender.bandit.features.pool import Pool
 from recommender.bandit.features.space import Visitor
 from recommender.bandit.models.base import Ageing, Model, Pace, Scorer, Trend
+from recommender.bandit.models.drawn_utilities import DrawnUtilities, Utilities
 
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Width = Annotated[float, msgspec.Meta(ge=0, le=100)]
@@ -18,6 +20,17 @@ Width = Annotated[float, msgspec.Meta(ge=0, le=100)]
 WIDTHS = (0.002, 0.003, 0.005, 0.007, 0.01, 0.015, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5, 0.7, 1.0)
 TWENTIETHS = tuple(step / 20 for step in range(1, 21))
 EPSILONS = (0.005, 0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5)
+
+
+class PersonalRule(NamedTuple):
+    """Ranks a whole pool for a visitor who has these (pool,) mean utilities, to which their history has added.
+
+    `promise` gives each article one score. If the policy has several rankings, `scores` then gives them as
+    (rankings, columns), for the few columns that showed the most promise.
+    """
+
+    promise: Callable[[Visitor, np.ndarray], np.ndarray]
+    scores: Callable[[Visitor, np.ndarray, np.ndarray], np.ndarray] | None = None
 
 
 @dataclass(frozen=True)
@@ -30,6 +43,21 @@ class Ranker:
     ties: np.ndarray | None = None
     weights: np.ndarray | None = None  # the rankings' probabilities, unless they are equal
     epsilon: Callable[[Visitor], float] | None = None  # the probability of a random slate instead
+    personal: PersonalRule | None = None  # without it, a reader's history changes no ranking
+
+    @classmethod
+    def drawn(
+        cls,
+        utilities: DrawnUtilities,
+        rule: Callable[[Utilities, Visitor], np.ndarray],
+        weights: np.ndarray | None = None,
+    ) -> Self:
+        """Return the ranker that applies one rule to posterior draws, for first-time and returning readers alike."""
+        personal = PersonalRule(
+            lambda _, mean: utilities.promise(mean),
+            lambda visitor, mean, columns: rule(utilities.among(columns, mean), visitor),
+        )
+        return cls(utilities.columns, partial(rule, utilities), utilities.ties, weights, personal=personal)
 
     @classmethod
     def greedy(cls, scorer: Scorer, pool: Pool, columns: np.ndarray) -> Self:

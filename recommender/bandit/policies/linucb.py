@@ -8,7 +8,7 @@ from msgspec import Meta
 from recommender.bandit.features.space import Visitor
 from recommender.bandit.models.linucb import Ridge, RidgeEstimates, RidgeScorer
 from recommender.bandit.policies.arms import ARTICLE, arm_attribute
-from recommender.bandit.policies.base import WIDTHS, Hyperparameter, Policy, Ranker, Width
+from recommender.bandit.policies.base import WIDTHS, Hyperparameter, PersonalRule, Policy, Ranker, Width
 
 
 class LinUCB(Policy, frozen=True, kw_only=True):
@@ -47,4 +47,7 @@ class LinUCB(Policy, frozen=True, kw_only=True):
         def scores(visitor: Visitor) -> np.ndarray:
             return (self.bound(*estimates(visitor), alpha) * estimates.values)[None]
 
-        return Ranker(estimates.columns, scores, ties)
+        def promise(visitor: Visitor, mean: np.ndarray) -> np.ndarray:
+            return self.bound(mean, estimates.pool_widths(visitor), alpha) * scorer.effects.pool.values
+
+        return Ranker(estimates.columns, scores, ties, personal=PersonalRule(promise))

@@ -8,7 +8,8 @@ import numpy as np
 from recommender.bandit.features.counts import Counts
 from recommender.bandit.features.space import Visitor
 from recommender.bandit.models.base import Pace, Trend
-from recommender.bandit.models.logistic import DrawnUtilities, Logistic, LogisticScorer
+from recommender.bandit.models.drawn_utilities import DrawnUtilities, Utilities
+from recommender.bandit.models.logistic import Logistic, LogisticScorer
 from recommender.bandit.policies.base import Policy, Ranker
 
 
@@ -43,11 +44,9 @@ class LogisticPolicy(Policy, frozen=True, kw_only=True):
         return model.trend
 
     def ranker(self, scorer: LogisticScorer, columns: np.ndarray) -> Ranker:
-        utilities = DrawnUtilities(scorer, columns)
-
-        def scores(visitor: Visitor) -> np.ndarray:
+        def scores(utilities: Utilities, visitor: Visitor) -> np.ndarray:
             total = self.bonus(utilities.deviations(visitor))
             total += utilities.mean(visitor)
             return utilities.worth(total)
 
-        return Ranker(utilities.columns, scores, utilities.ties)
+        return Ranker.drawn(DrawnUtilities(scorer, columns), scores)

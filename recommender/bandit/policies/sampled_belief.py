@@ -9,8 +9,9 @@ from recommender.bandit.features.counts import Counts
 from recommender.bandit.features.pool import Pool
 from recommender.bandit.features.space import Visitor
 from recommender.bandit.models.base import Trend
+from recommender.bandit.models.drawn_utilities import DrawnUtilities, Utilities
 from recommender.bandit.models.draws import DRAWS
-from recommender.bandit.models.logistic import DrawnUtilities, Logistic, LogisticScorer
+from recommender.bandit.models.logistic import Logistic, LogisticScorer
 from recommender.bandit.models.sampled_belief import SampledBelief
 from recommender.bandit.models.weights import percentile
 from recommender.bandit.policies.base import Hyperparameter, Policy, Ranker, Share
@@ -55,9 +56,9 @@ class SampledBeliefPolicy(Policy, frozen=True, kw_only=True):
 
     def ranker(self, scorer: BeliefScorer, columns: np.ndarray) -> Ranker:
         weights = scorer.weights
-        utilities, equal = DrawnUtilities(scorer.candidates, columns, len(weights)), weights.min() == weights.max()
+        equal = weights.min() == weights.max()
 
-        def scores(visitor: Visitor) -> np.ndarray:
+        def scores(utilities: Utilities, visitor: Visitor) -> np.ndarray:
             drawn = utilities.drawn(visitor)
             if self.rule == "exploit":
                 return (weights @ utilities.earnings(drawn))[None]
@@ -65,7 +66,8 @@ class SampledBeliefPolicy(Policy, frozen=True, kw_only=True):
                 drawn = percentile(drawn, self.rho, None if equal else weights)[None]
             return utilities.worth(drawn)
 
-        return Ranker(utilities.columns, scores, utilities.ties, weights if self.rule == "thompson" else None)
+        candidates = DrawnUtilities(scorer.candidates, columns, len(weights))
+        return Ranker.drawn(candidates, scores, weights if self.rule == "thompson" else None)
 
     def hyperparameter(self) -> Hyperparameter | None:
         return Interval.tunable if self.rule == "interval" else None

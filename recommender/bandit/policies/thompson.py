@@ -6,7 +6,8 @@ import numpy as np
 
 from recommender.bandit.features.space import Visitor
 from recommender.bandit.models.base import Outlook
-from recommender.bandit.models.logistic import OFFSET, DrawnUtilities, LogisticScorer
+from recommender.bandit.models.drawn_utilities import DrawnUtilities, Utilities
+from recommender.bandit.models.logistic import OFFSET, LogisticScorer
 from recommender.bandit.policies.base import Hyperparameter, Ranker, Width
 from recommender.bandit.policies.logistic import LogisticPolicy
 from recommender.runtime.clock import DAY
@@ -61,20 +62,19 @@ class Thompson(LogisticPolicy, frozen=True, kw_only=True):
     optimism: Width | None = None
 
     def ranker(self, scorer: LogisticScorer, columns: np.ndarray) -> Ranker:
-        utilities, model = DrawnUtilities(scorer, columns), scorer.model
-        ages = scorer.effects.pool.age_seconds[utilities.columns]
+        drawn, model = DrawnUtilities(scorer, columns), scorer.model
+        ages = scorer.effects.pool.age_seconds[drawn.columns]
         life = min(2 * float(ages.sum()) / max(len(ages), 1), LONGEST_LIFE)  # the average article is half-way through
         lags = life / model.pace.seconds if model.pace.seconds else 0
-        outlook, order = Outlook(model.information * model.pace.impressions, max(lags, FEWEST_LAGS)), utilities.turns()
-        evidence = utilities.evidence()
+        outlook = Outlook(model.information * model.pace.impressions, max(lags, FEWEST_LAGS))
 
-        def scores(visitor: Visitor) -> np.ndarray:
+        def scores(utilities: Utilities, visitor: Visitor) -> np.ndarray:
             deviations = utilities.deviations(visitor)
             variance = np.einsum("ka,ka->a", deviations, deviations) / len(deviations)
-            belief = UtilityBelief(utilities.mean(visitor), variance, evidence, len(visitor), OFFSET)
-            return utilities.worth(self.utilities(belief, deviations, order, outlook))
+            belief = UtilityBelief(utilities.mean(visitor), variance, utilities.evidence, len(visitor), OFFSET)
+            return utilities.worth(self.utilities(belief, deviations, utilities.turns, outlook))
 
-        return Ranker(utilities.columns, scores, utilities.ties)
+        return Ranker.drawn(drawn, scores)
 
     def utilities(
         self, belief: UtilityBelief, deviations: np.ndarray, order: np.ndarray, outlook: Outlook

@@ -15,14 +15,18 @@ from recommender.bandit.features.attributes import Attributes
 from recommender.bandit.features.pool import Pool
 from recommender.bandit.features.space import FIRST_VISITOR, Visitor
 from recommender.bandit.models.base import Model
+from recommender.bandit.models.effects import LinearScorer
 from recommender.bandit.models.shortlist import SHORTLIST
 from recommender.bandit.policies.base import Policy
+from recommender.bandit.readers.matching import Match
 from recommender.bandit.slates.candidate_sets import CandidateSet, TopK, indices_in
 from recommender.bandit.slates.caps import Caps, random_classes
+from recommender.bandit.slates.personal import personal_top_k
 
 WARM_FEATURES = 256
 
 Columns = Sequence[int]  # of the pool
+Shift = np.ndarray | None  # what a reader's history adds to each article's utility
 
 _NONE = np.zeros(0, np.int64)
 
@@ -59,14 +63,28 @@ class Chooser:
         self.scorer, self._signed = policy.scorer(model, pool), model.space.signed_columns(pool)
         columns = np.arange(len(pool))
         self.everything = CandidateSet(columns, policy.ranker(self.scorer, columns))
+        self._linear = self.scorer if isinstance(self.scorer, LinearScorer) else None
 
     def visitor(self, attributes: Attributes) -> Visitor:
         """Return the features that the model knows among some visitor attributes."""
         return self._vocabulary.encode(attributes)
 
-    def slate_rates(self, visitor: Visitor, columns: list[int]) -> list[float]:
+    def shift(self, visitor: Visitor, match: Match | None) -> Shift:
+        """Return what a reader's history adds to the utilities, or None if they have none or the model ignores it."""
+        return match.shift(self._linear.effects.weights(visitor)) if match and self._linear else None
+
+    def click_rates(self, visitor: Visitor, shift: Shift = None) -> np.ndarray:
+        """Return the (pool,) click probabilities at position 1."""
+        if shift is None or not self._linear:
+            return self.scorer.click_rates(visitor)
+        return self._linear.rates(self._linear.effects.utilities(visitor) + shift)
+
+    def slate_rates(self, visitor: Visitor, columns: list[int], shift: Shift = None) -> list[float]:
         """Return the expected reward of each of a slate's articles, at its position."""
-        rates = self.scorer.slate_rates(visitor, columns)
+        if self._linear:
+            rates = self._linear.slate_rates(visitor, columns, shift)
+        else:
+            rates = self.scorer.slate_rates(visitor, columns)
         if self._signed is None:
             return rates
         return [2 * rate - 1 if self._signed[column] else rate for rate, column in zip(rates, columns, strict=True)]
@@ -98,9 +116,10 @@ class Chooser:
         rng: np.random.Generator,
         exclude: Columns = (),
         caps: Caps | None = None,
+        shift: Shift = None,
     ) -> Slate:
         """Draw a slate of up to `count` articles, with the exact propensity of each at its position."""
-        if not (distribution := self._distribution(candidate_set, visitor, count, exclude, caps)):
+        if not (distribution := self._distribution(candidate_set, visitor, count, exclude, caps, shift)):
             return Slate([], [], [], False, 0)
         candidate_set, top_k, excluded, count, share, _, floors = distribution
         eligible_count = len(candidate_set.eligible) - len(excluded)
@@ -132,14 +151,20 @@ class Chooser:
         ]
         # The policy's own random slates may be commoner for some visitors, so they are not marked as uniform.
         is_uniform = luck < self._uniform_share
-        return Slate(columns, propensities, self.slate_rates(visitor, columns), is_uniform, eligible_count)
+        return Slate(columns, propensities, self.slate_rates(visitor, columns, shift), is_uniform, eligible_count)
 
     def propensities(
-        self, candidate_set: CandidateSet, visitor: Visitor, count: int, exclude: Columns = (), caps: Caps | None = None
+        self,
+        candidate_set: CandidateSet,
+        visitor: Visitor,
+        count: int,
+        exclude: Columns = (),
+        caps: Caps | None = None,
+        shift: Shift = None,
     ) -> np.ndarray:
         """Return the (positions that `choose` would fill, pool) propensities that it would log."""
         size = len(self.everything.eligible)
-        if not (distribution := self._distribution(candidate_set, visitor, count, exclude, caps)):
+        if not (distribution := self._distribution(candidate_set, visitor, count, exclude, caps, shift)):
             return np.zeros((0, size))
         candidate_set, top_k, excluded, count, share, _, floors = distribution
         table, weights = np.zeros((count, size)), candidate_set.ranker.weights
@@ -157,7 +182,13 @@ class Chooser:
         return table
 
     def _distribution(
-        self, candidate_set: CandidateSet, visitor: Visitor, count: int, exclude: Columns, caps: Caps | None
+        self,
+        candidate_set: CandidateSet,
+        visitor: Visitor,
+        count: int,
+        exclude: Columns,
+        caps: Caps | None,
+        shift: Shift,
     ) -> SlateDistribution | None:
         """Return the distribution of a request's slates, or None if nothing can be shown."""
         excluded = np.array(sorted(set(exclude))) if exclude else _NONE
@@ -169,8 +200,12 @@ class Chooser:
             count, places, floors = caps.spread(candidate_set.sizes - caps.sizes(excluded), count)
         if not count:
             return None
-        top_k = candidate_set.top_k_without(visitor, count, excluded)
-        top_k = top_k or self._beyond_the_shortlist(candidate_set, excluded).top_k(visitor, count)
+        if shift is not None and self._linear and (rule := self.everything.ranker.personal):
+            mean = self._linear.effects.utilities(visitor) + shift
+            top_k = personal_top_k(rule, candidate_set, visitor, mean, count, excluded)
+        else:
+            cached = candidate_set.top_k_without(visitor, count, excluded)
+            top_k = cached or self._beyond_the_shortlist(candidate_set, excluded).top_k(visitor, count)
         share = self._uniform_share
         if epsilon := candidate_set.ranker.epsilon:
             share += (1 - share) * epsilon(visitor)

@@ -11,7 +11,7 @@ from recommender.bandit.features.pool import Pool
 from recommender.bandit.features.space import Visitor
 from recommender.bandit.slates.candidate_sets import CandidateSet, indices_in
 from recommender.bandit.slates.caps import Caps
-from recommender.bandit.slates.chooser import Chooser, Columns, Slate
+from recommender.bandit.slates.chooser import Chooser, Columns, Shift, Slate
 
 Pins = Sequence[tuple[int, str]]  # (position, article id), in order of position
 
@@ -37,26 +37,34 @@ class Layout:
         rng: np.random.Generator,
         exclude: Columns,
         pins: Pins,
+        shift: Shift = None,
     ) -> Slate:
         """Draw a slate around the pins, which must be the applicable ones."""
         if not pins:
-            return chooser.choose(candidate_set, visitor, count, rng, exclude, self.caps)
+            return chooser.choose(candidate_set, visitor, count, rng, exclude, self.caps, shift)
         pinned, rest, caps = self._left(chooser, candidate_set, pins)
-        slate = chooser.choose(rest, visitor, count - len(pins), rng, exclude, caps)
+        slate = chooser.choose(rest, visitor, count - len(pins), rng, exclude, caps, shift)
         for position, column in pinned:  # Where too few are eligible to reach a position, its pin moves up.
             slate.columns.insert(position - 1, column)
             slate.propensities.insert(position - 1, 1.0)
-        rates = chooser.slate_rates(visitor, slate.columns)
+        rates = chooser.slate_rates(visitor, slate.columns, shift)
         return slate._replace(click_rates=rates, pinned={column for _, column in pinned})
 
     def propensities(
-        self, chooser: Chooser, candidate_set: CandidateSet, visitor: Visitor, count: int, exclude: Columns, pins: Pins
+        self,
+        chooser: Chooser,
+        candidate_set: CandidateSet,
+        visitor: Visitor,
+        count: int,
+        exclude: Columns,
+        pins: Pins,
+        shift: Shift = None,
     ) -> np.ndarray:
         """Return the (positions that `choose` would fill, pool) propensities that it would log."""
         if not pins:
-            return chooser.propensities(candidate_set, visitor, count, exclude, self.caps)
+            return chooser.propensities(candidate_set, visitor, count, exclude, self.caps, shift)
         pinned, rest, caps = self._left(chooser, candidate_set, pins)
-        table = chooser.propensities(rest, visitor, count - len(pins), exclude, caps)
+        table = chooser.propensities(rest, visitor, count - len(pins), exclude, caps, shift)
         for position, column in pinned:
             table = np.insert(table, min(position - 1, len(table)), np.arange(len(self._pool)) == column, axis=0)
         return table

@@ -9,7 +9,9 @@ from recommender.bandit.features.counts import Events
 from recommender.bandit.features.pool import Pool
 from recommender.bandit.features.space import position_step
 from recommender.bandit.models.base import Model
+from recommender.bandit.models.effects import LinearScorer
 from recommender.bandit.policies.base import Policy
+from recommender.bandit.readers import signals
 from recommender.bandit.training.lookups import Lookups
 
 FEWEST_CLICKS = 20
@@ -120,8 +122,11 @@ def _rates(policy: Policy, model: Model, events: Events, lookups: Lookups) -> tu
         ids, attributes = map(list, zip(*lookups.articles(members[:, 0].astype(np.int64).tolist()), strict=True))
         scorer = policy.scorer(model, Pool(ids, attributes, np.ones(len(ids)), members[:, 1]))
         for own in np.split(cells, np.flatnonzero(np.diff(reader[cells])) + 1):
-            every = scorer.click_rates(visitors[reader[own[0]]])
+            every = scorer.click_rates(visitor := visitors[reader[own[0]]])
             rates[own], averages[own] = every[article[own] // pools], every.mean()
+            if isinstance(scorer, LinearScorer) and events.signals[own].any():
+                shift = signals.terms(events.signals[own]) @ scorer.effects.weights(visitor)
+                rates[own] = scorer.rates(scorer.effects.utilities(visitor, article[own] // pools) + shift)
     return rates, averages
 
 

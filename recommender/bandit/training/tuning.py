@@ -15,7 +15,8 @@ from recommender.bandit.features.counts import Events, Tally
 from recommender.bandit.features.pool import Pool
 from recommender.bandit.features.space import FeatureSpace, age_step
 from recommender.bandit.models.base import Model, Outlook
-from recommender.bandit.models.logistic import OFFSET, DrawnUtilities, Logistic, LogisticScorer
+from recommender.bandit.models.drawn_utilities import DrawnUtilities
+from recommender.bandit.models.logistic import OFFSET, Logistic, LogisticScorer
 from recommender.bandit.policies.base import Hyperparameter, Policy
 from recommender.bandit.training.learning_step import Log
 from recommender.bandit.training.surrogate import Surrogate

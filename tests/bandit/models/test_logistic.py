@@ -10,7 +10,8 @@ from recommender import BrokenModel
 from recommender.bandit.features.attributes import canonical
 from recommender.bandit.models import codec, covariance, design, fitting
 from recommender.bandit.models.base import Ageing
-from recommender.bandit.models.logistic import OFFSET, DrawnUtilities, Logistic, LogisticScorer
+from recommender.bandit.models.drawn_utilities import DrawnUtilities
+from recommender.bandit.models.logistic import OFFSET, Logistic, LogisticScorer
 from tests.helpers import counts_of, pool_of
 
 CATALOGUE = {f"a{n}": {"category": f"c{n % 3}", "colour": f"k{n % 4}"} for n in range(12)}

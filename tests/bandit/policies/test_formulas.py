@@ -12,7 +12,8 @@ from recommender.bandit.models import codec
 from recommender.bandit.models.base import Ageing
 from recommender.bandit.models.exposure import Exposure
 from recommender.bandit.models.linucb import RidgeEstimates
-from recommender.bandit.models.logistic import OFFSET, DrawnUtilities
+from recommender.bandit.models.drawn_utilities import DrawnUtilities
+from recommender.bandit.models.logistic import OFFSET
 from recommender.bandit.models.trees import leaf_rates
 from recommender.bandit.models.weights import percentile
 from recommender.bandit.policies import make_policy
