@@ -1,17 +1,23 @@
 """An agent is the service without its database: the same chooser, learning step and tuning, on a log in memory."""
 
 from collections.abc import Sequence
-from itertools import repeat
+from dataclasses import replace
+from itertools import repeat, zip_longest
 
 import numpy as np
 
 from recommender.bandit.features.attributes import Attributes
 from recommender.bandit.features.counts import Events
 from recommender.bandit.policies.base import Policy
+from recommender.bandit.readers.content import Description
+from recommender.bandit.readers.history import article_key
+from recommender.bandit.readers.matching import Match, Matcher, crowd_signals, logged_signals
+from recommender.bandit.readers.readership import LiveArticles, Readership, learn_readership, with_live_articles
 from recommender.bandit.slates.chooser import Chooser
 from recommender.bandit.training import tuning
 from recommender.bandit.training.in_memory import InMemoryTrainer
 from recommender.runtime.clock import DAY
+from recommender.simulation.histories import MemoryHistories
 from recommender.simulation.site import Tick
 
 TUNING_ROUNDS = 4  # in place of a time budget, so that a run can be repeated
@@ -32,6 +38,8 @@ class Agent:
         self._profiles, self._rng, self._keeps_log, self._tunes = profiles, rng, keeps_log, tunes and keeps_log
         self._versions: dict[str, int] = {}
         self._articles: dict[int, tuple[str, Attributes]] = {}
+        self._histories, self._descriptions, self._signals = MemoryHistories(), dict[str, Description](), list[int]()
+        self._readership: Readership | None = None
         self._ticks = self._day = 0
         self.tuned: float | None = None
 
@@ -45,11 +53,19 @@ class Agent:
 
     def choose(self, tick: Tick, count: int) -> np.ndarray:
         """Return the (requests, count) columns of the pool to show."""
-        chooser, rng = Chooser(self.trainer.policy, self.trainer.model, tick.pool, uniform_share=0), self._rng
-        profiles = tick.profiles.tolist()
+        pool, rng = replace(tick.pool, signals=crowd_signals(self._readership, tick.pool)), self._rng
+        chooser, profiles = Chooser(self.trainer.policy, self.trainer.model, pool, 0), tick.profiles.tolist()
         visitors = {one: chooser.visitor(self._profiles[one]) for one in set(profiles)}
         sets = repeat(chooser.everything) if tick.candidates is None else map(chooser.candidate_set, tick.candidates)
-        return np.array([chooser.choose(next(sets), visitors[profile], count, rng).columns for profile in profiles])
+        if tick.readers is None:
+            return np.array([chooser.choose(next(sets), visitors[profile], count, rng).columns for profile in profiles])
+        slates, self._signals = [], []
+        for profile, match in zip(profiles, self._matches(tick, tick.readers), strict=True):
+            withheld, shift = match.withheld if match else [], chooser.shift(visitors[profile], match)
+            columns = chooser.choose(next(sets), visitors[profile], count, rng, withheld, shift=shift).columns
+            slates.append(columns + withheld[: count - len(columns)])  # A reader who has read it all still gets a slate.
+            self._signals += logged_signals(pool, match, slates[-1])
+        return np.array(slates)
 
     def learn(self, tick: Tick, columns: np.ndarray, clicks: np.ndarray) -> None:
         """Learn from the (requests, count) columns that were shown, and their clicks."""
@@ -57,6 +73,8 @@ class Agent:
         nightly = bool(self._ticks) and day > self._day
         self._day, self._ticks = day, self._ticks + 1
         trainer.learn(self._events(tick, columns, clicks), tick.seconds / DAY, int(self._rng.integers(2**31)), nightly)
+        if tick.readers is not None:
+            self._learn_readers(tick, tick.readers, columns, clicks, nightly)
         if nightly and self._tunes:
             lag = tick.seconds / (self._ticks - 1)
             traffic = tuning.TrafficRate(trainer.state.logged / self._ticks / lag, lag, tick.rates.shape[1])
@@ -64,6 +82,30 @@ class Agent:
             tuned = tuning.tune(trainer.policy, trainer.model, log, traffic, self._rng, rounds=TUNING_ROUNDS)
             if not isinstance(tuned, str):
                 trainer.policy, self.tuned = trainer.policy.with_hyperparameter(tuned.value), tuned.value
+
+    def _matches(self, tick: Tick, readers: np.ndarray) -> list[Match | None]:
+        """Hear of a tick's articles and page views, and match each of its readers who has a history with the pool."""
+        for reader, name in tick.views:
+            self._histories.read(reader, name, tick.seconds, clicked=False)
+        pool = tick.pool
+        for name, title, attributes in zip_longest(pool.ids, tick.titles, pool.attributes, fillvalue=""):
+            self._descriptions[name] = Description(article_key(name), 1, title, "", attributes)
+        readership = with_live_articles(self._readership, _live(tick), self._describe)
+        return Matcher(readership, pool).matches([self._histories.of(one) for one in readers.tolist()])
+
+    def _learn_readers(
+        self, tick: Tick, readers: np.ndarray, columns: np.ndarray, clicks: np.ndarray, nightly: bool
+    ) -> None:
+        for (row, position), column in np.ndenumerate(columns):
+            if clicks[row, position]:
+                self._histories.read(readers.item(row), tick.pool.ids[column], tick.seconds, clicked=True)
+            else:
+                self._histories.ignore(readers.item(row), tick.pool.ids[column])
+        known = None if nightly else self._readership
+        self._readership = learn_readership(known, _live(tick), self._histories.reads(), self._describe, whole=True)
+
+    def _describe(self, ids: list[str]) -> list[Description]:
+        return [self._descriptions[name] for name in ids if name in self._descriptions]
 
     def _events(self, tick: Tick, columns: np.ndarray, clicks: np.ndarray) -> Events:
         """Return a tick's events, giving each new article a version number."""
@@ -76,4 +118,9 @@ class Agent:
         requests, count = columns.shape
         shown, positions = columns.ravel(), np.tile(np.arange(1, count + 1), requests)
         ages, ones = tick.pool.age_seconds[shown], np.ones(len(shown))
-        return Events(np.repeat(tick.profiles, count), versions[shown], positions, ages, ones, clicks.ravel() * ones)
+        profiles, signals = np.repeat(tick.profiles, count), np.array(self._signals, np.int64)
+        return Events(profiles, versions[shown], positions, ages, ones, clicks.ravel() * ones, signals)
+
+
+def _live(tick: Tick) -> LiveArticles:
+    return LiveArticles(tick.pool.ids, np.ones(len(tick.pool), int), tick.seconds - tick.pool.age_seconds)

@@ -1,6 +1,6 @@
 """This module says what a simulated site must provide."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
@@ -23,6 +23,9 @@ class Tick:
     profiles: np.ndarray  # (requests,) which of the site's
     rates: np.ndarray  # (requests, offered) true click probabilities at position 1
     candidates: np.ndarray | None = None  # (requests, offered) sorted columns, unless the whole pool is offered
+    readers: np.ndarray | None = None  # (requests,) who asks, on a site whose readers come back
+    views: Sequence[tuple[int, str]] = ()  # each reader and article id that was read since the last tick, unprompted
+    titles: Sequence[str] = ()  # of the pool's articles, if they have any
 
 
 class Site(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):

@@ -10,6 +10,7 @@ import numpy as np
 
 from recommender.bandit.features.attributes import Attributes, values_of
 from recommender.bandit.readers.history import article_keys
+from recommender.bandit.readers.signals import packed
 
 Where = Mapping[str, list[str]]
 
@@ -57,6 +58,11 @@ class Pool:
     def keys(self) -> np.ndarray:
         """Return the (articles,) keys by which readers' histories name them."""
         return article_keys(self.ids)
+
+    @cached_property
+    def signal_codes(self) -> np.ndarray:
+        """Return the (articles,) codes of `signals`."""
+        return np.zeros(len(self), np.int64) if self.signals is None else packed(self.signals)
 
     @cached_property
     def _by_key(self) -> Mapping[int, tuple[int, ...]]:

@@ -7,10 +7,11 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 KEY = np.dtype("<i8")
+MOST_READS = 500  # that are kept for each reader, by default
 MOST_IGNORED = 200  # impressions that are remembered for each reader
 
 # A key is a multiple of 4, which leaves room in a stored read for these flags.
-CLICKED = 1  # it came by a click, so `recent_clicks` decides whether the article is offered again
+CLICKED = 1  # the history does not withhold the article: it came by a click, for which `recent_clicks` decides
 EXCLUDED = 2  # it says nothing of the reader's taste, because the operator has taken it out of learning
 FLAGS = CLICKED | EXCLUDED
 
@@ -31,6 +32,11 @@ class History(NamedTuple):
     reads: np.ndarray  # with their flags
     ignored: np.ndarray  # once for each impression that settled without a click
     related_to: int = 0
+
+    def withheld(self) -> np.ndarray:
+        """Return the keys of the articles that are not to be offered. Those that keep a flag match no article."""
+        keys = self.reads & ~EXCLUDED
+        return np.append(keys, self.related_to) if self.related_to else keys
 
     def packed(self) -> bytes:
         """Return the history as it is logged with a request."""

@@ -36,6 +36,13 @@ def crowd_signals(readership: Readership | None, pool: Pool) -> np.ndarray | Non
     return values
 
 
+def logged_signals(pool: Pool, match: "Match | None", columns: list[int]) -> list[int]:
+    """Return the code of each shown article's signals, for a reader with this match or for a first-time one."""
+    if match:
+        return signals.packed(match.values(columns)).tolist()
+    return [0] * len(columns) if pool.signals is None else pool.signal_codes.take(columns).tolist()
+
+
 class Matcher:
     """Matches readers with the articles of one pool. Any thread may use it."""
 
@@ -62,8 +69,13 @@ class Matcher:
         sums[_IGNORED, content, signals.LIKE_IGNORED] = sums[_RELATED, content, signals.RELATED] = each
         self.sums = sums.reshape(-1, len(SIGNALS))
 
-    def matches(self, histories: Sequence[History], look_up: LookUp | None = None) -> list["Match"]:
-        """Return each reader's match. `look_up` describes articles that the readership has no row for."""
+    def matches(self, histories: Sequence[History | None], look_up: LookUp | None = None) -> list["Match | None"]:
+        """Return the match of each reader who has a history. `look_up` describes articles that have no row."""
+        known = [one for one in histories if one]
+        found = iter(self._matches(known, look_up) if known else ())
+        return [one and next(found) for one in histories]
+
+    def _matches(self, histories: Sequence[History], look_up: LookUp | None) -> list["Match"]:
         related = [np.array([one.related_to] * bool(one.related_to), np.int64) for one in histories]
         lists = [keys for one, last in zip(histories, related, strict=True) for keys in (one.reads, one.ignored, last)]
         keys = np.concatenate(lists) & ~CLICKED  # an excluded read keeps its flag, and so matches nothing
@@ -79,7 +91,7 @@ class Matcher:
         vectors = np.ones((len(lists), self.articles.shape[1]), np.float32)
         vectors[:, :-3], vectors[_READS::3, -3] = totals, lengths > 0
         each = zip(histories, vectors.reshape(len(histories), 3, -1), lengths.tolist(), strict=True)
-        return [Match(self, history.ignored, own, length) for history, own, length in each]
+        return [Match(self, history, own, length) for history, own, length in each]
 
     def _vectors(self, keys: list[int], look_up: LookUp) -> np.ndarray:
         """Return the vectors of articles that have no row, such as an old story that nobody else has read lately."""
@@ -96,14 +108,15 @@ class Matcher:
 class Match:
     """Gives one reader's signals over a matcher's pool."""
 
-    __slots__ = ("_difference", "_ignored", "_length", "_matcher", "_vectors")
+    __slots__ = ("_difference", "_ignored", "_length", "_matcher", "_vectors", "history", "withheld")
 
-    def __init__(self, matcher: Matcher, ignored: np.ndarray, vectors: np.ndarray, reads: int) -> None:
+    def __init__(self, matcher: Matcher, history: History, vectors: np.ndarray, reads: int) -> None:
         """Take the (3, dimensions) vectors of what the reader has read, has ignored, and is looking at."""
         self._matcher, self._vectors, self._length = matcher, vectors, math.log1p(reads) / 2
         factors = vectors[_READS, matcher.factors]
         self._difference = factors - matcher.typical if factors.any() else None
-        self._ignored = Counter(matcher.pool.columns_of_keys(ignored)) if len(ignored) else None
+        self._ignored = Counter(matcher.pool.columns_of_keys(history.ignored)) if len(history.ignored) else None
+        self.history, self.withheld = history, matcher.pool.columns_of_keys(history.withheld())
 
     def shift(self, weights: np.ndarray) -> np.ndarray:
         """Return what the (TERMS,) weights add to each article's utility, beyond what a first-time reader has."""

@@ -45,6 +45,9 @@ class Reads(NamedTuple):
         return [float(viewed.sum()), float(np.sum(self.article[viewed] % 2**20 + self.read_at[viewed] // 1))]
 
 
+NO_READS = Reads(*np.zeros((4, 0), np.int64), {})  # type: ignore[call-arg]
+
+
 class LiveArticles(NamedTuple):
     """Lists the articles that can be shown, with the (articles,) number of each one's version and when it came out."""
 
@@ -136,6 +139,25 @@ class Readership:
 
     def _fits(self, ids: list[str], describe: Describe) -> bool:
         return not ids or self.encoder.knows_embeddings(describe(ids))
+
+
+def learn_readership(
+    known: Readership | None, live: LiveArticles, reads: Reads, describe: Describe, whole: bool
+) -> Readership:
+    """Refresh a readership or, without one, fit one. `whole` says that the reads are those of all readers."""
+    return known.refreshed(live, reads, describe, whole) if known else Readership.fit(live, reads, describe)
+
+
+def with_live_articles(readership: Readership | None, live: LiveArticles, describe: Describe) -> Readership:
+    """Return a readership that can be served, with the latest of the articles that came after it.
+
+    Before the first model version there is none, and the live articles' content is all that is known.
+    """
+    if readership is None:
+        latest = np.argsort(-live.born, kind="stable")[:_AT_ONCE]
+        live = LiveArticles([live.ids[one] for one in latest], live.versions[latest], live.born[latest])
+        return Readership.fit(live, NO_READS, describe)
+    return readership.described(readership.outdated(live)[:_AT_ONCE], describe)
 
 
 def _old(live: LiveArticles, reads: Reads) -> list[str]:
