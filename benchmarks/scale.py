@@ -135,7 +135,7 @@ def _impressions(site, some, start, profile_ids, versions):
     lacking = ("request_id", "eligible_count", "eligible_set", "predicted_ctr", "model_version", "clicked_at")
     return {
         **{name: pa.repeat(value, count) for name, value in same.items()},
-        **{name: pa.nulls(count) for name in lacking},
+        **{name: pa.nulls(count) for name in (*lacking, "history", "signals")},
         "impression_id": pa.array(rng.integers(2**63, size=count)).cast(pa.string()),
         "user_id": readers,
         "reader": readers,

@@ -22,7 +22,7 @@ from recommender.files.exporting import Exports
 from recommender.files.options import FileOptions
 from recommender.learning import Learning, jobs
 from recommender.learning.results import Learnt, Tuned
-from recommender.records import LATEST, Answer, Article, Request, Reward, check_id, parse_article
+from recommender.records import LATEST, Answer, Article, Read, ReadsRecorded, Request, Reward, check_id, parse_article
 from recommender.reports import Overview, SignIns, status
 from recommender.reports.status import SiteStatus
 from recommender.runtime import logs
@@ -37,6 +37,7 @@ from recommender.serving.handler import GroupHandler
 from recommender.serving.keys import Keys
 from recommender.serving.long_calls import LongCalls
 from recommender.serving.personalizer import Personalizer
+from recommender.serving.reads import Reads, parse_all, parse_read
 from recommender.serving.requests import CheckedRequest, profile_of
 from recommender.serving.watcher import Watcher
 from recommender.settings import load_settings
@@ -45,10 +46,12 @@ from recommender.store.archive.manager import Archive
 from recommender.store.engine.database import Database
 from recommender.store.log import exclusions, hidden, impression_log, staging
 from recommender.store.log.exclusions import Exclusion
+from recommender.store.readers import imported_clicks, merging
 from recommender.store.versions import ModelVersion
 
 if TYPE_CHECKING:
     from recommender.files.importing import ArticlesImported, LogImported, Progress
+    from recommender.files.reads_import import ReadsImported
 
 T = TypeVar("T")
 
@@ -201,6 +204,27 @@ class Recommender:
         with self._database.read() as session:
             catalogue.revision(session)
         return self._watcher.snapshot(self._now()).state.site.model_version
+
+    # Readers
+
+    def record_reads(self, reads: Iterable[Read | Mapping[str, Any]]) -> ReadsRecorded:
+        """Record page views, however the readers came to them. A repeated one counts once.
+
+        If one is malformed, none is recorded. Those of unknown articles are left out, and counted in the result.
+        """
+        return self._long_calls.record_reads(_reads(reads), kept=self.settings.reader_history > 0)
+
+    def prepare_reads(self, reads: Iterable[Read | Mapping[str, Any]]) -> Pending[ReadsRecorded]:
+        """Return the work of recording a few page views, in one transaction."""
+        return Pending(self._writer, Reads(_reads(reads)))
+
+    def merge_users(self, user_id: str, into: str) -> None:
+        """Move a reader's history to the id that they have logged in with. Later activity is not forwarded.
+
+        Erasing `into` then erases `user_id` too.
+        """
+        ids = check_id(user_id, "user_id"), check_id(into, "into")
+        merging.merge(self._database, *ids, self.settings.reader_history)
 
     # Learning
 
@@ -365,9 +389,20 @@ class Recommender:
         imported = log_import.import_log(
             self._database, Path(path), convert(options, FileOptions), self._now, progress or _silent
         )
+        imported_clicks.add_reads(self._database, self._now(), self.settings.reader_history)
         self._learning.settle()
         self._watcher.changed()
         return imported
+
+    def import_reads(
+        self, path: str | os.PathLike[str], progress: "Progress | None" = None, **options: Any
+    ) -> "ReadsImported":
+        """Record a file's page views. The options are those of `FileOptions`."""
+        from recommender.files import reads_import
+
+        return reads_import.import_reads(
+            Path(path), convert(options, FileOptions), self.record_reads, progress or _silent
+        )
 
 
 def _each(items: Iterable[Any], field: str, most: int, check: Callable[[Any], T]) -> list[T]:
@@ -383,6 +418,10 @@ def _each(items: Iterable[Any], field: str, most: int, check: Callable[[Any], T]
         except InvalidInput as error:
             raise error.within(f"{field}[{index}]") from None
     return checked
+
+
+def _reads(sent: Iterable[Any]) -> list[Read]:
+    return parse_all(sent) or _each(sent, "reads", limits.READS_PER_CALL, parse_read)
 
 
 def _impression_ids(given: Iterable[Any]) -> list[str]:

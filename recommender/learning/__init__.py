@@ -1,5 +1,6 @@
 """This package turns the log into model versions, for the site's lineage and those of a running experiment."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,7 @@ from recommender.store import experiments, versions
 from recommender.store.engine.database import Database
 from recommender.store.experiments import Experiment
 from recommender.store.log import batches, tallies
+from recommender.store.readers import ignores, reads
 from recommender.store.versions import ModelVersion
 
 USUAL_MINUTES = 7 * 24 * 60
@@ -30,6 +32,8 @@ class Learning:
 
     def learn(self, refit: bool) -> Learnt:
         """Fit each lineage that serves, prune those that no longer do, and return what became of the site's."""
+        if refit:
+            self._trim_histories()
         learnt = self._learn(self._lineages(), refit)
         with self._database.write() as session:
             versions.prune_lineages(session, self.site.name, self.site.policy.recipe_key(), self._now())
@@ -46,8 +50,10 @@ class Learning:
         return [self._learner(lineage).tune(self._now(), each) for lineage in every][-1]
 
     def settle(self) -> None:
-        """Seal the batches whose click window has closed, and add them to the tallies."""
-        tallies.update(self._database, batches.seal(self._database, self._now()))
+        """Seal the batches whose click window has closed, and add them to the tallies and to readers' ignores."""
+        epoch = batches.seal(self._database, now := self._now())
+        tallies.update(self._database, epoch)
+        ignores.fold(self._database, epoch, now, keep=self._settings.reader_history > 0)
 
     def alarms(self) -> dict[str, str]:
         """Return why each of `refit_rejected` and `clicks_collapsed` is raised, if it is."""
@@ -75,6 +81,12 @@ class Learning:
         alarm = self.alarms().get("clicks_collapsed")
         with one_core():
             return [self._learner(lineage).learn(self._now(), refit, alarm) for lineage in chosen][-1]
+
+    def _trim_histories(self) -> None:
+        """Delete what a higher `reader_history` has left."""
+        reads.trim_all(self._database, self._settings.reader_history)
+        if not self._settings.reader_history:
+            ignores.delete_until(self._database, math.inf)
 
     def _learner(self, lineage: Lineage) -> Learner:
         return Learner(self._database, self._settings, self._workers, lineage)

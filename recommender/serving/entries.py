@@ -10,7 +10,7 @@ from recommender.serving.requests import InlineArticles
 from recommender.store import catalogue, counters, editorial
 from recommender.store.editorial import Sighting
 from recommender.store.engine.database import Session
-from recommender.store.log import hidden, impression_log
+from recommender.store.log import hidden, impression_log, logged_histories
 from recommender.store.log.impression_log import Impression, Reply
 
 _REMEMBERED = 200_000
@@ -41,6 +41,7 @@ class Entry(NamedTuple):
     profile: Profile
     eligible_set: tuple[int, str]  # its id and its JSON
     inline: InlineArticles | None
+    history: bytes | None = None  # the reader's, packed
 
     def shared_rows(self) -> dict[object, int]:
         """Return the size in bytes of each thing that it points at, under a key that names that thing."""
@@ -77,6 +78,8 @@ class Entries:
             piece.append(entry)
             shared.update(sizes)
             weight += len(entry.impressions) + inline + len(sizes) + sum(sizes.values()) / _BYTES_PER_ROW
+            if entry.history:
+                weight += 1 + len(entry.history) / _BYTES_PER_ROW
         yield piece
 
     def write(
@@ -95,16 +98,30 @@ class Entries:
         editorial.add_sightings(session, self.sightings)
         hidden.reveal(session, self.reveal)
 
-        together: defaultdict[tuple[int | None, str], list[Impression]] = defaultdict(list)
+        together: defaultdict[tuple[int | None, str], list[Entry]] = defaultdict(list)
         for entry in self.slates:
-            together[entry.arm, entry.placement] += entry.impressions
+            together[entry.arm, entry.placement].append(entry)
         batches, now, staged = [], self.now, hidden.HIDDEN if self.hide else 0
-        for (arm, placement), impressions in together.items():
-            size = sum(one.learn > one.deferred for one in impressions)
+        for (arm, placement), slates in together.items():
+            size = sum([one.learn > one.deferred for entry in slates for one in entry.impressions])
             batches.append(
                 impression_log.add_batch(
                     session, (now, now), now + window(arm, placement), size, placement, staged, arm
                 )
             )
-            impression_log.add_impressions(session, batches[-1], impressions)
+            _add_slates(session, batches[-1], slates)
         return batches, [*profiles, *eligible_sets, *offered]
+
+
+def _add_slates(session: Session, batch: int, slates: Sequence[Entry]) -> None:
+    """Store the slates' impressions, and once for each slate the history that they point at."""
+    impressions, histories = list[Impression](), dict[int, bytes]()
+    for number, entry in enumerate(slates, logged_histories.first_id(batch)):
+        if entry.history and entry.impressions:
+            histories[number] = entry.history
+            impressions += impression_log.with_history(entry.impressions, number)
+        else:
+            impressions += entry.impressions
+    if histories:
+        logged_histories.add(session, histories)
+    impression_log.add_impressions(session, batch, impressions)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
+from recommender.bandit.readers.history import article_key
 from recommender.errors import Conflict, Expired, InvalidInput, NotFound, RecommenderError, quoted
 from recommender.runtime.clock import DAY
 from recommender.store import editorial
@@ -11,6 +12,7 @@ from recommender.store.editorial import Sighting
 from recommender.store.engine.database import Session
 from recommender.store.log import impression_log
 from recommender.store.log.impression_log import Shown
+from recommender.store.readers.reads import Row
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,11 @@ def record(
     attribution_days: float,
     window: Callable[[int | None, str], float],
     counts_sightings: bool,
-) -> dict[int, RecommenderError | None]:
-    """Store each piece of feedback whole, or return its error. `window` gives an arm's click window for a placement."""
+) -> tuple[dict[int, RecommenderError | None], list[Row]]:
+    """Store each piece of feedback whole. Return the error of each, if any, and the reads that the new clicks are.
+
+    `window` gives an arm's click window for a placement.
+    """
     found = impression_log.find_impressions(
         session, list({name for one in group.values() for name in (*one.seen, *one.rewards)})
     )
@@ -78,9 +83,10 @@ def record(
     if seen:
         found |= (seen := impression_log.activate(session, seen, now, window))
     impression_log.add_rewards(session, {name: (found[name], value) for name, value in rewards.items()}, now)
+    clicked = [found[name] for name, value in rewards.items() if value > 0 and found[name].user_id]
     if counts_sightings:
         named = (one for one in seen.values() if one.user_id and not one.offered)
         editorial.add_sightings(session, [Sighting(str(one.user_id), one.article_id, now) for one in named])
-        clicked = (found[name] for name, value in rewards.items() if value > 0 and found[name].user_id)
         editorial.clear_sightings(session, [(one.user_id, one.article_id) for one in clicked])
-    return faults
+    read = (one for one in clicked if one.learn and not one.offered)
+    return faults, [(str(one.user_id), article_key(one.article_id), one.article_id, now, now, 1) for one in read]

@@ -11,11 +11,13 @@ from recommender.serving import feedback
 from recommender.serving.decisions import Decider
 from recommender.serving.entries import Entries, StoredIds
 from recommender.serving.feedback import Feedback
+from recommender.serving.reads import Reads
 from recommender.serving.requests import CheckedRequest
 from recommender.serving.snapshot import Snapshot
 from recommender.serving.watcher import Watcher
 from recommender.settings import Settings
 from recommender.store.engine.database import Database
+from recommender.store.readers import reads
 
 TURN_SECONDS = 0.01  # The long calls share this much time in each group.
 
@@ -26,11 +28,11 @@ class Turn(NamedTuple):
     steps: Iterator[object]
 
 
-Work = CheckedRequest | Feedback | Turn | Entries
+Work = CheckedRequest | Feedback | Reads | Turn | Entries
 
 
 class GroupHandler:
-    """Chooses for a group of requests, and commits their impressions together with any feedback."""
+    """Chooses for a group of requests, and commits their impressions together with any feedback and reads."""
 
     def __init__(
         self,
@@ -53,11 +55,12 @@ class GroupHandler:
     def commit(self, group: Sequence[Work]) -> list[Any]:
         """Do each piece of work whole or not at all, and return its result or its error.
 
-        A request gives a `Decision`, feedback gives None, and entries give the ids of their batches.
+        A request gives a `Decision`, feedback gives None, reads give their counts, and entries give their batches' ids.
         """
         requests = {index: work for index, work in enumerate(group) if isinstance(work, CheckedRequest)}
         told = {index: work for index, work in enumerate(group) if isinstance(work, Feedback)}
         entries = {index: work for index, work in enumerate(group) if isinstance(work, Entries)}
+        viewed = {index: work for index, work in enumerate(group) if isinstance(work, Reads)}
         results: dict[int, Any] = {}
         try:
             if requests:
@@ -66,24 +69,35 @@ class GroupHandler:
                     results[index] = decider.conflict([request]) or [*decider.decide(request)][-1]
                 if decider.entries:
                     entries[len(group)] = decider.entries
-            if entries or told:
-                results |= self._write(entries, told)
+            if entries or told or viewed:
+                results |= self._write(entries, told, viewed)
         except BaseException:
             self._stored.ids.clear()  # the database that comes back may be a restored one
             raise
         deadline = time.monotonic() + TURN_SECONDS
         return [_take(work, deadline) if isinstance(work, Turn) else results[index] for index, work in enumerate(group)]
 
-    def _write(self, entries: dict[int, Entries], told: dict[int, Feedback]) -> dict[int, Any]:
+    def _write(
+        self, entries: dict[int, Entries], told: dict[int, Feedback], viewed: dict[int, Reads]
+    ) -> dict[int, Any]:
         snapshot = self._watcher.last_snapshot(now := self._now())  # writing needs no articles, so none is built for it
         window, results, stored = partial(self._window, snapshot), dict[int, Any](), list[int]()
+        most, rows = self._settings.reader_history, list[reads.Row]()
         with self._database.write() as session:
             for index, some in entries.items():
                 results[index], ids = some.write(session, self._stored, window)
                 stored += ids
             if told:
                 capped = bool(snapshot.state.rules.frequency_cap)
-                results |= feedback.record(session, told, now, self._settings.attribution_days, window, capped)
+                faults, rows = feedback.record(session, told, now, self._settings.attribution_days, window, capped)
+                results |= faults
+            asked = {name for one in viewed.values() if one.known is None for name in one.article_ids()}
+            found = reads.known_articles(session, asked) if asked else set()
+            for index, one in viewed.items():
+                rows += one.rows(one.known or found, now)
+                results[index] = one.result(one.known or found, kept=most > 0)
+            if rows:
+                reads.add(session, rows, most)
         self._stored.ids.update(stored)
         return results
 

@@ -9,19 +9,23 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import replace
+from operator import attrgetter
 
 from recommender import limits
 from recommender.errors import InvalidInput, Unavailable
+from recommender.records import Read, ReadsRecorded
 from recommender.runtime.group_commit import GroupCommit
 from recommender.serving.decisions import Decider, Decision
 from recommender.serving.entries import Entries
 from recommender.serving.feedback import Feedback
 from recommender.serving.handler import GroupHandler, Turn
+from recommender.serving.reads import Reads
 from recommender.serving.requests import CheckedRequest
 from recommender.store.engine.database import Database
 from recommender.store.log import hidden, impression_log
+from recommender.store.readers.reads import known_articles
 
-PIECE = 4000  # impressions in one transaction
+PIECE = 4000  # impressions or reads in one transaction
 SMALL = 500  # impressions, up to which a call does not wait for larger ones to be written
 
 
@@ -63,6 +67,23 @@ class LongCalls:
                 self._writer.submit(replace(piece, only_check=True))
             for piece in pieces:
                 self._writer.submit(piece)
+
+    def record_reads(self, reads: Sequence[Read], kept: bool) -> ReadsRecorded:
+        """Record any number of reads, or only count them unless histories are `kept`.
+
+        An outage can leave some pieces recorded. They count once when the call is sent again.
+        """
+        if kept and 0 < len(reads) <= SMALL:
+            return self._writer.submit(Reads(reads))
+        whole = Reads(reads)
+        with self._database.read() as session:
+            known = known_articles(session, whole.article_ids())
+        # A reader's rows lie together, so a piece with few readers writes few pages.
+        wanted = sorted((one for one in reads if kept and one.article_id in known), key=attrgetter("user_id"))
+        for start in range(0, len(wanted), PIECE):
+            with self._writing:
+                self._writer.submit(Reads(wanted[start : start + PIECE], known))
+        return whole.result(known, kept)
 
     def _write(self, entries: Entries) -> None:
         small = len(list(entries.pieces(SMALL))) == 1

@@ -1,5 +1,7 @@
 """Stores a few named numbers that processes share."""
 
+from collections.abc import Mapping
+
 import sqlalchemy as sa
 
 from recommender.store.engine.database import Session
@@ -8,6 +10,9 @@ from recommender.store.tables import counters
 TALLIED = "tallied"  # the last epoch that is in the tallies
 ERASURES = "erasures"  # rises whenever profiles, eligible sets or inline articles are deleted
 REDACTIONS = "redactions"  # rises when an erasure has been through the model versions
+FOLDED = "folded"  # the last epoch that is in readers' ignores
+FOLDING, FOLDED_BATCH = "folding", "folded batch"  # the last epoch of a fold that has begun, and how far it has got
+IMPORTED_CLICKS = "imported clicks"  # the last batch whose clicks, if they were imported, are in readers' reads
 
 # It is built once, because the watcher polls it and serving reads it.
 _VALUE = sa.select(counters.c.value).where(counters.c.name == sa.bindparam("name"))
@@ -21,3 +26,9 @@ def get(session: Session, name: str) -> int:
 def add(session: Session, name: str, amount: int = 1) -> None:
     """Add an amount to a counter."""
     session.add_up("counters", ["name"], ["value"], [(name, amount)])
+
+
+def put(session: Session, values: Mapping[str, int]) -> None:
+    """Give counters new values."""
+    conflict = "ON CONFLICT (name) DO UPDATE SET value = excluded.value"
+    session.insert_or("counters", ["name", "value"], sorted(values.items()), conflict)

@@ -58,6 +58,16 @@ def columns(
     return arrays | ({"batch": batches.ids[index[wanted]]} if "batch" in names else {})
 
 
+def histories(place: Place) -> dict[int, bytes]:
+    """Return the packed histories that a place's impressions point at, by their ids."""
+    ids = columns(place, ["history"], False, None)["history"]
+    if not ids.any():
+        return {}
+    table = parquet.read(place.file, ["history", parquet.CONTENT], np.unique(place.batches.minutes)).drop_null()
+    table = table.filter(np.isin(_array(table, "history"), ids))
+    return dict(zip(table["history"].to_pylist(), table[parquet.CONTENT].to_pylist(), strict=True))
+
+
 def timed_clicks(files: Sequence[ArchiveFile], most: int, rules: Sequence[Rule]) -> list[tuple[str, float, float]]:
     """Return the placement, the delay and the time shown of each click among the latest `most` outcomes."""
     clicks: list[tuple[str, float, float]] = []

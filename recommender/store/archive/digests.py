@@ -19,9 +19,10 @@ def _digest(values: pa.Array) -> str:
     if values.null_count:
         digest.update(values.is_null().to_numpy(zero_copy_only=False))
         values = values.drop_null()
-    if pa.types.is_string(values.type):
+    if pa.types.is_string(values.type) or pa.types.is_binary(values.type):
         digest.update(pc.binary_length(values).to_numpy())
-        digest.update(pc.binary_join(pa.ListArray.from_arrays([0, len(values)], values), "")[0].as_buffer())
+        listed = pa.ListArray.from_arrays([0, len(values)], values)
+        digest.update(pc.binary_join(listed, pa.scalar("", values.type))[0].as_buffer())
     else:
         digest.update(values.to_numpy().view("u1"))
     return digest.hexdigest()

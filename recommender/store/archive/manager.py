@@ -18,6 +18,7 @@ from recommender.store.archive import archive_index
 from recommender.store.archive.archive_index import ArchiveFile
 from recommender.store.engine.database import Database
 from recommender.store.log import staging, tallies
+from recommender.store.readers import ignores
 
 if TYPE_CHECKING:
     from recommender.store.erasure.erasure import Erased
@@ -56,8 +57,9 @@ class Archive:
         moved, waiting, sizes = [], {}, list[int]()
         with database.exclusive("archiving", wait=False):
             self._settle()
-            with database.exclusive(tallies.LOCK):  # another process may have been counting
-                pass
+            for lock in (tallies.LOCK, ignores.LOCK):  # another process may have been counting
+                with database.exclusive(lock):
+                    pass
             self._settle()
             with database.exclusive(staging.LOCK):
                 shipping.tidy(database)

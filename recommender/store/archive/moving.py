@@ -18,12 +18,13 @@ from recommender.store import counters, tables
 from recommender.store.archive import archive_index, parquet
 from recommender.store.engine import steps
 from recommender.store.engine.database import Database, Session
-from recommender.store.log import batches, rows
+from recommender.store.log import batches, logged_histories, rows
 from recommender.store.log.batches import Batches
 from recommender.store.log.readers import READER, reader_digests
 
 FILE_IMPRESSIONS = 1_000_000
 FILE_BATCHES = 20_000  # which one transaction replaces
+_BYTES_PER_ROW = 500  # so much of a history weighs as much in a group as an impression does
 
 _STORED = {  # SQL for the columns of a file that come from the impression `i` and its outcome `o`
     **{column: f"i.{field}" for field, column in parquet.FIELDS.items()},
@@ -71,10 +72,11 @@ def groups(database: Database, moved: Batches) -> Iterator[pa.Table]:
     """Yield the batches' impressions as a file holds them. One that was deferred and never seen is not among them."""
     with database.read() as session:
         which, parameters = session.among("batch", moved.ids)
-        sql = f"SELECT batch, count(*) FROM impressions WHERE {which} AND deferred = 0 GROUP BY batch"
-        counts: dict[int, int] = dict(iter(session.run(sql, **parameters)))
-    sizes = np.array([counts.get(one, 0) for one in moved.ids.tolist()])
-    for run in runs(sizes, parquet.GROUP):
+        sql = f"""SELECT batch, count(*), {logged_histories.size_of("i.batch")}
+            FROM impressions i WHERE {which} AND deferred = 0 GROUP BY batch"""
+        counts = {batch: rest for batch, *rest in session.run(sql, **parameters)}
+    sizes, history_bytes = np.array([counts.get(one, (0, 0)) for one in moved.ids.tolist()]).reshape(-1, 2).T
+    for run in runs(sizes + history_bytes // _BYTES_PER_ROW, parquet.GROUP):
         with database.read() as session:
             which, parameters = session.among("i.batch", moved[run].ids)
             sql = f"""SELECT {", ".join(_STORED.values())} FROM impressions i {rows.OUTCOME}
@@ -104,7 +106,8 @@ def table(session: Session, moved: Batches, stored: Mapping[str, Any]) -> pa.Tab
     }
     for key in _DESCRIBED:
         columns |= described(session, key, columns[key].to_numpy())
-    return pa.table(columns).select(parquet.SCHEMA.names).sort_by([("minute", "ascending"), ("seconds", "ascending")])
+    ordered = pa.table(columns).sort_by([("minute", "ascending"), ("seconds", "ascending")])
+    return ordered.append_column(parquet.CONTENT, _contents(session, ordered["history"])).select(parquet.SCHEMA.names)
 
 
 def described(session: Session, key: str, ids: np.ndarray) -> dict[str, pa.Array]:
@@ -133,7 +136,7 @@ def switch(database: Database, part: Part, folder: str, name: str, impressions: 
 
 
 def delete_moved(database: Database) -> None:
-    """Delete the impressions that are in a file now."""
+    """Delete the impressions that are in a file now, and their histories."""
     while True:
         with steps.write(database) as session:
             moved = session.run(sa.select(tables.moved_batches).order_by("batch").limit(1000)).scalars().all()
@@ -143,7 +146,8 @@ def delete_moved(database: Database) -> None:
             rest = f"FROM impressions WHERE {which} LIMIT {steps.WRITTEN}"
             which_rows = "ctid = ANY(ARRAY(SELECT ctid {}))" if session.postgresql else "rowid IN (SELECT rowid {})"
             chosen = which_rows.format(rest)
-            if session.run(f"DELETE FROM impressions WHERE {chosen}", **parameters).rowcount < steps.WRITTEN:
+            deleted = session.run(f"DELETE FROM impressions WHERE {chosen}", **parameters).rowcount
+            if deleted < steps.WRITTEN and logged_histories.delete(session, moved, steps.WRITTEN):
                 session.run(f"DELETE FROM moved_batches WHERE {which}", **parameters)
 
 
@@ -179,6 +183,13 @@ def _bring_outcomes_home(database: Database, day: int) -> None:
     sql = """UPDATE outcomes SET batch = (SELECT batch FROM impressions WHERE id = impression)
         WHERE impression IN :ids"""
     steps.for_ids(database, sql, strays)
+
+
+def _contents(session: Session, histories: pa.ChunkedArray) -> pa.Array:
+    """Return for each row the history that it points at, unless an earlier row has it."""
+    ids = histories.fill_null(0).to_numpy()
+    stored = logged_histories.by_id(session, ids)
+    return pa.array([stored.pop(one, None) for one in ids.tolist()], pa.binary())
 
 
 def _times(seconds: pa.Array) -> pa.Array:

@@ -26,6 +26,8 @@ PART = ".part"  # ends the name of a file until it is verified, which keeps it o
 GROUP = 100_000  # rows that are held, and stored, together
 TIME = pa.timestamp("us", "UTC")
 ERASED = -1  # in `named`, which is otherwise 1 if the impression has a user id and 0 if not
+CONTENT = "history_content"  # what `history` points at, in only the first row of each group that has that id
+ADDED = ("history", "signals", CONTENT)  # the columns that earlier releases' files lack, which are read as empty
 
 VISITOR = (*VISITOR_COLUMNS, "visitor_attributes")
 ARTICLE = ("article_id", *ARTICLE_COLUMNS, "article_attributes")
@@ -45,16 +47,18 @@ SCHEMA = pa.schema(
         **dict.fromkeys(("batch", "outcome_batch", "minute", "arm_id", "age_seconds"), pa.int64()),
         **dict.fromkeys(("profile", "article_version", "eligible_set", "reader"), pa.int64()),
         **dict.fromkeys(("named", "chosen"), pa.int8()),
+        **dict.fromkeys(("history", "signals"), pa.int64()),
+        CONTENT: pa.binary(),
     }
 )
 # `FIELDS` gives the column that holds each field of `Impression`. One that is still deferred is never archived.
 _RENAMED = {"id": "impression_id", "shown_at": "seconds"}
 FIELDS = {name: _RENAMED.get(name, name) for name in Impression._fields if name != "deferred"}
 _ENCODINGS = {
-    **dict.fromkeys(("shown_at", "clicked_at", "batch", "outcome_batch"), "DELTA_BINARY_PACKED"),
+    **dict.fromkeys(("shown_at", "clicked_at", "batch", "outcome_batch", "history"), "DELTA_BINARY_PACKED"),
     **dict.fromkeys(("impression_id", "request_id"), "DELTA_BYTE_ARRAY"),
     **dict.fromkeys(("seconds", "age_seconds"), "BYTE_STREAM_SPLIT"),
-    **dict.fromkeys(("user_id", "reader"), "PLAIN"),
+    **dict.fromkeys(("user_id", "reader", CONTENT), "PLAIN"),
 }
 
 
@@ -158,11 +162,19 @@ def _whole(stored: pq.ParquetFile, indexes: list[int], columns: Sequence[str] | 
     names = list(dict.fromkeys(columns or SCHEMA.names))
     written, tables = _digests(stored), []
     for index in indexes:
-        tables.append(table := stored.read_row_group(index, names, use_threads=False).select(names))
-        if len(table) != stored.metadata.row_group(index).num_rows:
+        # The digests say which columns were written, so that one whose name is damaged is not taken for absent.
+        had = stored.schema_arrow.names if written is None else written[index]
+        present = [name for name in names if name in had or name not in ADDED]
+        table, rows = (
+            stored.read_row_group(index, present, use_threads=False),
+            stored.metadata.row_group(index).num_rows,
+        )
+        if present and len(table) != rows:
             raise OSError("rows are missing")
         if written is not None and not digests.of_columns(table).items() <= written[index].items():
             raise OSError("its values are not those that were written")
+        values = [table[name] if name in present else pa.nulls(rows, SCHEMA.field(name).type) for name in names]
+        tables.append(pa.table(values, names))
     return pa.concat_tables(tables or [SCHEMA.empty_table().select(names)])
 
 

@@ -11,7 +11,16 @@ from sqlalchemy import exc
 from recommender.errors import Conflict, InvalidInput
 from recommender.store.engine.session import Session
 
-VIEWS = ("impression_log", "daily_ctr", "articles", "model_versions", "job_runs", "bid_log", "editorial_log")
+VIEWS = (
+    "impression_log",
+    "daily_ctr",
+    "articles",
+    "model_versions",
+    "job_runs",
+    "bid_log",
+    "editorial_log",
+    "read_log",
+)
 
 _OURS = "c.relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())"
 

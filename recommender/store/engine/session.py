@@ -5,7 +5,7 @@ Bulk reads and writes are raw SQL, because they use each driver's quickest way.
 
 import re
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from importlib import import_module
 from itertools import chain
@@ -34,6 +34,10 @@ class Session:
         """Run a statement. For a Core insert or update, the parameters can also be the columns to write."""
         return self.connection.execute(_statement(sql) if isinstance(sql, str) else sql, parameters)
 
+    def run_each(self, sql: str, parameters: Sequence[Mapping[str, Any]]) -> None:
+        """Run a statement once for each set of parameters. There must be at least one."""
+        self.connection.execute(_statement(sql), parameters)
+
     def scalar(self, sql: Statement, **parameters: Any) -> Any:
         """Return the first column of a query's first row, or None if it has no row."""
         return self.run(sql, **parameters).scalar()
@@ -59,21 +63,36 @@ class Session:
             return f"{between} AND {column} = ANY(CAST(:among AS bigint[]))", bounds | {"among": f"{{{listed[1:-1]}}}"}
         return f"{column} IN (SELECT value FROM json_each(:among))", {"among": listed}
 
+    def each(self, name: str) -> str:
+        """Return SQL for a table `u` of a `listed` parameter's items, each a `value` with a `key` that rises."""
+        if self.postgresql:
+            return f"json_array_elements_text(CAST(:{name} AS json)) WITH ORDINALITY u (value, key)"
+        return f"json_each(:{name}) u"
+
+    @staticmethod
+    def listed(items: Collection[str] | Collection[int]) -> str:
+        """Return any number of items as one parameter, for `each`."""
+        return msgspec.json.encode(items).decode()
+
+    def joined(self, integer: str) -> str:
+        """Return SQL that aggregates a 64-bit integer of each row into one value, which `split` reads."""
+        return f"string_agg(int8send({integer}), '')" if self.postgresql else f"group_concat({integer})"
+
+    def split(self, joined: Any) -> np.ndarray:
+        """Return the integers of a `joined` value as a 1-D array."""
+        if self.postgresql:
+            return np.frombuffer(joined or b"", ">i8").astype(np.int64)
+        return np.fromstring(joined or "", np.int64, sep=",")
+
     def columns(self, integers: Sequence[str], source: str, text: str | None = None, **parameters: Any) -> list[Any]:
         """Run `SELECT integers, text source`, and return a 1-D array for each of `integers` and a list for `text`.
 
         Each column comes from the database as one value, which is quicker than rows.
         """
-        joined = "string_agg(int8send({}), '')" if self.postgresql else "group_concat({})"
         listed = f", CAST(json_agg({text}) AS text)" if self.postgresql else f", json_group_array({text})"
-        sql = f"SELECT {', '.join(map(joined.format, integers))}{listed if text else ''} {source}"
+        sql = f"SELECT {', '.join(map(self.joined, integers))}{listed if text else ''} {source}"
         row = self.run(sql, **parameters).one()
-        arrays = [
-            np.frombuffer(one or b"", ">i8").astype(np.int64)
-            if self.postgresql
-            else np.fromstring(one or "", np.int64, sep=",")
-            for one in row[: len(integers)]
-        ]
+        arrays = [self.split(one) for one in row[: len(integers)]]
         return [*arrays, msgspec.json.decode(row[-1] or "[]")] if text else arrays
 
     def create(self, table: str, **row: Any) -> int:
@@ -104,21 +123,26 @@ class Session:
         else:
             self._insert(target, len(columns), rows, "ON CONFLICT DO NOTHING" if if_new else "")
 
+    def insert_or(self, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], conflict: str) -> int:
+        """Insert rows with distinct keys under an ON CONFLICT clause, and return how many were written."""
+        return self._insert(f"{table} ({', '.join(columns)})", len(columns), rows, conflict)
+
     def add_up(self, table: str, key: Sequence[str], sums: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
         """Insert rows with distinct keys or, where the key is taken, add to that row's sums."""
         added = ", ".join(f"{name} = {table}.{name} + excluded.{name}" for name in sums)
         ending = f"ON CONFLICT ({', '.join(key)}) DO UPDATE SET {added}"
         self._insert(f"{table} ({', '.join([*key, *sums])})", len(key) + len(sums), rows, ending)
 
-    def _insert(self, target: str, width: int, rows: Sequence[Sequence[Any]], ending: str) -> None:
+    def _insert(self, target: str, width: int, rows: Sequence[Sequence[Any]], ending: str) -> int:
         # A statement has many rows: the driver gives up the GIL for each, and would queue to get it back.
         marks, step = f"({','.join(['%s' if self.postgresql else '?'] * width)})", _PARAMETERS_PER_INSERT // width
-        done = 0
+        done = written = 0
         while left := min(len(rows) - done, step):
             size = left if left <= _FEW else 1 << left.bit_length() - 1
             part, done = rows[done : done + size], done + size
             sql = f"INSERT INTO {target} VALUES {','.join([marks] * len(part))} {ending}"
-            self.connection.exec_driver_sql(sql, tuple(chain.from_iterable(part)))
+            written += self.connection.exec_driver_sql(sql, tuple(chain.from_iterable(part))).rowcount
+        return written
 
     def roll_back(self) -> None:
         """End the transaction without its changes, or else close the connection, which has the same effect."""

@@ -4,7 +4,7 @@ These are bulk changes to tables and conditions that callers give as text, so th
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -29,6 +29,18 @@ def for_ids(database: Database, sql: str, ids: Sequence[Any], **parameters: Any)
     for start in range(0, len(ids), WRITTEN):
         with write(database) as session:
             session.run(sql, ids=ids[start : start + WRITTEN], **parameters)
+
+
+def by_weight(weighted: Iterable[Sequence[Any]]) -> Iterator[list[Any]]:
+    """Cut pairs of an id and its number of rows into lists of ids that each have about `WRITTEN` rows."""
+    ids, rows = [], 0
+    for name, weight in weighted:
+        ids.append(name)
+        if (rows := rows + weight) >= WRITTEN:
+            yield ids
+            ids, rows = [], 0
+    if ids:
+        yield ids
 
 
 def ranges(database: Database, table: str, key: str, low: Any, high: Any = None) -> Iterator[dict[str, Any]]:

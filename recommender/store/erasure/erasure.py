@@ -13,6 +13,9 @@ from recommender.store.archive import archive_index, shipping
 from recommender.store.engine.database import Database
 from recommender.store.erasure import from_archive, from_tables, replacing, shared_rows
 from recommender.store.log import staging, tallies
+from recommender.store.readers import merging
+
+AT_ONCE = 20_000  # ids, which must fit in one statement
 
 
 @dataclass(frozen=True)
@@ -24,13 +27,22 @@ class Erased:
 
 
 def erase(database: Database, user_ids: Sequence[str]) -> Erased:
-    """Remove the readers' ids, and every term that only erased readers sent."""
+    """Remove the readers' ids, those that were merged into them, and every term that only erased readers sent."""
     with database.exclusive(staging.LOCK):
         shipping.tidy(database)
-        erased = _erase_from_log(database, user_ids)
+        done, parts = set[str](), []
+        while left := _left(database, user_ids, done):  # again if an id was merged into one of them meanwhile
+            parts.append(_erase_from_log(database, left))
+            done.update(left)
         _erase_from_summaries(database)
+        merging.forget(database, sorted(done))
     database.scrub()
-    return erased
+    return Erased(sum(one.impressions for one in parts), sum(one.files for one in parts))
+
+
+def _left(database: Database, user_ids: Sequence[str], done: set[str]) -> list[str]:
+    with database.read() as session:
+        return sorted(merging.with_merged(session, user_ids) - done)[:AT_ONCE]
 
 
 def _erase_from_log(database: Database, user_ids: Sequence[str]) -> Erased:

@@ -15,6 +15,8 @@ from recommender.store.erasure.shared_rows import ARTICLE_VERSION, KINDS, PROFIL
 from recommender.store.log import exclusions, impression_log
 from recommender.store.log.readers import reader_digests
 
+_PERSONAL = ("user_id", "request_id", "history", parquet.CONTENT)
+
 
 class Survey(NamedTuple):
     """Says how many of a file's impressions name the readers, and what those and earlier erased ones point at."""
@@ -45,7 +47,7 @@ def survey(file: ArchiveFile, user_ids: Sequence[str], references: References) -
 
 
 def redacted(database: Database, file: ArchiveFile, user_ids: Sequence[str], replaced: Replaced) -> Iterator[pa.Table]:
-    """Yield the file's rows without these readers' names, and with the replacements of shared rows."""
+    """Yield the file's rows without these readers' names and histories, and with the replacements of shared rows."""
     with database.read() as session:
         rules = [rule for rule in exclusions.rules(session) if rule.user_id in user_ids]
     for table in parquet.groups(file):
@@ -53,7 +55,7 @@ def redacted(database: Database, file: ArchiveFile, user_ids: Sequence[str], rep
         reader = table["reader"].to_numpy().copy()
         reader[theirs] = reader_digests(table["impression_id"].filter(theirs).to_pylist())
         new = {
-            **{name: pc.if_else(theirs, None, table[name]) for name in ("user_id", "request_id")},
+            **{name: pc.if_else(theirs, None, table[name]) for name in _PERSONAL},
             "reader": reader,
             "named": np.where(theirs, np.int8(parquet.ERASED), table["named"].to_numpy()),
             "learn": table["learn"].to_numpy() * ~archived.excluded(table, rules),

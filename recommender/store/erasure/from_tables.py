@@ -18,6 +18,7 @@ from recommender.store.erasure.id_set import IdSet
 from recommender.store.erasure.shared_rows import ARTICLE_VERSION, ELIGIBLE_SET, KINDS
 from recommender.store.erasure.terms import Term
 from recommender.store.log import exclusions, impression_log
+from recommender.store.readers import ignores, reads
 
 Replaced = Mapping[str, Mapping[int, int]]  # for each kind of shared row, from an old id to the new
 Bounds = dict[str, Any]  # `low` and `high`
@@ -52,16 +53,20 @@ class References:
 
 
 def anonymise(database: Database, user_ids: Sequence[str], references: References) -> int:
-    """Take the readers' names off their impressions, note what all impressions point at, and count theirs."""
+    """Take the readers' names and histories off their impressions, note what all point at, and count theirs."""
     # One that was excluded for its reader's sake stays out of learning.
-    update = f"""UPDATE impressions AS i SET user_id = NULL, request_id = NULL, erased = 1,
-        learn = CASE WHEN {exclusions.OF_READER} THEN 0 ELSE learn END WHERE id IN :ids"""
+    update = f"""UPDATE impressions AS i SET user_id = NULL, request_id = NULL, history = NULL, erased = 1,
+        learn = CASE WHEN {exclusions.of_reader("i.user_id", "i.shown_at")} THEN 0 ELSE learn END WHERE id IN :ids"""
+    delete = "DELETE FROM logged_histories WHERE id IN (SELECT history FROM impressions WHERE id IN :ids)"
     count = 0
     for bounds in _batches(database):
         with database.read() as session:
             sql = f"SELECT id FROM impressions WHERE {_IN_RANGE} AND user_id IN :ids"
             theirs = sorted({row.id for row in session.for_ids(sql, user_ids, **bounds)})
-        steps.for_ids(database, update, theirs)
+        for start in range(0, len(theirs), steps.WRITTEN):
+            with steps.write(database) as session:
+                for sql in (delete, update):
+                    session.run(sql, ids=theirs[start : start + steps.WRITTEN])
         with database.read() as session:
             flag = f"CAST(CASE WHEN {_ERASED} THEN 1 ELSE 0 END AS bigint)"
             *keys, erased = session.columns([*_KEYS, flag], f"FROM impressions WHERE {_IN_RANGE}", **bounds)
@@ -157,6 +162,8 @@ def forget(database: Database, user_ids: Sequence[str]) -> None:
     archived = "user_id IS NULL AND NOT EXISTS (SELECT 1 FROM batches b WHERE b.id = batch)"
     steps.delete(database, "outcomes", "impression", archived)  # these copies only kept an article from its reader
     steps.delete(database, "replies", "id", "user_id IN :readers", readers=user_ids)
+    reads.forget(database, user_ids)
+    ignores.forget(database, user_ids)
     with steps.write(database) as session:
         session.run(sa.delete(tables.sightings).where(tables.sightings.c.user_id.in_(user_ids)))
         exclusions.forget_readers(session, user_ids)

@@ -114,6 +114,13 @@ def sealed(session: Session, span: Span) -> Batches:
     return _find(session, IN_SPAN, **span._asdict())
 
 
+def shown_since(session: Session, span: Span, since: float) -> Batches:
+    """Return a span's batches in the database that may have impressions to learn from, from a time on."""
+    return _find(
+        session, f"{IN_SPAN} AND file IS NULL AND size > 0 AND last_shown >= :since", since=since, **span._asdict()
+    )
+
+
 def after(session: Session, epoch: int) -> Batches:
     """Return the batches that were sealed after an epoch, and those that are not sealed yet."""
     return _find(session, "(epoch > :epoch AND file IS NULL OR epoch IS NULL AND staged = 0)", epoch=epoch)

@@ -16,8 +16,8 @@ from recommender.store.engine.database import Session
 from recommender.store.tables import exclusions
 
 _ERASED = "a reader who was erased"
-_WITHIN = "(x.since IS NULL OR i.shown_at >= x.since) AND (x.until IS NULL OR i.shown_at < x.until)"
-OF_READER = f"EXISTS (SELECT 1 FROM exclusions x WHERE x.user_id = i.user_id AND {_WITHIN})"
+_RULE = """EXISTS (SELECT 1 FROM exclusions x WHERE x.user_id {whose}
+    AND (x.since IS NULL OR {time} >= x.since) AND (x.until IS NULL OR {time} < x.until))"""
 
 
 @dataclass(frozen=True)
@@ -92,4 +92,14 @@ def condition(session: Session) -> str:
     """Return SQL, beginning with AND, that holds if the impression `i` is not excluded. Bulk reads share it."""
     if not session.scalar(sa.select(sa.func.count(exclusions.c.id))):
         return ""
-    return f" AND NOT {OF_READER} AND NOT EXISTS (SELECT 1 FROM exclusions x WHERE x.user_id IS NULL AND {_WITHIN})"
+    return f" AND NOT {covers('i.user_id', 'i.shown_at')}"
+
+
+def covers(user_id: str, time: str) -> str:
+    """Return SQL that holds if any rule covers an event, given SQL for its reader and its time."""
+    return f"({of_reader(user_id, time)} OR {_RULE.format(whose='IS NULL', time=time)})"
+
+
+def of_reader(user_id: str, time: str) -> str:
+    """Return SQL that holds if a rule that names an event's reader covers it."""
+    return _RULE.format(whose=f"= {user_id}", time=time)

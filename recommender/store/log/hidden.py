@@ -8,6 +8,7 @@ from recommender.errors import Unavailable
 from recommender.store import tables
 from recommender.store.engine import steps
 from recommender.store.engine.database import Database, Session
+from recommender.store.log import logged_histories
 
 HIDDEN = 2  # in `batches.staged`
 ABANDONED_SECONDS = 3600  # after which hidden batches are taken to be those of a process that died
@@ -25,11 +26,12 @@ def reveal(session: Session, batches: Sequence[int]) -> None:
 
 
 def discard(database: Database, batches: Sequence[int]) -> None:
-    """Delete those of the batches that are still hidden, with their impressions."""
+    """Delete those of the batches that are still hidden, with their impressions and histories."""
     for batch in batches:
         with steps.write(database) as session:
             if session.run(sa.delete(tables.batches).where(_BATCH.id == batch, _HIDDEN)).rowcount:
                 session.run(sa.delete(tables.impressions).filter_by(batch=batch))
+                logged_histories.delete(session, [batch])
 
 
 def discard_abandoned(database: Database, now: float) -> None:

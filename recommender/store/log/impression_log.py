@@ -11,13 +11,15 @@ from typing import NamedTuple
 
 import msgspec
 
-from recommender.bandit.features.attributes import VISITOR_COLUMNS, Attributes, Profile, column_values
+from recommender.bandit.features.attributes import OFFERED_ID, VISITOR_COLUMNS, Attributes, Profile, column_values
 from recommender.runtime.clock import DAY, MINUTE
 from recommender.store.engine.database import Session
 
 IMPORTED = "imported"  # the policy of an impression that came from a file
 PINNED, APPRENTICE = "pinned", "apprentice"  # and of those that an editor or the caller chose
 LONGEST_AGE = 2**31 - 1  # seconds, which is the most that the column holds
+# SQL for the article version `a`. One that an export brought can be outside the catalogue and yet be of its article.
+NOT_INLINE = f"""(a.id > 0 OR replace(a.attributes, '"{OFFERED_ID}"', '') = a.attributes)"""
 
 
 class Impression(NamedTuple):
@@ -44,6 +46,11 @@ class Impression(NamedTuple):
     eligible_set: int | None
     learn: int
     deferred: int = 0
+    history: int | None = None  # the id in `logged_histories` of what was known of the reader
+    signals: int | None = None  # a 63-bit code of how the article matched that history
+
+
+_IMPERSONAL = Impression._fields.index("history")  # the fields before it are all that a stranger's impression has
 
 
 class OutcomeRow(NamedTuple):
@@ -171,8 +178,17 @@ def add_batch(
 
 
 def add_impressions(session: Session, batch: int, impressions: Sequence[Impression]) -> None:
-    """Store impressions in a batch."""
-    session.insert("impressions", ("batch", *Impression._fields), [(batch, *row) for row in impressions])
+    """Store impressions in a batch. Those without a history or signals leave them out, as binding NULL is slow."""
+    head, columns = (batch,), ("batch", *Impression._fields)
+    if personal := [head + one for one in impressions if one.history or one.signals]:
+        session.insert("impressions", columns, personal)
+        impressions = [one for one in impressions if not (one.history or one.signals)]
+    session.insert("impressions", columns[: 1 + _IMPERSONAL], [head + one[:_IMPERSONAL] for one in impressions])
+
+
+def with_history(impressions: Iterable[Impression], history: int) -> list[Impression]:
+    """Point impressions at a logged history, in a third of the time that `_replace` takes."""
+    return [Impression._make((*one[:_IMPERSONAL], history, *one[_IMPERSONAL + 1 :])) for one in impressions]
 
 
 def add_imported(session: Session, batch: int, impressions: Sequence[Impression], fields: Sequence[str]) -> None:

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from recommender.store.engine.database import Database, Session
-from recommender.store.log import exclusions
+from recommender.store.log import exclusions, logged_histories
 from recommender.store.log.batches import Batches, still_there, truncated
 from recommender.store.log.readers import READER, reader_digests
 
@@ -21,6 +21,8 @@ SQL = {
     "propensity": "coalesce(i.propensity, 0)",
     "eligible_set": "coalesce(i.eligible_set, 0)",
     "eligible_count": "coalesce(i.eligible_count, 0)",
+    "history": "coalesce(i.history, 0)",
+    "signals": "coalesce(i.signals, 0)",
     "named": "CASE WHEN i.user_id IS NULL THEN 0 ELSE 1 END",
     "chosen": "CASE WHEN i.policy IN ('imported', 'pinned', 'apprentice') THEN 0 ELSE 1 END",  # by a policy of ours
 }
@@ -49,6 +51,26 @@ def events(database: Database, batches: Batches, names: Sequence[str], every: bo
     sizes = len(shown[names[0]]), len(told["reward"])
     shown["reward"] = np.zeros(sizes[0])
     return {name: np.append(shown[name], told[name]) for name in shown} | {"is_shown": np.repeat([True, False], sizes)}
+
+
+def histories(database: Database, batches: Batches) -> dict[int, bytes]:
+    """Return the packed histories that the batches' impressions point at, by the id in their column `history`.
+
+    One is missing if its reader has been erased since that column was read.
+    """
+
+    def select(session: Session, piece: Batches) -> dict[int, bytes]:
+        return logged_histories.by_id(session, _select(["history"], False, True, session, piece)["history"])
+
+    found, moved = _from_database(database, batches, select)
+    if moved:
+        from recommender.store.archive import archived
+
+        with database.read() as session:
+            places = archived.places(session, moved)
+        for place in places:
+            found |= archived.histories(place)
+    return found
 
 
 def imported_versions(database: Database, since: float, until: float, batches: Batches) -> np.ndarray:

@@ -10,9 +10,9 @@ from scipy.special import expit, softmax
 
 from recommender.bandit.models import codec
 from recommender.bandit.models.base import Ageing
+from recommender.bandit.models.drawn_utilities import DrawnUtilities
 from recommender.bandit.models.exposure import Exposure
 from recommender.bandit.models.linucb import RidgeEstimates
-from recommender.bandit.models.drawn_utilities import DrawnUtilities
 from recommender.bandit.models.logistic import OFFSET
 from recommender.bandit.models.trees import leaf_rates
 from recommender.bandit.models.weights import percentile
