@@ -31,6 +31,7 @@ from recommender.runtime.group_commit import GroupCommit
 from recommender.runtime.pending import Pending
 from recommender.runtime.validation import convert
 from recommender.runtime.workers import one_core, workers_for
+from recommender.serving import histories
 from recommender.serving.editorial import Editorial
 from recommender.serving.feedback import Feedback
 from recommender.serving.handler import GroupHandler
@@ -188,13 +189,25 @@ class Recommender:
             return impression_log.url_of(session, version)
 
     def predict(
-        self, user: Mapping[str, Any] | None = None, candidates: Iterable[str] | None = None
+        self,
+        user: Mapping[str, Any] | None = None,
+        candidates: Iterable[str] | None = None,
+        user_id: str | None = None,
+        related_to: str | None = None,
     ) -> dict[str, float]:
-        """Return each live article's click probability at position 1. Nothing is logged."""
-        request = convert({"user_id": "-", "user": user, "candidates": candidates}, Request)
-        snapshot = self._watcher.snapshot(now := self._now())
+        """Return each live article's click probability at position 1. Nothing is logged.
+
+        With `user_id` it is for that reader's history, and otherwise for a first-time reader.
+        """
+        reader = "" if user_id is None else check_id(user_id, "user_id")  # no reader has a blank id
+        request = convert({"user_id": "-", "user": user, "candidates": candidates, "related_to": related_to}, Request)
+        snapshot, visit = self._watcher.snapshot(now := self._now()), (reader, CheckedRequest.of(request).related_to)
         expired, ids, chooser = set(snapshot.expired(now)), snapshot.pool.ids, snapshot.site.chooser
-        rates = chooser.scorer.click_rates(chooser.visitor(profile_of(request.user).attributes)).tolist()
+        match, visitor = None, chooser.visitor(profile_of(request.user).attributes)
+        if any(visit):
+            with self._database.read() as session:
+                match = histories.matches(session, self.settings, lambda _: snapshot.site, [visit]).get(visit)
+        rates = chooser.click_rates(visitor, chooser.shift(visitor, match)).tolist()
         columns = range(len(rates)) if request.candidates is None else snapshot.pool.columns_of(request.candidates)
         return {ids[column]: rates[column] for column in columns if ids[column] not in expired}
 

@@ -9,6 +9,7 @@ from pydantic import Field, HttpUrl, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError, TomlConfigSettingsSource
 
 from recommender.bandit.models.debiasing import Imputation
+from recommender.bandit.readers.history import MOST_READS
 from recommender.bandit.training.forgetting import HALF_LIFE_DAYS
 from recommender.errors import InvalidInput
 from recommender.runtime.clock import DAY
@@ -28,7 +29,7 @@ class Settings(BaseSettings):
     seed: int | None = Field(None, ge=0)
 
     max_article_age_days: float = Field(30, gt=0)
-    reader_history: int = Field(500, ge=0, le=5000)
+    reader_history: int = Field(MOST_READS, ge=0, le=5000)
     recent_clicks: int = Field(500, ge=0, le=1000)
     recent_click_days: float = Field(30, gt=0)
 

@@ -9,7 +9,7 @@ import numpy as np
 from recommender.bandit.features.pool import Pool
 from recommender.bandit.features.space import Visitor
 from recommender.bandit.slates.candidate_sets import CandidateSet
-from recommender.bandit.slates.chooser import Chooser
+from recommender.bandit.slates.chooser import Chooser, Shift
 from recommender.bandit.slates.layout import Layout
 from recommender.evaluation.scoring import Rows
 from recommender.store import catalogue, editorial
@@ -103,20 +103,24 @@ class LoggedEligibility:
         return np.flatnonzero(live & current & self.pool.passing(logged.candidates, logged.where))
 
     def withheld(self, row: int) -> list[int]:
-        """Return the columns that the request excluded, or that pins had taken."""
+        """Return the columns that the request or the reader's history excluded, or that pins had taken."""
         logged = self._set(row)
-        return self.pool.columns_of([*logged.exclude, *(name for _, name in logged.pins)]) if logged else []
+        return self._excluded(logged, row) + self.pool.columns_of(name for _, name in logged.pins) if logged else []
 
     def propensities(
-        self, chooser: Chooser, candidate_set: CandidateSet, visitor: Visitor, count: int, row: int
+        self, chooser: Chooser, candidate_set: CandidateSet, visitor: Visitor, count: int, row: int, shift: Shift
     ) -> np.ndarray:
         """Return (count, columns) propensities under the editors' rules of the time, which bind every policy alike."""
         if not (logged := self._set(row)):
-            return chooser.propensities(candidate_set, visitor, count)
+            return chooser.propensities(candidate_set, visitor, count, shift=shift)
         if logged.rules not in self._layouts:
             self._layouts[logged.rules] = Layout(self.pool, self._rules[logged.rules].category_caps)
-        layout, excluded = self._layouts[logged.rules], self.pool.columns_of(logged.exclude)
-        return layout.propensities(chooser, candidate_set, visitor, logged.count or count, excluded, logged.pins)
+        layout, excluded = self._layouts[logged.rules], self._excluded(logged, row)
+        return layout.propensities(chooser, candidate_set, visitor, logged.count or count, excluded, logged.pins, shift)
+
+    def _excluded(self, logged: EligibleSet, row: int) -> list[int]:
+        history = self.rows.history_at(row)
+        return self.pool.columns_of(logged.exclude) + (self.pool.columns_of_keys(history.withheld()) if history else [])
 
     def _set(self, row: int) -> EligibleSet | None:
         return self._sets.get(self.rows.eligible_set.item(row))

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import islice, pairwise
 from typing import Any, NamedTuple, cast
@@ -18,7 +18,8 @@ from recommender.bandit.training.in_memory import InMemoryTrainer
 from recommender.evaluation.breakdown import Breakdown
 from recommender.evaluation.eligibility import Imported, LoggedEligibility
 from recommender.evaluation.estimators import Estimates, Sums
-from recommender.evaluation.scoring import Models, Rows, Scoring
+from recommender.evaluation.past_readers import PastReaders
+from recommender.evaluation.scoring import COLUMNS, Models, Rows, Scoring
 from recommender.runtime.clock import DAY
 from recommender.runtime.workers import Threads, Workers
 from recommender.settings import Settings
@@ -76,14 +77,18 @@ class Task:
     until: float
     imported: Imported
     situations: float  # for each impression
+    past_readers: PastReaders
     breakdown: Breakdown | None = None
     models: Models | None = None
     learns: bool = True
 
     def read(self, piece: Batches) -> Rows:
         """Read a piece's impressions, in an order that does not depend on where they are stored."""
-        columns = rows.impressions(self.database, piece, ["chosen", *(one.name for one in fields(Rows))])
-        ours, logged = columns.pop("chosen"), Rows(**columns)
+        columns = rows.impressions(self.database, piece, ["chosen", *COLUMNS])
+        packed = np.full(len(columns["history"]), None)
+        if columns["history"].any():
+            packed[:] = list(map(rows.histories(self.database, piece).get, columns["history"].tolist()))
+        ours, logged = columns.pop("chosen"), Rows(**columns, packed_history=packed)
         # The caller chose these for certain, as in apprentice mode, so they say nothing of any other choice.
         certain = (ours == 0) & (logged.article_version < 0) & (logged.propensity == 1)
         logged = replace(logged, propensity=logged.propensity * ~certain)
@@ -92,7 +97,7 @@ class Task:
         order = np.argsort(key)
         same = np.flatnonzero(np.diff(key[order]) == 0)
         tied = order[places := np.union1d(same, same + 1)]
-        order[places] = tied[np.lexsort((*vars(logged[tied]).values(), key[tied]))]
+        order[places] = tied[np.lexsort((*(getattr(logged, name)[tied] for name in COLUMNS), key[tied]))]
         return logged[order[logged.shown_at[order] < self.until]]
 
     def __call__(self, piece: Batches | Rows) -> PieceResult | None:
@@ -118,7 +123,11 @@ class Task:
         profiles = StoredLookups(self.database).profiles(np.unique(judged.profile).tolist())
         segments = self.breakdown.segments(judged, profiles, eligibility.pool) if self.breakdown else None
         budget, rng = int(self.situations * len(judged)) + 1, np.random.default_rng(len(judged))
-        scoring = Scoring(self.policy, self.uniform_share, judged, eligibility, profiles, segments, budget, rng)
+        personal = judged.history.any() or judged.signals.any()
+        readership = self.past_readers.readership(eligibility.pool, judged.shown_at) if personal else None
+        scoring = Scoring(
+            self.policy, self.uniform_share, judged, eligibility, profiles, segments, budget, rng, readership
+        )
         return len(judged), *scoring.run(self.models)
 
 
@@ -178,7 +187,7 @@ def evaluate(
     share, situations = settings.uniform_share if policy.heeds_clicks else 0, max(SITUATIONS / max(size, 1), 0.005)
     imported = _imported(database, workers, pieces, since, until)
     breakdown = _breakdown(by, lookups, pieces[-1]) if by and pieces else None
-    task = Task(database, policy, share, since, until, imported, situations, breakdown)
+    task = Task(database, policy, share, since, until, imported, situations, PastReaders(database, until), breakdown)
     trainers = Trainers(policy, lookups, settings.half_life_days)
 
     sums: dict[str | None, Sums] = defaultdict(Sums.empty)

@@ -1,7 +1,8 @@
 """Scoring works out what a policy, with models that know only earlier events, would have done on logged impressions."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple, Protocol
 
@@ -16,9 +17,14 @@ from recommender.bandit.features.vocabulary import rows_of
 from recommender.bandit.models.base import Model
 from recommender.bandit.models.logistic import Logistic, LogisticScorer
 from recommender.bandit.policies.base import Policy
+from recommender.bandit.readers.history import History
+from recommender.bandit.readers.matching import Match, Matcher, crowd_signals
+from recommender.bandit.readers.readership import Readership
 from recommender.bandit.slates.candidate_sets import CandidateSet
-from recommender.bandit.slates.chooser import Chooser
+from recommender.bandit.slates.chooser import Chooser, Shift
 from recommender.evaluation.estimators import CLUSTERS, DIRECT, ROBUST, SHOWN, Sums
+
+_MATCHED_AT_ONCE = 500
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,9 @@ class Rows:
     eligible_set: np.ndarray  # 0 if it was imported
     is_uniform: np.ndarray
     reward: np.ndarray
+    signals: np.ndarray
+    history: np.ndarray  # the id of the reader's logged history, or 0
+    packed_history: np.ndarray  # of objects: that history as bytes, or None
 
     def __len__(self) -> int:
         return len(self.reward)
@@ -45,7 +54,15 @@ class Rows:
     def events(self, copies: np.ndarray | float = 1.0) -> Events:
         """Return the rows as events to learn from, each standing for `copies` impressions."""
         shown = np.ones(len(self)) * copies
-        return Events(self.profile, self.article_version, self.position, self.age_seconds, shown, shown * self.reward)
+        cell = self.profile, self.article_version, self.position, self.age_seconds
+        return Events(*cell, shown, shown * self.reward, self.signals)
+
+    def history_at(self, row: int) -> History | None:
+        """Return what was known of a row's reader when it was shown."""
+        return History.unpacked(packed) if (packed := self.packed_history[row]) else None
+
+
+COLUMNS = [one.name for one in fields(Rows) if one.name != "packed_history"]  # those that are numbers in the log
 
 
 class Eligibility(Protocol):
@@ -60,7 +77,7 @@ class Eligibility(Protocol):
         """Return the sorted columns that were eligible at a row."""
 
     def propensities(
-        self, chooser: Chooser, candidate_set: CandidateSet, visitor: Visitor, count: int, row: int
+        self, chooser: Chooser, candidate_set: CandidateSet, visitor: Visitor, count: int, row: int, shift: Shift
     ) -> np.ndarray:
         """Return the chooser's (count, columns) propensities, under that request's exclusions."""
 
@@ -93,16 +110,18 @@ class Scoring:
     segments: Segments | None
     budget: int  # situations; with more, a sample of them is scored
     rng: np.random.Generator
+    readership: Readership | None = None  # from before the first row, if any row has signals
 
     def run(self, models: Models) -> tuple[dict[str | None, Sums], Events, bool]:
         """Return each segment's sums (under None, all), the events that replay keeps, and whether it sampled."""
-        rows, pool, segments = self.rows, self.eligibility.pool, self.segments
+        rows, pool, segments = self.rows, self._pool, self.segments
         judge, of_articles = LogisticScorer(models.judge, pool), segments and segments.of_articles
         chosen = self._situations(np.arange(len(rows)), models.target, models.judge)
         target, predicted, direct = np.zeros((3, len(chosen.rows)))
         (mass, value), positions = np.zeros((2, len(pool))), rows.position[chosen.rows]
-        for part, visitor, table, place, column, inside in self._tables(chosen, models.target):
-            rates = judge.rates_by_position(judge.effects.utilities(visitor), len(table))
+        for part, visitor, match, table, place, column, inside in self._tables(chosen, models.target):
+            shift = match.shift(judge.effects.weights(visitor)) if match else 0
+            rates = judge.rates_by_position(judge.effects.utilities(visitor) + shift, len(table))
             target[part], predicted[part] = table[place, column] * inside, rates[place, column]
             direct[part] = np.einsum("pa,pa->p", table, rates)[place] * (positions[part] == place + 1)
             if of_articles:
@@ -125,7 +144,7 @@ class Scoring:
         """Keep each random impression with the policy's chance of showing it. Add those to `sums`, and return them."""
         chosen = self._situations(np.flatnonzero(self.eligibility.is_uniform), model, model)
         chance = np.zeros(len(chosen.rows))
-        for part, _, table, place, column, inside in self._tables(chosen, model):
+        for part, _, _, table, place, column, inside in self._tables(chosen, model):
             chance[part] = table[place, column] * inside
         picked = self.rng.random(len(chance)) < chance
         kept, copies = self.rows[chosen.rows[picked]], chosen.copies[picked]
@@ -157,6 +176,10 @@ class Scoring:
         visitor = np.array([numbers.setdefault(pair, len(numbers)) for pair in pairs], int)
         visitor = visitor[np.unique(rows.profile, return_inverse=True)[1][index]] if len(index) else visitor
         sets, which = np.unique(rows.eligible_set[index], return_inverse=True)
+        if rows.history.any():
+            sets, which = np.unique(
+                which + len(sets) * np.unique(rows.history[index], return_inverse=True)[1], return_inverse=True
+            )
         key = (self.eligibility.candidate_set[index] * len(numbers) + visitor) * len(sets) + which
         order = np.argsort(key)
         situation = np.cumsum(np.diff(key[order], prepend=-1) > 0) - 1
@@ -174,25 +197,44 @@ class Scoring:
 
     def _tables(
         self, chosen: "_Situations", model: Model
-    ) -> Iterator[tuple[slice, Visitor, np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
-        """Yield each situation's rows, its visitor to the judge, its propensities, and where the rows lie in those."""
+    ) -> Iterator[tuple[slice, Visitor, Match | None, np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
+        """Yield each situation's rows, its visitor to the judge, its match, its propensities, and the rows' places."""
         if not len(chosen.rows):
             return
         eligibility, candidate_set, label = self.eligibility, None, -1
-        chooser = Chooser(self.policy, model, eligibility.pool, self.uniform_share)
+        chooser = Chooser(self.policy, model, self._pool, self.uniform_share)
         places, columns = self.rows.position[chosen.rows] - 1, eligibility.column[chosen.rows]
         counts = np.minimum(np.maximum.reduceat(places, chosen.starts) + 1, limits.COUNT).tolist()
         bounds = pairwise([*chosen.starts.tolist(), len(places)])
-        for (start, end), (ours, judged), count in zip(bounds, chosen.visitors, counts, strict=True):
+        matches = self._matches(chosen.rows[chosen.starts].tolist())
+        for (start, end), (ours, judged), count, match in zip(bounds, chosen.visitors, counts, matches, strict=True):
             row = chosen.rows.item(start)
             if candidate_set is None or label != eligibility.candidate_set[row]:
                 eligible, label = eligibility.eligible(row), eligibility.candidate_set[row]
                 unfiltered = len(eligible) == len(eligibility.pool)
                 candidate_set = chooser.everything if unfiltered else chooser.candidate_set(eligible, candidate_set)
-            if len(table := eligibility.propensities(chooser, candidate_set, ours, count, row)):
+            shift = chooser.shift(ours, match)
+            if len(table := eligibility.propensities(chooser, candidate_set, ours, count, row, shift)):
                 place, column = places[start:end], columns[start:end]
                 inside = (place < len(table)) & (column >= 0)
-                yield slice(start, end), judged, table, np.minimum(place, len(table) - 1), column, inside
+                yield slice(start, end), judged, match, table, np.minimum(place, len(table) - 1), column, inside
+
+    def _matches(self, rows: list[int]) -> Iterator[Match | None]:
+        """Yield each row's match, from the history that was logged with it."""
+        for start in range(0, len(rows), _MATCHED_AT_ONCE):
+            histories = list(map(self.rows.history_at, rows[start : start + _MATCHED_AT_ONCE]))
+            known = list(filter(None, histories))
+            matches = iter(self._matcher.matches(known) if known else ())
+            yield from (next(matches) if one else None for one in histories)
+
+    @cached_property
+    def _matcher(self) -> Matcher:
+        assert self.readership
+        return Matcher(self.readership, self.eligibility.pool)
+
+    @cached_property
+    def _pool(self) -> Pool:
+        return replace(self.eligibility.pool, signals=crowd_signals(self.readership, self.eligibility.pool))
 
 
 class _Situations(NamedTuple):

@@ -10,11 +10,13 @@ import numpy as np
 from recommender.bandit.features.pool import Pool
 from recommender.bandit.models import codec
 from recommender.bandit.models.base import Model
+from recommender.bandit.readers.readership import Readership
 from recommender.bandit.training import tuning
 from recommender.bandit.training.learning_step import StepResult, step
 from recommender.errors import BrokenModel
 from recommender.learning.history import BatchLog, StoredHistory
 from recommender.learning.lineages import Lineage
+from recommender.learning.readerships import NextReadership
 from recommender.learning.results import Learnt, Tuned
 from recommender.runtime.workers import Threads, Workers
 from recommender.settings import Settings
@@ -38,10 +40,15 @@ class Learner:
             started = time.perf_counter()
             with ThreadPoolExecutor(1) as reader:
                 history = StoredHistory(self._database, self._settings, self._lineage, workers, reader, now)
-                if not (result := self._step(history, refit)):
+                result = self._step(history, refit)
+            known = 0 if result and result.kind == "refit" else history.previous
+            readership = NextReadership(self._database, self._settings, known)
+            if not result:
+                if not readership.has_new_views():
                     return Learnt(None, "refresh")
+                return self._republish(readership, now, started) if known else self.learn(now, True, alarm)
             verdict = Verdict(result.fitted.rejected, result.fitted.reason or alarm)
-            if version := self._publish(history, result, verdict, now, started):
+            if version := self._publish(history, result, _dumped(readership.learn(now)), verdict, now, started):
                 return Learnt(version, result.kind, result.fitted.impressions, result.fitted.clicks, *verdict)
 
     def tune(self, now: float, seconds: float) -> Tuned:
@@ -66,7 +73,7 @@ class Learner:
         with self._database.exclusive(versions.LOCK), self._database.write() as session:
             if not versions.newest(session, lineage.name):  # its experiment was stopped meanwhile
                 return Tuned(None, reason=f"{lineage.name} no longer serves")
-            version = versions.publish_tuning(session, lineage.name, self._options, tuned, now)
+            version = versions.republish(session, lineage.name, self._options, now, tuned)
             versions.prune(session, lineage.name, settings.keep_versions, settings.keep_nightly_versions)
         return Tuned(version, tuned)
 
@@ -80,7 +87,13 @@ class Learner:
             raise BrokenModel(f"the fit failed: {error}") from error
 
     def _publish(
-        self, history: StoredHistory, result: StepResult, verdict: Verdict, now: float, started: float
+        self,
+        history: StoredHistory,
+        result: StepResult,
+        readership: bytes | None,
+        verdict: Verdict,
+        now: float,
+        started: float,
     ) -> int | None:
         """Store a step's models as a version, and return its number, or None if its parent is no longer the newest."""
         served, settled, settings = result.with_unsettled, result.state.model, self._settings
@@ -94,9 +107,21 @@ class Learner:
                 payloads, delays = versions.without_erased(self._database, payloads, provenance.delays)
                 provenance = provenance._replace(delays=delays)
             with self._database.write() as session:
-                version = versions.publish(session, provenance, payloads, self._options, now, seconds, verdict)
+                version = versions.publish(
+                    session, provenance, payloads, readership, self._options, now, seconds, verdict
+                )
                 versions.prune(session, self._lineage.name, settings.keep_versions, settings.keep_nightly_versions)
         return version
+
+    def _republish(self, following: NextReadership, now: float, started: float) -> Learnt:
+        """Publish the newest model again with what page views have shown, although no impression has settled."""
+        readership, name, settings = _dumped(following.learn(now)), self._lineage.name, self._settings
+        with self._database.exclusive(versions.LOCK), self._database.write() as session:
+            if not versions.newest(session, name):  # its experiment was stopped meanwhile
+                return Learnt(None, "refresh")
+            version = versions.republish(session, name, self._options, now, readership, time.perf_counter() - started)
+            versions.prune(session, name, settings.keep_versions, settings.keep_nightly_versions)
+        return Learnt(version, "refresh")
 
     def _options(self, tuned: tuning.Tuning | None) -> str:
         """Return the policy's options that are in force, as JSON."""
@@ -112,3 +137,7 @@ class Learner:
         if not np.isfinite(self._lineage.policy.scorer(model, pool).click_rates(())).all():
             raise BrokenModel("the fit gives click rates that are not finite")
         return payload
+
+
+def _dumped(readership: Readership | None) -> bytes | None:
+    return codec.dump(readership) if readership else None

@@ -8,10 +8,12 @@ import msgspec
 import numpy as np
 
 from recommender.bandit.features.attributes import column_values
+from recommender.bandit.readers.matching import Match
 from recommender.bandit.slates.chooser import Slate
 from recommender.errors import Conflict, quoted
 from recommender.records import Answer, Item
 from recommender.runtime.clock import DAY
+from recommender.serving import histories
 from recommender.serving.entries import Entries, Entry
 from recommender.serving.requests import CheckedRequest
 from recommender.serving.selector import Selector
@@ -61,6 +63,7 @@ class Decider:
         self._pins = [(one.position, one.article_id) for one in snapshot.state.rules.at(now).pins]
         self._clicked: Mapping[str, list[str]] = {}
         self._seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        self._matches: Mapping[histories.Visit, Match] = {}
         self._replies: dict[str, Reply] = {}
         self._versions: dict[int, ArticleVersion] = {}
 
@@ -70,6 +73,8 @@ class Decider:
         if readers and self._settings.recent_clicks:
             since = self._now - self._settings.recent_click_days * DAY
             self._clicked = impression_log.recent_clicks(session, readers, since, self._settings.recent_clicks)
+        asking = [(one.user_id, one.related_to) for one in requests if not one.inline]
+        self._matches = histories.matches(session, self._settings, self._snapshot.selector, asking)
         if self._cap:
             self._seen = editorial.sightings(session, readers, self._cap.since(self._now))
         if keys := [request.reply_key for request in requests if request.reply_key]:
@@ -97,6 +102,7 @@ class Decider:
         else:
             selector, versions = self._snapshot.selector(request.user_id, request.inline), []
             reply = Reply(request.digest, selector.served.model_version, request.user_id, [])
+            match = None if request.inline else self._matches.get((request.user_id, request.related_to))
             for index, slot in enumerate(request.slots):
                 if index:
                     yield None
@@ -107,8 +113,9 @@ class Decider:
                         *taken,
                         *needed_later(request.slots[index + 1 :], selector.candidate_pool.pool.ids, taken),
                     ]
-                slate, eligible_set = selector.choose(slot, unwanted, () if request.inline else self._pins, self._rng)
-                for one in self._log(request, request_id, slot, selector, slate, eligible_set):
+                pins = () if request.inline else self._pins
+                slate, eligible_set = selector.choose(slot, unwanted, pins, match, self._rng)
+                for one in self._log(request, request_id, slot, selector, slate, eligible_set, match):
                     reply.items.append(ReplyItem(one.id, one.article_version, one.propensity or 0.0, slot.name))
                 versions += [selector.candidate_pool.articles[column].version for column in slate.columns]
             self._remember(request, reply, versions)
@@ -133,6 +140,7 @@ class Decider:
         selector: Selector,
         slate: Slate,
         eligible_set: tuple[int, str],
+        match: Match | None,
     ) -> list[Impression]:
         if not slate.columns:
             return []
@@ -142,20 +150,22 @@ class Decider:
             served.model_version,
         )
         kind = int(slate.is_uniform), slate.eligible_count, eligible_set[0], int(request.learn), int(request.defer)
-        impressions, places = [], zip(slate.columns, slate.propensities, slate.click_rates, self._ids, strict=False)
-        for position, (column, propensity, rate, name) in enumerate(places, 1):
+        impressions, codes = [], selector.signals(match, slate.columns)
+        places = zip(slate.columns, slate.propensities, slate.click_rates, codes, self._ids, strict=False)
+        for position, (column, propensity, rate, code, name) in enumerate(places, 1):
             article = selector.candidate_pool.articles[column]
             age = 0 if request.inline else impression_log.age(now, article.version.born)
             impression = Impression(
                 name, request_id, now, user_id, profile.id, article.number, position, age, propensity, policy, version,
-                rate, *kind,
+                rate, *kind, None, code or None,
             )  # fmt: skip
             if column in slate.pinned:
                 impression = impression._replace(policy=impression_log.PINNED, is_uniform=0, eligible_count=1)
             impressions.append(impression)
         placement = column_values(profile.attributes, ("placement",))[0] or ""
+        history = match.history.packed() if match else None
         self.entries.slates.append(
-            Entry(served.lineage.arm, placement, impressions, profile, eligible_set, request.inline)
+            Entry(served.lineage.arm, placement, impressions, profile, eligible_set, request.inline, history)
         )
         return impressions
 

@@ -61,6 +61,7 @@ class CheckedRequest(NamedTuple):
     reply_key: str | None = None  # under which its answer is kept for a retry
     digest: int = 0  # equal for two requests that ask the same
     with_chances: bool = False  # also tell each article's chance of filling the one slot
+    related_to: str | None = None  # the article of the catalogue that the reader is looking at
 
     @classmethod
     def of(cls, request: Request) -> "CheckedRequest":
@@ -72,8 +73,11 @@ class CheckedRequest(NamedTuple):
         candidates = None if request.candidates is None else sorted(set(request.candidates))
         inline = None if request.articles is None else InlineArticles.of(request.articles, "articles")
         where = canonical_filter(request.where) if request.where else {}
-        slot = Slot(profile_of(request.user), request.count, candidates, where, request.exclude or ())
-        checked = cls(request.user_id, None, [slot], inline, request.learn, request.defer)
+        exclude, related_to = request.exclude or (), request.related_to and check_id(request.related_to, "related_to")
+        if inline and related_to:  # Inline articles have no signals, so it can only be left out.
+            exclude, related_to = [*exclude, related_to], None
+        slot = Slot(profile_of(request.user), request.count, candidates, where, exclude)
+        checked = cls(request.user_id, None, [slot], inline, request.learn, request.defer, related_to=related_to)
         return checked if request.request_id is None else checked.repeatable(request.request_id)
 
     def repeatable(self, request_id: str) -> "CheckedRequest":
@@ -84,6 +88,8 @@ class CheckedRequest(NamedTuple):
         if self.defer or self.inline:  # digests are stored, so what goes into one must not change
             slots = [(slot.name, slot.profile.id, sorted(slot.exclude)) for slot in named]
             asked += [self.defer, self.inline and self.inline.numbers, slots]
+        if self.related_to:
+            asked.append(self.related_to)
         key = reply_key(self.user_id, check_id(request_id, "request_id"))
         return self._replace(request_id=request_id, reply_key=key, digest=fingerprint(asked)[0])
 

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import msgspec
@@ -12,12 +13,15 @@ from recommender.bandit.features.attributes import Attributes, fingerprint
 from recommender.bandit.features.pool import Pool, Where
 from recommender.bandit.models.base import Model
 from recommender.bandit.policies.base import Policy
+from recommender.bandit.readers.matching import Match, Matcher, crowd_signals, logged_signals
+from recommender.bandit.readers.readership import Describe, Readership, with_live_articles
 from recommender.bandit.slates.candidate_sets import CandidateSet
 from recommender.bandit.slates.chooser import Chooser, Slate
 from recommender.bandit.slates.layout import Layout, Pins
 from recommender.learning.lineages import Lineage
 from recommender.serving.slots import Slot
 from recommender.store.catalogue import ArticleVersion
+from recommender.store.descriptions import as_live
 from recommender.store.log.impression_log import EligibleSet
 
 FILTER_CACHE = 64  # filters whose candidate sets are kept
@@ -48,6 +52,7 @@ class ServedModel(NamedTuple):
     model: Model
     policy: Policy  # as tuned for that version
     click_windows: Mapping[str, float]  # by placement, as learnt
+    readership: Readership | None = None
 
     @classmethod
     def empty(cls, lineage: Lineage) -> "ServedModel":
@@ -74,6 +79,7 @@ class CandidatePool:
     ) -> None:
         ids, values = [one.version.article_id for one in articles], np.array([one.version.value for one in articles])
         self.articles, self.pool = articles, Pool(ids, [one.attributes for one in articles], values, ages)
+        self.is_inline = whole.offered is not None
         self.pool.columns_of([""])  # makes its index, so that no request has to
         self.layout, self._whole, self._unfiltered = Layout(self.pool, category_caps), whole, fingerprint(whole)
 
@@ -94,23 +100,45 @@ class Selector:
         self.served, self.candidate_pool = served, candidate_pool
         # An arm that does not learn needs no random slates, and as a control it is purer without them.
         share = uniform_share if served.policy.heeds_clicks or not served.lineage.arm else 0
-        self.chooser = Chooser(served.policy, served.model, candidate_pool.pool, share)
+        readership = None if candidate_pool.is_inline else served.readership
+        self._pool = replace(candidate_pool.pool, signals=crowd_signals(readership, candidate_pool.pool))
+        self.chooser = Chooser(served.policy, served.model, self._pool, share)
+        self.matcher: Matcher | None = None  # made when a reader with a history first comes
         self._unfiltered = _Filtered(self.chooser.everything, None, {})
         shared = self.chooser.everything.ranker
         self._filtered = LRUCache[bytes, _Filtered](
             FILTER_CACHE, lambda one: 1 if one.candidate_set.ranker is shared else OWN_RANKER_SIZE
         )
 
+    def prepare_matcher(self, describe: Describe) -> Matcher:
+        """Return the matcher. `describe` reads the articles that have come or changed since the model version."""
+        if not self.matcher:
+            live = as_live((one.number, one.version) for one in self.candidate_pool.articles)
+            self.matcher = Matcher(with_live_articles(self.served.readership, live, describe), self.candidate_pool.pool)
+        return self.matcher
+
+    def signals(self, match: Match | None, columns: list[int]) -> list[int]:
+        """Return the codes to log with the articles of a slate."""
+        return logged_signals(self._pool, match, columns)
+
     def choose(
-        self, slot: Slot, unwanted: Sequence[str], pins: Pins, rng: np.random.Generator
+        self, slot: Slot, unwanted: Sequence[str], pins: Pins, match: Match | None, rng: np.random.Generator
     ) -> tuple[Slate, tuple[int, str]]:
         """Choose a slate without the `unwanted` articles, and return it with the id and JSON of its eligible set."""
         candidate_pool, passing = self.candidate_pool, self._passing(slot.candidates, slot.where)
         excluded = candidate_pool.pool.columns_of(unwanted) if unwanted else []
-        pins = pins and candidate_pool.layout.applicable(pins, passing.candidate_set, slot.length, excluded)
+        withheld = excluded + match.withheld if match else excluded  # The logged history tells what it withheld.
+        pins = pins and candidate_pool.layout.applicable(pins, passing.candidate_set, slot.length, withheld)
         visitor = self.chooser.visitor(slot.profile.attributes)
         slate = candidate_pool.layout.choose(
-            self.chooser, passing.candidate_set, visitor, slot.length, rng, excluded, pins
+            self.chooser,
+            passing.candidate_set,
+            visitor,
+            slot.length,
+            rng,
+            withheld,
+            pins,
+            self.chooser.shift(visitor, match),
         )
         if slot.forced is not None:
             columns = candidate_pool.pool.columns_of([slot.forced])

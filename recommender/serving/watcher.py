@@ -4,6 +4,7 @@ import threading
 import time
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from operator import is_
 
 import structlog
@@ -16,7 +17,7 @@ from recommender.runtime.clock import DAY
 from recommender.serving.selector import LiveArticle, ServedModel
 from recommender.serving.snapshot import LARGE, SiteState, Snapshot
 from recommender.settings import Settings
-from recommender.store import catalogue, counters, editorial, experiments, versions
+from recommender.store import catalogue, counters, descriptions, editorial, experiments, versions
 from recommender.store.engine.database import Database, Session
 
 POLL_SECONDS = 0.25
@@ -98,6 +99,9 @@ class Watcher:
             if self._snapshot and len(snapshot.pool) > LARGE and self._snapshot.within_grace(now):
                 for selector in snapshot.selectors:
                     selector.chooser.warm()
+            if self._snapshot and any(one.matcher for one in self._snapshot.selectors):
+                for selector in snapshot.selectors:
+                    selector.prepare_matcher(partial(descriptions.describe_from, self._database))
             self._snapshot = snapshot
         return self._snapshot
 
@@ -141,9 +145,11 @@ def _current(session: Session, served: ServedModel) -> ServedModel:
     for version in [wanted, *versions.before(session, wanted)] if wanted else []:
         try:
             model = versions.load(session, version, lineage.policy.model_type)
+            readership = versions.readership_of(session, version)
         except BrokenModel as error:
             log.error("model version is unusable", model_version=version, reason=str(error))
             continue
         policy = tuning.applied(lineage.policy, lineage.options, versions.tuning_of(session, version, lineage.name))
-        return ServedModel(lineage, wanted, version, model, policy, versions.delays_of(session, version).windows())
+        windows = versions.delays_of(session, version).windows()
+        return ServedModel(lineage, wanted, version, model, policy, windows, readership)
     return served._replace(wanted=wanted)

@@ -63,7 +63,9 @@ class Agent:
         for profile, match in zip(profiles, self._matches(tick, tick.readers), strict=True):
             withheld, shift = match.withheld if match else [], chooser.shift(visitors[profile], match)
             columns = chooser.choose(next(sets), visitors[profile], count, rng, withheld, shift=shift).columns
-            slates.append(columns + withheld[: count - len(columns)])  # A reader who has read it all still gets a slate.
+            slates.append(
+                columns + withheld[: count - len(columns)]
+            )  # A reader who has read it all still gets a slate.
             self._signals += logged_signals(pool, match, slates[-1])
         return np.array(slates)
 
@@ -91,7 +93,11 @@ class Agent:
         for name, title, attributes in zip_longest(pool.ids, tick.titles, pool.attributes, fillvalue=""):
             self._descriptions[name] = Description(article_key(name), 1, title, "", attributes)
         readership = with_live_articles(self._readership, _live(tick), self._describe)
-        return Matcher(readership, pool).matches([self._histories.of(one) for one in readers.tolist()])
+        known = {one: history for one in readers.tolist() if (history := self._histories.of(one))}
+        matches = (
+            dict(zip(known, Matcher(readership, pool).matches(list(known.values())), strict=True)) if known else {}
+        )
+        return list(map(matches.get, readers.tolist()))
 
     def _learn_readers(
         self, tick: Tick, readers: np.ndarray, columns: np.ndarray, clicks: np.ndarray, nightly: bool

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 
 from recommender.bandit.features.delays import Delays
 from recommender.bandit.models import codec
+from recommender.bandit.readers.readership import Readership
 from recommender.bandit.training.forgetting import Forgetting
 from recommender.bandit.training.tuning import Tuning
 from recommender.errors import BrokenModel, NotFound
@@ -145,6 +146,12 @@ def load(session: Session, version: int, kind: type, settled: bool = False) -> A
         raise BrokenModel(f"model version {version} does not hold a model of its policy") from None
 
 
+def readership_of(session: Session, version: int) -> Readership | None:
+    """Return what a version knows about articles' readers, if anything. Raise `BrokenModel` if that is damaged."""
+    stored = session.scalar(sa.select(models.c.readership).filter_by(id=version))
+    return codec.load(stored, Readership) if stored else None
+
+
 def delays_of(session: Session, version: int) -> Delays:
     """Return the click delays that were stored with a version."""
     return _delays(session.scalar(sa.select(models.c.delays).filter_by(id=version)))
@@ -210,6 +217,7 @@ def publish(
     session: Session,
     provenance: Provenance,
     payloads: Payloads,
+    readership: bytes | None,
     options: Options,
     now: float,
     seconds: float,
@@ -220,22 +228,31 @@ def publish(
     latest, _ = newest(session, provenance.policy) or (0, None)
     if provenance.parent not in (None, latest):
         return None
-    columns = _columns(provenance, payloads, tuning_of(session, latest, provenance.policy), options)
+    columns = _columns(provenance, payloads, readership, tuning_of(session, latest, provenance.policy), options)
     version = session.create("models", created_at=now, seconds=seconds, **columns)
     if verdict.reason:
         session.run(verdicts.insert(), version=version, rejected=int(verdict.rejected), reason=verdict.reason)
     return version if verdict.rejected else _follow(session, provenance.policy, version)
 
 
-def publish_tuning(session: Session, lineage: str, options: Options, tuned: Tuning, now: float) -> int:
-    """Store the newest version's model again, as a new version with this tuning."""
+def republish(
+    session: Session, lineage: str, options: Options, now: float, change: Tuning | bytes | None, seconds: float = 0
+) -> int:
+    """Store the newest version's model again, as a new version with another tuning, or else another readership."""
     session.lock("models")
     latest = newest(session, lineage)
     assert latest
     parent, provenance = latest
-    payloads = Payloads(*session.run(sa.select(*models.c[Payloads._fields]).filter_by(id=parent)).one())
-    columns = _columns(provenance._replace(kind="tune", parent=parent), payloads, tuned, options)
-    return _follow(session, lineage, session.create("models", created_at=now, seconds=0, **columns))
+    *payloads, readership = session.run(
+        sa.select(*models.c[*Payloads._fields, "readership"]).filter_by(id=parent)
+    ).one()
+    if isinstance(change, Tuning):
+        kind = "tune"
+    else:
+        kind, readership = "refresh", change
+    tuned = change if isinstance(change, Tuning) else tuning_of(session, parent, lineage)
+    columns = _columns(provenance._replace(kind=kind, parent=parent), Payloads(*payloads), readership, tuned, options)
+    return _follow(session, lineage, session.create("models", created_at=now, seconds=seconds, **columns))
 
 
 def activate(session: Session, version: int, held: bool) -> ModelVersion:
@@ -253,10 +270,13 @@ def resume(session: Session, lineage: str) -> ModelVersion:
     return activate(session, latest[0], held=False)
 
 
-def _columns(provenance: Provenance, payloads: Payloads, tuned: Tuning | None, options: Options) -> dict[str, Any]:
+def _columns(
+    provenance: Provenance, payloads: Payloads, readership: bytes | None, tuned: Tuning | None, options: Options
+) -> dict[str, Any]:
     """Return a new version's row, but for its times."""
     columns = provenance._asdict() | _sized(payloads) | {"policy_options": options(tuned), "format": codec.FORMAT}
     columns |= {"delays": _json(provenance.delays), "forgetting": _json(provenance.forgetting)}
+    columns |= {"readership": readership, "size_bytes": columns["size_bytes"] + len(readership or b"")}
     if tuned:
         columns |= {"tuned_option": tuned.option, "tuned_value": tuned.value, "tuning": _json(tuned)}
     return columns
@@ -345,7 +365,9 @@ def redact(database: Database, gone: Set[Term]) -> None:
         new_text = _json(delays) if _decoded(text, Delays) else ""
         if (redacted, new_text) != (payloads, text):
             with steps.write(database) as session:
-                session.run(models.update().filter_by(id=version), delays=new_text, **_sized(redacted))
+                columns = _sized(redacted)
+                columns["size_bytes"] += sa.func.coalesce(sa.func.length(models.c.readership), 0)
+                session.run(models.update().filter_by(id=version).values(delays=new_text, **columns))
     with steps.write(database) as session:
         counters.add(session, counters.REDACTIONS)
 

@@ -69,13 +69,8 @@ class Matcher:
         sums[_IGNORED, content, signals.LIKE_IGNORED] = sums[_RELATED, content, signals.RELATED] = each
         self.sums = sums.reshape(-1, len(SIGNALS))
 
-    def matches(self, histories: Sequence[History | None], look_up: LookUp | None = None) -> list["Match | None"]:
-        """Return the match of each reader who has a history. `look_up` describes articles that have no row."""
-        known = [one for one in histories if one]
-        found = iter(self._matches(known, look_up) if known else ())
-        return [one and next(found) for one in histories]
-
-    def _matches(self, histories: Sequence[History], look_up: LookUp | None) -> list["Match"]:
+    def matches(self, histories: Sequence[History], look_up: LookUp | None = None) -> list["Match"]:
+        """Return the matches of one reader or more. `look_up` describes articles that the readership has no row for."""
         related = [np.array([one.related_to] * bool(one.related_to), np.int64) for one in histories]
         lists = [keys for one, last in zip(histories, related, strict=True) for keys in (one.reads, one.ignored, last)]
         keys = np.concatenate(lists) & ~CLICKED  # an excluded read keeps its flag, and so matches nothing

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import fields
 from functools import cache, lru_cache
 from typing import Any
 
@@ -16,7 +15,7 @@ from recommender.bandit.features.attributes import OFFERED_ID, Attributes, value
 from recommender.bandit.features.counts import runs
 from recommender.evaluation.eligibility import Imported, LoggedEligibility
 from recommender.evaluation.off_policy import PIECE
-from recommender.evaluation.scoring import Rows
+from recommender.evaluation.scoring import COLUMNS, Rows
 from recommender.files.dsjson import POSITION
 from recommender.store.archive import parquet
 from recommender.store.engine.database import Database
@@ -58,8 +57,8 @@ class Decisions:
             yield from self._lines(table[run])
 
     def _lines(self, table: pa.Table) -> Iterator[bytes]:
-        stored = (parquet.FIELDS.get(one.name, one.name) for one in fields(Rows))
-        logged = Rows(*(table[name].fill_null(0).to_numpy() for name in stored))
+        columns = {name: table[parquet.FIELDS.get(name, name)].fill_null(0).to_numpy() for name in COLUMNS}
+        logged = Rows(**columns, packed_history=np.array(table[parquet.CONTENT].to_pylist(), object))
         with self._database.read() as session:
             eligibility = LoggedEligibility(session, logged, self._imported)
         table, logged, pool = table.filter(eligibility.known), eligibility.rows, eligibility.pool
@@ -75,17 +74,17 @@ class Decisions:
         def eligible(row: int) -> np.ndarray:
             columns = on_candidate_set(first_rows.setdefault(eligibility.candidate_set[row], row))
             withheld = eligibility.withheld(row)
-            return np.setdiff1d(columns, withheld, assume_unique=True) if withheld else columns
+            return columns[~np.isin(columns, withheld)] if withheld else columns
 
         times = pc.strftime(table["shown_at"], "%Y-%m-%dT%H:%M:%SZ").to_pylist()
         texts = (table[name].to_pylist() for name in _WRITTEN)
         numbers = (one.tolist() for one in (logged.position, logged.propensity, logged.reward, eligibility.is_uniform))
-        situations = list(zip(eligibility.candidate_set.tolist(), logged.eligible_set.tolist(), strict=True))
+        situations = np.column_stack([eligibility.candidate_set, logged.eligible_set, logged.history]).tolist()
         for row, values in enumerate(zip(times, *texts, *numbers, strict=True)):
             time, name, article_id, attributes, visitor, policy, version, position, chance, reward, uniform = values
             others = np.zeros(0, int)
             if policy != impression_log.PINNED:
-                others = eligible(first_rows.setdefault(situations[row], row))
+                others = eligible(first_rows.setdefault(tuple(situations[row]), row))
                 others = others[others != eligibility.column[row]]
             count = len(others) + 1
             if count > self._most:

@@ -134,8 +134,10 @@ def _chunk(database: Database, calendar: Calendar | None, uniform: bool | None, 
 
 def read_events(database: Database, piece: Batches, uniform: bool | None = None) -> tuple[Events, np.ndarray]:
     """Return the events of some batches, and each event's index in `piece`."""
-    names = ("batch", *_COLUMNS, *["is_uniform"] * (uniform is not None))
+    names = ("batch", "signals", *_COLUMNS, *["is_uniform"] * (uniform is not None))
     both = rows.events(database, piece, names)
     wanted = slice(None) if uniform is None else both["is_uniform"] == uniform
-    events = Events(*[*(both[name] for name in _COLUMNS), both["is_shown"].astype(float), both["reward"]])
+    events = Events(
+        *[*(both[name] for name in _COLUMNS), both["is_shown"].astype(float), both["reward"], both["signals"]]
+    )
     return events[wanted], both["batch"][wanted]
