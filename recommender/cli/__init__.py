@@ -15,6 +15,7 @@ from recommender.cli import (
     learning,
     log,
     models,
+    reads,
     running,
     simulate,
     status,
@@ -35,7 +36,7 @@ def recommender() -> None:
 
 for command in (
     *(demo.demo, running.serve, running.jobs, status.status, keys.keys),
-    *(articles.articles, log.log, models.models, learning.refresh, learning.refit, learning.tune),
+    *(articles.articles, log.log, reads.reads, models.models, learning.refresh, learning.refit, learning.tune),
     *(simulate.simulate, evaluate.evaluate, experiments.experiments, uplift.uplift),
     *(archive.archive, archive.erase, backups.backup, backups.restore, backups.analyst),
 ):

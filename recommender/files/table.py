@@ -26,7 +26,7 @@ class Table:
     """Loads a file, whose records that are not blank are then in the view `cells`, numbered by `record`.
 
     `verbatim` keeps each cell as it was written as well. `shared` says that the options are for several files, so a
-    column that they rename need not be in this one.
+    column that they rename need not be in this one. `only_known` leaves out the columns that would be attributes.
     """
 
     def __init__(
@@ -39,6 +39,7 @@ class Table:
         optional: Sequence[str],
         verbatim: bool = False,
         shared: bool = False,
+        only_known: bool = False,
     ) -> None:
         self.connection, self.options, self.scratch = connection, options, scratch
         renamed = {attribute_name(ours): theirs for ours, theirs in options.columns.items()}
@@ -68,6 +69,8 @@ class Table:
                 for name in new_names:
                     self._add(name, column)
             elif not self._ignored(column.name):
+                if only_known and known.get(_loose(column.name)) not in (*required, *optional):
+                    continue
                 name = known.get(_loose(column.name)) or attribute_name(column.name)
                 if name not in renamed:
                     self._add(name, column)
@@ -129,7 +132,7 @@ class Table:
 def open_table(
     path: Path, options: FileOptions, required: Sequence[str], optional: Sequence[str], **how: bool
 ) -> Iterator[Table]:
-    """Load a file as a `Table` that lasts for the block. `how` may set its `verbatim` and `shared`."""
+    """Load a file as a `Table` that lasts for the block. `how` may set its flags, such as `verbatim`."""
     with workspace(path, options) as (connection, scratch):
         yield Table(connection, path, scratch, options, required, optional, **how)
 

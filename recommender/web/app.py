@@ -6,6 +6,7 @@ import msgspec
 from flask import Flask, Response, request, send_from_directory
 from werkzeug.routing import PathConverter
 
+from recommender.runtime.pending import Pending
 from recommender.service import Recommender
 from recommender.web import dashboard, metrics, openapi, personalizer, problems
 from recommender.web.api import ROUTES
@@ -60,7 +61,7 @@ def _view(route: Route, service: Recommender, readers: ReaderAuth, /, **argument
 
 def _answer(route: Route, call: Call, arguments: dict[str, str]) -> Response:
     result = route.run(call, read_body(route.most_bytes) if route.body else b"", arguments)
-    result = result.wait() if route.fast else result
+    result = result.wait() if isinstance(result, Pending) else result
     if isinstance(result, Response):
         return result
     if route.answer:

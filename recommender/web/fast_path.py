@@ -1,7 +1,7 @@
 """The server's front: the busiest calls wait for their commit on an event loop, and all others go to Flask.
 
 A thread for each waiting request costs more than the request does. A route is served here if its view returns
-`Pending` work.
+`Pending` work, except for the calls that may need its `large_view`.
 """
 
 import asyncio
@@ -18,10 +18,9 @@ from recommender.web.admission import Message, Receive, Send, ThreadLimit
 from recommender.web.api import ROUTES
 from recommender.web.app import create_app
 from recommender.web.reader_auth import ReaderAuth
-from recommender.web.routes import Call, Route, bearer, check_size
+from recommender.web.routes import LARGE_BODY, Call, Route, bearer, check_size
 
 FLASK_THREADS = 16
-LARGE_BODY = 16 * 2**10  # a larger one is checked in a thread, so as not to hold up the loop
 
 _JSON = [(b"content-type", b"application/json")]
 _FAST = [(re.compile(re.sub(r"\{(\w+)}", r"(?P<\1>(?s:.+))", route.path)), route) for route in ROUTES if route.fast]
@@ -38,7 +37,9 @@ class FastPath:
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         for pattern, route in _FAST:
             if (match := pattern.fullmatch(scope["path"])) and scope["method"] == route.method:
-                return await self._serve(route, match.groupdict(), dict(scope["headers"]), receive, send)
+                sent = dict(scope["headers"])
+                if not route.large_view or _is_small(sent):
+                    return await self._serve(route, match.groupdict(), sent, receive, send)
 
         async def next_message() -> Message:  # a2wsgi needs a coroutine, and granian gives a future
             return await receive()
@@ -72,6 +73,12 @@ class FastPath:
         metrics.record(route.method, route.path, status, time.perf_counter() - started, service.settings.access_log)
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body})
+
+
+def _is_small(headers: dict[bytes, bytes]) -> bool:
+    """Tell whether a call announces a body that is not large. A chunked one may have any size."""
+    length = headers.get(b"content-length", b"")
+    return length.isdigit() and int(length) <= LARGE_BODY and b"transfer-encoding" not in headers
 
 
 def _encoded(headers: Iterable[tuple[str, str]]) -> list[tuple[bytes, bytes]]:

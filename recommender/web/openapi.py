@@ -16,7 +16,7 @@ from recommender.web.routes import Redirect, Route
 ERRORS = {
     400: "The input is malformed, impossible or past a limit",
     401: "The key or the reader token is missing, wrong, revoked or expired",
-    403: "The key's role is too low, or the browser's origin is not allowed",
+    403: "The key's role is too low, the browser's origin is not allowed, or a user id is not the token's",
     404: "There is no such article, impression, campaign or bid",
     409: "The request id was used with another body, there is another outcome already, or a daily budget has no room",
     410: "The impression is older than the attribution horizon",
@@ -29,6 +29,8 @@ EXAMPLES = {
     "Request": {"user_id": "u1", "user": {"gender": "female", "age": 34}, "count": 3},
     "Requests": {"requests": [{"user_id": "u1", "user": {"placement": "newsletter"}, "count": 5}]},
     "Articles": {"articles": [{"id": "a1", "title": "Cup final", "attributes": {"category": "sports"}}]},
+    "Reads": {"reads": [{"user_id": "u1", "article_id": "a1"}]},
+    "Merge": {"into": "u1"},
     "CampaignOptions": {"revenue": 2.5, "min_bid": 0.05, "max_bid": 2, "daily_budget": 500},
     "BidRequest": {"location": "leeds"},
     "Outcome": {"clicked": True, "revenue": 2.8},

@@ -39,5 +39,5 @@ class RateLimit:
             self._buckets[key] = (left - calls if left >= 1 else left), now
         if left < 1:
             wait = math.ceil((1 - left) * MINUTE / most)
-            reason = f"this reader has made more than {most:,} such calls a minute; large filters count as several"
+            reason = f"this reader has made more than {most:,} such calls a minute; a large one counts as several"
             raise TooManyRequests(reason, retry_after=wait)

@@ -10,7 +10,7 @@ from werkzeug.exceptions import Forbidden
 
 from recommender.bandit.features.filters import canonical_filter, intersection
 from recommender.errors import quoted
-from recommender.records import Id, Ids, Request, SentAttributes
+from recommender.records import Id, Ids, Read, Request, SentAttributes
 from recommender.runtime.clock import DAY
 from recommender.settings import Settings
 from recommender.web.rates import RateLimit
@@ -18,9 +18,11 @@ from recommender.web.tokens import Tokens
 
 BODY_BYTES = 16 * 2**10
 COUNT = 50
+READS = 20
 FILTER_BYTES = 2**10  # of `where` and `exclude`, which count as one call
 
 Header = Callable[[str], str | None]  # of a name in lower case
+OwnId = Annotated[Id | None, Meta(description="It is not needed. If it is given, it must be the token's `sub`.")]
 Token = Annotated[str, Meta(description="A reader token. It is in the body so that a browser needs no preflight.")]
 
 
@@ -32,6 +34,7 @@ class ReaderRequest(Struct, forbid_unknown_fields=True):
     exclude: Ids | None = None
     where: SentAttributes | None = None
     defer: bool = False
+    related_to: Id | None = None
 
 
 class ReaderClick(Struct, forbid_unknown_fields=True):
@@ -48,6 +51,21 @@ class ReaderActivations(Struct, forbid_unknown_fields=True):
     impression_ids: Annotated[list[Id], Meta(max_length=COUNT)]
 
 
+class ReaderRead(Struct, forbid_unknown_fields=True):
+    """The reader is viewing this article's page."""
+
+    article_id: Id
+    user_id: OwnId = None
+
+
+class ReaderReads(Struct, forbid_unknown_fields=True):
+    """A browser reports its reader's page views."""
+
+    token: Token
+    reads: Annotated[list[ReaderRead], Meta(max_length=READS)]
+    user_id: OwnId = None
+
+
 class ReaderAuth:
     """Checks the calls that browsers make with a reader token."""
 
@@ -57,7 +75,7 @@ class ReaderAuth:
         self._grace = settings.attribution_days * DAY
         self._rates = {
             kind: RateLimit(settings.reader_calls_per_minute)
-            for kind in (ReaderRequest, ReaderClick, ReaderActivations)
+            for kind in (ReaderRequest, ReaderClick, ReaderActivations, ReaderReads)
         }
 
     def cors(self, header: Header) -> dict[str, str]:
@@ -85,8 +103,23 @@ class ReaderAuth:
         size = len(msgspec.json.encode((where, body.exclude)))
         self._rates[ReaderRequest].spend(reader.sub, math.ceil(size / FILTER_BYTES))
         return Request(
-            reader.sub, reader.user, body.count, exclude=body.exclude, where=where, learn=reader.learn, defer=body.defer
+            reader.sub,
+            reader.user,
+            body.count,
+            exclude=body.exclude,
+            where=where,
+            learn=reader.learn,
+            defer=body.defer,
+            related_to=body.related_to,
         )
+
+    def reads(self, body: ReaderReads) -> list[Read]:
+        """Make the reads of the token's reader, each of which counts as a call. A bot or staff member has none."""
+        reader = self._tokens.reader(body.token, self._grace)
+        self._rates[ReaderReads].spend(reader.sub, len(body.reads) or 1)
+        if {body.user_id, *(read.user_id for read in body.reads)} - {None, reader.sub}:
+            raise Forbidden("a user_id is not that of the token's reader; leave it out")
+        return [Read(reader.sub, read.article_id) for read in body.reads if reader.learn]
 
     def user_id(self, body: ReaderClick | ReaderActivations) -> str:
         """Return the reader who makes a report. The token may have expired, since a page can stay open for days."""

@@ -20,6 +20,8 @@ from recommender.web.reader_auth import Header, ReaderAuth
 # A key's role, a browser with a reader token in its body, or anybody.
 Caller = Literal["serve", "admin", "reader", "anyone"]
 
+LARGE_BODY = 16 * 2**10  # a larger one is checked in a thread, so as not to hold up the event loop
+
 
 class Redirect:
     """Stands for a 302 as a route's `answer`."""
@@ -45,6 +47,7 @@ class Route:
     body: type | None
     answer: type | None  # None gives 204
     fast: bool  # its view returns `Pending` work, for which an event loop can wait
+    large_view: Callable[..., Any] | None  # takes a large body in place of `view`, and waits in one of Flask's threads
 
     @property
     def needs_key(self) -> bool:
@@ -72,16 +75,23 @@ class Route:
         """Check the body, and return what the view makes of it and of the path's arguments."""
         if not self.body:
             return self.view(call, **arguments)
-        return self.view(call, decode(body if body or self.needs_body else b"{}", self.body), **arguments)
+        view = self.large_view if self.large_view and len(body) > LARGE_BODY else self.view
+        return view(call, decode(body if body or self.needs_body else b"{}", self.body), **arguments)
 
 
 def route(
-    method: str, path: str, caller: Caller, errors: Sequence[int] = (), answer: type | None = None
+    method: str,
+    path: str,
+    caller: Caller,
+    errors: Sequence[int] = (),
+    answer: type | None = None,
+    large_view: Callable[..., Any] | None = None,
 ) -> Callable[[Callable[..., Any]], Route]:
     """Make a route of a view.
 
     Its `body` parameter and its return annotation give the types, and its docstring the text. A view that returns a
-    Flask response itself describes that with `answer`.
+    Flask response itself describes that with `answer`. One whose `Pending` work can be too much for one transaction
+    leaves large bodies to a `large_view`, which returns the answer itself.
     """
 
     def describe(view: Callable[..., Any]) -> Route:
@@ -89,7 +99,7 @@ def route(
         fast = get_origin(hints["return"]) is Pending
         returned = answer or (get_args(hints["return"])[0] if fast else hints["return"])
         returned = None if returned is NoneType else returned
-        return Route(method, path, caller, errors, view, hints.get("body"), returned, fast)
+        return Route(method, path, caller, errors, view, hints.get("body"), returned, fast, large_view)
 
     return describe
 

@@ -1,4 +1,4 @@
-"""What a reader's browser reaches without a key: the widget's three calls, and links in e-mails."""
+"""What a reader's browser reaches without a key: the widget's calls, and links in e-mails."""
 
 import re
 from contextlib import suppress
@@ -9,9 +9,9 @@ from flask import Response, request
 from werkzeug.urls import iri_to_uri
 
 from recommender.errors import Conflict, Expired, NotFound, Unavailable
-from recommender.records import Answer
+from recommender.records import Answer, ReadsRecorded
 from recommender.runtime.pending import Pending
-from recommender.web.reader_auth import ReaderActivations, ReaderClick, ReaderRequest
+from recommender.web.reader_auth import ReaderActivations, ReaderClick, ReaderReads, ReaderRequest
 from recommender.web.routes import Call, Redirect, route
 
 log = structlog.get_logger()
@@ -44,6 +44,15 @@ def reader_activate(call: Call, body: ReaderActivations) -> Pending[None]:
     The token may have expired, up to `attribution_days` ago.
     """
     return call.service.prepare_activation(body.impression_ids, call.readers.user_id(body))
+
+
+@route("POST", "/v1/reader/reads", "reader")
+def reader_read(call: Call, body: ReaderReads) -> Pending[ReadsRecorded]:
+    """Record that the reader whom a token names is viewing these articles
+
+    The token may have expired, up to `attribution_days` ago. If its `learn` is false, nothing is recorded.
+    """
+    return call.service.prepare_reads(call.readers.reads(body))
 
 
 @route("GET", "/v1/go/{impression_id}", "anyone", errors=[400, 404, 503], answer=Redirect)

@@ -1,4 +1,5 @@
-// Fills each element that has data-recommender="READER TOKEN" with recommended articles. See docs/widget.md.
+// Fills each element that has data-recommender="READER TOKEN" with recommended articles, and reports the page view.
+// See docs/widget.md.
 (() => {
   "use strict";
   if (window.recommender?.fill) return; // the tag is on the page twice
@@ -8,6 +9,7 @@
   const RETRY_SECONDS = [1, 5, 20, 60];
   const SEEN_MS = 1000;
   const LOOK_MS = 250;
+  const NO_BOX = 'script, meta, [data-count="0"]'; // these only report the page view
 
   // :where() has no specificity, so any rule of the page's own wins. A constructed sheet needs nothing from a CSP.
   const STYLE = `
@@ -23,6 +25,7 @@
 
   // element -> {reader: whom it is for, call: the one whose answer it awaits, restore: takes its cards away}
   const states = new WeakMap();
+  const reported = new Set(); // this page's reads, each as a reader and an article
 
   // A body of plain text needs no preflight, and keepalive lets a call outlive the page.
   const post = (call, body, options) =>
@@ -190,6 +193,21 @@
     return states.get(element);
   }
 
+  // Reports the article that an element names as read. A page that is prerendered may never be viewed, so it waits.
+  function reportRead(element) {
+    if (document.prerendering) {
+      document.addEventListener("prerenderingchange", () => reportRead(element), { once: true });
+      return;
+    }
+    const { recommender: token, read, relatedTo } = element.dataset;
+    const article = read || relatedTo;
+    if (!token || !article) return;
+    const key = JSON.stringify([String(readerOf(token)), article]);
+    if (reported.has(key)) return;
+    reported.add(key);
+    report("reads", { token, reads: [{ article_id: article }] });
+  }
+
   function question({ dataset }) {
     const json = (name) => {
       try {
@@ -198,17 +216,22 @@
         throw new Error(`data-${name} is not JSON`);
       }
     };
+    // The read may be committed only after this request is answered. What it is related to is never offered anyway.
+    const alsoExcluded = dataset.read && dataset.read !== dataset.relatedTo;
     return {
       token: dataset.recommender,
       count: json("count") ?? 3,
       where: json("where"),
-      exclude: json("exclude"),
+      exclude: alsoExcluded ? [dataset.read].concat(json("exclude") ?? []) : json("exclude"),
+      related_to: dataset.relatedTo || undefined,
       defer: "defer" in dataset && dataset.defer !== "false",
     };
   }
 
   // Resolves to the items shown, of which there are none if the element has its own content.
   async function fill(element) {
+    reportRead(element);
+    if (element.matches(NO_BOX)) return [];
     const state = stateOf(element);
     const call = Symbol();
     changeReader(element);

@@ -346,6 +346,7 @@ def test_flask_and_the_fast_path_answer_readers_alike(world):
         ("recommendations", {"token": "x" * 20_000}),
         *(("clicks", {"token": token(sub), "impression_id": mine}) for sub in ("lanes", "other")),
         *(("activations", {"token": token(sub), "impression_ids": [mine]}) for sub in ("lanes", "other")),
+        *(("reads", {"token": token(), "reads": [{"article_id": "bare", "user_id": sub}]}) for sub in ("u", "other")),
     ]
     statuses = set()
     for headers in ({}, {"Origin": world.site}, {"Origin": "https://other.example"}):
@@ -360,4 +361,41 @@ def test_flask_and_the_fast_path_answer_readers_alike(world):
             for header in ("Access-Control-Allow-Origin", "Vary", "Content-Type"):
                 assert response.headers.get(header) == expected.headers.get(header)
             statuses.add(response.status)
-    assert statuses == {204, 400, 401, 403, 404, 413}
+    assert statuses == {200, 204, 400, 401, 403, 404, 413}
+
+
+def read_by(world, reader):
+    return [name for (name,) in world.sql("SELECT article_id FROM read_log WHERE user_id = :reader", reader=reader)]
+
+
+def posts(page, call):
+    """Return a list that collects the bodies which the page sends to one of the readers' calls."""
+    bodies = []
+    page.on("request", lambda sent: sent.url.endswith(f"/reader/{call}") and bodies.append(sent.post_data_json))
+    return bodies
+
+
+def test_an_articles_page_is_reported_once_and_is_not_offered_on_itself(world, page):
+    reads, asked = posts(page, "reads"), posts(page, "recommendations")
+    options = ("data-related-to=bare", "data-read=bare data-exclude='[\"script\"]'")
+    visit(world, page, "".join(widget(token("viewer"), one, ["odd"]) for one in options))
+    assert {one.get("related_to"): one.get("exclude") for one in asked} == {"bare": None, None: ["bare", "script"]}
+    page.evaluate("recommender.fill(document.querySelector('div'))")
+    wait(page, lambda: read_by(world, "viewer") == ["bare"])
+    assert len(reads) == 1
+
+    page.eval_on_selector("div", "box => { box.dataset.relatedTo = 'relative'; return recommender.fill(box) }")
+    wait(page, lambda: sorted(read_by(world, "viewer")) == ["bare", "relative"])
+
+
+def test_a_page_without_a_box_is_reported_but_not_while_it_is_prerendered(world, page):
+    reads, asked = posts(page, "reads"), posts(page, "recommendations")
+    page.add_init_script("Object.defineProperty(document, 'prerendering', { value: true, writable: true })")
+    script = f"<script src='{world.address}/widget.js' data-recommender={token('early')} data-read=bare></script>"
+    hidden = f"<p data-recommender={token('early')} data-read=relative data-count=0>Own</p>"
+    world.pages["test"] = f"<!doctype html>{script}{hidden}", 200, None
+    page.goto(f"{world.site}/test")
+    assert reads == []
+    page.evaluate("document.prerendering = false; document.dispatchEvent(new Event('prerenderingchange'))")
+    wait(page, lambda: sorted(read_by(world, "early")) == ["bare", "relative"])
+    assert (len(reads), asked, page.inner_text("p")) == (2, [], "Own")
