@@ -55,6 +55,11 @@ def test_every_call_works_through_a_generated_client(url, open_service, monkeypa
         call("reader_click", body="ReaderClick", token=signed, impression_id=item.impression_id)
         assert sql.count("impression_log") == 5
 
+        assert call("record_reads", body="Reads", reads=[{"user_id": "new/1", "article_id": name}]).recorded == 1
+        assert call("reader_read", body="ReaderReads", token=signed, reads=[{"article_id": name}]).recorded == 1
+        call("merge_users", "new/1", body="Merge", into="known")
+        assert sql("SELECT article_id FROM read_log WHERE user_id = 'known'") == [(name,)]
+
         curves = [[-2.0, 1.0], [-3.0, 2.0]]
         call("put_campaign", "c", body="CampaignOptions", revenue=2, max_bid=1, curves=curves)
         call("outcome", call("bid", "c").bid_id, body="Outcome", clicked=True)

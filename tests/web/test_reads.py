@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 
 import pytest
 
-from recommender.serving.requests import CheckedRequest
 from tests.helpers import articles, as_time, sqlite_only
 from tests.web.widget.signing import SECRET, token
 
@@ -80,10 +79,12 @@ def test_a_browser_reports_only_its_own_readers_present_reads(client, sql):
 
 
 @sqlite_only
-def test_related_to_reaches_the_service_by_every_route(client, monkeypatch):
-    seen, check = [], CheckedRequest.of
-    monkeypatch.setattr(CheckedRequest, "of", lambda request: seen.append(request.related_to) or check(request))
-    client.post("/v1/recommendations", json={"user_id": "u", "related_to": "a1"})
-    client.post("/v1/recommendations/batch", json={"requests": [{"user_id": "u", "related_to": "a2"}]})
-    client.post("/v1/reader/recommendations", json={"token": token(), "related_to": "a3"})
-    assert seen == ["a1", "a2", "a3"]
+def test_related_to_reaches_the_service_by_every_route(client):
+    def offered(path, **body):
+        answer = client.post(path, json=body).json
+        return sorted(item["article_id"] for item in answer.get("answers", [answer])[0]["items"])
+
+    asked, others = {"count": 4, "related_to": "a1"}, ["a0", "a2", "a3"]
+    assert offered("/v1/recommendations", user_id="u", **asked) == others
+    assert offered("/v1/recommendations/batch", requests=[{"user_id": "u", **asked}]) == others
+    assert offered("/v1/reader/recommendations", token=token(), **asked) == others
