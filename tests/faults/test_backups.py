@@ -48,7 +48,9 @@ def test_a_live_database_is_backed_up_at_one_moment_and_restored_whole(url, empt
         assert all(logged[name] for name in clicked)
         assert copy.one("SELECT sum(size) FROM batches") == len(logged) == 200 + 2 * copy.count("replies")
         assert copy.count("outcomes") == sum(logged.values())
-        for view in set(VIEWS) - {"impression_log", "daily_ctr"}:
+        clicks = copy("SELECT user_id, article_id FROM impression_log WHERE clicked = 1")
+        assert set(copy("SELECT user_id, article_id FROM read_log")) == set(clicks)
+        for view in set(VIEWS) - {"impression_log", "daily_ctr", "read_log"}:
             assert sorted(copy(f"SELECT * FROM {view}")) == sorted(sql(f"SELECT * FROM {view}"))
         assert (restored.ready(), restored.keys.role(key)) == (version, "serve")
         assert restored.predict() == service.predict()

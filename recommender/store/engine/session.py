@@ -66,7 +66,10 @@ class Session:
     def each(self, name: str) -> str:
         """Return SQL for a table `u` of a `listed` parameter's items, each a `value` with a `key` that rises."""
         if self.postgresql:
-            return f"json_array_elements_text(CAST(:{name} AS json)) WITH ORDINALITY u (value, key)"
+            # The condition makes the planner expect one item. For its usual guess of 100 it would spend 30 ms
+            # compiling a query that takes less than one to run.
+            items = f"json_array_elements_text(CAST(:{name} AS json)) WITH ORDINALITY items (value, key)"
+            return f"(SELECT * FROM {items} WHERE key + 0 = key) u"
         return f"json_each(:{name}) u"
 
     @staticmethod
@@ -125,7 +128,17 @@ class Session:
 
     def insert_or(self, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], conflict: str) -> int:
         """Insert rows with distinct keys under an ON CONFLICT clause, and return how many were written."""
-        return self._insert(f"{table} ({', '.join(columns)})", len(columns), rows, conflict)
+        names = ", ".join(columns)
+        if not self.postgresql or len(rows) <= _FEW:
+            return self._insert(f"{table} ({names})", len(columns), rows, conflict)
+        # PostgreSQL's driver is slow to bind thousands of parameters, so the rows travel as one.
+        records = [dict(zip(columns, row, strict=True)) for row in rows]
+        for name in [name for name, value in records[0].items() if isinstance(value, bytes)]:
+            for record in records:
+                record[name] = f"\\x{record[name].hex()}"
+        source = f"json_populate_recordset(CAST(NULL AS {table}), CAST(:rows AS json))"
+        sql = f"INSERT INTO {table} ({names}) SELECT {names} FROM {source} {conflict}"
+        return self.run(sql, rows=msgspec.json.encode(records).decode()).rowcount
 
     def add_up(self, table: str, key: Sequence[str], sums: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
         """Insert rows with distinct keys or, where the key is taken, add to that row's sums."""

@@ -51,7 +51,7 @@ def _latest_readers(database: Database) -> Iterator[list[str]]:
     """Yield each reader once, a few at a time, by when their last read was recorded and the latest first."""
     sql = f"""SELECT DISTINCT recorded_at, user_id FROM reads WHERE {{}}
         ORDER BY recorded_at DESC, user_id DESC LIMIT {READERS_AT_ONCE}"""
-    seen, which, edge = set[str](), "true", {}
+    seen, which, edge = set[str](), "true", dict[str, object]()
     while True:
         with database.read() as session:
             rows = session.run(sql.format(which), **edge).all()

@@ -36,7 +36,9 @@ def merge(database: Database, user_id: str, into: str, most: int) -> None:
         if moved := session.run(_MOVABLE, reader=user_id).all():
             sql = "DELETE FROM reads WHERE user_id = :reader AND article IN :ids"
             session.change_ids(sql, [row.article for row in moved], reader=user_id)
-            reads.add(session, [(into, *row) for row in moved], most)
+            reads.add(
+                session, [(into, key, name, at, recorded, click) for key, name, at, recorded, click in moved], most
+            )
             reads.note_change(session)
 
 

@@ -47,6 +47,7 @@ class Site:
         self.service.editorial.cap_frequency(50)
         self.visit(STAYER)
         self.bring(STAYER)
+        self.read(STAYER)
 
     def visit(self, who, mark=None, **options):
         mark = mark or who
@@ -74,6 +75,14 @@ class Site:
         self.service.personalizer.rank(convert(call, Rank))
         with suppress(Expired):  # it may be a repeat of an event that is too old for a reward
             self.service.personalizer.reward(f"{who}-event", {"": 1})
+
+    def read(self, who):
+        self.service.record_reads([{"user_id": who, "article_id": f"a{next(self.files) % 24}"}])
+
+    def log_in(self, who):
+        self.visit(anonymous := f"{who}-{next(self.files)}-anonymous")
+        self.read(anonymous)
+        self.service.merge_users(anonymous, into=who)
 
     def import_rows(self, who):
         self.rows += [f"{1773316800 + len(self.rows)},a1,{who},CLICKED,{mark},{mark}" for mark in (who, BOTH)]
@@ -129,6 +138,8 @@ class Site:
         rates, had = self.service.predict(attributes(STAYER)), stores(self.sql)
         self.service.archive.erase(*people, *(f"{who}-event" for who in people))
         self.erased.update(people)
+        kept = "SELECT DISTINCT history FROM impressions WHERE history IS NOT NULL AND user_id IS NOT NULL ORDER BY 1"
+        assert self.sql("SELECT id FROM logged_histories ORDER BY 1") == self.sql(kept)
         gone = "|".join([*self.erased, *[BOTH] * (len(self.erased) == len(PEOPLE))])
         has = stores(self.sql)
         assert [name for name, text in has.items() if re.search(gone, text.lower())] == []
@@ -154,7 +165,7 @@ class Site:
         self.service.import_log(name)
 
 
-SENDING = ("visit", "share", "defer", "bring", "rank", "import_rows", "exclude")
+SENDING = ("visit", "share", "defer", "bring", "rank", "import_rows", "read", "log_in", "exclude")
 OTHERS = ("refresh", "refit", "roll_back", "experiment", "change_policy", "archive", "export", "import_again", "erase")
 STEPS = st.lists(st.tuples(st.sampled_from(SENDING + OTHERS), st.sampled_from(PEOPLE)), min_size=8, max_size=20)
 _FIRST = (*SENDING[:-1], "refresh", "roll_back", "experiment", "change_policy", "archive")
@@ -164,6 +175,7 @@ REACHED = {
     *("models.payload", "models.settled_payload", "models.delays", "tallies.first", "tallies.second", "tallies.third"),
     *("batches.placement", "eligible_sets.definition", "article_versions.title", "outcomes.article_id"),
     *("profiles.region", "replies.user_id", "sightings.user_id", "exclusions.reason", "impressions.request_id"),
+    *("reads.user_id", "ignored.user_id", "merged_users.user_id", "merged_users.merged_into"),
 }
 
 

@@ -7,7 +7,7 @@ import pytest
 from recommender.bandit.readers.history import MOST_IGNORED
 from recommender.store.readers import ignores
 from tests.helpers import articles
-from tests.store.readers.looking import ignores_of, show
+from tests.store.readers.looking import ignores_of, reads_of, show
 
 
 def settle(service, clock):
@@ -53,6 +53,17 @@ def test_a_reader_keeps_the_latest_and_a_fold_takes_the_latest(service, clock, m
         clock.advance(seconds=1)
     settle(service, clock)
     assert ignores_of(service, "v") == ["a1", "a2"]
+
+
+def test_many_readers_are_written_together(service, clock):
+    service.put_articles(articles(2))
+    readers = [f'é"\\{n}' for n in range(40)]
+    service.record_reads([{"user_id": reader, "article_id": "a0"} for reader in readers])
+    for _ in range(2):
+        service.recommend_many([{"user_id": reader, "candidates": ["a1"]} for reader in readers])
+        settle(service, clock)
+    for reader in readers[::13]:
+        assert (reads_of(service, reader), ignores_of(service, reader)) == ({"a0": 0}, ["a1", "a1"])
 
 
 def test_an_interrupted_fold_is_finished_and_counts_nothing_twice(service, clock, monkeypatch):

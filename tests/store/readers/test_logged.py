@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 
+from recommender import backups
 from recommender.serving import entries
 from recommender.store.archive import parquet
 from recommender.store.log import batches, hidden, rows, whole_log
-from tests.helpers import articles
+from tests.helpers import Sql, articles
 from tests.store.erasure.traces import traces
-from tests.store.readers.looking import history
+from tests.store.readers.looking import history, read
 
 SIGNALS = 2**63 - 1
 
@@ -86,6 +87,21 @@ def test_an_abandoned_calls_histories_go_with_it(service, clock, sql):
         b"after",
         b"before",
     ]
+
+
+def test_a_backup_has_all_that_is_known_of_readers(service, url, clock, sql, request):
+    service.put_articles(articles(2))
+    read(service, "anonymous", "a0")
+    service.merge_users("anonymous", into="u")
+    service.recommend("u")
+    clock.advance(minutes=11)
+    service._learning.settle()
+    backups.backup("backup", url)
+    empty = "sqlite:///new.db" if "sqlite" in url else request.getfixturevalue("cluster").new_database()
+    backups.restore("backup", empty)
+    with Sql(empty) as copy:
+        for table in ("read_log", "ignored", "merged_users", "logged_histories"):
+            assert copy(f"SELECT * FROM {table}") == sql(f"SELECT * FROM {table}") != []
 
 
 def test_long_histories_make_short_pieces():

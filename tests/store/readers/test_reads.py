@@ -8,6 +8,7 @@ from recommender import InvalidInput, limits
 from recommender.bandit.readers.history import CLICKED, EXCLUDED, article_key
 from recommender.records import Read, ReadsRecorded
 from recommender.serving import long_calls
+from recommender.store.erasure import from_tables
 from recommender.store.log import staging
 from recommender.store.readers import imported_clicks, matrix, reads
 from tests.helpers import articles, as_time, sqlite_only
@@ -116,6 +117,23 @@ def test_an_imported_click_is_a_read_once_its_import_has_succeeded(service, sql,
     service.erase_user("gone")
     service.import_log(write_log("more.csv", [*rows, "1773316804,a2,gone,0,,", "1773316805,a2,u,1,,"]))
     assert (reads_of(service, "u"), reads_of(service, "gone")) == ({"a0": CLICKED, "a2": CLICKED}, {})
+
+
+def test_a_click_during_an_erasure_leaves_no_read(service, sql, monkeypatch):
+    service.put_articles(articles(3))
+    early, late, last = (show(service, "u", f"a{n}") for n in range(3))
+    anonymise = from_tables.anonymise
+
+    def click_and_anonymise(*arguments):
+        service.click(early)
+        count = anonymise(*arguments)
+        service.click(late)
+        return count
+
+    monkeypatch.setattr(from_tables, "anonymise", click_and_anonymise)
+    service.erase_user("u")
+    service.click(last)
+    assert (sql.count("reads"), sql.count("outcomes")) == (0, 3)
 
 
 def test_exclusions_flag_reads_and_keep_them_from_learning(service, clock, sql):
