@@ -274,16 +274,16 @@ def _columns(
     provenance: Provenance, payloads: Payloads, readership: bytes | None, tuned: Tuning | None, options: Options
 ) -> dict[str, Any]:
     """Return a new version's row, but for its times."""
-    columns = provenance._asdict() | _sized(payloads) | {"policy_options": options(tuned), "format": codec.FORMAT}
+    columns = provenance._asdict() | _sized(payloads, len(readership or b""))
     columns |= {"delays": _json(provenance.delays), "forgetting": _json(provenance.forgetting)}
-    columns |= {"readership": readership, "size_bytes": columns["size_bytes"] + len(readership or b"")}
+    columns |= {"readership": readership, "policy_options": options(tuned), "format": codec.FORMAT}
     if tuned:
         columns |= {"tuned_option": tuned.option, "tuned_value": tuned.value, "tuning": _json(tuned)}
     return columns
 
 
-def _sized(payloads: Payloads) -> dict[str, Any]:
-    return payloads._asdict() | {"size_bytes": sum(len(one or b"") for one in payloads)}
+def _sized(payloads: Payloads, readership_bytes: Any) -> dict[str, Any]:
+    return payloads._asdict() | {"size_bytes": readership_bytes + sum(len(one or b"") for one in payloads)}
 
 
 def _json(value: object) -> str:
@@ -365,8 +365,7 @@ def redact(database: Database, gone: Set[Term]) -> None:
         new_text = _json(delays) if _decoded(text, Delays) else ""
         if (redacted, new_text) != (payloads, text):
             with steps.write(database) as session:
-                columns = _sized(redacted)
-                columns["size_bytes"] += sa.func.coalesce(sa.func.length(models.c.readership), 0)
+                columns = _sized(redacted, sa.func.coalesce(sa.func.length(models.c.readership), 0))
                 session.run(models.update().filter_by(id=version).values(delays=new_text, **columns))
     with steps.write(database) as session:
         counters.add(session, counters.REDACTIONS)

@@ -51,17 +51,17 @@ class Projection:
         basis = np.eye(rows.shape[1]) if rows.shape[1] <= RANK else leading_directions(rows, RANK)[0]
         vectors = unit(rows @ basis)
         # The two extra articles keep a small catalogue's few from being pushed apart, or a lone one from vanishing.
-        centre = vectors.sum(axis=0) / (vectors.any(axis=1).sum() + 2)
+        centre = vectors.sum(axis=0) / (len(vectors) + 2)
         return cls(basis.astype(np.float16), centre.astype(np.float32))
 
     def __call__(self, rows: np.ndarray | sp.csr_array) -> np.ndarray:
-        """Return (articles, rank) vectors. That of a row with nothing known in it is 0."""
+        """Return (articles, rank) vectors. Articles that say nothing, as galleries may, come out alike."""
         if sp.issparse(rows):
             used = np.unique(rows.indices)  # type: ignore[union-attr]
             vectors = unit(rows[:, used] @ self.basis[used].astype(np.float32))
         else:
             vectors = unit(rows @ self.basis.astype(np.float32))
-        return unit(vectors - self.centre * vectors.any(axis=1, keepdims=True))
+        return unit(vectors - self.centre)
 
 
 @dataclass
