@@ -193,7 +193,7 @@ def test_a_changed_value_in_any_column_is_an_error(site):
     write_again(path, notes)
     assert parquet.read(file, parquet.SCHEMA.names).equals(wanted)
     for place, field in enumerate(parquet.SCHEMA):
-        other = pa.array([77]).cast(field.type)
+        other = pa.array([b"77" if field.type == pa.binary() else 77]).cast(field.type)
 
         def change(table, place=place, field=field, other=other):
             return table.set_column(place, field, pa.chunked_array([*table[place][:-1].chunks, other]))
