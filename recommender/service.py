@@ -414,7 +414,7 @@ class Recommender:
         from recommender.files import reads_import
 
         return reads_import.import_reads(
-            Path(path), convert(options, FileOptions), self.record_reads, progress or _silent
+            Path(path), convert(options, FileOptions), self.record_reads, progress or _silent, self._now
         )
 
 

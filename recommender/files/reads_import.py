@@ -1,6 +1,5 @@
 """Checks a file of page views, such as a site's analytics history, and records them as reads."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,7 +42,7 @@ def import_reads(
     options: FileOptions,
     record: Callable[[list[Read]], ReadsRecorded],
     progress: Progress,
-    now: Now = time.time,
+    now: Now,
 ) -> ReadsImported:
     """Check a whole file, and then pass its reads to `record` in chunks."""
     with open_table(path, options, REQUIRED, OPTIONAL, only_known=True) as table:

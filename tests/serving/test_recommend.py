@@ -140,7 +140,7 @@ def test_recently_clicked_articles_are_left_out(open_service, clock):
     for name in ("a0", "a1", "a2"):
         service.click(service.recommend("u", candidates=[name]).items[0].impression_id)
         clock.advance(minutes=1)
-    answer = open_service(recent_clicks=2).recommend("u", count=4)
+    answer = open_service(recent_clicks=2, reader_history=0).recommend("u", count=4)
     assert {item.article_id: item.propensity for item in answer.items} == {"a0": 0.5, "a3": 0.5}
     assert (
         len(service.recommend("other", count=4).items)

@@ -35,7 +35,7 @@ class SignalWeights:
     def of(self, visitor: Visitor, scale: float) -> np.ndarray:
         """Return a visitor's (TERMS,) weights. `scale` is a unit of log odds in the model's own units."""
         own = [self.by_context[one] for one in (CONSTANT, *visitor) if one in self.by_context]
-        return sum(own[:2], scale * _PRIOR)
+        return sum(own[:2], _PRIOR * np.float32(scale))
 
     def utilities(self, counts: Counts) -> np.ndarray:
         """Return what the signals add to the (cells,) log odds."""

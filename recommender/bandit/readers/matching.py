@@ -7,6 +7,9 @@ whole pool is one matrix product, and the signals themselves are worked out only
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -21,6 +24,7 @@ from recommender.bandit.readers.signals import SIGNALS
 
 MOST_LOOKED_UP = 200  # unknown articles, for one group of readers
 _MOST_REMEMBERED = 20_000
+_TOGETHER, _GROUPS_KEPT = 32, 8  # readers in a group, and groups whose shifts are cached
 _COSINE = 3  # scales a cosine so that a weight of about 1 is a strong one
 _READS, _IGNORED, _RELATED = range(3)
 
@@ -43,6 +47,37 @@ def logged_signals(pool: Pool, match: "Match | None", columns: list[int]) -> lis
     return [0] * len(columns) if pool.signals is None else pool.signal_codes.take(columns).tolist()
 
 
+class _Articles(NamedTuple):
+    """Holds the pool's side of the signals."""
+
+    vectors: np.ndarray  # (articles, dimensions): text, embedding, factors, and then three signals of the article's own
+    audiences: np.ndarray  # (articles, rank)
+    # (3 x dimensions, signals): which signal each product of a reader's entry and an article's adds to, and by how much
+    sums: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class _Group:
+    """Holds a few readers' side of the signals. One matrix product for them all is much quicker than one for each."""
+
+    articles: _Articles
+    vectors: np.ndarray  # (readers, 3, dimensions): of what each has read, has ignored, and is looking at
+    differences: np.ndarray  # (readers, rank): from the typical reader
+    lengths: np.ndarray  # (readers,) the signal `LENGTH`
+
+    def shifts(self, packed_weights: bytes) -> tuple[np.ndarray, np.ndarray]:
+        """Return the (readers, articles) shifts but for the times ignored, and each reader's (signals,) weights."""
+        weights, count, articles = np.frombuffer(packed_weights, np.float32), len(SIGNALS), self.articles
+        own = weights[:count].copy()
+        own[signals.CROWD] = 0  # A first-time reader has this part too.
+        each = own + signals.experience(self.lengths)[:, None] * weights[count:-1]
+        queries = (self.vectors * (each @ articles.sums.T).reshape(self.vectors.shape)).sum(axis=1)
+        shifts = queries @ articles.vectors.T
+        shifts += np.arcsinh(self.differences @ articles.audiences.T) * each[:, signals.AUDIENCE, None]
+        shifts += (each[:, signals.LENGTH] * self.lengths + weights[-1] * (self.lengths > 0))[:, None]
+        return shifts, each
+
+
 class Matcher:
     """Matches readers with the articles of one pool. Any thread may use it."""
 
@@ -51,23 +86,20 @@ class Matcher:
         rows, (text, embedding) = find(readership.keys, pool.keys), readership.encoder.widths
         self._known = _padded(np.hstack([readership.content, audiences.factors]))
         self._others: dict[int, np.ndarray] = {}  # vectors of articles that the readership lacks, by key
-        readers = np.log1p(_padded(audiences.readers[:, None])[rows]) / 2 - 1
-        self.audiences, self.typical = _padded(audiences.audiences)[rows], audiences.typical
-        # An article's row holds its three vectors, and then its own values of the other signals that are products.
-        self.articles = np.hstack([self._known[rows], readers, _padded(readership.trends)[rows]])
-        self.by_dimension, self.audiences_by_dimension = self.articles.T.copy(), self.audiences.T.copy()
+        self._typical, self.shifts = audiences.typical, lru_cache(_GROUPS_KEPT)(_Group.shifts)
 
-        part = np.repeat(np.arange(3), [text, embedding, len(self.typical)])
-        self.factors, self._parts = slice(text + embedding, len(part)), np.eye(3, dtype=np.float32)[part]
-        # This says which signal each product of a reader's entry and an article's adds to, and by how much.
+        part = np.repeat(np.arange(3), [text, embedding, len(self._typical)])
+        self._factors, self._parts = slice(text + embedding, len(part)), np.eye(3, dtype=np.float32)[part]
         sums = np.zeros((3, len(part) + 3, len(SIGNALS)), np.float32)
         entries, content = np.arange(len(part)), np.flatnonzero(part < 2)
         sums[_READS, entries, np.array([signals.TEXT, signals.EMBEDDING, signals.TOGETHER])[part]] = _COSINE
         sums[_READS, [-3, -2, -1], [signals.READERS, signals.POPULAR, signals.RISING]] = 1
-        sums[_RELATED, self.factors, signals.RELATED_TOGETHER] = _COSINE
+        sums[_RELATED, self._factors, signals.RELATED_TOGETHER] = _COSINE
         each = _COSINE / max(bool(text) + bool(embedding), 1)
         sums[_IGNORED, content, signals.LIKE_IGNORED] = sums[_RELATED, content, signals.RELATED] = each
-        self.sums = sums.reshape(-1, len(SIGNALS))
+        readers = np.log1p(_padded(audiences.readers[:, None])[rows]) / 2 - 1
+        vectors = np.hstack([self._known[rows], readers, _padded(readership.trends)[rows]])
+        self._articles = _Articles(vectors, _padded(audiences.audiences)[rows], sums.reshape(-1, len(SIGNALS)))
 
     def matches(self, histories: Sequence[History], look_up: LookUp | None = None) -> list["Match"]:
         """Return the matches of one reader or more. `look_up` describes articles that the readership has no row for."""
@@ -83,10 +115,14 @@ class Matcher:
 
         totals /= (np.sqrt(totals**2 @ self._parts) + 1e-9) @ self._parts.T
         lengths = np.bincount(owner[counted], minlength=len(lists))[_READS::3]
-        vectors = np.ones((len(lists), self.articles.shape[1]), np.float32)
+        vectors = np.ones((len(lists), totals.shape[1] + 3), np.float32)
         vectors[:, :-3], vectors[_READS::3, -3] = totals, lengths > 0
-        each = zip(histories, vectors.reshape(len(histories), 3, -1), lengths.tolist(), strict=True)
-        return [Match(self, history, own, length) for history, own, length in each]
+        vectors, lengths = vectors.reshape(len(histories), 3, -1), np.log1p(lengths, dtype=np.float32) / 2
+        factors = vectors[:, _READS, self._factors]
+        differences = (factors - self._typical) * factors.any(axis=1, keepdims=True)
+        parts = (slice(start, start + _TOGETHER) for start in range(0, len(histories), _TOGETHER))
+        groups = [_Group(self._articles, vectors[part], differences[part], lengths[part]) for part in parts]
+        return [Match(self, one, groups[row // _TOGETHER], row % _TOGETHER) for row, one in enumerate(histories)]
 
     def _vectors(self, keys: list[int], look_up: LookUp) -> np.ndarray:
         """Return the vectors of articles that have no row, such as an old story that nobody else has read lately."""
@@ -95,46 +131,36 @@ class Matcher:
         others, nothing = self._others, self._known[-1]
         if new := list(set(keys).difference(others))[:MOST_LOOKED_UP]:
             found = look_up(new)
-            vectors = np.pad(self._readership.encoder(found), ((0, 0), (0, len(self.typical))))
+            vectors = np.pad(self._readership.encoder(found), ((0, 0), (0, len(self._typical))))
             others |= dict.fromkeys(new, nothing) | {one.key: row for one, row in zip(found, vectors, strict=True)}
         return np.array([others.get(key, nothing) for key in keys])
 
 
 class Match:
-    """Gives one reader's signals over a matcher's pool."""
+    """Gives one reader's signals over a matcher's pool. `withheld` are the columns not to offer them."""
 
-    __slots__ = ("_difference", "_ignored", "_length", "_matcher", "_vectors", "history", "withheld")
+    __slots__ = ("_group", "_ignored", "_matcher", "_row", "history", "withheld")
 
-    def __init__(self, matcher: Matcher, history: History, vectors: np.ndarray, reads: int) -> None:
-        """Take the (3, dimensions) vectors of what the reader has read, has ignored, and is looking at."""
-        self._matcher, self._vectors, self._length = matcher, vectors, math.log1p(reads) / 2
-        factors = vectors[_READS, matcher.factors]
-        self._difference = factors - matcher.typical if factors.any() else None
+    def __init__(self, matcher: Matcher, history: History, group: _Group, row: int) -> None:
+        self._matcher, self._group, self._row = matcher, group, row
         self._ignored = Counter(matcher.pool.columns_of_keys(history.ignored)) if len(history.ignored) else None
         self.history, self.withheld = history, matcher.pool.columns_of_keys(history.withheld())
 
     def shift(self, weights: np.ndarray) -> np.ndarray:
-        """Return what the (TERMS,) weights add to each article's utility, beyond what a first-time reader has."""
-        matcher, count = self._matcher, len(SIGNALS)
-        each = weights[count:-1] * signals.experience(self._length)  # type: ignore[arg-type]
-        each[: signals.POPULAR] += weights[: signals.POPULAR]
-        each[signals.RELATED :] += weights[signals.RELATED : count]
-        shift = (self._vectors * (matcher.sums @ each).reshape(3, -1)).sum(axis=0) @ matcher.by_dimension
-        if self._difference is not None:
-            shift += each[signals.AUDIENCE] * np.arcsinh(self._difference @ matcher.audiences_by_dimension)
+        """Return what (TERMS,) float32 weights add to each article's utility, beyond what a first-time reader has."""
+        shifts, each = self._matcher.shifts(self._group, weights.tobytes())
+        shift = shifts[self._row].copy()
         if self._ignored:
-            shift[list(self._ignored)] += each[signals.IGNORED] * np.log1p(list(self._ignored.values()))
-        if self._length:
-            shift += each.item(signals.LENGTH) * self._length + weights.item(-1)
+            shift[list(self._ignored)] += each[self._row, signals.IGNORED] * np.log1p(list(self._ignored.values()))
         return shift
 
     def values(self, columns: list[int]) -> np.ndarray:
         """Return the (columns, signals) values."""
-        matcher = self._matcher
-        values = (matcher.articles.take(columns, 0)[:, None] * self._vectors).reshape(len(columns), -1) @ matcher.sums
-        values[:, signals.LENGTH] = self._length
-        if self._difference is not None:
-            values[:, signals.AUDIENCE] = np.arcsinh(matcher.audiences.take(columns, 0) @ self._difference)
+        group, row, articles = self._group, self._row, self._group.articles
+        products = articles.vectors.take(columns, 0)[:, None] * group.vectors[row]
+        values = products.reshape(len(columns), -1) @ articles.sums
+        values[:, signals.LENGTH] = group.lengths[row]
+        values[:, signals.AUDIENCE] = np.arcsinh(articles.audiences.take(columns, 0) @ group.differences[row])
         if self._ignored:
             values[:, signals.IGNORED] = [math.log1p(self._ignored[column]) for column in columns]
         return values

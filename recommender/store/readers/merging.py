@@ -39,7 +39,6 @@ def merge(database: Database, user_id: str, into: str, most: int) -> None:
             reads.add(
                 session, [(into, key, name, at, recorded, click) for key, name, at, recorded, click in moved], most
             )
-            reads.note_change(session)
 
 
 def with_merged(session: Session, user_ids: Sequence[str]) -> set[str]:

@@ -3,7 +3,6 @@
 Clicks wait for these statements and imports send millions of rows through them, so they are raw SQL.
 """
 
-import os
 from collections.abc import Collection, Iterable, Sequence
 
 from recommender.store.engine import steps
@@ -13,8 +12,6 @@ COLUMNS = ("user_id", "article", "article_id", "read_at", "recorded_at", "clicke
 # A plain tuple of `COLUMNS`, since the garbage collector's visits to named ones would slow a large load.
 Row = tuple[str, int, str, float, float, int]
 
-# Changes are counted in several rows of `counters`, so that on PostgreSQL processes seldom wait for one another's.
-_COUNTERS = [f"reads {number:02}" for number in range(32)]
 _REPEATED = "ON CONFLICT (user_id, article) DO UPDATE SET clicked = 1 WHERE excluded.clicked > reads.clicked"
 _DELETE_OLDEST = """DELETE FROM reads WHERE user_id = :reader AND article IN (
     SELECT article FROM reads WHERE user_id = :reader ORDER BY read_at, recorded_at, article LIMIT :excess)"""
@@ -40,7 +37,6 @@ def add(session: Session, rows: Iterable[Row], most: int) -> None:
     # Sorted, as two transactions that insert the same keys in different orders would deadlock.
     if distinct and session.insert_or("reads", COLUMNS, sorted(distinct.values()), _REPEATED):
         _trim(session, list(dict.fromkeys(reader for reader, _ in distinct)), most)
-        note_change(session)
 
 
 def trim_all(database: Database, most: int) -> None:
@@ -53,7 +49,6 @@ def trim_all(database: Database, most: int) -> None:
         for readers in steps.by_weight(lengths):
             with steps.write(database) as session:
                 _trim(session, readers, most)
-                note_change(session)
 
 
 def forget(database: Database, user_ids: Sequence[str]) -> None:
@@ -63,18 +58,6 @@ def forget(database: Database, user_ids: Sequence[str]) -> None:
     for readers in steps.by_weight(lengths):
         with steps.write(database) as session:
             session.change_ids("DELETE FROM reads WHERE user_id IN :ids", readers)
-            note_change(session)
-
-
-def note_change(session: Session) -> None:
-    """Make `marker` change with this transaction. It locks a row that others need, so call it last."""
-    session.add_up("counters", ["name"], ["value"], [(_COUNTERS[os.getpid() % len(_COUNTERS)], 1)])
-
-
-def marker(session: Session) -> int:
-    """Return a number that rises whenever reads are recorded, merged, trimmed or erased."""
-    sql = "SELECT sum(value) FROM counters WHERE name BETWEEN :first AND :last"
-    return int(session.scalar(sql, first=_COUNTERS[0], last=_COUNTERS[-1]) or 0)
 
 
 def _trim(session: Session, user_ids: Sequence[str], most: int) -> None:

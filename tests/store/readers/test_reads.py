@@ -10,7 +10,7 @@ from recommender.records import Read, ReadsRecorded
 from recommender.serving import long_calls
 from recommender.store.erasure import from_tables
 from recommender.store.log import staging
-from recommender.store.readers import imported_clicks, matrix, reads
+from recommender.store.readers import imported_clicks, matrix
 from tests.helpers import articles, as_time, sqlite_only
 from tests.store.history import write_log
 from tests.store.readers.looking import history, ignores_of, read, read_in_turn, reads_of, show
@@ -175,18 +175,3 @@ def test_the_matrix_has_whole_histories_of_the_latest_readers(service, clock, mo
     found = matrix.matrix(service._database, 100)
     assert (found.article[found.clicked].tolist(), found.reader.dtype) == ([article_key("a8")], "int32")
     assert found.read_at[found.clicked].tolist() == [clock().timestamp()]
-
-
-def test_the_marker_follows_changes_while_the_clock_stands_still(service):
-    def changes(action, *arguments):
-        with service._database.read() as session:
-            before = reads.marker(session)
-            action(*arguments)
-            return reads.marker(session) != before
-
-    service.put_articles(articles(2))
-    assert changes(read, service, "u", "a0")
-    assert not changes(read, service, "u", "a0")
-    assert changes(service.click, show(service, "u", "a1"))
-    assert changes(service.merge_users, "u", "v")
-    assert changes(service.erase_user, "v")
