@@ -49,15 +49,14 @@ class Audiences:
         readers, linked, factors = reads.sum(axis=0), _linking(reads), self.factors.astype(np.float32)
         if not linked.nnz:
             return self
-        new = readers >= self.readers
-        sums = linked.T @ (unit(linked @ (factors * ~new[:, None])) - self.typical)
-        fresh = new & sums.any(axis=1) & (self.readers < readers)
-        factors[fresh] = unit(sums[fresh], 1.0)
-        learnt = self._around(factors, linked, content, readers)
-        audiences = np.where(new[:, None], learnt.audiences, self.audiences)
-        return Audiences(
-            learnt.factors, audiences, np.maximum(learnt.readers, self.readers), self.typical, self.borrowing
-        )
+        learnt, grown = self._around(factors, linked, content, readers), readers > self.readers
+        # An audience points the way that the SVD would have put the article, apart from what all articles share.
+        common = np.average(factors, axis=0, weights=self.readers + 1e-9)
+        own = unit(learnt.audiences[grown].astype(np.float32), _FAINT)
+        factors[grown] = common + np.sqrt(max(1 - common @ common, 0)) * own
+        audiences = np.where(((readers >= self.readers) & (readers > 0))[:, None], learnt.audiences, self.audiences)
+        readers = np.maximum(learnt.readers, self.readers)
+        return Audiences(factors.astype(np.float16), audiences, readers, self.typical, self.borrowing)
 
     def of_articles(self, rows: np.ndarray, content: np.ndarray) -> "Audiences":
         """Return these rows alone. Row -1 is an article that nobody has read, whose audience its content predicts."""

@@ -20,7 +20,7 @@ from recommender.bandit.features.attributes import Attributes, values_of
 CHARACTERS = 2000  # of a text that are read, since a story says what it is about at its start
 RANK = 64  # of each vector, at most
 MOST_TERMS = 20_000
-_STEM = 6  # letters of a word that are kept, which joins most of its inflections in most languages
+_STEM = 5  # letters of a word that are kept, which joins most of its inflections in most languages
 _HASHES = 2**22
 # Thai, Lao, Burmese, Khmer, Japanese and Chinese have no spaces, and Korean joins particles to its words.
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
