@@ -97,21 +97,22 @@ def server(command, variables, cores="0"):
             process.terminate()
 
 
-def rate(port, key="", count=1, seconds=6, path="/v1/recommendations", script="readers.lua"):
+def rate(port, key="", count=1, seconds=6, path="/v1/recommendations", script="readers.lua", readers=10**6):
     """Requests a second from 32 connections on the second core, after a warm-up."""
     for duration in (2, seconds):
         command = ["taskset", "-c", "1", "wrk", "-t1", "-c32", f"-d{duration}s", "-s", HERE / script]
-        report = subprocess.check_output([*command, f"http://127.0.0.1:{port}{path}", "--", key, str(count)], text=True)
+        command += [f"http://127.0.0.1:{port}{path}", "--", key, str(count), str(readers)]
+        report = subprocess.check_output(command, text=True)
     if re.search("Non-2xx|Socket errors", report):
         raise SystemExit(report)
     return float(re.search(r"Requests/sec:\s*(\S+)", report)[1])
 
 
-def our_rate(url, key, count=1, seconds=6, policy="thompson"):
+def our_rate(url, key, count=1, seconds=6, policy="thompson", readers=10**6):
     with server(
         [*RECOMMENDER, "serve", "--no-jobs"], {"RECOMMENDER_DATABASE_URL": url, "RECOMMENDER_POLICY": policy}
     ) as (port, _):
-        return rate(port, key, count, seconds)
+        return rate(port, key, count, seconds, readers=readers)
 
 
 def words(attributes):

@@ -30,7 +30,7 @@ def serving(arguments):
         with tempfile.TemporaryDirectory() as folder:
             archive, url = Archive(folder, size), f"sqlite:///{folder}/ours.db"
             key = archive.state(url, 50_000)
-            cases = {"peer": partial(_peer_rate, folder), "ours": partial(our_rate, url, key)}
+            cases = {"peer": partial(peer_rate, folder), "ours": partial(our_rate, url, key)}
             if size > 100:
                 cases["slates of 10"] = partial(our_rate, url, key, count=10)
                 if postgresql := arguments.postgresql:
@@ -46,7 +46,7 @@ def serving(arguments):
                 row(f"{size:,} articles, {name}", f"{other:,.0f}", f"{other / ours:.2f}", "the row for 1,000")
 
 
-def _peer_rate(folder):
+def peer_rate(folder):
     with server(PEER, {"FOLDER": folder}) as (port, _):
         return rate(port)
 

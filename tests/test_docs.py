@@ -113,14 +113,14 @@ def test_the_widget_pages_python_signs_a_token_that_is_accepted(open_service, mo
 def test_the_readmes_shell_quick_start_logs_a_slate_and_a_click():
     if missing := [program for program in ("curl", "sqlite3") if not shutil.which(program)]:
         pytest.skip(f"{missing[0]} is not installed")
-    _, start, calls = blocks("README.md", "sh")
+    _, start, calls, reads = blocks("README.md", "sh")
     install, start = start.split("\n", 1)
     assert install.startswith("pip install")
     # Only the port differs from the README, since something else may have 8000.
     port = free_port()
     start = start.replace("recommender serve &", f"recommender serve --port {port} 2> server.log &")
     wait = "until grep -qs '\"serving\"' server.log; do kill -0 $!; sleep 0.05; done\n"
-    script = start + wait + calls.replace("localhost:8000", f"127.0.0.1:{port}") + "kill $!; wait\n"
+    script = start + wait + (calls + reads).replace("localhost:8000", f"127.0.0.1:{port}") + "kill $!; wait\n"
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     with open("printed", "w") as printed:
         shell = subprocess.Popen(
@@ -139,6 +139,7 @@ def test_the_readmes_shell_quick_start_logs_a_slate_and_a_click():
     assert {first, second} == {"a1", "a2"}
     rows = re.findall(r"u1\|(\w+)\|(\d)\|[\d.]+\|(\d)", Path("printed").read_text())
     assert sorted(rows) == sorted([(first, "1", "1"), (second, "2", "0")])
+    assert '"recorded":1' in Path("printed").read_text()
 
 
 @sqlite_only

@@ -87,7 +87,9 @@ def explain(
 
     columns = order[ranks]
     ids, attributes = [pool.ids[one] for one in columns], [pool.attributes[one] for one in columns]
-    scorer = served.policy.scorer(served.model, Pool(ids, attributes, pool.values[columns], pool.age_seconds[columns]))
+    signals = None if selector.pool.signals is None else selector.pool.signals[columns]
+    few = Pool(ids, attributes, pool.values[columns], pool.age_seconds[columns], signals)
+    scorer = served.policy.scorer(served.model, few)
     bounds = shares.bounds(scorer, len(columns), encoded)
     predictions = [
         Prediction(

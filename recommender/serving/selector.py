@@ -101,8 +101,8 @@ class Selector:
         # An arm that does not learn needs no random slates, and as a control it is purer without them.
         share = uniform_share if served.policy.heeds_clicks or not served.lineage.arm else 0
         readership = None if candidate_pool.is_inline else served.readership
-        self._pool = replace(candidate_pool.pool, signals=crowd_signals(readership, candidate_pool.pool))
-        self.chooser = Chooser(served.policy, served.model, self._pool, share)
+        self.pool = replace(candidate_pool.pool, signals=crowd_signals(readership, candidate_pool.pool))
+        self.chooser = Chooser(served.policy, served.model, self.pool, share)
         self.matcher: Matcher | None = None  # made when a reader with a history first comes
         self._unfiltered = _Filtered(self.chooser.everything, None, {})
         shared = self.chooser.everything.ranker
@@ -119,7 +119,7 @@ class Selector:
 
     def signals(self, match: Match | None, columns: list[int]) -> list[int]:
         """Return the codes to log with the articles of a slate."""
-        return logged_signals(self._pool, match, columns)
+        return logged_signals(self.pool, match, columns)
 
     def choose(
         self, slot: Slot, unwanted: Sequence[str], pins: Pins, match: Match | None, rng: np.random.Generator

@@ -5,6 +5,7 @@ from datetime import timedelta
 
 import numpy as np
 import pytest
+from scipy.special import expit
 
 from recommender import Conflict
 from recommender.bandit.readers import readership
@@ -141,6 +142,8 @@ def test_page_views_lift_a_story_for_strangers_until_they_are_excluded_or_rolled
     assert site.refresh().version > before
     assert site.refresh().version is None
     assert shown(site, "stranger", 1) == ["food3"]
+    why = site.overview.explain({}, "food3")
+    assert expit(why.shares.base + sum(one.value for one in why.shares.parts)) == pytest.approx(why.chosen.ctr)
     site.activate_model(before)
     assert site.predict() == rates
     site.resume_models()

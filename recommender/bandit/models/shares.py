@@ -20,6 +20,7 @@ from recommender.bandit.models.logistic import OFFSET, LogisticScorer
 from recommender.bandit.models.stumps import Stumps
 
 ITSELF, AGE, LATENT, WHOLE = "the article itself", "its age", "its latent factors", "the article as a whole"
+READ = "how much it is being read"
 
 
 @dataclass(frozen=True)
@@ -94,3 +95,5 @@ def _linear(effects: Effects, column: int, visitor: dict[int, str]) -> Iterator[
         if posterior.factors:
             yield Share(name, LATENT, float(np.sum(posterior.factors.effects(article, context))))
     yield Share(None, AGE, posterior.age_effects[article.age_steps].item())
+    if (signals := effects.pool.signals) is not None:
+        yield Share(None, READ, float(signals[column] @ effects.weights(tuple(sorted(visitor)))[: signals.shape[1]]))
