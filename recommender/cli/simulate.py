@@ -20,7 +20,7 @@ from recommender.simulation.comparing import Result
     "policies",
     multiple=True,
     metavar="NAME[:OPTION=VALUE,...]",
-    help="Repeat it for each; `all` is every one.",
+    help="Repeat it for each; `all` is every one. The option reader_history=0 plays it without histories.",
 )
 @click.option(
     "--set", "options", multiple=True, metavar="OPTION=VALUE", help="An option of the scenario, such as requests=20000."

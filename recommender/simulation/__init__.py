@@ -7,9 +7,16 @@ from recommender.runtime.validation import configure
 from recommender.simulation.bernoulli import Bernoulli
 from recommender.simulation.challenge import Challenge
 from recommender.simulation.news import News, Shift
+from recommender.simulation.returning import Returning
 from recommender.simulation.site import Site
 
-SCENARIOS: dict[str, type[Site]] = {"news": News, "shift": Shift, "bernoulli": Bernoulli, "challenge": Challenge}
+SCENARIOS: dict[str, type[Site]] = {
+    "news": News,
+    "returning": Returning,
+    "shift": Shift,
+    "bernoulli": Bernoulli,
+    "challenge": Challenge,
+}
 
 
 def make_site(name: str, options: Mapping[str, Any] | None = None) -> Site:

@@ -10,7 +10,7 @@ from recommender.bandit.features.attributes import Attributes
 from recommender.bandit.features.counts import Events
 from recommender.bandit.policies.base import Policy
 from recommender.bandit.readers.content import Description
-from recommender.bandit.readers.history import article_key
+from recommender.bandit.readers.history import MOST_READS, article_key
 from recommender.bandit.readers.matching import Match, Matcher, crowd_signals, logged_signals
 from recommender.bandit.readers.readership import LiveArticles, Readership, learn_readership, with_live_articles
 from recommender.bandit.slates.chooser import Chooser
@@ -33,12 +33,15 @@ class Agent:
         rng: np.random.Generator,
         keeps_log: bool = True,
         tunes: bool = False,
+        reader_history: int = MOST_READS,
     ) -> None:
         self.trainer = InMemoryTrainer(policy, self, keeps=np.inf if keeps_log else 0)
         self._profiles, self._rng, self._keeps_log, self._tunes = profiles, rng, keeps_log, tunes and keeps_log
         self._versions: dict[str, int] = {}
         self._articles: dict[int, tuple[str, Attributes]] = {}
-        self._histories, self._descriptions, self._signals = MemoryHistories(), dict[str, Description](), list[int]()
+        self._histories = MemoryHistories(reader_history)
+        self._descriptions: dict[str, Description] = {}
+        self._signals: list[int] = []  # the code of each impression in the last tick
         self._readership: Readership | None = None
         self._ticks = self._day = 0
         self.tuned: float | None = None
@@ -60,12 +63,15 @@ class Agent:
         if tick.readers is None:
             return np.array([chooser.choose(next(sets), visitors[profile], count, rng).columns for profile in profiles])
         slates, self._signals = [], []
-        for profile, match in zip(profiles, self._matches(tick, tick.readers), strict=True):
-            withheld, shift = match.withheld if match else [], chooser.shift(visitors[profile], match)
+        for profile, reader, match in zip(profiles, tick.readers, self._matches(tick, tick.readers), strict=True):
+            clicked, shift = (
+                pool.columns_of_keys(self._histories.clicked(reader)),
+                chooser.shift(visitors[profile], match),
+            )
+            withheld = list(dict.fromkeys(match.withheld + clicked if match else clicked))
             columns = chooser.choose(next(sets), visitors[profile], count, rng, withheld, shift=shift).columns
-            slates.append(
-                columns + withheld[: count - len(columns)]
-            )  # A reader who has read it all still gets a slate.
+            # A reader who has read nearly everything still gets a full slate.
+            slates.append(columns + withheld[: count - len(columns)])
             self._signals += logged_signals(pool, match, slates[-1])
         return np.array(slates)
 

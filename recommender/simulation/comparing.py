@@ -14,12 +14,15 @@ from scipy.special import stdtrit
 from threadpoolctl import threadpool_limits
 
 from recommender.bandit.policies import make_policy
+from recommender.bandit.policies.base import Policy
+from recommender.bandit.readers.history import MOST_READS
 from recommender.bandit.training.tuning import free_hyperparameter
 from recommender.bidding.market import RHO_SHARES, Example, Market, MarketRun, share_of_oracle
 from recommender.bidding.market import play as play_market
 from recommender.bidding.strategy import Strategy
 from recommender.errors import InvalidInput, quoted
 from recommender.simulation.agent import Agent
+from recommender.simulation.memories import ReaderMemories
 from recommender.simulation.site import Site, Tick
 
 K = TypeVar("K")
@@ -144,32 +147,54 @@ def curve_requests(site: Site) -> np.ndarray:
 
 def play(site: Site, name: str, options: Mapping[str, Any], seed: int, tunes: bool = False) -> PlayedRun:
     """Play one of the service's policies on a site, with one seed."""
-    policy = make_policy(name, options)
+    policy, reader_history = _policy_and_history(name, options)
     tunes = tunes and free_hyperparameter(policy, options) is not None
-    return run(site, lambda rng: Agent(policy, site.profiles(), rng, site.keeps_log, tunes), seed)
+    return run(site, lambda rng: Agent(policy, site.profiles(), rng, site.keeps_log, tunes, reader_history), seed)
+
+
+def _policy_and_history(name: str, options: Mapping[str, Any]) -> tuple[Policy, int]:
+    """Return a policy and its `reader_history`, a setting of the service that is written here among its options."""
+    own = dict(options)
+    reads = own.pop("reader_history", MOST_READS)
+    if type(reads) is not int or reads < 0:
+        raise InvalidInput("must be a whole number, 0 or more", "policy_options.reader_history")
+    return make_policy(name, own), reads
 
 
 def run(site: Site, make_player: Callable[[np.random.Generator], Player], seed: int) -> PlayedRun:
-    """Play any player on a site. With one seed, every player meets the same articles, readers and luck."""
+    """Play any player on a site. With one seed, every player meets the same articles, readers and luck.
+
+    Nobody clicks what they have read, so the best slate and a random one are both made of what this player's readers
+    have left unread.
+    """
     world, luck, player_rng = np.random.default_rng(seed).spawn(3)
-    player, exposures = make_player(player_rng), site.exposures()
+    player, exposures, memories = make_player(player_rng), site.exposures(), ReaderMemories()
     losses, clicks, random_clicks, slowest = [], 0.0, 0.0, (0.0, 0.0)
     for tick in site.ticks(world):
-        started = time.thread_time()
+        unread = memories.unread(tick)
+        truth, started = tick.rates * unread, time.thread_time()
         columns = player.choose(tick, len(exposures))
         chosen = time.thread_time()
         offered = columns
         if tick.candidates is not None:
             offered = (tick.candidates[:, None, :] == columns[..., None]).argmax(axis=2)
-        rates = np.take_along_axis(tick.rates, offered, axis=1) * exposures
-        player.learn(tick, columns, luck.random(rates.shape) < rates)
+        rates = np.take_along_axis(truth, offered, axis=1) * exposures
+        player.learn(tick, columns, clicked := luck.random(rates.shape) < rates)
         slowest = max(slowest[0], 1000 * (chosen - started)), max(slowest[1], 1000 * (time.thread_time() - chosen))
-        losses.append(np.sort(tick.rates, axis=1)[:, ::-1][:, : len(exposures)] @ exposures - rates.sum(axis=1))
-        clicks, random_clicks = clicks + rates.sum(), random_clicks + tick.rates.mean(axis=1).sum() * exposures.sum()
+        memories.click(tick, columns, clicked)
+        losses.append(np.sort(truth, axis=1)[:, ::-1][:, : len(exposures)] @ exposures - rates.sum(axis=1))
+        clicks, random_clicks = clicks + rates.sum(), random_clicks + _random_clicks(truth, unread, exposures)
         _advance(len(rates))
     regret = np.concatenate(losses).cumsum()[curve_requests(site) - 1]
     tuned = player.tuned if isinstance(player, Agent) else None
     return PlayedRun(site.requests * len(exposures), float(clicks), float(random_clicks), regret, slowest, tuned)
+
+
+def _random_clicks(truth: np.ndarray, unread: np.ndarray, exposures: np.ndarray) -> float:
+    """Return the expected clicks on random slates of unread articles, given (requests, offered) arrays."""
+    left = np.maximum(unread.sum(axis=1), 1)
+    filled = exposures.cumsum()[np.minimum(left, len(exposures)) - 1]
+    return float(truth.sum(axis=1) / left @ filled)
 
 
 def compare(
@@ -183,7 +208,7 @@ def compare(
     """Play each policy, written as for `parse_policy`, with each seed. Each run has one thread."""
     parsed = {text: parse_policy(text) for text in policies}
     for name, options in parsed.values():
-        make_policy(name, options)
+        _policy_and_history(name, options)
     with _Workers(workers, len(parsed) * len(seeds) * site.requests, progress) as pool:
         runs = pool.run(play, {text: [(site, *one, seed, tunes) for seed in seeds] for text, one in parsed.items()})
     return [summed_up(text, played) for text, played in runs.items()]

@@ -1,6 +1,7 @@
 """This is a news site at the sizes of Powell's chapter 12, whose articles arrive, fade and leave."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import product
 from typing import Annotated, ClassVar
 
@@ -93,6 +94,22 @@ class Newsroom:
         return sum(by_attribute, self._appeal[articles])
 
 
+@dataclass(frozen=True)
+class Edition:
+    """An edition holds the articles that are live during one tick. It is valid until the next one is made."""
+
+    seconds: float
+    requests: int
+    pool: Pool
+    newsroom: Newsroom
+    numbers: np.ndarray  # (live,) of the articles in the newsroom
+    faded: np.ndarray | float  # what age has taken from their log odds
+
+    def utilities(self, profiles: np.ndarray) -> np.ndarray:
+        """Return the (profiles, live) log odds at position 1."""
+        return self.newsroom.utilities(profiles[:, None], self.numbers) - self.faded
+
+
 class News(Site, frozen=True, kw_only=True):
     """On this site articles arrive at a steady rate, and each lives equally long.
 
@@ -121,6 +138,12 @@ class News(Site, frozen=True, kw_only=True):
         return profile_attributes()
 
     def ticks(self, rng: np.random.Generator) -> Iterator[Tick]:
+        for edition in self.editions(rng):
+            profiles = rng.choice(len(PROFILES), edition.requests, p=PROFILE_SHARES)
+            yield Tick(edition.seconds, edition.pool, profiles, expit(edition.utilities(profiles)))
+
+    def editions(self, rng: np.random.Generator) -> Iterator[Edition]:
+        """Yield the live articles of each tick."""
         sizes, life = np.diff([*range(0, self.requests, self.per_tick), self.requests]), 3600 * self.life_hours
         arrivals = min(self.live * 60 * self.tick_minutes / life, self.live) if life else 0  # in each tick
         newsroom = Newsroom(rng, self.live + int(arrivals * len(sizes)), self.ctr, self.taste, self.quality)
@@ -130,11 +153,9 @@ class News(Site, frozen=True, kw_only=True):
                 newsroom.redraw(rng)
             now, live = 60 * self.tick_minutes * tick, np.arange(self.live) + int(arrivals * tick)
             born[live] = np.minimum(born[live], now)
-            ages, profiles = now - born[live], rng.choice(len(PROFILES), size, p=PROFILE_SHARES)
-            attributes = [newsroom.attributes[one] for one in live]
+            ages, attributes = now - born[live], [newsroom.attributes[one] for one in live]
             pool = Pool([f"a{one}" for one in live], attributes, np.ones(self.live), ages)
-            faded = FADE * ages / life if life else 0
-            yield Tick(now, pool, profiles, expit(newsroom.utilities(profiles[:, None], live) - faded))
+            yield Edition(now, int(size), pool, newsroom, live, FADE * ages / life if life else 0)
 
 
 class Shift(News, frozen=True, kw_only=True):

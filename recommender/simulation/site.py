@@ -21,9 +21,9 @@ class Tick:
     seconds: float  # since the start
     pool: Pool
     profiles: np.ndarray  # (requests,) which of the site's
-    rates: np.ndarray  # (requests, offered) true click probabilities at position 1
+    rates: np.ndarray  # (requests, offered) true click probabilities at position 1, if the article is still unread
     candidates: np.ndarray | None = None  # (requests, offered) sorted columns, unless the whole pool is offered
-    readers: np.ndarray | None = None  # (requests,) who asks, on a site whose readers come back
+    readers: np.ndarray | None = None  # (requests,) who asks, each at most once, on a site whose readers come back
     views: Sequence[tuple[int, str]] = ()  # each reader and article id that was read since the last tick, unprompted
     titles: Sequence[str] = ()  # of the pool's articles, if they have any
 
