@@ -14,14 +14,15 @@ import msgspec
 import numpy as np
 from scipy.special import expit
 
-from recommender.cli import demo_site
+from recommender.cli.demo_audience import Audience, Reader
+from recommender.cli.demo_stories import catalogue, stories
 from recommender.service import Recommender
-from recommender.simulation import news
 
 PAST_MINUTES = 20
 REFRESH_MINUTES = (1, 2, 3, 4, 6, 9, 12, 16, 20)  # of the past; one for each would keep the user waiting
 EXPERIMENT_MINUTES = range(12, 18)
-READERS_A_SECOND = 15
+REQUESTS_A_SECOND = 8
+VIEWS_A_SECOND = 3
 BIDS_A_MINUTE = 8
 CAMPAIGN = "subscriptions"
 
@@ -45,31 +46,38 @@ class SimulatedReaders:
     """These readers click, and compare their clicks with what random articles and the best ones would have earned."""
 
     def __init__(self) -> None:
-        self._newsroom, self._rng = demo_site.newsroom(), np.random.default_rng(2)
-        self._profiles = news.profile_attributes()
-        self._numbers = {story["id"]: number for number, story in enumerate(demo_site.stories())}
-        self._waiting, self._total, self._version = np.zeros(0, int), 0, 0
+        self._rng = np.random.default_rng(2)
+        self._audience, self._ids = Audience(self._rng), list(catalogue())
+        self._numbers = {id: number for number, id in enumerate(self._ids)}
+        self._waiting, self._total, self._version = list[Reader](), 0, 0
         self._recent: list[tuple[bool, float, float]] = []
 
+    def page_views(self, count: int) -> list[dict[str, str]]:
+        """Return the reads of `count` readers, who each find a story to their taste by a search or a shared link."""
+        reads = []
+        for reader in self._audience.visitors(count):
+            reader.read(number := self._rng.choice(len(self._ids), p=reader.rates / reader.rates.sum()))
+            reads.append({"user_id": reader.id, "article_id": self._ids[number]})
+        return reads
+
     def requests(self, count: int) -> list[dict[str, Any]]:
-        """Return a request from each of `count` new readers."""
-        self._waiting = self._rng.choice(len(self._profiles), count, p=news.PROFILE_SHARES)
+        """Return a request from each of `count` readers."""
+        self._waiting = self._audience.visitors(count)
         self._total += count
-        names = self._rng.integers(10**7, size=count).tolist()
-        return [
-            {"user_id": f"reader-{name}", "user": self._profiles[one]}
-            for name, one in zip(names, self._waiting, strict=True)
-        ]
+        return [{"user_id": reader.id, "user": reader.attributes} for reader in self._waiting]
 
     def clicks(self, answers: Sequence[dict[str, Any]]) -> list[str]:
         """Return the ids of the impressions that are clicked, given the answers to the last requests."""
-        every, clicked = expit(self._newsroom.utilities(self._waiting[:, None], np.arange(len(self._numbers)))), []
-        for rates, answer in zip(every, answers, strict=True):
+        clicked = []
+        for reader, answer in zip(self._waiting, answers, strict=True):
+            unread = reader.rates[reader.rates > 0]
             for item in answer["items"]:
                 number = self._numbers.get(item["article_id"])  # they pass by an article that the user has put
-                if wanted := number is not None and self._rng.random() < rates[number]:
+                wanted = False
+                if number is not None and (wanted := self._rng.random() < reader.rates[number]):
+                    reader.read(number)
                     clicked.append(item["impression_id"])
-                self._recent.append((wanted, rates.mean(), rates.max()))
+                self._recent.append((wanted, unread.mean(), unread.max()))
         self._version = answers[-1]["model_version"]
         return clicked
 
@@ -90,16 +98,17 @@ def play_the_past(readers: SimulatedReaders, site_url: str, settings: dict[str, 
     """Simulate the past on a fast clock, so that the dashboard has something to show, and return an admin key."""
     now = datetime.now(UTC) - timedelta(minutes=PAST_MINUTES)
     click.echo(f"Playing the last {PAST_MINUTES} minutes of a simulated news site, from a model that knows nothing.\n")
-    click.echo(" minute  readers  model     CTR  random    best")
+    click.echo(" minute   visits  model     CTR  random    best")
     with Recommender(clock=lambda: now, **settings) as service:
-        service.put_articles(demo_site.stories(site_url))
+        service.put_articles(stories(site_url))
         service.campaigns.put(CAMPAIGN, revenue=2.5, min_bid=0.05, max_bid=2, daily_budget=5000)
         for minute in range(PAST_MINUTES):
             if minute == EXPERIMENT_MINUTES.start:
                 service.experiments.start("versus newest first", [service.settings.policy], control=0.2)
             elif minute == EXPERIMENT_MINUTES.stop:
                 service.experiments.stop()
-            answers = service.recommend_many(readers.requests(60 * READERS_A_SECOND))
+            service.record_reads(readers.page_views(60 * VIEWS_A_SECOND))
+            answers = service.recommend_many(readers.requests(60 * REQUESTS_A_SECOND))
             service.click(readers.clicks(msgspec.to_builtins(answers)))
             for _ in range(BIDS_A_MINUTE):
                 bid = service.campaigns.bid(CAMPAIGN)
@@ -113,10 +122,11 @@ def play_the_past(readers: SimulatedReaders, site_url: str, settings: dict[str, 
 
 
 def visit(readers: SimulatedReaders, client: Client, seconds: float) -> None:
-    """Send readers and bids to the server in real time, for that many seconds."""
+    """Send page views, requests, clicks and bids to the server in real time, for that many seconds."""
     started = time.monotonic()
     for second in range(int(seconds)):
-        answers = client.call("/v1/recommendations/batch", {"requests": readers.requests(READERS_A_SECOND)})["answers"]
+        client.call("/v1/reads", {"reads": readers.page_views(VIEWS_A_SECOND)})
+        answers = client.call("/v1/recommendations/batch", {"requests": readers.requests(REQUESTS_A_SECOND)})["answers"]
         for impression in readers.clicks(answers):
             client.call("/v1/clicks", {"impression_id": impression})
         if second % (60 // BIDS_A_MINUTE) == 0:

@@ -40,11 +40,11 @@ class Returning(News, frozen=True, kw_only=True):
     only once. habit: what a favourite topic adds to the log odds. views: page views from elsewhere, for each request.
     """
 
-    policies = ("thompson", "thompson:reader_history=0", "linucb", "linucb:reader_history=0", "uniform")
+    policies = ("thompson", "thompson:reader_history=0", "uniform")
 
-    requests: Size = 30_000
-    per_tick: Annotated[int, Meta(ge=1, le=100_000)] = 300
-    readers: Annotated[int, Meta(ge=1, le=100_000)] = 2000
+    requests: Size = 15_000
+    per_tick: Annotated[int, Meta(ge=1, le=100_000)] = 500
+    readers: Annotated[int, Meta(ge=1, le=100_000)] = 1500
     strangers: Annotated[float, Meta(ge=0, le=1)] = 0.2
     topics: Annotated[int, Meta(ge=FAVOURITES, le=200)] = 12
     habit: Spread = 2.0

@@ -15,7 +15,8 @@ from playwright.sync_api import expect
 from werkzeug.serving import make_server
 
 from recommender import Recommender
-from recommender.cli.demo_site import news_site, stories
+from recommender.cli.demo_site import news_site
+from recommender.cli.demo_stories import stories
 from recommender.web.app import create_app
 from tests.helpers import ROOT, Server, Sql, eventually, free_port
 from tests.web.widget.signing import SECRET, token
@@ -316,8 +317,8 @@ def test_a_conflict_is_not_sent_again(world, page):
 def test_the_demos_news_site_and_a_link_to_it(world, page):
     page.set_viewport_size({"width": 375, "height": 700})
     page.goto(world.site)
-    page.get_by_text("Ruth").click()
-    page.wait_for_url("**/?reader=ruth")
+    page.get_by_text("Woman, 58").click()
+    page.wait_for_url("**/?reader=woman-58")
     expect(page.locator(".recommender-item")).to_have_count(6)
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     assert SECRET not in page.content()
@@ -325,9 +326,10 @@ def test_the_demos_news_site_and_a_link_to_it(world, page):
     title = story.text_content()
     story.click()
     expect(page.locator("article h1")).to_have_text(title)
-    expect(page.locator("[aria-current]")).to_contain_text("Ruth")
+    expect(page.locator("[aria-current]")).to_contain_text("Woman, 58")
     query = "SELECT user_id, age_band FROM impression_log WHERE device = 'tablet' AND clicked = 1"
-    assert eventually(lambda: world.sql(query)) == [("ruth", "51-60")]
+    [(user_id, age_band)] = eventually(lambda: world.sql(query))
+    assert (user_id.startswith("woman-58-"), age_band) == (True, "51-60")
 
     [item] = world.service.recommend("mailed", candidates=["a1"]).items
     page.goto(f"{world.address}/v1/go/{item.impression_id}")
