@@ -53,11 +53,12 @@ def demo(port: int | None, seconds: float | None) -> None:
             "click_window_seconds": 1,  # simulated readers click at once
             "refresh_seconds": 10,
             "tune_seconds": 5,
-            "uniform_share": 0.1,  # so that the lift is clear within minutes
+            "uniform_share": 0.02,  # the user's own page is a random one this often
             "token_secret": secret,
             "cors_origins": [site_url],
         }
-        client = demo_readers.Client(url, demo_readers.play_the_past(readers, site_url, settings))
+        past = settings | {"uniform_share": 0.1}  # so that the lift is clear from the start
+        client = demo_readers.Client(url, demo_readers.play_the_past(readers, site_url, past))
         with _server(database, client, port, settings) as server:
             _hints(client, database, site_url)
             demo_readers.visit(readers, client, LONGEST_SECONDS if seconds is None else seconds)
@@ -140,5 +141,6 @@ Dashboard:     {client.url}/
 Sign in with:  {client.key}
 News site:     {site_url}/
 
+Read three cycling stories on the news site, and watch its front page change.
 The readers keep coming, now over HTTP. Ctrl-C stops and removes it all.
 """)

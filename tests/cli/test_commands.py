@@ -94,8 +94,37 @@ def test_a_database_that_is_away_gets_one_line_without_its_password(run, monkeyp
     assert "secret" not in message
 
 
+def cycling_stories(page, box, views=3):
+    """Return the most cycling stories that a box has in a few views of the page, since some slates are random."""
+    most = 0
+    for _ in range(views):
+        page.reload()
+        page.locator(f"{box}[data-recommender-state=filled]").wait_for()
+        most = max(most, page.locator(f"{box} .recommender-teaser", has_text="Cycling").count())
+    return most
+
+
+def read_three_cycling_stories(page, site):
+    read = set()
+    for _ in range(3):
+        with page.expect_navigation(url=f"{site}articles/*"):
+            page.locator("#featured a").first.click()
+        read.add(page.locator("article h1").text_content())
+        assert cycling_stories(page, "#next") >= 3
+        page.go_back()
+    assert "has read 3 stories (cycling: 3)" in page.locator("#known").text_content()
+    assert cycling_stories(page, "#top") >= 5
+    assert not read & set(page.locator("main a .recommender-title, #featured a").all_text_contents())
+
+
+def start_again(page):
+    with page.expect_navigation():
+        page.get_by_role("button", name="Start again").click()
+    assert "has read nothing yet" in page.locator("#known").text_content()
+
+
 @pytest.mark.slow
-def test_the_demo_beats_random_leads_to_both_pages_and_leaves_nothing(browser):
+def test_the_demo_beats_random_follows_a_reader_and_leaves_nothing(browser):
     command, output = [*COMMAND, "demo", "--seconds", "120", "--port", str(free_port())], ""
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo, browser.new_context() as context:
         try:
@@ -108,6 +137,9 @@ def test_the_demo_beats_random_leads_to_both_pages_and_leaves_nothing(browser):
             page.keyboard.press("Enter")
             page.get_by_text("more often than random").wait_for()
             page.goto(site)
+            read_three_cycling_stories(page, site)
+            start_again(page)
+            assert min(cycling_stories(page, "#top", views=1) for _ in range(3)) <= 3
             with page.expect_navigation(url=f"{site}articles/*"):
                 page.locator("[data-recommender-state=filled] a").first.click()
         finally:
