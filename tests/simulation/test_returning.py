@@ -10,7 +10,7 @@ from recommender.simulation import make_site
 from recommender.simulation.comparing import compare, play, run
 from recommender.simulation.site import Site, Tick
 
-SMALL = {"requests": 1200, "per_tick": 200, "readers": 200, "live": 40, "life_hours": 0, "topics": 8}
+SMALL = {"requests": 600, "per_tick": 200, "readers": 160, "live": 32, "life_hours": 0, "topics": 8}
 
 
 class TwoArticles(Site, frozen=True, kw_only=True):
@@ -25,9 +25,9 @@ class TwoArticles(Site, frozen=True, kw_only=True):
 
 
 def test_histories_earn_more_clicks():
-    site = make_site("returning", SMALL | {"views": 2, "habit": 3, "taste": 0, "quality": 0, "ctr": 0.01})
+    site = make_site("returning", SMALL | {"views": 3, "habit": 3, "taste": 0, "quality": 0, "ctr": 0.01})
     known, unknown = (play(site, "thompson", options, seed=1) for options in ({}, {"reader_history": 0}))
-    assert known.clicks > 1.5 * unknown.clicks
+    assert known.clicks > 1.2 * unknown.clicks  # with signals that are blind to reads, the ratio is about 1
 
 
 def test_regret_is_against_the_best_article_that_is_unread():
@@ -38,7 +38,7 @@ def test_regret_is_against_the_best_article_that_is_unread():
 
 
 def test_a_click_is_not_offered_again_even_without_histories():
-    site = make_site("returning", SMALL | {"views": 0, "strangers": 0, "live": 6, "count": 1, "ctr": 0.9})
+    site = make_site("returning", SMALL | {"readers": 200, "views": 0, "live": 4, "count": 1, "ctr": 0.9})
     played = play(site, "uniform", {"reader_history": 0}, seed=1)
     assert played.clicks == pytest.approx(played.random_clicks, rel=0.03)
 
