@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import repeat, zip_longest
+from itertools import repeat
 
 import numpy as np
 
@@ -95,8 +95,8 @@ class Agent:
         """Hear of a tick's articles and page views, and match each of its readers who has a history with the pool."""
         for reader, name in tick.views:
             self._histories.read(reader, name, tick.seconds, clicked=False)
-        pool = tick.pool
-        for name, title, attributes in zip_longest(pool.ids, tick.titles, pool.attributes, fillvalue=""):
+        pool, titles = tick.pool, tick.titles if len(tick.titles) else [""] * len(tick.pool)
+        for name, title, attributes in zip(pool.ids, titles, pool.attributes, strict=True):
             self._descriptions[name] = Description(article_key(name), 1, title, "", attributes)
         readership = with_live_articles(self._readership, _live(tick), self._describe)
         known = {one: history for one in readers.tolist() if (history := self._histories.of(one))}
