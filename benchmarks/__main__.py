@@ -13,6 +13,8 @@ NAMES = (
     "learning",
     "tags",
     "regret",
+    "readers",
+    "histories",
     "delay",
     *OF_POLICIES,
     "evaluation",
@@ -45,6 +47,7 @@ if __name__ == "__main__":
     parser.add_argument("--impressions", type=int, help="the size of the log, for those that read one")
     parser.add_argument("--hillstrom", metavar="FILE", help="the e-mail experiment, for `uplift`")
     parser.add_argument("--coat", metavar="FOLDER", help="the Coat ratings, for `debiasing`")
+    parser.add_argument("--readers", metavar="FOLDER", help="what real people liked, for `readers`")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(NAMES):
         parser.error(f"unknown: {', '.join(unknown)}")

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.__main__ import NAMES, module_of
 
-PEERS = {"bayesianbandits", "causalml", "estimators"}
+PEERS = {"bayesianbandits", "causalml", "estimators", "implicit"}
 
 
 @pytest.mark.parametrize("name", NAMES)
