@@ -68,12 +68,17 @@ class StoredHistory:
             self.epoch, (self._days, self.latest) = batches.last_epoch(session), batches.days(session)
             self._recipe, self._exclusions = lineage.policy.recipe_key(), exclusions.digest(session)
 
+    @property
+    def exclusions_changed(self) -> bool:
+        """Tell whether the operator has changed what is learnt from since the newest version."""
+        return bool(self._before and self._before.exclusions != self._exclusions)
+
     def state(self, nightly: bool) -> LearningState | None:
         """Return the newest version's state, with its model if that can be refreshed, or None if nothing is new."""
         if not (before := self._before):
             return LearningState()
         state = LearningState(**{name: getattr(before, name) for name in _STORED})
-        if before.exclusions != self._exclusions:  # what looked like moving tastes may have been a bot
+        if self.exclusions_changed:  # what looked like moving tastes may have been a bot
             return state._replace(forgetting=Forgetting())
         if nightly or before.recipe != self._recipe:
             return state

@@ -41,7 +41,7 @@ class Learner:
             with ThreadPoolExecutor(1) as reader:
                 history = StoredHistory(self._database, self._settings, self._lineage, workers, reader, now)
                 result = self._step(history, refit)
-            known = 0 if result and result.kind == "refit" else history.previous
+            known = 0 if refit or history.exclusions_changed else history.previous
             readership = NextReadership(self._database, self._settings, known)
             if not result:
                 if not readership.has_new_views():

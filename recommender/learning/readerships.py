@@ -27,10 +27,10 @@ class NextReadership:
         return views != self._known.views if self._known else any(views)
 
     def learn(self, now: float) -> Readership | None:
-        """Return the readership, or None if nobody has read anything."""
-        if not len(self._reads.article):
+        """Return the readership, or None until somebody has read something. An impersonal site's serves `related_to`."""
+        if self._settings.reader_history and not len(self._reads.article):
             return None
         with self._database.read() as session:
-            live = descriptions.as_live(catalogue.listed(session, now, self._settings.max_article_age_days))
+            live = descriptions.as_live(catalogue.births(session, now, self._settings.max_article_age_days))
         describe, whole = partial(descriptions.describe_from, self._database), len(self._reads.article) < self._most / 2
         return learn_readership(self._known, live, self._reads, describe, whole)

@@ -113,7 +113,9 @@ class Selector:
     def prepare_matcher(self, describe: Describe) -> Matcher:
         """Return the matcher. `describe` reads the articles that have come or changed since the model version."""
         if not self.matcher:
-            live = as_live((one.number, one.version) for one in self.candidate_pool.articles)
+            live = as_live(
+                [(one.version.article_id, one.number, one.version.born) for one in self.candidate_pool.articles]
+            )
             self.matcher = Matcher(with_live_articles(self.served.readership, live, describe), self.candidate_pool.pool)
         return self.matcher
 

@@ -245,6 +245,12 @@ def listed(session: Session, start: float, max_age_days: float) -> list[tuple[in
     return _numbered(session.run(sql, start=float(start), life=max_age_days * DAY))
 
 
+def births(session: Session, start: float, max_age_days: float) -> list[Any]:
+    """Return only the id, the number and the time of birth of each version that `listed` would, which is quicker."""
+    sql = f"SELECT article_id, id, coalesce(published_at, first_seen) FROM listed_articles WHERE {_ALIVE}"
+    return list(session.run(sql, start=float(start), life=max_age_days * DAY).all())
+
+
 def since(session: Session, known: int, most: int) -> list[tuple[int, ArticleVersion]] | None:
     """Return the current version of each article that changed after a revision, or None if more than `most` did."""
     query = sa.select(*current_articles.c["id", *ArticleVersion._fields]).where(current_articles.c.revision > known)

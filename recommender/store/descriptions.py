@@ -1,6 +1,6 @@
 """Reads what articles say, for the signals that match them with readers."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 import msgspec
 import numpy as np
@@ -10,7 +10,6 @@ from recommender.bandit.readers.content import CHARACTERS, Description
 from recommender.bandit.readers.history import article_key
 from recommender.bandit.readers.readership import LiveArticles
 from recommender.store import catalogue
-from recommender.store.catalogue import ArticleVersion
 from recommender.store.engine.database import Database, Session
 from recommender.store.tables import reads
 
@@ -39,8 +38,7 @@ def ids_read_by(session: Session, user_ids: Sequence[str], keys: Sequence[int]) 
     return list(session.run(query).scalars())
 
 
-def as_live(numbered: Iterable[tuple[int, ArticleVersion]]) -> LiveArticles:
-    """List versions, each with its number, as the articles that can be shown."""
-    rows = [(one.article_id, number, one.born) for number, one in numbered]
+def as_live(rows: Sequence[tuple[str, int, float]]) -> LiveArticles:
+    """List the articles that can be shown, given each one's id, version number and time of birth."""
     ids, numbers, born = zip(*rows, strict=True) if rows else ((), (), ())
     return LiveArticles(list(ids), np.array(numbers, np.int64), np.array(born, float))

@@ -165,6 +165,19 @@ def test_the_settings_that_turn_histories_and_withholding_off(site, open_service
 
 
 @sqlite_only
+def test_a_refresh_learns_the_words_again_when_a_large_site_s_catalogue_doubles(site, monkeypatch):
+    monkeypatch.setattr(readership, "FEW_ARTICLES", 10)
+    read(site, "someone", "vote0")
+    site.refresh()
+    monkeypatch.setitem(WORDS, "boat", "sail keel mast regatta harbour")
+    monkeypatch.setitem(WORDS, "film", "actor cinema screen director premiere")
+    site.put_articles([story(topic, number) | {"title": ""} for topic in ("boat", "film") for number in range(15)])
+    read(site, "u", "boat0")
+    site.refresh()
+    assert topics(best(site.predict(user_id="u"), 10)) == {"boat"}
+
+
+@sqlite_only
 def test_a_model_version_names_no_reader_and_does_not_grow_with_them(site, sql):
     sizes = []
     for readers in (range(200), range(200, 2000)):

@@ -73,7 +73,7 @@ class _Group:
         each = own + signals.experience(self.lengths)[:, None] * weights[count:-1]
         queries = (self.vectors * (each @ articles.sums.T).reshape(self.vectors.shape)).sum(axis=1)
         shifts = queries @ articles.vectors.T
-        shifts += np.arcsinh(self.differences @ articles.audiences.T) * each[:, signals.AUDIENCE, None]
+        shifts += _damped(self.differences @ articles.audiences.T) * each[:, signals.AUDIENCE, None]
         shifts += (each[:, signals.LENGTH] * self.lengths + weights[-1] * (self.lengths > 0))[:, None]
         return shifts, each
 
@@ -160,10 +160,15 @@ class Match:
         products = articles.vectors.take(columns, 0)[:, None] * group.vectors[row]
         values = products.reshape(len(columns), -1) @ articles.sums
         values[:, signals.LENGTH] = group.lengths[row]
-        values[:, signals.AUDIENCE] = np.arcsinh(articles.audiences.take(columns, 0) @ group.differences[row])
+        values[:, signals.AUDIENCE] = _damped(articles.audiences.take(columns, 0) @ group.differences[row])
         if self._ignored:
             values[:, signals.IGNORED] = [math.log1p(self._ignored[column]) for column in columns]
         return values
+
+
+def _damped(values: np.ndarray) -> np.ndarray:
+    """Return values that stay as they are near 0, and grow as their square root far from it."""
+    return values / np.sqrt(np.sqrt(values * values + 1))
 
 
 def _padded(rows: np.ndarray) -> np.ndarray:

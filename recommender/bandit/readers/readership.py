@@ -17,8 +17,8 @@ REFIT_READS, REFRESH_READS = 5_000_000, 300_000  # of the latest readers, that e
 MOST_OLD = 30_000  # articles that are no longer live; the most read are kept
 FITTED_TO = 20_000  # articles, the latest first
 FEW_ARTICLES = 5000  # so many can be encoded again in a refresh
-GROWTH = 0.1  # the share of new articles at which that is done
-_AT_ONCE = 5000
+GROWTH = 0.1  # the share of new articles at which that is done; a larger site waits until its articles have doubled
+_AT_ONCE, _SAMPLED = 5000, 100
 
 Describe = Callable[[list[str]], Sequence[Description]]  # leaves out the ids that it does not know
 
@@ -85,8 +85,10 @@ class Readership:
         old = _old(live, reads)
         unknown = [name for name, row in zip(old, find(self.keys, article_keys(old)), strict=True) if row < 0]
         new = self.outdated(live) + unknown[: max(MOST_OLD + len(live.ids) - len(self.keys), 0)]
-        grown = self.added + len(new) > GROWTH * self.encoder.articles
-        if whole and len(live.ids) + len(old) <= FEW_ARTICLES and (grown or not self._fits(new, describe)):
+        growth = (self.added + len(new)) / max(self.encoder.articles, 1)
+        cheap = whole and len(live.ids) + len(old) <= FEW_ARTICLES
+        outgrown = growth > GROWTH if cheap else growth > 1 and self.encoder.articles < FITTED_TO
+        if outgrown or not self.encoder.knows_embeddings(describe(new[:_SAMPLED])):
             return self.fit(live, reads, describe)
         return self.described(new, describe).learnt(live, reads, whole)
 
@@ -127,7 +129,7 @@ class Readership:
         row, content = find(self.keys, keys)[article], self.content.astype(np.float32)
         known, shape = row >= 0, (int(reads.reader.max(initial=-1)) + 1, len(self.keys))
         matrix = sp.csr_array((np.ones(known.sum(), np.float32), (reads.reader[known], row[known])), shape=shape)
-        anew = whole or not len(self.audiences.typical)
+        anew = whole or not len(self.audiences.typical) or matrix.nnz > self.audiences.readers.sum()
         audiences = Audiences.fit(matrix, content) if anew else self.audiences.updated(matrix, content)
 
         rows = find(self.keys, article_keys(live.ids))
@@ -136,9 +138,6 @@ class Readership:
         viewed, rising = (reads.clicked == 0) & (column[row] >= 0), np.zeros((len(self.keys), 2), np.float32)
         rising[rows] = trends(column[row[viewed]], reads.read_at[viewed], born)
         return replace(self, audiences=audiences, trends=rising, views=reads.views())
-
-    def _fits(self, ids: list[str], describe: Describe) -> bool:
-        return not ids or self.encoder.knows_embeddings(describe(ids))
 
 
 def learn_readership(

@@ -20,15 +20,15 @@ class Signal(NamedTuple):
 
 
 SIGNALS = (
-    Signal("text like what they read", 0.7, 0.16, 12),
-    Signal("embedding like what they read", 0.7, 0.16, 12),
-    Signal("read together with what they read", 0.5, 0.16, 12),
-    Signal("read by similar readers", 0.5, 0.2, 13),
+    Signal("text like what they read", 0.6, 0.16, 12),
+    Signal("embedding like what they read", 0.6, 0.16, 12),
+    Signal("read together with what they read", 0.6, 0.16, 12),
+    Signal("read by similar readers", 0.7, 0.2, 13),
     Signal("like what they ignored", -0.1, 0.16, 12),
     Signal("times ignored", -1.0, np.log(2) / 6, 0),
     Signal("number of its readers", 0.0, 0.2, 5),
     Signal("length of history", 0.0, np.log(2) / 6, 0),
-    Signal("much read lately", 0.5, 0.3, 13),
+    Signal("much read lately", 0.7, 0.3, 13),
     Signal("rising in the last hour", 0.2, 0.25, 14),
     Signal("like the article on screen", 1.2, 0.16, 12),
     Signal("read together with the article on screen", 0.4, 0.16, 12),

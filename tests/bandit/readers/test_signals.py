@@ -102,7 +102,7 @@ def test_a_new_article_is_placed_by_its_first_readers(whole):
     old = reads.article != article_key("a0")
     before = Readership.fit(live, Reads(*(one[old] for one in reads[:4]), reads.ids), describe)
     after = codec.load(codec.dump(before.refreshed(live, reads, describe, whole)), Readership)
-    fan, other = Matcher(after, pool_of(dict.fromkeys(live.ids, {}))).matches(
+    fan, other = Matcher(after, pool_of({key: {} for key in live.ids})).matches(
         [history(["a3", "a6"]), history(["a1", "a4"])]
     )
     gap = fan.values([0])[0] - other.values([0])[0]
@@ -111,7 +111,7 @@ def test_a_new_article_is_placed_by_its_first_readers(whole):
 
 
 def test_trends_compare_rates_and_not_totals():
-    # Article 0 has had 10 views an hour for two days, article 1 as many for two hours, and article 2 has just taken off.
+    # Article 0 has had 10 views an hour for two days, article 1 as many for two hours, and 2 has just taken off.
     hours = [np.arange(0, 48, 0.1), np.arange(46, 48, 0.1), np.append(np.arange(0, 47, 0.5), np.arange(47, 48, 0.02))]
     article, born = np.repeat(np.arange(3), list(map(len, hours))), np.array([0, 46, 0, 48]) * 3600.0
     lately, rising = trends(article, np.concatenate(hours) * 3600, born).T
@@ -123,7 +123,7 @@ def test_trends_compare_rates_and_not_totals():
 
 def test_the_shift_is_the_weighted_sum_of_the_signals_that_are_logged():
     live, reads, describe = site()
-    readership, pool = Readership.fit(live, reads, describe), pool_of(dict.fromkeys(live.ids, {}))
+    readership, pool = Readership.fit(live, reads, describe), pool_of({key: {} for key in live.ids})
     weights = np.random.default_rng(0).normal(size=TERMS).astype(np.float32)
     histories = [
         history(["a1", "a4", "gone"], ["a2", "a2", "a7"], "a5"),
