@@ -27,7 +27,7 @@ class NextReadership:
         return views != self._known.views if self._known else any(views)
 
     def learn(self, now: float) -> Readership | None:
-        """Return the readership, or None until somebody has read something. An impersonal site's serves `related_to`."""
+        """Return the readership, or None until somebody reads. An impersonal site has one too, for `related_to`."""
         if self._settings.reader_history and not len(self._reads.article):
             return None
         with self._database.read() as session:

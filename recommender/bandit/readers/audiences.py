@@ -53,7 +53,7 @@ class Audiences:
         # An audience points the way that the SVD would have put the article, apart from what all articles share.
         common = np.average(factors, axis=0, weights=self.readers + 1e-9)
         own = unit(learnt.audiences[grown].astype(np.float32), _FAINT)
-        factors[grown] = common + np.sqrt(max(1 - common @ common, 0)) * own
+        factors[grown] = common + max(1 - float(common @ common), 0) ** 0.5 * own
         audiences = np.where(((readers >= self.readers) & (readers > 0))[:, None], learnt.audiences, self.audiences)
         readers = np.maximum(learnt.readers, self.readers)
         return Audiences(factors.astype(np.float16), audiences, readers, self.typical, self.borrowing)

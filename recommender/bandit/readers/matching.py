@@ -114,10 +114,10 @@ class Matcher:
             np.add.at(totals, owner[unknown], self._vectors(keys[unknown].tolist(), look_up))
 
         totals /= (np.sqrt(totals**2 @ self._parts) + 1e-9) @ self._parts.T
-        lengths = np.bincount(owner[counted], minlength=len(lists))[_READS::3]
+        reads = np.bincount(owner[counted], minlength=len(lists))[_READS::3]
         vectors = np.ones((len(lists), totals.shape[1] + 3), np.float32)
-        vectors[:, :-3], vectors[_READS::3, -3] = totals, lengths > 0
-        vectors, lengths = vectors.reshape(len(histories), 3, -1), np.log1p(lengths, dtype=np.float32) / 2
+        vectors[:, :-3], vectors[_READS::3, -3] = totals, reads > 0
+        vectors, lengths = vectors.reshape(len(histories), 3, -1), np.log1p(reads, dtype=np.float32) / 2
         factors = vectors[:, _READS, self._factors]
         differences = (factors - self._typical) * factors.any(axis=1, keepdims=True)
         parts = (slice(start, start + _TOGETHER) for start in range(0, len(histories), _TOGETHER))
