@@ -28,7 +28,7 @@ class PastReaders:
         """Return the readership from just before some sorted times, half-way through which a pool has its ages."""
         columns = np.unique(pool.keys, return_index=True)[1]  # an article may be there in several versions
         born = (times[0] + times[-1]) / 2 - pool.age_seconds[columns]
-        live = LiveArticles([pool.ids[one] for one in columns], np.zeros(len(columns), int), born)
+        live = LiveArticles([pool.ids[one] for one in columns], np.zeros(len(columns), int), born, times[0])
         describe = partial(descriptions.describe_from, self._database)
         if not self._content:  # What articles say tells nothing of clicks, so it is encoded once for all periods.
             self._content = Readership.fit(live, self._reads, describe)

@@ -1,14 +1,16 @@
 """Checks a file of page views, such as a site's analytics history, and records them as reads."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from recommender.errors import InvalidInput, quoted
 from recommender.files import times
 from recommender.files.importing import Now, Progress
 from recommender.files.log import id_check
 from recommender.files.options import FileOptions
-from recommender.files.table import Table, open_table
+from recommender.files.table import Table, matches, open_table
 from recommender.files.values import id_text
 from recommender.records import Read, ReadsRecorded
 from recommender.runtime.clock import DAY, moment
@@ -19,6 +21,7 @@ READS_PER_CALL = 5000
 _NAMED = 20  # unknown articles
 # These are how analytics tools write that they do not know the reader. As ids, they would make one reader of them all.
 _NOBODY = "('na', 'n/a', '#n/a', 'null', 'none', 'undefined', '(not set)', '-')"
+_TIME_NAME = re.compile(r"time|date|\b(ts|day|when)\b|[_ ](at|on)$", re.IGNORECASE)
 _BLANK = r"[\pZ\t-\r\x1c-\x1f\x85]+"
 
 
@@ -46,6 +49,7 @@ def import_reads(
 ) -> ReadsImported:
     """Check a whole file, and then pass its reads to `record` in chunks."""
     with open_table(path, options, REQUIRED, OPTIONAL, only_known=True) as table:
+        _refuse_unnamed_times(table)
         _check(table, now())
         (rows,) = table.one("SELECT count(*) FROM cells")
         total, undated = table.one("SELECT count(*), count(*) - count(read_at) FROM reads")
@@ -58,6 +62,18 @@ def import_reads(
             named = list(dict.fromkeys(named + counts.unknown_articles))[:_NAMED]
             progress(done := done + len(chunk), total)
     return ReadsImported(rows, recorded, rows - total, unknown, named, undated)
+
+
+def _refuse_unnamed_times(table: Table) -> None:
+    """Refuse a file whose times seem to be under another name. Taken as now, old views would displace newer ones."""
+    if "read_at" not in table.columns:
+        used = {column.name for column in table.columns.values()}
+        for name in (column.name for column in table.header if column.name not in used):
+            if _TIME_NAME.search(name) and not any(matches(name, glob) for glob in table.options.ignore):
+                raise InvalidInput(
+                    f"has no column read_at, but {quoted(name)} may hold the times. Name it with --column read_at=NAME,"
+                    " or leave it out with --ignore to count every read as just now"
+                )
 
 
 def _check(table: Table, now: float) -> None:

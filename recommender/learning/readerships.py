@@ -33,4 +33,4 @@ class NextReadership:
         with self._database.read() as session:
             live = descriptions.as_live(catalogue.births(session, now, self._settings.max_article_age_days))
         describe, whole = partial(descriptions.describe_from, self._database), len(self._reads.article) < self._most / 2
-        return learn_readership(self._known, live, self._reads, describe, whole)
+        return learn_readership(self._known, live._replace(now=now), self._reads, describe, whole)

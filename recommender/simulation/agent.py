@@ -135,4 +135,4 @@ class Agent:
 
 
 def _live(tick: Tick) -> LiveArticles:
-    return LiveArticles(tick.pool.ids, np.ones(len(tick.pool), int), tick.seconds - tick.pool.age_seconds)
+    return LiveArticles(tick.pool.ids, np.ones(len(tick.pool), int), tick.seconds - tick.pool.age_seconds, tick.seconds)

@@ -12,6 +12,7 @@ ERASURES = "erasures"  # rises whenever profiles, eligible sets or inline articl
 REDACTIONS = "redactions"  # rises when an erasure has been through the model versions
 FOLDED = "folded"  # the last epoch that is in readers' ignores
 FOLDING, FOLDED_BATCH = "folding", "folded batch"  # the last epoch of a fold that has begun, and how far it has got
+FOLDED_PERIODS = "folded periods"  # a digest of the excluded periods that the ignores leave out
 IMPORTED_CLICKS = "imported clicks"  # the last batch whose clicks, if they were imported, are in readers' reads
 
 # It is built once, because the watcher polls it and serving reads it.

@@ -93,3 +93,13 @@ def test_the_command_says_what_it_left_out(url, command_line, monkeypatch):
     monkeypatch.setenv("RECOMMENDER_READER_HISTORY", "0")
     assert "Recorded 0 reads from 5 rows. The setting reader_history is 0" in command_line("reads import views.csv")
     assert "has no column 'user_id'" in command_line(f"reads import {save('article_id')}", fails=True)
+
+
+@sqlite_only
+def test_times_under_another_name_are_not_taken_for_now(service, tmp_path):
+    service.put_articles([{"id": "a1"}])
+    (path := tmp_path / "views.csv").write_text("user_id,article_id,Event Date\nu1,a1,2019-03-14\n")
+    with pytest.raises(InvalidInput, match="'Event Date' may hold the times"):
+        service.import_reads(path)
+    assert service.import_reads(path, columns={"read_at": "Event Date"}).undated == 0
+    assert service.import_reads(path, ignore=["event date"]).undated == 1

@@ -116,6 +116,29 @@ def test_an_ignored_story_makes_way_once_its_click_window_has_closed(site, clock
     assert rates["vote0"] < 0.4 * min(rates["vote1"], site.predict()["vote0"])
 
 
+@pytest.mark.parametrize("whose", [None, "u"])
+def test_excluded_impressions_do_not_count_as_ignored(site, clock, whose):
+    start = clock()
+    shown(site, "u", candidates=["vote0"])
+    clock.advance(minutes=11)
+    site.refresh()
+    rule = site.exclude_from_learning(whose, since=start, until=clock())
+    site.refresh()
+    assert site.predict(user_id="u") == site.predict()
+    site.undo_exclusion(rule)
+    site.refresh()
+    assert site.predict(user_id="u")["vote0"] < 0.7 * site.predict()["vote0"]
+
+
+def test_a_story_that_was_clicked_long_ago_and_viewed_again_is_not_offered(site, clock, sql):
+    site.click(site.recommend("u", candidates=["vote0"]).items[0].impression_id)
+    clock.advance(days=31)
+    assert "vote0" in shown(site, "u", 24)
+    read(site, "u", "vote0")
+    assert "vote0" not in shown(site, "u", 24)
+    assert sql("SELECT clicked FROM read_log") == [(0,)]
+
+
 @sqlite_only
 @pytest.mark.parametrize("sampled", [False, True])
 def test_similar_readers_lead_to_a_story_that_no_words_link(open_service, clock, monkeypatch, sampled):
@@ -215,6 +238,7 @@ def browse(service, clock, rate, rounds=8, readers=240):
     return deserved
 
 
+@pytest.mark.slow
 def test_evaluate_recovers_the_truth_from_the_histories_of_the_time(open_service, clock, tmp_path):
     service = open_service(policy="uniform")
     logged = browse(service, clock, lambda suits: 0.6 if suits else 0.05)

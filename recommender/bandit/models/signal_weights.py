@@ -14,7 +14,8 @@ from recommender.bandit.features.space import CONSTANT, Visitor
 from recommender.bandit.readers import signals
 from recommender.bandit.readers.signals import PRIOR_WEIGHTS, SIGNALS, TERMS
 
-VARIANCE, PLACEMENT_VARIANCE = 0.1, 0.03  # of a weight's prior, on the log odds
+VARIANCE, PLACEMENT_VARIANCE = 0.05, 0.03  # of a weight's prior, on the log odds
+COMMON_VARIANCE = 0.3  # of a factor on all the starting weights, so that evidence on one signal counts for the others
 MOST_PLACEMENTS = 32
 _PRIOR = PRIOR_WEIGHTS.astype(np.float32)
 
@@ -70,9 +71,10 @@ class SignalTerms:
         self.prior = np.pad(scale * PRIOR_WEIGHTS, (0, len(self.start)))[
             : len(self.start)
         ]  # where they are measured from
-        variances = np.where(np.arange(len(self.start)) < TERMS, VARIANCE, PLACEMENT_VARIANCE) * scale
-        self.precision = self._old + np.diag(1 / variances)
-        self.lapse = (1 - kept) * self.start / variances  # the prior's pull, where the old evidence no longer holds it
+        variances = np.where(np.arange(len(self.start)) < TERMS, VARIANCE, PLACEMENT_VARIANCE)
+        prior = np.linalg.inv(np.diag(variances) * scale + COMMON_VARIANCE / scale * np.outer(self.prior, self.prior))
+        self.precision = self._old + prior
+        self.lapse = (1 - kept) * prior @ self.start  # the prior's pull, where the old evidence no longer holds it
 
     def added(self, utilities: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Add what some flat weights give to the (cells,) utilities, in place, and return those."""

@@ -54,6 +54,7 @@ class LiveArticles(NamedTuple):
     ids: list[str]
     versions: np.ndarray
     born: np.ndarray
+    now: float = 0.0  # the time at which they are live, which only trends need
 
 
 @dataclass
@@ -136,7 +137,7 @@ class Readership:
         column, born, rows = np.full(len(self.keys) + 1, -1), live.born[rows >= 0], rows[rows >= 0]
         column[rows] = np.arange(len(rows))
         viewed, rising = (reads.clicked == 0) & (column[row] >= 0), np.zeros((len(self.keys), 2), np.float32)
-        rising[rows] = trends(column[row[viewed]], reads.read_at[viewed], born)
+        rising[rows] = trends(column[row[viewed]], reads.read_at[viewed], born, live.now)
         return replace(self, audiences=audiences, trends=rising, views=reads.views())
 
 

@@ -28,8 +28,8 @@ SIGNALS = (
     Signal("times ignored", -1.0, np.log(2) / 6, 0),
     Signal("number of its readers", 0.0, 0.2, 5),
     Signal("length of history", 0.0, np.log(2) / 6, 0),
-    Signal("much read lately", 0.7, 0.3, 13),
-    Signal("rising in the last hour", 0.2, 0.25, 14),
+    Signal("much read lately", 0.8, 0.3, 13),
+    Signal("rising in the last hour", 0.1, 0.25, 14),
     Signal("like the article on screen", 1.2, 0.16, 12),
     Signal("read together with the article on screen", 0.4, 0.16, 12),
 )

@@ -8,15 +8,16 @@ LATELY, NOW = 2 * DAY, 3600  # half-lives in seconds
 _PRIOR_VIEWS, _PRIOR_RISE = 1.0, 3.0
 
 
-def trends(article: np.ndarray, viewed_at: np.ndarray, born: np.ndarray) -> np.ndarray:
+def trends(article: np.ndarray, viewed_at: np.ndarray, born: np.ndarray, now: float) -> np.ndarray:
     """Return two logs of a ratio for each article, as (articles, 2). Both are 0 without evidence.
 
     The first compares its rate of views with the average article's, and the second its last hour with its own rate.
-    `article` and `viewed_at` describe views, and `born` says when each article came out.
+    `article` and `viewed_at` describe views, and `born` says when each article came out. Old views are
+    little evidence.
     """
     if not len(article):
         return np.zeros((len(born), 2), np.float32)
-    born, now = born.copy(), viewed_at.max()
+    born, viewed_at = born.copy(), np.minimum(viewed_at, now)
     np.minimum.at(born, article, viewed_at)  # an imported history can be older than the catalogue
     born = np.maximum(born, viewed_at.min() - NOW)
 

@@ -14,6 +14,7 @@ _FLAGGED = f"article + clicked + CASE WHEN {exclusions.covers('r.user_id', 'r.re
 _HAS_RULE = """EXISTS (SELECT 1 FROM exclusions) AND (
     EXISTS (SELECT 1 FROM exclusions WHERE user_id IS NULL AND coalesce(since < until, true))
     OR EXISTS (SELECT 1 FROM exclusions WHERE user_id = u.value))"""
+_IGNORES_EXCLUDED = exclusions.of_reader("g.user_id", "g.shown_at")
 _ALL = "reads r WHERE r.user_id = u.value"
 _LATEST = f"(SELECT * FROM {_ALL} ORDER BY read_at DESC, recorded_at DESC, article DESC LIMIT :most) r"
 
@@ -36,7 +37,7 @@ def _select(session: Session, source: str, user_ids: Sequence[str], **parameters
     sql = f"""SELECT u.value,
             CASE WHEN {_HAS_RULE} THEN (SELECT {session.joined(_FLAGGED)} FROM {source})
                 ELSE (SELECT {session.joined("article + clicked")} FROM {source}) END,
-            (SELECT articles FROM ignored WHERE user_id = u.value)
+            (SELECT articles FROM ignored g WHERE user_id = u.value AND NOT {_IGNORES_EXCLUDED})
         FROM {session.each("users")}"""
     return {
         reader: History(session.split(read) if read else _NOTHING, np.frombuffer(ignored, KEY) if ignored else _NOTHING)

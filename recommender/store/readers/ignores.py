@@ -9,6 +9,7 @@ from contextlib import suppress
 import numpy as np
 import sqlalchemy as sa
 
+from recommender.bandit.features.attributes import fingerprint
 from recommender.bandit.features.counts import runs
 from recommender.bandit.readers.history import KEY, MOST_IGNORED, article_key
 from recommender.errors import Conflict
@@ -16,7 +17,7 @@ from recommender.runtime.clock import DAY
 from recommender.store import counters, tables
 from recommender.store.engine import steps
 from recommender.store.engine.database import Database, Session
-from recommender.store.log import batches
+from recommender.store.log import batches, exclusions
 from recommender.store.log.batches import Batches, Span
 from recommender.store.log.impression_log import NOT_INLINE
 
@@ -37,6 +38,7 @@ def fold(database: Database, epoch: int, now: float, keep: bool = True) -> None:
     since = now - DAYS * DAY
     with suppress(Conflict), database.exclusive(LOCK, wait=False):
         delete_until(database, since)
+        _start_again_if_periods_changed(database)
         with database.read() as session:
             done, begun = (counters.get(session, name) for name in (counters.FOLDED, counters.FOLDING))
         for until in (begun, epoch):  # the first finishes a fold that was interrupted
@@ -78,6 +80,19 @@ def forget(database: Database, user_ids: Sequence[str]) -> None:
                 session.change_ids("DELETE FROM ignored WHERE user_id IN :ids", user_ids[start : start + steps.WRITTEN])
 
 
+def _start_again_if_periods_changed(database: Database) -> None:
+    """Delete all ignores, to be folded anew, once a period is excluded or included. They keep no times to pick by."""
+    with database.read() as session:
+        periods = [rule for rule in exclusions.rules(session) if rule.user_id is None and rule.since != rule.until]
+        digest = fingerprint(sorted(map(repr, periods)))[0] if periods else 0
+        if digest == counters.get(session, counters.FOLDED_PERIODS):
+            return
+    delete_until(database, np.inf)
+    with steps.write(database) as session:
+        restart = dict.fromkeys((counters.FOLDED, counters.FOLDING, counters.FOLDED_BATCH), 0)
+        counters.put(session, restart | {counters.FOLDED_PERIODS: digest})
+
+
 def _fold(database: Database, span: Span, since: float) -> None:
     """Add a span's batches in order of id. Each transaction notes how far it got, so that none is added twice."""
     with database.read() as session:
@@ -101,7 +116,8 @@ def _ignored(session: Session, piece: Batches, since: float, keys: dict[int, int
     """Return what some batches add for each reader. `keys` remembers each article version's key, or -1 if inline."""
     which, parameters = session.among("i.batch", piece.ids)
     source = f"""FROM impressions i WHERE {which} AND i.deferred = 0 AND i.learn = 1 AND i.user_id IS NOT NULL
-        AND i.shown_at >= :since AND coalesce((SELECT reward FROM outcomes WHERE impression = i.id), 0) <= 0"""
+        AND i.shown_at >= :since AND coalesce((SELECT reward FROM outcomes WHERE impression = i.id), 0) <= 0
+        {exclusions.condition(session)}"""
     columns = ("i.article_version", batches.truncated(session, "i.shown_at * 1000"))
     versions, times, names = session.columns(columns, source, "i.user_id", since=since, **parameters)
     distinct, index = np.unique(versions, return_inverse=True)

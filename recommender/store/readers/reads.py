@@ -5,6 +5,7 @@ Clicks wait for these statements and imports send millions of rows through them,
 
 from collections.abc import Collection, Iterable, Sequence
 
+from recommender.runtime.clock import DAY
 from recommender.store.engine import steps
 from recommender.store.engine.database import Database, Session
 
@@ -12,7 +13,10 @@ COLUMNS = ("user_id", "article", "article_id", "read_at", "recorded_at", "clicke
 # A plain tuple of `COLUMNS`, since the garbage collector's visits to named ones would slow a large load.
 Row = tuple[str, int, str, float, float, int]
 
-_REPEATED = "ON CONFLICT (user_id, article) DO UPDATE SET clicked = 1 WHERE excluded.clicked > reads.clicked"
+_ANEW = f"excluded.read_at > reads.read_at + {DAY}"
+_TIMES = [f"{one} = CASE WHEN {_ANEW} THEN excluded.{one} ELSE reads.{one} END" for one in ("read_at", "recorded_at")]
+_REPEATED = f"""ON CONFLICT (user_id, article) DO UPDATE SET clicked = excluded.clicked, {", ".join(_TIMES)}
+    WHERE {_ANEW} OR excluded.clicked > reads.clicked AND excluded.read_at >= reads.read_at - {DAY}"""
 _DELETE_OLDEST = """DELETE FROM reads WHERE user_id = :reader AND article IN (
     SELECT article FROM reads WHERE user_id = :reader ORDER BY read_at, recorded_at, article LIMIT :excess)"""
 
@@ -28,11 +32,15 @@ def known_articles(session: Session, article_ids: Collection[str]) -> set[str]:
 def add(session: Session, rows: Iterable[Row], most: int) -> None:
     """Store reads, and keep the latest `most` of each of their readers.
 
-    A reader's first read of an article stands. A click only marks it, as a page view can overtake its click.
+    Reads of one article within a day are one read, and the first stands. A click only marks it, as a page view can
+    overtake its click. A read that is later still takes its place.
     """
     distinct: dict[tuple[str, int], Row] = {}
     for row in rows if most else ():
-        if (first := distinct.setdefault(row[:2], row))[-1] < row[-1]:
+        first = distinct.setdefault(row[:2], row)
+        if row[3] > first[3] + DAY:
+            distinct[row[:2]] = row
+        elif row[-1] > first[-1] and row[3] >= first[3] - DAY:
             distinct[row[:2]] = (*first[:-1], 1)
     # Sorted, as two transactions that insert the same keys in different orders would deadlock.
     if distinct and session.insert_or("reads", COLUMNS, sorted(distinct.values()), _REPEATED):

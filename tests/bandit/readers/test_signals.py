@@ -44,7 +44,11 @@ def site(count=60, groups=3, readers=300, seed=0):
     reads = Reads(
         reader, keys[article], rng.random(len(reader)) * 9e4, 0 * reader, dict(zip(keys.tolist(), names, strict=True))
     )
-    return LiveArticles(names, np.ones(count, int), np.zeros(count)), reads, lambda ids: [texts[one] for one in ids]
+    return (
+        LiveArticles(names, np.ones(count, int), np.zeros(count), 9e4),
+        reads,
+        lambda ids: [texts[one] for one in ids],
+    )
 
 
 def history(reads=(), ignored=(), related_to=None):
@@ -114,11 +118,12 @@ def test_trends_compare_rates_and_not_totals():
     # Article 0 has had 10 views an hour for two days, article 1 as many for two hours, and 2 has just taken off.
     hours = [np.arange(0, 48, 0.1), np.arange(46, 48, 0.1), np.append(np.arange(0, 47, 0.5), np.arange(47, 48, 0.02))]
     article, born = np.repeat(np.arange(3), list(map(len, hours))), np.array([0, 46, 0, 48]) * 3600.0
-    lately, rising = trends(article, np.concatenate(hours) * 3600, born).T
+    lately, rising = trends(article, np.concatenate(hours) * 3600, born, 48 * 3600).T
     assert lately[0] == pytest.approx(lately[1], abs=0.15)
     assert lately[2] < lately[0] - 0.8
     assert rising[2] > max(rising[:2]) + 1
     assert abs(lately[3]) < 0.15  # it is too new to tell
+    assert np.abs(trends(article, np.concatenate(hours) * 3600, born, 700 * 86_400)).max() < 1e-6
 
 
 def test_the_shift_is_the_weighted_sum_of_the_signals_that_are_logged():
