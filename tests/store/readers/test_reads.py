@@ -17,7 +17,7 @@ from tests.store.readers.looking import history, ignores_of, read, read_in_turn,
 
 
 def test_a_read_is_stored_once_and_only_of_a_known_article(service, clock, sql):
-    yesterday, start = clock() - timedelta(days=1), clock()
+    yesterday, start = clock() - timedelta(hours=20), clock()
     service.put_articles([*articles(3), {"id": "a3", "expires_at": yesterday}])
     service.retire_articles(["a2"])
     service.import_log(write_log("log.csv", ["1773316800,a4,,0,,"]))
