@@ -6,6 +6,7 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 
 import structlog
 
@@ -22,13 +23,14 @@ log = structlog.get_logger()
 def run() -> None:
     """Run the jobs until SIGTERM or SIGINT. A fit that cannot finish in time is left to the next scheduler."""
     processes.prepare()
-    os.nice(10)  # requests on the same host come first
     os.environ.setdefault("PGCONNECT_TIMEOUT", "15")  # nobody waits for a job, so it sits out a short silence
     stop = threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
     if multiprocessing.parent_process():  # Ctrl-C reaches the whole group, and the parent will say when to stop
         signal.signal(signal.SIGINT, signal.SIG_IGN)
+    import_module("sklearn.feature_extraction")  # at a low priority on a busy host, this would hold up the first job
+    os.nice(10)  # requests on the same host come first
     with Recommender() as service:
         scheduler = schedule.start(service)
         log.info("jobs started", policy=service.settings.policy, refresh_seconds=service.settings.refresh_seconds)
