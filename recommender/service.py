@@ -38,7 +38,7 @@ from recommender.serving.handler import GroupHandler
 from recommender.serving.keys import Keys
 from recommender.serving.long_calls import LongCalls
 from recommender.serving.personalizer import Personalizer
-from recommender.serving.reads import Reads, parse_all, parse_read
+from recommender.serving.reads import CheckedReads, parse_all, parse_read
 from recommender.serving.requests import CheckedRequest, profile_of
 from recommender.serving.watcher import Watcher
 from recommender.settings import load_settings
@@ -229,7 +229,7 @@ class Recommender:
 
     def prepare_reads(self, reads: Iterable[Read | Mapping[str, Any]]) -> Pending[ReadsRecorded]:
         """Return the work of recording a few page views, in one transaction."""
-        return Pending(self._writer, Reads(_reads(reads)))
+        return Pending(self._writer, CheckedReads(_reads(reads)))
 
     def merge_users(self, user_id: str, into: str) -> None:
         """Move a reader's history to the id that they have logged in with. Later activity is not forwarded.

@@ -38,4 +38,4 @@ class PastReaders:
 
     @cached_property
     def _reads(self) -> Reads:
-        return Reads(*matrix(self._database, MOST_READS, self._until))
+        return matrix(self._database, MOST_READS, self._until)

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from functools import partial
 
-from recommender.bandit.readers.readership import REFIT_READS, REFRESH_READS, Readership, Reads, learn_readership
+from recommender.bandit.readers.readership import REFIT_READS, REFRESH_READS, Readership, learn_readership
 from recommender.errors import BrokenModel
 from recommender.settings import Settings
 from recommender.store import catalogue, descriptions, versions
@@ -19,7 +19,7 @@ class NextReadership:
         with suppress(BrokenModel), database.read() as session:
             self._known = versions.readership_of(session, version)
         self._most = REFRESH_READS if self._known else REFIT_READS
-        self._reads = Reads(*matrix(database, self._most if settings.reader_history else 0))
+        self._reads = matrix(database, self._most if settings.reader_history else 0)
 
     def has_new_views(self) -> bool:
         """Tell whether page views have come or gone. Clicks wait for the version that learns from their impressions."""

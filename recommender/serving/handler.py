@@ -11,7 +11,7 @@ from recommender.serving import feedback
 from recommender.serving.decisions import Decider
 from recommender.serving.entries import Entries, StoredIds
 from recommender.serving.feedback import Feedback
-from recommender.serving.reads import Reads
+from recommender.serving.reads import CheckedReads
 from recommender.serving.requests import CheckedRequest
 from recommender.serving.snapshot import Snapshot
 from recommender.serving.watcher import Watcher
@@ -28,7 +28,7 @@ class Turn(NamedTuple):
     steps: Iterator[object]
 
 
-Work = CheckedRequest | Feedback | Reads | Turn | Entries
+Work = CheckedRequest | Feedback | CheckedReads | Turn | Entries
 
 
 class GroupHandler:
@@ -60,7 +60,7 @@ class GroupHandler:
         requests = {index: work for index, work in enumerate(group) if isinstance(work, CheckedRequest)}
         told = {index: work for index, work in enumerate(group) if isinstance(work, Feedback)}
         entries = {index: work for index, work in enumerate(group) if isinstance(work, Entries)}
-        viewed = {index: work for index, work in enumerate(group) if isinstance(work, Reads)}
+        viewed = {index: work for index, work in enumerate(group) if isinstance(work, CheckedReads)}
         results: dict[int, Any] = {}
         try:
             if requests:
@@ -78,7 +78,7 @@ class GroupHandler:
         return [_take(work, deadline) if isinstance(work, Turn) else results[index] for index, work in enumerate(group)]
 
     def _write(
-        self, entries: dict[int, Entries], told: dict[int, Feedback], viewed: dict[int, Reads]
+        self, entries: dict[int, Entries], told: dict[int, Feedback], viewed: dict[int, CheckedReads]
     ) -> dict[int, Any]:
         snapshot = self._watcher.last_snapshot(now := self._now())  # writing needs no articles, so none is built for it
         window, results, stored = partial(self._window, snapshot), dict[int, Any](), list[int]()

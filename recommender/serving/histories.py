@@ -25,9 +25,7 @@ def matches(
     session: Session, settings: Settings, selector_of: Callable[[str], Selector], visits: Sequence[Visit]
 ) -> dict[Visit, Match]:
     """Return the match of each visit that has a history or an article on the screen."""
-    stored: dict[str, History] = {}
-    if visits and settings.reader_history:
-        stored = stored_histories.histories(session, list({user_id for user_id, _ in visits}), settings.reader_history)
+    stored = stored_histories.histories(session, list({user_id for user_id, _ in visits}), settings.reader_history)
     known: defaultdict[Selector, dict[Visit, History]] = defaultdict(dict)
     for user_id, related_to in visits:
         if related_to or user_id in stored:

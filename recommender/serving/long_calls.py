@@ -19,7 +19,7 @@ from recommender.serving.decisions import Decider, Decision
 from recommender.serving.entries import Entries
 from recommender.serving.feedback import Feedback
 from recommender.serving.handler import GroupHandler, Turn
-from recommender.serving.reads import Reads
+from recommender.serving.reads import CheckedReads
 from recommender.serving.requests import CheckedRequest
 from recommender.store.engine.database import Database
 from recommender.store.log import hidden, impression_log
@@ -74,15 +74,15 @@ class LongCalls:
         An outage can leave some pieces recorded. They count once when the call is sent again.
         """
         if kept and 0 < len(reads) <= SMALL:
-            return self._writer.submit(Reads(reads))
-        whole = Reads(reads)
+            return self._writer.submit(CheckedReads(reads))
+        whole = CheckedReads(reads)
         with self._database.read() as session:
             known = known_articles(session, whole.article_ids())
         # A reader's rows lie together, so a piece with few readers writes few pages.
         wanted = sorted((one for one in reads if kept and one.article_id in known), key=attrgetter("user_id"))
         for start in range(0, len(wanted), PIECE):
             with self._writing:
-                self._writer.submit(Reads(wanted[start : start + PIECE], known))
+                self._writer.submit(CheckedReads(wanted[start : start + PIECE], known))
         return whole.result(known, kept)
 
     def _write(self, entries: Entries) -> None:

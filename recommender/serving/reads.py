@@ -14,7 +14,7 @@ from recommender.store.readers.reads import Row
 NAMED = 20  # unknown articles whose ids a result gives
 
 
-class Reads(NamedTuple):
+class CheckedReads(NamedTuple):
     """Holds checked reads for one transaction. Without `known`, the writer looks up which articles exist."""
 
     reads: Sequence[Read]

@@ -5,7 +5,6 @@ no language model. scikit-learn is slow to load, and is imported when it is firs
 """
 
 import re
-import sys
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -129,8 +128,7 @@ def unit(vectors: np.ndarray, least: float = 1e-9) -> np.ndarray:
 @cache
 def _separators() -> dict[int, str]:
     """Map punctuation and symbols to spaces. Splitting at `\\W` would also cut Indic words at each vowel sign."""
-    points = range(min(sys.maxunicode, 0x20000))
-    return {point: " " for point in points if unicodedata.category(chr(point))[0] in "PS"}
+    return {point: " " for point in range(0x20000) if unicodedata.category(chr(point))[0] in "PS"}
 
 
 def _term_counts(articles: Sequence[Description]) -> sp.csr_array:

@@ -1,11 +1,11 @@
 """Reads who has read what, for learning, with raw bulk SQL in short statements."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from recommender.bandit.readers.history import CLICKED, FLAGS
+from recommender.bandit.readers.readership import Reads
 from recommender.store.engine.database import Database, Session
 from recommender.store.log import exclusions
 from recommender.store.log.batches import truncated
@@ -13,20 +13,11 @@ from recommender.store.log.batches import truncated
 READERS_AT_ONCE = 1000
 
 
-class Matrix(NamedTuple):
-    """Lists reads, those of the most recently active reader first. Each array has shape (reads,)."""
-
-    reader: np.ndarray  # int32, counted from 0 without gaps
-    article: np.ndarray  # keys, without flags
-    read_at: np.ndarray  # seconds, rounded to the millisecond as `rows` rounds `shown_at`
-    clicked: np.ndarray  # bool
-    ids: dict[int, str]  # the article id of each key
-
-
-def matrix(database: Database, most: int, until: float | None = None) -> Matrix:
+def matrix(database: Database, most: int, until: float | None = None) -> Reads:
     """Return the whole histories of the most recently active readers, up to the one that makes `most` reads in all.
 
-    Excluded reads are left out, and so are those from `until` on.
+    Readers are numbered from 0 without gaps, the latest first. Keys have no flags, and times are seconds, rounded to
+    the millisecond as `rows` rounds `shown_at`. Excluded reads are left out, and so are those from `until` on.
     """
     parts = [(np.zeros(0, np.int32), np.zeros(0, np.int64), np.zeros(0), np.zeros(0, bool))]
     ids, readers, left = dict[int, str](), 0, most
@@ -44,7 +35,7 @@ def matrix(database: Database, most: int, until: float | None = None) -> Matrix:
         if left <= 0:
             break
     reader, article, read_at, clicked = map(np.concatenate, zip(*parts, strict=True))
-    return Matrix(reader, article, read_at, clicked, ids)
+    return Reads(reader, article, read_at, clicked, ids)
 
 
 def _latest_readers(database: Database) -> Iterator[list[str]]:
