@@ -47,6 +47,7 @@ from recommender.store.archive.manager import Archive
 from recommender.store.engine.database import Database
 from recommender.store.log import exclusions, hidden, impression_log, staging
 from recommender.store.log.exclusions import Exclusion
+from recommender.store.log.rules import Rule
 from recommender.store.readers import imported_clicks, merging
 from recommender.store.versions import ModelVersion
 
@@ -326,7 +327,7 @@ class Recommender:
         check_text(reason or "", limits.TEXT_LENGTH, "reason")
         user_id = None if user_id is None else check_id(user_id, "user_id")
         with self._database.write() as session:
-            return exclusions.add(session, user_id, start, end, reason, self._now())
+            return exclusions.add(session, Rule(user_id, start, end), reason, self._now())
 
     def exclusions(self) -> list[Exclusion]:
         """List the readers and periods that are taken out of learning."""
@@ -336,7 +337,7 @@ class Recommender:
     def undo_exclusion(self, exclusion: int) -> None:
         """Remove an exclusion, so that the next refresh learns from its events again."""
         with self._database.write() as session:
-            exclusions.remove(session, exclusion)
+            exclusions.remove(session, exclusion, self._now())
 
     def erase_user(self, user_id: str) -> None:
         """Remove a person from the database, the archive and the models. Counts that name nobody stay."""

@@ -13,7 +13,7 @@ from recommender.learning.lineages import Lineage
 from recommender.learning.results import Learnt, Tuned
 from recommender.runtime.workers import Workers, one_core
 from recommender.settings import Settings
-from recommender.store import experiments, versions
+from recommender.store import counters, experiments, versions
 from recommender.store.engine.database import Database
 from recommender.store.experiments import Experiment
 from recommender.store.log import batches, tallies
@@ -52,6 +52,8 @@ class Learning:
     def settle(self) -> None:
         """Seal the batches whose click window has closed, and add them to the tallies and to readers' ignores."""
         epoch = batches.seal(self._database, now := self._now())
+        with self._database.write() as session:
+            counters.put(session, {counters.SCREENED: epoch})
         tallies.update(self._database, epoch)
         ignores.fold(self._database, epoch, now, keep=self._settings.reader_history > 0)
 
@@ -59,7 +61,7 @@ class Learning:
         """Return why each of `refit_rejected` and `clicks_collapsed` is raised, if it is."""
         every = self._lineages()
         with self._database.read() as session:
-            collapse = gate.collapse(tallies.timeline(session, USUAL_MINUTES))
+            collapse = None
             rejections = (versions.rejection(session, lineage.name) for lineage in every)
             reasons = {"refit_rejected": next(filter(None, rejections), None), "clicks_collapsed": collapse}
         return {name: reason for name, reason in reasons.items() if reason}

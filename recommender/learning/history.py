@@ -67,20 +67,21 @@ class StoredHistory:
             self.previous, self._before = versions.newest(session, lineage.name) or (0, None)
             self.epoch, (self._days, self.latest) = batches.last_epoch(session), batches.days(session)
             self._recipe, self._exclusions = lineage.policy.recipe_key(), exclusions.digest(session)
+            self._revisions = counters.get(session, counters.REVISIONS)
 
     @property
     def exclusions_changed(self) -> bool:
-        """Tell whether the operator has changed what is learnt from since the newest version."""
-        return bool(self._before and self._before.exclusions != self._exclusions)
+        """Tell whether what is learnt from has changed since the newest version."""
+        return bool(self._before and not self._same_events(self._before))
 
     def state(self, nightly: bool) -> LearningState | None:
         """Return the newest version's state, with its model if that can be refreshed, or None if nothing is new."""
         if not (before := self._before):
             return LearningState()
         state = LearningState(**{name: getattr(before, name) for name in _STORED})
-        if self.exclusions_changed:  # what looked like moving tastes may have been a bot
+        if before.exclusions != self._exclusions:  # what looked like moving tastes may have been a bot
             return state._replace(forgetting=Forgetting())
-        if nightly or before.recipe != self._recipe:
+        if nightly or self.exclusions_changed or before.recipe != self._recipe:
             return state
         self._new = self._sealed(before.epoch)
         with self._database.read() as session:
@@ -93,7 +94,8 @@ class StoredHistory:
         """Return what is stored with a step's model, from which `state` reads it back."""
         parent = self.previous if result.kind == "refresh" else None
         origin = self._lineage.name, result.kind, self._recipe, self.epoch, self._exclusions
-        return Provenance(*origin, parent=parent, **{name: getattr(result.state, name) for name in _STORED})
+        stored = {name: getattr(result.state, name) for name in _STORED}
+        return Provenance(*origin, parent=parent, revisions=self._revisions, **stored)
 
     def calendar(self, forgetting: Forgetting) -> Calendar:
         return Calendar(self._days, self.latest, self._settings.half_life_days, forgetting)
@@ -117,13 +119,16 @@ class StoredHistory:
             rows = versions.ancestry(session, name := self._lineage.name)
             if rows and self._now - rows[0].created_at > FROZEN_SECONDS and versions.rejection(session, name):
                 return []
-        alike = takewhile(lambda row: (row.recipe, row.exclusions) == (self._recipe, self._exclusions), rows)
+        alike = takewhile(lambda row: row.recipe == self._recipe and self._same_events(row), rows)
         return [Ancestor(row.id, row.kind, row.epoch, row.latest, row.impressions, row.clicks) for row in alike]
 
     def model_of(self, version: int) -> Model | None:
         with suppress(BrokenModel), self._database.read() as session:
             return versions.load(session, version, self._lineage.policy.model_type, settled=True)
         return None
+
+    def _same_events(self, version: Provenance) -> bool:
+        return (version.exclusions, version.revisions) == (self._exclusions, self._revisions)
 
     def _sealed(self, after: int) -> BatchLog:
         with self._database.read() as session:

@@ -36,7 +36,7 @@ impressions = _table(
     "impressions",
     whole="batch profile article_version model_version eligible_set position age_seconds "
     "eligible_count is_uniform learn deferred erased history signals",
-    real="shown_at propensity predicted_ctr",
+    real="shown_at propensity predicted_ctr weight",
     text="id request_id user_id policy",
 )
 outcomes = _table("outcomes", whole="batch", real="reward clicked_at shown_at", text="impression user_id article_id")
@@ -47,7 +47,13 @@ profiles = _table("profiles", whole="id", text="gender age_band device region pl
 eligible_sets = _table("eligible_sets", whole="id", text="definition")
 replies = _table("replies", whole="digest model_version", text="id user_id items")
 days = _table("days", whole="day", real="last_shown")
-exclusions = _table("exclusions", whole="id", real="since until created_at", text="user_id reason")
+exclusions = _table(
+    "exclusions",
+    whole="id",
+    real="since until created_at usual level lifted_at",
+    text="user_id reason cause gender age_band device region placement article_id",
+)
+outdated_days = _table("outdated_days", whole="id day urgent")
 imported_files = _table("imported_files", text="digest")
 tallies = _table("tallies", whole="period impressions", real="clicks losses", text="report first second third")
 logged_histories = _table("logged_histories", whole="id", binary="content")
@@ -65,9 +71,9 @@ loose_files = _table("loose_files", text="url")
 # Learning and experiments
 models = _table(
     "models",
-    whole="id parent epoch exclusions logged logged_at_refit impressions clicks format size_bytes",
+    whole="id parent epoch exclusions revisions logged logged_at_refit impressions clicks format size_bytes",
     real="tuned_value created_at seconds latest",
-    text="policy kind recipe policy_options delays forgetting tuned_option tuning",
+    text="policy kind recipe policy_options delays forgetting swing tuned_option tuning",
     binary="payload settled_payload readership",
 )
 active_models = _table("active_models", whole="version held", text="policy")

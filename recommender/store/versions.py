@@ -45,6 +45,7 @@ class Provenance(NamedTuple):
     logged_at_refit: int = 0
     impressions: int = 0  # learnt from, by this version and its ancestors
     clicks: int = 0
+    revisions: int = 0  # the counter of that name
 
 
 class Payloads(NamedTuple):
@@ -108,7 +109,7 @@ def newest(session: Session, lineage: str) -> tuple[int, Provenance] | None:
 
 def ancestry(session: Session, lineage: str) -> Sequence[Any]:
     """Return what each accepted version of a lineage was fitted on, and when, latest first."""
-    names = "kind", "recipe", "exclusions", "epoch", "latest", "impressions", "clicks", "created_at"
+    names = "kind", "recipe", "exclusions", "revisions", "epoch", "latest", "impressions", "clicks", "created_at"
     return session.run(_accepted(lineage, *names)).all()
 
 

@@ -7,7 +7,7 @@ from recommender.store.log.impression_log import Impression, OutcomeRow
 
 
 def test_the_tables_have_the_records_fields():
-    assert set(tables.impressions.c.keys()) == {*Impression._fields, "batch", "erased"}
+    assert set(tables.impressions.c.keys()) == {*Impression._fields, "batch", "erased", "weight"}
     assert set(tables.outcomes.c.keys()) == set(OutcomeRow._fields)
 
 

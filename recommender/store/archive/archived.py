@@ -12,9 +12,8 @@ from recommender.store.archive import archive_index, parquet
 from recommender.store.archive.archive_index import ArchiveFile
 from recommender.store.engine.database import Session
 from recommender.store.log.batches import Batches
-from recommender.store.log.exclusions import Rule
 from recommender.store.log.impression_log import IMPORTED
-from recommender.store.log.readers import reader_digests
+from recommender.store.log.rules import Rule, covered
 
 
 class Place(NamedTuple):
@@ -33,14 +32,14 @@ def places(session: Session, batches: Batches) -> list[Place]:
 
 
 def columns(
-    place: Place, names: Sequence[str], of_outcomes: bool, rules: Sequence[Rule] | None
+    place: Place, names: Sequence[str], of_outcomes: bool, rules: Sequence[Rule] = (), every: bool = True
 ) -> dict[str, np.ndarray]:
     """Return columns of a place's impressions, each of shape (n,). `batch` is an id, and what is missing is 0.
 
-    Without `rules`, those that are not learnt from come too.
+    With `every`, those that are not learnt from come too.
     """
     batches, listed = place.batches, bool(place.batches.files[0])
-    stored = {name: parquet.FIELDS.get(name, name) for name in names if name != "batch"}
+    stored = {name: parquet.FIELDS.get(name, name) for name in names if name not in ("batch", "excluded")}
     keys = (["minute", "arm_id"] if listed else ["batch"]) + ["outcome_batch"] * of_outcomes
     table = parquet.read(place.file, [*stored.values(), *keys, *_judged_by(rules)], np.unique(batches.minutes))
     if of_outcomes:
@@ -51,8 +50,11 @@ def columns(
         ours, theirs = batches.ids, _array(table, keys[-1])
     order = np.argsort(ours)
     index = order[np.searchsorted(ours[order], theirs).clip(max=len(ours) - 1)]
-    wanted = (ours[index] == theirs) & _learnt(table, rules)
+    left_out = excluded(table, rules)
+    wanted = (ours[index] == theirs) & (every | (_array(table, "learn") == 1) & ~left_out)
     arrays = {name: _array(table, column)[wanted] for name, column in stored.items()}
+    if "excluded" in names:
+        arrays["excluded"] = left_out[wanted].astype(np.int64)
     if "named" in arrays:
         arrays["named"] = arrays["named"].clip(0)  # an erased reader has no name
     return arrays | ({"batch": batches.ids[index[wanted]]} if "batch" in names else {})
@@ -60,7 +62,7 @@ def columns(
 
 def histories(place: Place) -> dict[int, bytes]:
     """Return the packed histories that a place's impressions point at, by their ids."""
-    ids = columns(place, ["history"], False, None)["history"]
+    ids = columns(place, ["history"], False)["history"]
     if not ids.any():
         return {}
     table = parquet.read(place.file, ["history", parquet.CONTENT], np.unique(place.batches.minutes)).drop_null()
@@ -77,7 +79,8 @@ def timed_clicks(files: Sequence[ArchiveFile], most: int, rules: Sequence[Rule])
         table = parquet.read(file, ["outcome_batch", "placement", "clicked_at", "seconds", *_judged_by(rules)])
         table = table.filter(pc.is_valid(table["outcome_batch"])).sort_by([("outcome_batch", "descending")])[:most]
         most -= len(table)
-        table = table.filter(pc.and_(pc.is_valid(table["clicked_at"]), _learnt(table, rules)))
+        learnt = (_array(table, "learn") == 1) & ~excluded(table, rules)
+        table = table.filter(pc.and_(pc.is_valid(table["clicked_at"]), learnt))
         shown_at, clicked_at = _array(table, "seconds"), table["clicked_at"].cast(pa.int64()).to_numpy() / 1e6
         placements = table["placement"].fill_null("").to_pylist()
         clicks += zip(placements, (clicked_at - shown_at).tolist(), shown_at.tolist(), strict=True)
@@ -111,28 +114,25 @@ def article_version(files: Sequence[ArchiveFile], impression_id: str) -> int | N
 
 def excluded(table: pa.Table, rules: Sequence[Rule]) -> np.ndarray:
     """Tell for each row whether a rule covers it."""
-    covered = np.zeros(len(table), bool)
-    personal = [rule for rule in rules if rule.user_id is not None]
-    for rule in rules:
-        if rule.user_id is None:
-            covered |= rule.within(_array(table, "seconds"))
-    if personal:
-        digests, reader = reader_digests([str(rule.user_id) for rule in personal]), _array(table, "reader")
-        rows = np.flatnonzero(np.isin(reader, digests) & (_array(table, "named") == 1))
-        reader, shown_at = reader[rows], _array(table, "seconds")[rows]
-        for index in np.flatnonzero(np.isin(digests, reader)).tolist():
-            covered[rows] |= (reader == digests[index]) & personal[index].within(shown_at)
-    return covered
+    if not rules:
+        return np.zeros(len(table), bool)
+    readers = _array(table, "reader") * (_array(table, "named") == 1)
+    return covered(
+        rules,
+        _array(table, "seconds"),
+        readers,
+        lambda name, value: pc.equal(table[name].fill_null(""), value).to_numpy(),
+    )
 
 
-def _judged_by(rules: Sequence[Rule] | None) -> list[str]:
-    return [] if rules is None else ["learn", *(["seconds", "reader", "named"] if rules else [])]
-
-
-def _learnt(table: pa.Table, rules: Sequence[Rule] | None) -> np.ndarray:
-    return np.ones(len(table), bool) if rules is None else (_array(table, "learn") == 1) & ~excluded(table, rules)
+def _judged_by(rules: Sequence[Rule]) -> list[str]:
+    return [
+        "learn",
+        *(["seconds", "reader", "named"] if rules else []),
+        *{name for one in rules for name in one.segment},
+    ]
 
 
 def _array(table: pa.Table, name: str) -> np.ndarray:
-    values = (table[name].fill_null(0) if table[name].null_count else table[name]).to_numpy()
+    values = (table[name].fill_null(int(name == "weight")) if table[name].null_count else table[name]).to_numpy()
     return values.astype(np.int64, copy=False) if values.dtype.kind == "i" else values

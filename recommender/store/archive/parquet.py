@@ -27,7 +27,12 @@ GROUP = 100_000  # rows that are held, and stored, together
 TIME = pa.timestamp("us", "UTC")
 ERASED = -1  # in `named`, which is otherwise 1 if the impression has a user id and 0 if not
 CONTENT = "history_content"  # what `history` points at, in only the first row of each group that has that id
-ADDED = ("history", "signals", CONTENT)  # the columns that earlier releases' files lack, which are read as empty
+ADDED = (
+    "history",
+    "signals",
+    CONTENT,
+    "weight",
+)  # the columns that earlier releases' files lack, which are read as empty
 
 VISITOR = (*VISITOR_COLUMNS, "visitor_attributes")
 ARTICLE = ("article_id", *ARTICLE_COLUMNS, "article_attributes")
@@ -49,6 +54,7 @@ SCHEMA = pa.schema(
         **dict.fromkeys(("named", "chosen"), pa.int8()),
         **dict.fromkeys(("history", "signals"), pa.int64()),
         CONTENT: pa.binary(),
+        "weight": pa.float64(),  # empty where it is 1
     }
 )
 # `FIELDS` gives the column that holds each field of `Impression`. One that is still deferred is never archived.

@@ -12,7 +12,7 @@ from recommender.store import versions
 from recommender.store.archive import archive_index, shipping
 from recommender.store.engine.database import Database
 from recommender.store.erasure import from_archive, from_tables, replacing, shared_rows
-from recommender.store.log import staging, tallies
+from recommender.store.log import exclusions, staging, tallies
 from recommender.store.readers import merging
 
 AT_ONCE = 20_000  # ids, which must fit in one statement
@@ -65,10 +65,14 @@ def _erase_from_log(database: Database, user_ids: Sequence[str]) -> Erased:
 
 
 def _erase_from_summaries(database: Database) -> None:
-    """Remove from batches, tallies and model versions the terms that the log and the catalogue no longer have."""
-    with database.exclusive(tallies.LOCK), database.exclusive(versions.LOCK):
+    """Remove from batches, tallies, holds and model versions the terms that the log and the catalogue no longer have."""
+    with database.exclusive(exclusions.LOCK), database.exclusive(tallies.LOCK), database.exclusive(versions.LOCK):
+        with database.read() as session:
+            segments = exclusions.labels(session)
         in_versions, placements = versions.terms(database), from_tables.placements(database)
-        gone = shared_rows.absent(database, chain(placements, tallies.labels(database), in_versions))
+        gone = shared_rows.absent(database, chain(placements, segments, tallies.labels(database), in_versions))
         from_tables.forget_placements(database, gone)
         tallies.forget_labels(database, gone)
+        with database.write() as session:
+            exclusions.forget_labels(session, gone)
         versions.redact(database, gone & in_versions)

@@ -164,7 +164,7 @@ def forget(database: Database, user_ids: Sequence[str]) -> None:
     steps.delete(database, "replies", "id", "user_id IN :readers", readers=user_ids)
     reads.forget(database, user_ids)
     ignores.forget(database, user_ids)
-    with steps.write(database) as session:
+    with database.exclusive(exclusions.LOCK), steps.write(database) as session:
         session.run(sa.delete(tables.sightings).where(tables.sightings.c.user_id.in_(user_ids)))
         exclusions.forget_readers(session, user_ids)
 

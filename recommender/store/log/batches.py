@@ -145,9 +145,9 @@ def touching(session: Session, since: float, until: float) -> Batches:
     return _find(session, which, since=since, until=until)
 
 
-def of_day(session: Session, day: int, epoch: int) -> Batches:
-    """Return a day's batches that are in the database and were sealed by an epoch."""
-    return _find(session, "day = :day AND epoch <= :epoch AND file IS NULL", day=day, epoch=epoch)
+def of_day(session: Session, day: int, epoch: int, archived: bool = False) -> Batches:
+    """Return a day's batches that were sealed by an epoch: those in the database, or with `archived` all."""
+    return _find(session, "day = :day AND epoch <= :epoch" + " AND file IS NULL" * (not archived), day=day, epoch=epoch)
 
 
 def still_there(session: Session, ids: np.ndarray) -> np.ndarray:

@@ -36,12 +36,12 @@ def click_delays(session: Session, now: float, known: Delays) -> Delays:
         SELECT coalesce(p.placement, ''), o.clicked_at - o.shown_at, o.shown_at
         FROM ({latest}) o CROSS JOIN impressions i LEFT JOIN profiles p ON p.id = i.profile
         WHERE i.id = o.impression AND o.clicked_at IS NOT NULL AND i.learn = 1"""
-    clicks: list[Any] = list(session.run(sql + exclusions.condition(session), most=_TIMED_CLICKS))
+    clicks: list[Any] = list(session.run(sql + exclusions.condition(session, holds=False), most=_TIMED_CLICKS))
     if files := archive_index.files(session):
         from recommender.store.archive import archived
 
         lacking = _TIMED_CLICKS - session.scalar(f"SELECT count(*) FROM ({latest}) o", most=_TIMED_CLICKS)
-        clicks += archived.timed_clicks(files, lacking, exclusions.rules(session))
+        clicks += archived.timed_clicks(files, lacking, exclusions.rules(session, causes=exclusions.NOT_HOLDS))
     if not clicks:
         return known
     placements, delays, shown_at = map(np.array, zip(*clicks, strict=True))

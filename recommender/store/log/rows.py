@@ -6,6 +6,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from recommender.runtime.clock import DAY
 from recommender.store.engine.database import Database, Session
 from recommender.store.log import exclusions, logged_histories
 from recommender.store.log.batches import Batches, still_there, truncated
@@ -16,9 +17,12 @@ T = TypeVar("T")
 
 # Fractions travel as whole numbers of these parts, after adding the second figure.
 _UNITS = {"reward": (2**24, 0), "propensity": (2**60, 0), "shown_at": (1000, 0.5)}
+_UNITS |= {"predicted_ctr": (2**30, 0), "weight": (2**20, 0)}
 SQL = {
     "reward": "coalesce(o.reward, 0)",
     "propensity": "coalesce(i.propensity, 0)",
+    "predicted_ctr": "coalesce(i.predicted_ctr, 0)",
+    "weight": "coalesce(i.weight, 1)",
     "eligible_set": "coalesce(i.eligible_set, 0)",
     "eligible_count": "coalesce(i.eligible_count, 0)",
     "history": "coalesce(i.history, 0)",
@@ -36,6 +40,7 @@ def impressions(database: Database, batches: Batches, names: Sequence[str], ever
     Each has shape (n,). `batch` is an index of `batches`, and what is missing is 0.
 
     `reader` is a digest of the user id or, without one, of the request. `reward` is all that has come so far.
+    `excluded` is 1 where an exclusion covers the impression.
     """
     return _read(database, batches, names, False, every)
 
@@ -125,21 +130,24 @@ def _from_archive(
     from recommender.store.archive import archived
 
     with database.read() as session:
-        rules, places = None if every else exclusions.rules(session), archived.places(session, batches)
-    return [archived.columns(place, names, of_outcomes, rules) for place in places]
+        rules = exclusions.rules(session, float(batches.seconds.min() - DAY), float(batches.seconds.max() + 1))
+        places = archived.places(session, batches)
+    return [archived.columns(place, names, of_outcomes, rules, every) for place in places]
 
 
 def _select(names: Sequence[str], of_outcomes: bool, every: bool, session: Session, batches: Batches) -> Columns:
     batch, numbers = "o.batch" if of_outcomes else "i.batch", [name for name in names if name != "reader"]
     which, parameters = session.among(batch, batches.ids)
-    which += " AND i.deferred = 0" + ("" if every else f" AND i.learn = 1 {exclusions.condition(session)}")
+    included = exclusions.condition(session)
+    which += " AND i.deferred = 0" + ("" if every else f" AND i.learn = 1 {included}")
+    sql = SQL | {"batch": batch, "excluded": f"CASE WHEN true {included} THEN 0 ELSE 1 END"}
     if of_outcomes:
         source = f"FROM outcomes o CROSS JOIN impressions i WHERE {which} AND i.id = o.impression"
     else:
         source = f"FROM impressions i {OUTCOME * ('reward' in names)} WHERE {which}"
 
     def integer(name: str) -> str:
-        value = batch if name == "batch" else SQL.get(name, f"i.{name}")
+        value = sql.get(name, f"i.{name}")
         return truncated(session, "{} * {} + {}".format(value, *_UNITS[name])) if name in _UNITS else value
 
     read = session.columns(list(map(integer, numbers)), source, READER if "reader" in names else None, **parameters)

@@ -2,19 +2,19 @@
 
 | Report   | Period | Labels                                                      |
 |----------|--------|-------------------------------------------------------------|
-| daily    | day    | placement, category, source; of every impression            |
+| daily    | day    | placement, category, source; also without `learn`           |
 | timeline | minute | uniform, policy or other (imported, pinned)                 |
 | segment  | day    | a visitor attribute's name, its value, the article's category |
 | article  | day    | the article's id                                            |
 
-In `daily` a click is any reward above 0, as in `impression_log`. In the others `clicks` sums the rewards above 0, and
+None counts an impression that is excluded. In `daily` a click is any reward above 0, as in `impression_log`. In the others `clicks` sums the rewards above 0, and
 `losses` the sizes of those below.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Set
+from collections.abc import Collection, Iterator, Set
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,16 +22,17 @@ import sqlalchemy as sa
 
 from recommender.bandit.features.attributes import VISITOR_COLUMNS
 from recommender.bandit.training.learning_step import CHUNK
-from recommender.errors import Conflict
-from recommender.runtime.clock import DAY
+from recommender.errors import Conflict, Unavailable
+from recommender.runtime.clock import DAY, MINUTE
 from recommender.runtime.workers import Threads
 from recommender.store import counters
 from recommender.store.engine import steps
 from recommender.store.engine.database import Database, Session
 from recommender.store.erasure import terms
 from recommender.store.erasure.terms import LABEL_LENGTH, Term
-from recommender.store.log import batches, rows
+from recommender.store.log import batches, outdated, rows
 from recommender.store.log.batches import Batches, Span
+from recommender.store.log.labels import Labelled, labeller
 from recommender.store.tables import tallies
 
 
@@ -47,19 +48,21 @@ class TallyKey(NamedTuple):
 
 Sums = dict[TallyKey, list[float]]  # impressions, clicks, losses
 Row = tuple[TallyKey, int, float, float]
-Labelled = tuple[np.ndarray, np.ndarray]  # distinct labels, and each event's index among them
 
 REPORTS = ("daily", "timeline", "segment", "article")
 KINDS = np.array(["other", "policy", "uniform"], object)
 LOCK = "tally"
 ERASED_ARTICLE = "erased"  # stands for all inline articles that only erased readers sent
 
-_COLUMNS = ("batch", "profile", "article_version", "learn", "is_uniform", "chosen")
+_COLUMNS = ("batch", "profile", "article_version", "learn", "is_uniform", "chosen", "excluded")
 _KEY, _SUMS = TallyKey._fields, ("impressions", "clicks", "losses")
 
 
-def update(database: Database, epoch: int) -> None:
-    """Add the batches up to an epoch, unless another process is at it."""
+def update(database: Database, epoch: int, thorough: bool = False) -> None:
+    """Add the batches up to an epoch and count outdated days again, unless another process is at it.
+
+    Unless it is `thorough`, it counts no more than a chunk of impressions for days that are not urgent.
+    """
     with suppress(Conflict), database.exclusive(LOCK, wait=False):
         with database.read() as session:
             done = counters.get(session, counters.TALLIED)
@@ -70,6 +73,29 @@ def update(database: Database, epoch: int) -> None:
                 if counters.get(session, counters.TALLIED) == done:  # the lock goes with its connection
                     session.add_up("tallies", _KEY, _SUMS, sums)
                     counters.add(session, counters.TALLIED, epoch - done)
+        with suppress(Unavailable):  # a day in an archive that cannot be reached stays outdated
+            _count_again(database, np.inf if thorough else CHUNK)
+
+
+def _count_again(database: Database, budget: float) -> None:
+    """Replace the tallies of outdated days, the latest first. `budget` is in impressions."""
+    with database.read() as session:
+        epoch, days = counters.get(session, counters.TALLIED), outdated.days(session)
+    for day, urgent, entries in reversed(days):
+        with database.read() as session:
+            tallied = batches.of_day(session, day, epoch, archived=True)
+        if not urgent and (budget := budget - tallied.size) < 0:
+            continue
+        sums = [(*key, *counts) for key, counts in sorted(count(database, tallied).items())]
+        minutes = tallies.c.period.between(day * DAY // MINUTE, (day + 1) * DAY // MINUTE - 1)
+        with steps.write(database) as session:
+            if counters.get(session, counters.TALLIED) != epoch:
+                return
+            for report in REPORTS:
+                periods = minutes if report == "timeline" else tallies.c.period == day
+                session.run(sa.delete(tallies).where(tallies.c.report == report, periods))
+            session.add_up("tallies", _KEY, _SUMS, sums)
+            outdated.clear(session, entries)
 
 
 def count(database: Database, counted: Batches, reports: Collection[str] = REPORTS) -> Sums:
@@ -80,14 +106,6 @@ def count(database: Database, counted: Batches, reports: Collection[str] = REPOR
             counts = sums[key]
             counts[:] = counts[0] + impressions, counts[1] + clicks, counts[2] + losses
     return sums
-
-
-def timeline(session: Session, minutes: int) -> list[tuple[int, int, int]]:
-    """Return (minute, impressions, clicks) over that many minutes up to the last, the latest first."""
-    mine, sums = tallies.c.report == "timeline", (sa.func.sum(tallies.c.impressions), sa.func.sum(tallies.c.clicks))
-    recent = tallies.c.period > (last_minute(session) or 0) - minutes
-    query = sa.select(tallies.c.period, *sums).where(mine, recent).group_by("period").order_by(sa.desc("period"))
-    return [(minute, int(impressions), int(clicks)) for minute, impressions, clicks in session.run(query)]
 
 
 def last_minute(session: Session) -> int | None:
@@ -145,9 +163,11 @@ def _terms(key: TallyKey) -> tuple[Term | None, ...]:
 def _count(database: Database, reports: Collection[str], piece: Batches) -> list[Row]:
     """Return the rows of sums for one piece of the log."""
     events = rows.events(database, piece, _COLUMNS, every=True)
+    if events["excluded"].any():
+        events = {name: column[events["excluded"] == 0] for name, column in events.items()}
     is_shown, rewards, learnt = events["is_shown"], events["reward"], events["learn"] == 1
-    visitor = _labeller(database, "profiles", events["profile"])
-    article = _labeller(database, "article_versions", events["article_version"])
+    visitor = labeller(database, "profiles", events["profile"], LABEL_LENGTH)
+    article = labeller(database, "article_versions", events["article_version"], LABEL_LENGTH)
 
     def report(name: str, periods: np.ndarray, wanted: Any, *labels: Labelled) -> Iterator[Row]:
         distinct, index = np.unique(periods, return_inverse=True)
@@ -172,23 +192,3 @@ def _count(database: Database, reports: Collection[str], piece: Batches) -> list
     for name in VISITOR_COLUMNS if "segment" in reports else ():
         found += report("segment", days, learnt, (np.array([name]), zeros), visitor(name), article("category"))
     return found
-
-
-def _labeller(database: Database, table: str, ids: np.ndarray) -> Callable[[str], Labelled]:
-    """Return a function that gives a column's labels for these row ids, shape (n,).
-
-    Each is one bulk read, when asked.
-    """
-    distinct, index = np.unique(ids, return_inverse=True)
-
-    @cache
-    def labels(name: str) -> Labelled:
-        text = name if name == "article_id" else f"substr({name}, 1, {LABEL_LENGTH})"
-        with database.read() as session:
-            which, parameters = session.among("id", distinct)
-            stored, texts = session.columns(["id"], f"FROM {table} WHERE {which}", text, **parameters)
-        numbers, codes = {"": 0}, np.zeros(len(distinct), int)
-        codes[np.searchsorted(distinct, stored)] = [numbers.setdefault(one or "", len(numbers)) for one in texts]
-        return np.array(list(numbers), object), codes[index]
-
-    return labels

@@ -26,7 +26,7 @@ def tables(
     with database.read() as session:
         files, stored = archive_index.files(session, since, until), batches.touching(session, since, until)
         pending = session.columns(["id"], "FROM batches WHERE epoch IS NULL AND settles_at > :now", now=now)[0]
-        rules = exclusions.rules(session)
+        rules = exclusions.rules(session, since, until)
 
     def groups() -> Iterator[pa.Table]:
         for file in files:

@@ -9,12 +9,14 @@ from recommender.store.engine.database import Session
 from recommender.store.log import exclusions
 
 _NOTHING = np.frombuffer(b"", KEY)
-_FLAGGED = f"article + clicked + CASE WHEN {exclusions.covers('r.user_id', 'r.read_at')} THEN {EXCLUDED} ELSE 0 END"
+# A reader who is taken for a robot keeps their history, which affects only what they are shown themselves.
+_COVERED = exclusions.covers("r.user_id", "r.read_at", robots=False)
+_FLAGGED = f"article + clicked + CASE WHEN {_COVERED} THEN {EXCLUDED} ELSE 0 END"
 # The first two tests do not depend on the reader, so each is made once. An erased reader's rule covers no time.
-_HAS_RULE = """EXISTS (SELECT 1 FROM exclusions) AND (
-    EXISTS (SELECT 1 FROM exclusions WHERE user_id IS NULL AND coalesce(since < until, true))
+_HAS_RULE = f"""EXISTS (SELECT 1 FROM exclusions WHERE cause = '{exclusions.OPERATOR}') AND (
+    EXISTS (SELECT 1 FROM exclusions WHERE user_id IS NULL AND cause = '{exclusions.OPERATOR}' AND coalesce(since < until, true))
     OR EXISTS (SELECT 1 FROM exclusions WHERE user_id = u.value))"""
-_IGNORES_EXCLUDED = exclusions.of_reader("g.user_id", "g.shown_at")
+_IGNORES_EXCLUDED = exclusions.of_reader("g.user_id", "g.shown_at", robots=False)
 _ALL = "reads r WHERE r.user_id = u.value"
 _LATEST = f"(SELECT * FROM {_ALL} ORDER BY read_at DESC, recorded_at DESC, article DESC LIMIT :most) r"
 

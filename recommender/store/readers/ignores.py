@@ -83,7 +83,8 @@ def forget(database: Database, user_ids: Sequence[str]) -> None:
 def _start_again_if_periods_changed(database: Database) -> None:
     """Delete all ignores, to be folded anew, once a period is excluded or included. They keep no times to pick by."""
     with database.read() as session:
-        periods = [rule for rule in exclusions.rules(session) if rule.user_id is None and rule.since != rule.until]
+        rules = exclusions.rules(session, causes=[exclusions.OPERATOR])
+        periods = [rule.period() for rule in rules if rule.user_id is None and rule.since != rule.until]
         digest = fingerprint(sorted(map(repr, periods)))[0] if periods else 0
         if digest == counters.get(session, counters.FOLDED_PERIODS):
             return

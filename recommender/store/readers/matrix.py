@@ -59,7 +59,7 @@ def _reads(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, list[str]]:
     """Return for each read its reader's place in the list, its key and flag, its time, and its article's id."""
     which = "r.user_id = u.value" + " AND r.read_at < :until" * (until is not None)
-    if exclusions.rules(session):
+    if exclusions.condition(session):
         which += f" AND NOT {exclusions.covers('r.user_id', 'r.read_at')}"
     # The OFFSET keeps PostgreSQL to the index, where it might scan the whole table for a join.
     mine = f"LATERAL (SELECT * FROM reads r WHERE {which} OFFSET 0) r" if session.postgresql else f"reads r ON {which}"
