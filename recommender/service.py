@@ -26,7 +26,7 @@ from recommender.records import LATEST, Answer, Article, Read, ReadsRecorded, Re
 from recommender.reports import Overview, SignIns, status
 from recommender.reports.status import SiteStatus
 from recommender.runtime import logs
-from recommender.runtime.clock import Clock, period, seconds
+from recommender.runtime.clock import DAY, Clock, period, seconds
 from recommender.runtime.group_commit import GroupCommit
 from recommender.runtime.pending import Pending
 from recommender.runtime.validation import convert
@@ -209,6 +209,7 @@ class Recommender:
             with self._database.read() as session:
                 match = histories.matches(session, self.settings, lambda _: snapshot.site, [visit]).get(visit)
         rates = chooser.click_rates(visitor, chooser.shift(visitor, match)).tolist()
+        rates = snapshot.state.site.swing.rates(rates, now / DAY)
         columns = range(len(rates)) if request.candidates is None else snapshot.pool.columns_of(request.candidates)
         return {ids[column]: rates[column] for column in columns if ids[column] not in expired}
 
@@ -271,7 +272,7 @@ class Recommender:
         return jobs.run(self._database, job, self.settings.policy, period, self._now, work[job])
 
     def alarms(self) -> dict[str, str]:
-        """Return the reason for each of `refit_rejected` and `clicks_collapsed` that is raised."""
+        """Return the reason for each of `refit_rejected`, `clicks_collapsed` and `clicks_exploded` that is raised."""
         return self._learning.alarms()
 
     def status(self) -> SiteStatus:

@@ -4,23 +4,22 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from recommender.bandit.features.delays import Delays
 from recommender.bandit.policies import make_policy
-from recommender.bandit.training import gate
+from recommender.bandit.training.forgetting import Calendar
 from recommender.errors import NotFound
-from recommender.learning import lineages
+from recommender.learning import lineages, screening
 from recommender.learning.learner import Learner
 from recommender.learning.lineages import Lineage
 from recommender.learning.results import Learnt, Tuned
 from recommender.runtime.workers import Workers, one_core
 from recommender.settings import Settings
-from recommender.store import counters, experiments, versions
+from recommender.store import experiments, versions
 from recommender.store.engine.database import Database
 from recommender.store.experiments import Experiment
-from recommender.store.log import batches, tallies
+from recommender.store.log import batches, findings, tallies
 from recommender.store.readers import ignores, reads
 from recommender.store.versions import ModelVersion
-
-USUAL_MINUTES = 7 * 24 * 60
 
 
 class Learning:
@@ -49,22 +48,20 @@ class Learning:
         each = seconds / max(sum(lineage.policy.hyperparameter() is not None for lineage in every), 1)
         return [self._learner(lineage).tune(self._now(), each) for lineage in every][-1]
 
-    def settle(self) -> None:
-        """Seal the batches whose click window has closed, and add them to the tallies and to readers' ignores."""
-        epoch = batches.seal(self._database, now := self._now())
-        with self._database.write() as session:
-            counters.put(session, {counters.SCREENED: epoch})
-        tallies.update(self._database, epoch)
+    def settle(self, thorough: bool = False) -> None:
+        """Screen what is new, and add what has settled to the tallies and to readers' ignores."""
+        with self._database.read() as session:
+            newest = versions.newest(session, self.site.name) if self._settings.learn_click_delays else None
+        epoch = screening.screen(self._database, newest[1].delays if newest else Delays(), now := self._now())
+        tallies.update(self._database, epoch, thorough)
         ignores.fold(self._database, epoch, now, keep=self._settings.reader_history > 0)
 
     def alarms(self) -> dict[str, str]:
-        """Return why each of `refit_rejected` and `clicks_collapsed` is raised, if it is."""
+        """Return why each of `refit_rejected`, `clicks_collapsed` and `clicks_exploded` is raised, if it is."""
         every = self._lineages()
         with self._database.read() as session:
-            collapse = None
-            rejections = (versions.rejection(session, lineage.name) for lineage in every)
-            reasons = {"refit_rejected": next(filter(None, rejections), None), "clicks_collapsed": collapse}
-        return {name: reason for name, reason in reasons.items() if reason}
+            rejection = next(filter(None, (versions.rejection(session, lineage.name) for lineage in every)), None)
+            return ({"refit_rejected": rejection} if rejection else {}) | screening.alarms(session, self._now())
 
     def describe(self, version: int | None) -> tuple[ModelVersion, dict[str, Any]]:
         """Return a version, by default the one that serves, with facts about its model."""
@@ -75,14 +72,23 @@ class Learning:
                     raise NotFound(f"{self.site.name} has no model version yet")
             stored = versions.get(session, version)
             model = versions.load(session, stored.version, make_policy(stored.policy).model_type)
-            windows = versions.delays_of(session, stored.version).windows()
-        return stored, model.space.summary() | model.summary() | {"click_delay_95": windows}
+            learnt = versions.provenance_of(session, stored.version)
+            days, holds = batches.days(session)[0], findings.holds(session)
+        calendar = Calendar(days, learnt.latest, self._settings.half_life_days, learnt.forgetting)
+        facts = {
+            "click_delay_95": learnt.delays.windows(),
+            "time_of_day": {f"{hour:02}:00": one for hour, one in enumerate(learnt.swing.log_odds)},
+            "forgotten": calendar.account(),
+            "new_levels": [screening.described(hold) for hold in holds if hold.rescales()],
+        }
+        return stored, model.space.summary() | model.summary() | facts
 
     def _learn(self, chosen: list[Lineage], refit: bool) -> Learnt:
-        self.settle()
-        alarm = self.alarms().get("clicks_collapsed")
+        self.settle(thorough=refit)
+        with self._database.read() as session:
+            alarm = " and ".join(name.replace("_", " have ") for name in screening.alarms(session, self._now()))
         with one_core():
-            return [self._learner(lineage).learn(self._now(), refit, alarm) for lineage in chosen][-1]
+            return [self._learner(lineage).learn(self._now(), refit, alarm or None) for lineage in chosen][-1]
 
     def _trim_histories(self) -> None:
         """Delete what a higher `reader_history` has left."""

@@ -9,6 +9,7 @@ from itertools import takewhile
 import numpy as np
 
 from recommender.bandit.features.delays import Delays
+from recommender.bandit.features.swing import Swing
 from recommender.bandit.models.base import Model, Pace
 from recommender.bandit.training.forgetting import Calendar, Forgetting
 from recommender.bandit.training.gate import Ancestor
@@ -65,7 +66,7 @@ class StoredHistory:
         with database.read() as session:
             self.redactions = counters.get(session, counters.REDACTIONS)
             self.previous, self._before = versions.newest(session, lineage.name) or (0, None)
-            self.epoch, (self._days, self.latest) = batches.last_epoch(session), batches.days(session)
+            self.epoch, (self._days, self.latest) = counters.get(session, counters.SCREENED), batches.days(session)
             self._recipe, self._exclusions = lineage.policy.recipe_key(), exclusions.digest(session)
             self._revisions = counters.get(session, counters.REVISIONS)
 
@@ -81,7 +82,11 @@ class StoredHistory:
         state = LearningState(**{name: getattr(before, name) for name in _STORED})
         if before.exclusions != self._exclusions:  # what looked like moving tastes may have been a bot
             return state._replace(forgetting=Forgetting())
-        if nightly or self.exclusions_changed or before.recipe != self._recipe:
+        if self.exclusions_changed:  # or a broken tracker, which was found too late
+            with self._database.read() as session:
+                held = [one.period() for one in exclusions.rules(session, causes=exclusions.HOLDS)]
+            return state._replace(forgetting=state.forgetting.without([(a / DAY, b / DAY) for a, b in held]))
+        if nightly or before.recipe != self._recipe:
             return state
         self._new = self._sealed(before.epoch)
         with self._database.read() as session:
@@ -97,8 +102,8 @@ class StoredHistory:
         stored = {name: getattr(result.state, name) for name in _STORED}
         return Provenance(*origin, parent=parent, revisions=self._revisions, **stored)
 
-    def calendar(self, forgetting: Forgetting) -> Calendar:
-        return Calendar(self._days, self.latest, self._settings.half_life_days, forgetting)
+    def calendar(self, forgetting: Forgetting, swing: Swing) -> Calendar:
+        return Calendar(self._days, self.latest, self._settings.half_life_days, forgetting, swing)
 
     def log(self, whole: bool) -> Log:
         return self._sealed(0) if whole else self._new

@@ -151,7 +151,8 @@ class Decider:
         )
         kind = int(slate.is_uniform), slate.eligible_count, eligible_set[0], int(request.learn), int(request.defer)
         impressions, codes = [], selector.signals(match, slate.columns)
-        places = zip(slate.columns, slate.propensities, slate.click_rates, codes, self._ids, strict=False)
+        rates = served.swing.rates(slate.click_rates, now / DAY)
+        places = zip(slate.columns, slate.propensities, rates, codes, self._ids, strict=False)
         for position, (column, propensity, rate, code, name) in enumerate(places, 1):
             article = selector.candidate_pool.articles[column]
             age = 0 if request.inline else impression_log.age(now, article.version.born)

@@ -11,6 +11,7 @@ from cachetools import LRUCache
 
 from recommender.bandit.features.attributes import Attributes, fingerprint
 from recommender.bandit.features.pool import Pool, Where
+from recommender.bandit.features.swing import Swing
 from recommender.bandit.models.base import Model
 from recommender.bandit.policies.base import Policy
 from recommender.bandit.readers.matching import Match, Matcher, crowd_signals, logged_signals
@@ -53,6 +54,7 @@ class ServedModel(NamedTuple):
     policy: Policy  # as tuned for that version
     click_windows: Mapping[str, float]  # by placement, as learnt
     readership: Readership | None = None
+    swing: Swing = Swing()
 
     @classmethod
     def empty(cls, lineage: Lineage) -> "ServedModel":

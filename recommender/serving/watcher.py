@@ -145,11 +145,10 @@ def _current(session: Session, served: ServedModel) -> ServedModel:
     for version in [wanted, *versions.before(session, wanted)] if wanted else []:
         try:
             model = versions.load(session, version, lineage.policy.model_type)
-            readership = versions.readership_of(session, version)
+            readership, learnt = versions.readership_of(session, version), versions.provenance_of(session, version)
         except BrokenModel as error:
             log.error("model version is unusable", model_version=version, reason=str(error))
             continue
         policy = tuning.applied(lineage.policy, lineage.options, versions.tuning_of(session, version, lineage.name))
-        windows = versions.delays_of(session, version).windows()
-        return ServedModel(lineage, wanted, version, model, policy, windows, readership)
+        return ServedModel(lineage, wanted, version, model, policy, learnt.delays.windows(), readership, learnt.swing)
     return served._replace(wanted=wanted)

@@ -12,6 +12,7 @@ import msgspec
 import sqlalchemy as sa
 
 from recommender.bandit.features.delays import Delays
+from recommender.bandit.features.swing import Swing
 from recommender.bandit.models import codec
 from recommender.bandit.readers.readership import Readership
 from recommender.bandit.training.forgetting import Forgetting
@@ -40,6 +41,7 @@ class Provenance(NamedTuple):
     latest: float  # the time of the last settled impression, in days
     delays: Delays
     forgetting: Forgetting
+    swing: Swing
     parent: int | None = None
     logged: int = 0  # impressions up to `epoch`, faded and excluded ones too
     logged_at_refit: int = 0
@@ -66,7 +68,8 @@ Options = Callable[[Tuning | None], str]  # the policy's options as JSON, given 
 
 T = TypeVar("T")
 
-_DOCUMENTS = {"delays": Delays, "forgetting": Forgetting, "tuning": Tuning, "policy_options": dict}
+_LEARNT: dict[str, Any] = {"delays": Delays, "forgetting": Forgetting, "swing": Swing}  # JSON columns of `Provenance`
+_DOCUMENTS = _LEARNT | {"tuning": Tuning, "policy_options": dict}
 _REJECTED = verdicts.c.rejected == 1
 _ACCEPTED = models.c.id.not_in(sa.select(verdicts.c.version).where(_REJECTED))
 _OWN = models.c.policy == sa.bindparam("policy")
@@ -100,11 +103,15 @@ class ModelVersion:
 
 def newest(session: Session, lineage: str) -> tuple[int, Provenance] | None:
     """Return the version that a lineage's next refresh builds on, with its provenance, or None if it has none."""
-    if not (row := session.run(_accepted(lineage, *Provenance._fields).limit(1)).first()):
-        return None
-    version, *fields = row
-    forgetting = _decoded(row.forgetting, Forgetting) or Forgetting()
-    return version, Provenance(*fields)._replace(delays=_delays(row.delays), forgetting=forgetting)
+    row = session.run(_accepted(lineage, *Provenance._fields).limit(1)).first()
+    return (row.id, _provenance(row[1:])) if row else None
+
+
+def provenance_of(session: Session, version: int) -> Provenance:
+    """Return what a version was fitted on. Raise `BrokenModel` if it has been pruned."""
+    if not (row := session.run(sa.select(*models.c[Provenance._fields]).filter_by(id=version)).first()):
+        raise BrokenModel(f"model version {version} has been pruned")
+    return _provenance(row)
 
 
 def ancestry(session: Session, lineage: str) -> Sequence[Any]:
@@ -153,11 +160,6 @@ def readership_of(session: Session, version: int) -> Readership | None:
     return codec.load(stored, Readership) if stored else None
 
 
-def delays_of(session: Session, version: int) -> Delays:
-    """Return the click delays that were stored with a version."""
-    return _delays(session.scalar(sa.select(models.c.delays).filter_by(id=version)))
-
-
 def tuning_of(session: Session, version: int, lineage: str) -> Tuning | None:
     """Return a version's tuning, if it is of this lineage. What was tuned for one policy says nothing of another."""
     return _decoded(session.scalar(sa.select(models.c.tuning).filter_by(id=version, policy=lineage)), Tuning)
@@ -187,6 +189,11 @@ def get(session: Session, version: int) -> ModelVersion:
 def _accepted(lineage: str | sa.ScalarSelect[Any], *names: str) -> sa.Select[*tuple[Any, ...]]:
     """Select the id and these columns of a lineage's versions that were not rejected, latest first."""
     return sa.select(*models.c["id", *names]).where(models.c.policy == lineage, _ACCEPTED).order_by(sa.desc("id"))
+
+
+def _provenance(row: Sequence[Any]) -> Provenance:
+    stored = Provenance(*row)
+    return stored._replace(**{name: _decoded(getattr(stored, name), kind) or kind() for name, kind in _LEARNT.items()})
 
 
 def _version(row: Any) -> ModelVersion:
@@ -276,7 +283,7 @@ def _columns(
 ) -> dict[str, Any]:
     """Return a new version's row, but for its times."""
     columns = provenance._asdict() | _sized(payloads, len(readership or b""))
-    columns |= {"delays": _json(provenance.delays), "forgetting": _json(provenance.forgetting)}
+    columns |= {name: _json(getattr(provenance, name)) for name in _LEARNT}
     columns |= {"readership": readership, "policy_options": options(tuned), "format": codec.FORMAT}
     if tuned:
         columns |= {"tuned_option": tuned.option, "tuned_value": tuned.value, "tuning": _json(tuned)}

@@ -29,7 +29,8 @@ SECONDS = Histogram(
 )
 ALARMS = {
     "refit_rejected": "Was the last refit clearly worse, and not activated?",
-    "clicks_collapsed": "Have the latest settled impressions had far fewer clicks than usual?",
+    "clicks_collapsed": "Have clicks vanished across all articles, for the site or a segment?",
+    "clicks_exploded": "Have clicks risen far beyond the usual, for the site or a segment?",
 }
 
 

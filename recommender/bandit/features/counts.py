@@ -4,7 +4,7 @@ A *cell* is one combination of profile, article, position step, age step and per
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import partial
 from itertools import pairwise
 
@@ -48,6 +48,16 @@ class Events:
         """Return the events of all the parts, in order."""
         return cls(*(np.concatenate([getattr(part, one.name) for part in parts]) for one in fields(cls)))
 
+    def weighted(self, weight: np.ndarray | float, odds: np.ndarray | float = 1.0) -> "Events":
+        """Return the events times a weight, and without a factor that their occasion put on the odds of a click.
+
+        Multiplying the misses by that factor is the same to a logistic model as a term in its utility, and needs no
+        more cells. Either argument can have a value for each event.
+        """
+        clicks = self.rewards.clip(0)
+        impressions = self.impressions * odds + clicks * (1 - odds)
+        return replace(self, impressions=impressions * weight, rewards=self.rewards * weight)
+
     def summed(self) -> "Events":
         """Return the same evidence in one row for each cell, in order of profile."""
         profiles, profile = np.unique(self.profile, return_inverse=True)
@@ -56,6 +66,9 @@ class Events:
         profile, version, position, age = _parts(cell)
         steps = np.append(1, POSITION_STEPS)[position], np.append(0, AGE_STEPS).astype(np.int64)[age]
         return Events(profiles[profile], versions[version], *steps, *sums)
+
+
+NO_EVENTS = Events(*np.zeros((7, 0), np.int64))
 
 
 @dataclass(frozen=True)
@@ -106,6 +119,7 @@ class Tally:
         """Return the sums so far, and record in the space each article's latest features."""
         self._merge()
         [(cell, impressions, rewards, signals)] = self._parts
+        impressions = impressions.clip(0)  # A late click takes back a miss that an earlier fit has had.
         space = self._space
         rows = np.arange(len(space.article_numbers))
         changed = indicator_matrix([features for _, features in self._latest.values()], len(space.article.owners))

@@ -1,16 +1,20 @@
 """This module decides how fast evidence fades. Times are days since 1970, with a fraction."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from recommender.bandit.features.swing import Swing
 from recommender.bandit.models.base import Ageing, Trend
+from recommender.runtime.clock import DAY, moment
 
 HALF_LIFE_DAYS = 30
 FADED = 1e-3  # evidence that weighs less is not read
-_MOST_KNOTS = 200
+DRIFT, SHIFT, SLUMP = "tastes drifted", "tastes shifted", "the favourites lost their clicks"
+_MOST_KNOTS, _MOST_EPISODES = 200, 10
 
 
 class Watch(NamedTuple):
@@ -36,6 +40,15 @@ _SLUMP, _SWING = 0.8, 0.1  # fewer than this share of the expected clicks, give 
 _NOISE_BLOCKS = 40
 
 
+class Episode(NamedTuple):
+    """An episode is a stretch of time in which evidence was forgotten for one cause."""
+
+    since: float
+    until: float
+    halvings: float
+    cause: str
+
+
 @dataclass(frozen=True)
 class Forgetting:
     """Forgetting is fading beyond the half-life, learnt from whether a model keeps having to move the same way.
@@ -54,6 +67,8 @@ class Forgetting:
     # What has been forgotten, so that a refit weighs events as the refreshes did: the total by each time.
     times: list[float] = field(default_factory=list)
     halvings: list[float] = field(default_factory=list)
+    cause: str = DRIFT  # of what is due
+    episodes: list[Episode] = field(default_factory=list)  # the latest ones, for the operator
 
     def over(self, start: float, end: float) -> "Forgetting":
         """Return the state after what is due has been forgotten over a stretch of time."""
@@ -66,7 +81,21 @@ class Forgetting:
             gaps, steps = np.diff(times), np.diff(halvings)
             straightest = 1 + int(np.abs(steps[:-1] * gaps[1:] - steps[1:] * gaps[:-1]).argmin())
             del times[straightest], halvings[straightest]
-        return replace(self, due=0.0, times=times, halvings=halvings)
+        episodes, episode = self.episodes, Episode(start, end, self.due, self.cause)
+        if episodes and start - (last := episodes[-1]).until < 1:  # it goes on within a day
+            cause = last.cause if last.halvings >= self.due else self.cause
+            episodes, episode = episodes[:-1], Episode(last.since, end, last.halvings + self.due, cause)
+        return replace(self, due=0.0, times=times, halvings=halvings, episodes=[*episodes, episode][-_MOST_EPISODES:])
+
+    def without(self, periods: Sequence[tuple[float, float]]) -> "Forgetting":
+        """Return the state with nothing forgotten in some periods, whose signs have turned out to be false."""
+        if not any((self.times[-1:] and since <= self.times[-1]) or until == np.inf for since, until in periods):
+            return self
+        starts, ends = np.array(periods).T[:, :, None]
+        kept = ~((starts < np.array(self.times[1:])) & (np.array(self.times[:-1]) < ends)).any(axis=0)
+        halvings = np.cumsum([0, *np.diff(self.halvings) * kept]).tolist()[: len(self.times)]
+        episodes = [one for one in self.episodes if not ((starts < one.until) & (one.since < ends)).any()]
+        return Forgetting(blocks=self.blocks, noise=self.noise, times=self.times, halvings=halvings, episodes=episodes)
 
     def seeing(self, trend: Trend) -> "Forgetting":
         """Return the state after one more refresh's trend, which is judged once it completes a block of evidence."""
@@ -84,16 +113,21 @@ class Forgetting:
 
         drift, shock = min(_DRIFT.added(self.drift, sign), _MOST_DRIFT), _SHOCK.added(self.shock, sign)
         due = self.due + _DRIFT.due(drift) * min(total.blocks, 3) + _SHOCK.due(shock)
+        cause = DRIFT if not _SHOCK.due(shock) else SLUMP if 2 * slump > sign else SHIFT
         shock = min(shock, _SHOCK.alarm)  # the rest has been answered
-        return Forgetting(drift, shock, due, Trend(), self.blocks + 1, errors, noise, self.times, self.halvings)
+        watches = {"drift": drift, "shock": shock, "errors": errors, "noise": noise}
+        return replace(self, **watches, due=due, cause=cause, trend=Trend(), blocks=self.blocks + 1)
 
 
 class Calendar:
     """A calendar ages evidence only on days that had traffic, so neither an old log nor a pause fades it."""
 
-    def __init__(self, days: np.ndarray, latest: float, half_life: float, forgetting: Forgetting) -> None:
+    def __init__(
+        self, days: np.ndarray, latest: float, half_life: float, forgetting: Forgetting, swing: Swing | None = None
+    ) -> None:
         """Take the sorted (days,) that had traffic, and the time of the last impression."""
         self._days, self.latest, self._half_life, self.forgetting = days, latest, half_life, forgetting
+        self.swing = swing or Swing()
 
     @property
     def first_day(self) -> int:
@@ -118,6 +152,15 @@ class Calendar:
         self.forgetting = self.forgetting.over(since, self.latest)
         extra = (self.forgetting.halvings[-1:] or [0.0])[0] - before[0]
         return Ageing(days, 0.5 ** (days / self._half_life + extra))
+
+    def account(self) -> list[str]:
+        """Say in words how much evidence has been forgotten, and why."""
+        days = float(self.days_since(self._days[0])) if len(self._days) else 0.0
+        lines = [f"{1 - 0.5 ** (days / self._half_life):.0%} of the first day's evidence, by the half-life"]
+        for since, until, halvings, cause in self.forgetting.episodes:
+            times = " to ".join(f"{moment(one * DAY):%Y-%m-%d %H:%M}" for one in (since, until))
+            lines.append(f"{1 - 0.5**halvings:.0%} of all earlier evidence from {times} UTC, as {cause}")
+        return lines
 
     def _elapsed(self, time: np.ndarray | float) -> np.ndarray:
         """Return the days of traffic up to each time."""

@@ -1,4 +1,4 @@
-"""The gate says whether a refit is clearly worse than the model that it would replace, and whether clicks collapsed."""
+"""The gate says whether a refit is clearly worse than the model that it would replace."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -22,8 +22,6 @@ ERRORS = 3.0  # standard errors that make a difference clear
 MARGIN = 0.01  # nats for each click that make it matter
 SLACK = 1.25  # how far a level may be off for nothing
 POOL = 4096  # articles that are scored together
-COLLAPSE = 0.3  # of the usual click rate
-COLLAPSE_CLICKS = 60  # a collapse is judged on the latest impressions that would usually have had so many
 
 
 class Ancestor(NamedTuple):
@@ -87,22 +85,6 @@ def worse(policy: Policy, new: Model, old: Model, events: Events, lookups: Looku
     return (
         f"it predicted {clicks.sum():,.0f} later clicks worse, by {loss / clicks.sum():.3f} nats each"
         f" ({loss / error:.1f} standard errors)"
-    )
-
-
-def collapse(timeline: Sequence[tuple[int, int, int]]) -> str | None:
-    """Describe a collapse of clicks, if there is one, from (period, impressions, clicks) rows, the latest first."""
-    if len(timeline) < 2:
-        return None
-    _, shown, clicks = np.cumsum(timeline, axis=0).T
-    earlier = clicks[-1] - clicks
-    usual = earlier / np.maximum(shown[-1] - shown, 1)
-    enough = np.flatnonzero((shown * usual >= COLLAPSE_CLICKS) & (earlier >= COLLAPSE_CLICKS))
-    if not len(enough) or clicks[end := enough[0]] >= COLLAPSE * shown[end] * usual[end]:
-        return None
-    return (
-        f"clicks have collapsed: the latest {shown[end]:,} settled impressions had {clicks[end]:,},"
-        f" where {shown[end] * usual[end]:,.0f} are usual"
     )
 
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from recommender.bandit.features.counts import Events, runs
+from recommender.bandit.features.counts import NO_EVENTS, Events, runs
+from recommender.bandit.features.swing import Swing
 from recommender.bandit.models import codec
 from recommender.bandit.models.base import Model
 from recommender.bandit.policies.base import Policy
@@ -27,8 +28,18 @@ class MemoryLog:
         batches = [one for one in reversed(self._batches) if one[1] >= first_day]
         rows, times = np.array([len(events.profile) for events, _ in batches], int), np.array([t for _, t in batches])
         for run in runs(rows, chunk):
-            weight = np.repeat(calendar.weight(times[run]), rows[run]) if calendar else 1.0
-            yield Chunk.of(Events.joined([events for events, _ in batches[run]]), weight)
+            events, time = Events.joined([events for events, _ in batches[run]]), np.repeat(times[run], rows[run])
+            yield (
+                Chunk.of(events, calendar.weight(time), calendar.swing.odds(time)) if calendar else Chunk.of(events, 1)
+            )
+
+    def sample(self, days: int, impressions: int) -> tuple[Events, np.ndarray]:
+        recent = [(events, time) for events, time in self._batches if time > self._batches[-1][1] - days]
+        every = 1 + sum(len(events.profile) for events, _ in recent) // impressions
+        parts = [events[::every] for events, _ in recent]
+        return Events.joined([NO_EVENTS, *parts]), np.repeat(
+            [t for _, t in recent], [len(one.profile) for one in parts]
+        )
 
     def sizes(self) -> np.ndarray:
         return np.array([round(float(events.impressions.sum())) for events, _ in self._batches], int)
@@ -79,8 +90,8 @@ class InMemoryTrainer:
             if self.complete:
                 self._keep_version(result.kind)
 
-    def calendar(self, forgetting: Forgetting) -> Calendar:
-        return Calendar(np.array(self._days), self.latest, self._half_life, forgetting)
+    def calendar(self, forgetting: Forgetting, swing: Swing) -> Calendar:
+        return Calendar(np.array(self._days), self.latest, self._half_life, forgetting, swing)
 
     def log(self, whole: bool) -> Log:
         return MemoryLog(self._batches if whole else self._batches[-1:], self._lookups)

@@ -6,7 +6,7 @@ database for the jobs and a list for the others. Times are days since 1970, with
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from recommender.bandit.features.counts import Counts, Events, Tally
 from recommender.bandit.features.delays import Delays
 from recommender.bandit.features.space import FeatureSpace
+from recommender.bandit.features.swing import DAYS, IMPRESSIONS, Swing
 from recommender.bandit.models import debiasing
 from recommender.bandit.models.base import Ageing, Model, Pace
 from recommender.bandit.models.plays import WINDOW_SLICES
@@ -37,17 +38,19 @@ class Chunk(NamedTuple):
     clicks: int
 
     @classmethod
-    def of(cls, events: Events, weight: np.ndarray | float) -> "Chunk":
-        """Count some events, and fade them by one weight or by (events,) weights."""
-        faded = replace(events, impressions=events.impressions * weight, rewards=events.rewards * weight)
-        return cls(faded, int(events.impressions.sum()), int((events.rewards > 0).sum()))
+    def of(cls, events: Events, weight: np.ndarray | float, odds: np.ndarray | float = 1.0) -> "Chunk":
+        """Count some events, and weigh them as `Events.weighted` does."""
+        return cls(events.weighted(weight, odds), int(events.impressions.sum()), int((events.rewards > 0).sum()))
 
 
 class Log(Lookups, Protocol):
     """A log holds settled events, in batches that are in order of time."""
 
     def events(self, calendar: Calendar | None, chunk: int) -> Iterator[Chunk]:
-        """Yield chunks of about `chunk` impressions, the latest first. Without a calendar nothing fades."""
+        """Yield chunks of about `chunk` impressions, the latest first. A calendar fades them and removes the swing."""
+
+    def sample(self, days: int, impressions: int) -> tuple[Events, np.ndarray]:
+        """Return about so many impressions of the latest days at most, with each event's time."""
 
     def sizes(self) -> np.ndarray:
         """Return the (batches,) numbers of impressions."""
@@ -69,7 +72,8 @@ class Unsettled(NamedTuple):
     """This is the traffic whose click window is still open."""
 
     delays: Delays = Delays()  # by which `events` are weighted
-    events: Callable[[], Sequence[Events]] = list  # a call, so that they can be read while the settled ones are fitted
+    # A call, so that they can be read while the settled ones are fitted. Each part comes with its events' times.
+    events: Callable[[], Sequence[tuple[Events, np.ndarray]]] = list
     uncounted: Pace = Pace()  # what must wait until it settles, as no delays are known
 
 
@@ -79,7 +83,7 @@ class History(Protocol):
     latest: float  # the time of the last settled impression
     complete: bool  # if not, the log has let go of old events, and a refit is the last resort
 
-    def calendar(self, forgetting: Forgetting) -> Calendar:
+    def calendar(self, forgetting: Forgetting, swing: Swing) -> Calendar:
         """Return the calendar of the days that had traffic."""
 
     def log(self, whole: bool) -> Log:
@@ -102,6 +106,7 @@ class LearningState(NamedTuple):
     latest: float | None = None  # the time of the last settled impression; None before the first step
     delays: Delays = Delays()
     forgetting: Forgetting = Forgetting()
+    swing: Swing = Swing()  # which the model's evidence is without, so only a refit changes it
     logged: int = 0  # settled impressions, faded and excluded ones too
     logged_at_refit: int = 0
     impressions: int = 0  # learnt from since the last refit began
@@ -148,7 +153,8 @@ def step(
 
     def advance(parent: Model | None) -> StepResult | None:
         log, unsettled = history.log(whole=not parent), history.unsettled(refit=not parent)
-        calendar, sizes = history.calendar(state.forgetting), log.sizes()
+        swing = state.swing if parent else Swing.of(*log.sample(DAYS, IMPRESSIONS))
+        calendar, sizes = history.calendar(state.forgetting, swing), log.sizes()
         ageing = calendar.advance(history.latest if state.latest is None else state.latest)
         fitter = _Fitter(policy, log, calendar, seed)
         if imputation and not parent and (nightly or len(sizes)):
@@ -157,8 +163,8 @@ def step(
             fitted = fitter.gated(history)
         else:
             fitted = train(policy, parent, log, calendar, ageing, seed)
-            # An empty refit of an existing lineage does count: all its events may just have been excluded.
-            if fitted.empty and not unsettled.events() and (parent or state.latest is None):
+            # A lineage moves past events that are all excluded, so that it does not read them again at each step.
+            if fitted.empty and not unsettled.events() and (state.latest is None or (parent and not sizes.any())):
                 return None
 
         base = state if parent else LearningState()
@@ -169,12 +175,14 @@ def step(
             latest=history.latest,
             delays=unsettled.delays,
             forgetting=calendar.forgetting.seeing(policy.trend(fitted.model)),
+            swing=swing,
             logged=logged,
             logged_at_refit=state.logged_at_refit if parent else logged,
             impressions=base.impressions + fitted.impressions,
             clicks=base.clicks + fitted.clicks,
         )
-        served = _with_unsettled(policy, model, log, unsettled.events(), seed)
+        pending = [events.weighted(1.0, swing.odds(times)) for events, times in unsettled.events()]
+        served = _with_unsettled(policy, model, log, pending, seed)
         return StepResult(following, "refresh" if parent else "refit", fitted, served)
 
     if state.model and not (history.complete and (nightly or _outgrown(state, history.log(whole=False)))):

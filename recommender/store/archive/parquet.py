@@ -32,7 +32,7 @@ ADDED = (
     "signals",
     CONTENT,
     "weight",
-)  # the columns that earlier releases' files lack, which are read as empty
+)  # which earlier releases' files lack, and are read as empty
 
 VISITOR = (*VISITOR_COLUMNS, "visitor_attributes")
 ARTICLE = ("article_id", *ARTICLE_COLUMNS, "article_attributes")

@@ -65,7 +65,7 @@ def _erase_from_log(database: Database, user_ids: Sequence[str]) -> Erased:
 
 
 def _erase_from_summaries(database: Database) -> None:
-    """Remove from batches, tallies, holds and model versions the terms that the log and the catalogue no longer have."""
+    """Remove from batches, tallies, holds and model versions the terms that are gone from log and catalogue."""
     with database.exclusive(exclusions.LOCK), database.exclusive(tallies.LOCK), database.exclusive(versions.LOCK):
         with database.read() as session:
             segments = exclusions.labels(session)

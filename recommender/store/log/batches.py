@@ -57,6 +57,11 @@ class Batches:
         """Return the minute of each one's last impression, counted from 1970."""
         return self.seconds // MINUTE
 
+    def joined(self, others: "Batches") -> "Batches":
+        """Return these and some others together."""
+        both = Batches(*(np.append(getattr(self, one.name), getattr(others, one.name)) for one in fields(self)))
+        return both[np.lexsort((both.ids, both.minutes))]
+
     def index_of(self, ids: np.ndarray) -> np.ndarray:
         """Return the index among these batches of each id, shape (n,). All must be among them."""
         order = np.argsort(self.ids)
@@ -124,6 +129,15 @@ def shown_since(session: Session, span: Span, since: float) -> Batches:
 def after(session: Session, epoch: int) -> Batches:
     """Return the batches that were sealed after an epoch, and those that are not sealed yet."""
     return _find(session, "(epoch > :epoch AND file IS NULL OR epoch IS NULL AND staged = 0)", epoch=epoch)
+
+
+def before(session: Session, piece: Batches, most: int, seconds: float) -> Batches:
+    """Return the other batches in the database from some seconds before a piece to its end, within `most` ids."""
+    which = """id BETWEEN :start AND :end AND staged = 0 AND file IS NULL AND size > 0
+        AND last_shown >= :since AND last_shown < :until"""
+    ids = {"start": int(piece.ids.min()) - most, "end": int(piece.ids.max())}
+    found = _find(session, which, since=int(piece.seconds.min() - seconds), until=int(piece.seconds.max()) + 1, **ids)
+    return found[~np.isin(found.ids, piece.ids)]
 
 
 def settled(session: Session, now: float, until: float) -> Batches:

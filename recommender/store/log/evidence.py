@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from recommender.bandit.features.attributes import Attributes
-from recommender.bandit.features.counts import Events
+from recommender.bandit.features.counts import NO_EVENTS, Events
 from recommender.bandit.features.delays import Delays
 from recommender.bandit.training.forgetting import Calendar
 from recommender.bandit.training.learning_step import CHUNK, Chunk
@@ -18,8 +18,9 @@ from recommender.runtime.workers import Workers
 from recommender.store import catalogue
 from recommender.store.archive import archive_index
 from recommender.store.engine.database import Database, Session
-from recommender.store.log import batches, exclusions, impression_log, rows
+from recommender.store.log import batches, exclusions, findings, impression_log, rows
 from recommender.store.log.batches import IN_SPAN, Batches, Span
+from recommender.store.log.labels import labeller
 
 _TIMED_CLICKS = 100_000
 _RECENT = 20_000  # impressions that tell how many articles are on offer
@@ -48,8 +49,10 @@ def click_delays(session: Session, now: float, known: Delays) -> Delays:
     return known.learnt(placements, delays, now - shown_at)
 
 
-def unsettled(database: Database, delays: Delays, now: float, epoch: int, rivals: Sequence[int]) -> Iterator[Events]:
-    """Yield the events that were not settled by an epoch.
+def unsettled(
+    database: Database, delays: Delays, now: float, epoch: int, rivals: Sequence[int]
+) -> Iterator[tuple[Events, np.ndarray]]:
+    """Yield the events that were not settled by an epoch, with their times in days.
 
     Each impression counts for the share of its clicks that is due.
     """
@@ -68,9 +71,9 @@ def unsettled(database: Database, delays: Delays, now: float, epoch: int, rivals
         share = np.zeros(len(piece))
         for placement in delays.shares.keys() & set(placements.tolist()):
             share[placements == placement] = delays.share(placement, now - shown_at[placements == placement])
-        events, batch = read_events(database, piece[share > 0])
+        events, batch, time, weight, odds = _read(database, piece[share > 0])
         if len(batch):
-            yield replace(events, impressions=events.impressions * share[share > 0][batch])
+            yield replace(events, impressions=events.impressions * share[share > 0][batch]).weighted(weight, odds), time
 
 
 def traffic(database: Database, span: Span, sealed: Batches, least_lag: float) -> TrafficRate:
@@ -125,19 +128,58 @@ class StoredLog(StoredLookups):
         read = partial(_chunk, self.database, calendar, self.uniform, self.workers.remote)
         return (one for one in self.workers.map(read, pieces) if len(one.events.profile))
 
+    def sample(self, days: int, impressions: int) -> tuple[Events, np.ndarray]:
+        """Return the events of the latest days or, where those are too many, of minutes spread evenly over them."""
+        recent = self.batches[self.batches.seconds > self.batches.seconds.max(initial=0) - days * DAY]
+        if np.ptp(recent.seconds if recent else [0]) < DAY:  # no swing can show in less
+            return NO_EVENTS, np.zeros(0)
+        golden = (recent.minutes * 0.6180339887498949) % 1  # any stretch of minutes gets its share of the low values
+        parts = [_read(self.database, one) for one in recent[golden * recent.size < impressions].pieces(CHUNK)]
+        events = Events.joined([NO_EVENTS, *(one.events.weighted(one.weight, one.odds) for one in parts)])
+        return events, np.concatenate([np.zeros(0), *(one.time for one in parts)])
+
+
+class _Read(NamedTuple):
+    """Holds events, with (events,) arrays that say how to weigh them."""
+
+    events: Events
+    batch: np.ndarray  # an index of the batches that were read
+    time: np.ndarray  # in days
+    weight: np.ndarray  # which bounds its reader's influence
+    odds: np.ndarray  # of a click at that time, as a ratio to those at its segment's present level
+
 
 def _chunk(database: Database, calendar: Calendar | None, uniform: bool | None, summed: bool, piece: Batches) -> Chunk:
-    events, batch = read_events(database, piece, uniform)
-    chunk = Chunk.of(events, calendar.weight((piece.minutes + 1) * MINUTE / DAY)[batch] if calendar else 1.0)
+    events, batch, time, weight, odds = _read(database, piece, uniform)
+    if calendar:
+        weight = weight * calendar.weight((piece.minutes + 1) * MINUTE / DAY)[batch]
+        odds = odds * calendar.swing.odds(time)
+    chunk = Chunk.of(events, weight, odds)
     return chunk._replace(events=chunk.events.summed()) if summed else chunk
 
 
-def read_events(database: Database, piece: Batches, uniform: bool | None = None) -> tuple[Events, np.ndarray]:
-    """Return the events of some batches, and each event's index in `piece`."""
-    names = ("batch", "signals", *_COLUMNS, *["is_uniform"] * (uniform is not None))
+def _read(database: Database, piece: Batches, uniform: bool | None = None) -> _Read:
+    """Return the events of some batches: all, or only those of the random slates, or only the others."""
+    names = ("batch", "signals", "shown_at", "weight", *_COLUMNS, *["is_uniform"] * (uniform is not None))
     both = rows.events(database, piece, names)
-    wanted = slice(None) if uniform is None else both["is_uniform"] == uniform
-    events = Events(
-        *[*(both[name] for name in _COLUMNS), both["is_shown"].astype(float), both["reward"], both["signals"]]
-    )
-    return events[wanted], both["batch"][wanted]
+    if uniform is not None:
+        both = {name: column[both["is_uniform"] == uniform] for name, column in both.items()}
+    cell = (both[name] for name in _COLUMNS)
+    events = Events(*[*cell, both["is_shown"].astype(float), both["reward"], both["signals"]])
+    odds = _earlier_levels(database, events.profile, both["shown_at"])
+    return _Read(events, both["batch"], both["shown_at"] / DAY, both["weight"], odds)
+
+
+def _earlier_levels(database: Database, profiles: np.ndarray, shown_at: np.ndarray) -> np.ndarray:
+    """Return for each event by what factor the lasting changes in its segments since then have divided the odds."""
+    with database.read() as session:
+        changes = [hold.change for hold in findings.holds(session) if hold.rescales()]
+    odds = np.ones(len(profiles))
+    for change in changes:
+        if (earlier := shown_at < change.since).any():
+            labels = labeller(database, "profiles", profiles)
+            for name, value in change.segment.items():
+                values, index = labels(name)
+                earlier &= (values == value)[index]
+            odds[earlier] /= change.level
+    return odds

@@ -66,8 +66,7 @@ def remove(session: Session, exclusion: int, now: float) -> None:
     if row.cause == OPERATOR:
         session.run(sa.delete(exclusions).filter_by(id=exclusion))
     else:
-        level = row.level if row.until is None else None  # a change that has ended leaves no new level
-        session.run(sa.update(exclusions).filter_by(id=exclusion).values(lifted_at=now, level=level))
+        session.run(sa.update(exclusions).filter_by(id=exclusion).values(lifted_at=now))
         counters.add(session, counters.REVISIONS)
 
 

@@ -58,6 +58,21 @@ def events(database: Database, batches: Batches, names: Sequence[str], every: bo
     return {name: np.append(shown[name], told[name]) for name in shown} | {"is_shown": np.repeat([True, False], sizes)}
 
 
+def with_user_ids(session: Session, batches: Batches, names: Sequence[str]) -> tuple[Columns, list[str | None]]:
+    """Return columns of the impressions in the database that allow learning, excluded or not, and their user ids.
+
+    Here `batch` is an id.
+    """
+    which, parameters = session.among("i.batch", batches.ids[batches.files == 0])
+    source = f"FROM impressions i {OUTCOME} WHERE {which} AND i.deferred = 0 AND i.learn = 1"
+    *read, user_ids = session.columns(
+        [_integer(session, SQL, name) for name in names], source, "i.user_id", **parameters
+    )
+    return {
+        name: one / _UNITS[name][0] if name in _UNITS else one for name, one in zip(names, read, strict=True)
+    }, user_ids
+
+
 def histories(database: Database, batches: Batches) -> dict[int, bytes]:
     """Return the packed histories that the batches' impressions point at, by the id in their column `history`.
 
@@ -135,6 +150,12 @@ def _from_archive(
     return [archived.columns(place, names, of_outcomes, rules, every) for place in places]
 
 
+def _integer(session: Session, sql: dict[str, str], name: str) -> str:
+    """Return SQL for a column as a whole number. `sql` has the columns that are not simply the impression's."""
+    value = sql.get(name, f"i.{name}")
+    return truncated(session, "{} * {} + {}".format(value, *_UNITS[name])) if name in _UNITS else value
+
+
 def _select(names: Sequence[str], of_outcomes: bool, every: bool, session: Session, batches: Batches) -> Columns:
     batch, numbers = "o.batch" if of_outcomes else "i.batch", [name for name in names if name != "reader"]
     which, parameters = session.among(batch, batches.ids)
@@ -146,9 +167,6 @@ def _select(names: Sequence[str], of_outcomes: bool, every: bool, session: Sessi
     else:
         source = f"FROM impressions i {OUTCOME * ('reward' in names)} WHERE {which}"
 
-    def integer(name: str) -> str:
-        value = sql.get(name, f"i.{name}")
-        return truncated(session, "{} * {} + {}".format(value, *_UNITS[name])) if name in _UNITS else value
-
-    read = session.columns(list(map(integer, numbers)), source, READER if "reader" in names else None, **parameters)
+    integers = [_integer(session, sql, name) for name in numbers]
+    read = session.columns(integers, source, READER if "reader" in names else None, **parameters)
     return dict(zip(numbers, read, strict=False)) | ({"reader": reader_digests(read[-1])} if "reader" in names else {})

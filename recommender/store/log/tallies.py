@@ -7,8 +7,8 @@
 | segment  | day    | a visitor attribute's name, its value, the article's category |
 | article  | day    | the article's id                                            |
 
-None counts an impression that is excluded. In `daily` a click is any reward above 0, as in `impression_log`. In the others `clicks` sums the rewards above 0, and
-`losses` the sizes of those below.
+None counts an impression that is excluded. In `daily` a click is any reward above 0, as in `impression_log`. In the
+others `clicks` sums the rewards above 0, and `losses` the sizes of those below.
 """
 
 from collections import defaultdict

@@ -14,7 +14,8 @@ _COVERED = exclusions.covers("r.user_id", "r.read_at", robots=False)
 _FLAGGED = f"article + clicked + CASE WHEN {_COVERED} THEN {EXCLUDED} ELSE 0 END"
 # The first two tests do not depend on the reader, so each is made once. An erased reader's rule covers no time.
 _HAS_RULE = f"""EXISTS (SELECT 1 FROM exclusions WHERE cause = '{exclusions.OPERATOR}') AND (
-    EXISTS (SELECT 1 FROM exclusions WHERE user_id IS NULL AND cause = '{exclusions.OPERATOR}' AND coalesce(since < until, true))
+    EXISTS (SELECT 1 FROM exclusions WHERE user_id IS NULL AND cause = '{exclusions.OPERATOR}'
+        AND coalesce(since < until, true))
     OR EXISTS (SELECT 1 FROM exclusions WHERE user_id = u.value))"""
 _IGNORES_EXCLUDED = exclusions.of_reader("g.user_id", "g.shown_at", robots=False)
 _ALL = "reads r WHERE r.user_id = u.value"

@@ -1,0 +1,1 @@
+"""Decides which impressions tell of readers' tastes: it bounds each reader, and finds robots and broken trackers."""

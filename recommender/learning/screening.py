@@ -1,0 +1,105 @@
+"""This module screens new impressions before anything learns from them or counts them."""
+
+import numpy as np
+
+from recommender.bandit.features.delays import Delays
+from recommender.bandit.screening import influence
+from recommender.bandit.screening.levels import DEAD, Levels
+from recommender.bandit.screening.robots import robots
+from recommender.runtime.clock import DAY, moment
+from recommender.store import counters
+from recommender.store.engine.database import Database, Session
+from recommender.store.log import batches, exclusions, findings, screened
+from recommender.store.log.batches import Span
+from recommender.store.log.findings import Hold, Sighting
+from recommender.store.log.readers import reader_digests
+from recommender.store.log.rules import covered
+from recommender.store.log.screened import Window
+
+MOST_NEW_HOLDS = 8  # from one window
+ALARM_SECONDS, DEAD_ALARM_SECONDS = DAY, 7 * DAY
+
+
+def screen(database: Database, delays: Delays, now: float) -> int:
+    """Seal the batches whose click window has closed, screen those and the unsettled ones, and return the epoch."""
+    with database.exclusive(exclusions.LOCK):
+        epoch = batches.seal(database, now)
+        with database.read() as session:
+            done = counters.get(session, counters.SCREENED)
+        for piece in screened.pieces(database, Span(done, epoch)):
+            window = screened.window(database, piece, delays, now)
+            if len(window.traffic):
+                _screen(database, window, now)
+        if epoch > done:
+            with database.write() as session:
+                counters.put(session, {counters.SCREENED: epoch})
+    return epoch
+
+
+def alarms(session: Session, now: float) -> dict[str, str]:
+    """Return why each of `clicks_collapsed` and `clicks_exploded` is raised, if it is."""
+    reasons: dict[str, list[str]] = {}
+    for hold in findings.holds(session):
+        change = hold.change
+        dead, name = change.level <= DEAD, "collapsed" if change.level < 1 else "exploded"
+        seconds = DEAD_ALARM_SECONDS if dead else 0 if change.lasting else ALARM_SECONDS
+        if change.until is None and now < change.since + seconds:
+            reasons.setdefault(f"clicks_{name}", []).append(f"clicks have {name} {described(hold)}")
+    return {name: "; ".join(parts) for name, parts in reasons.items()}
+
+
+def described(hold: Hold) -> str:
+    """Say in words where and when a click rate changed, and what has been done about it."""
+    change = hold.change
+    where = " and ".join(f"{name} = {value or '(none)'}" for name, value in change.segment.items())
+    outcome = "that has lasted, and is learnt" if change.lasting else f"exclusion {hold.id} holds them back"
+    since = f"{moment(change.since + 1):%Y-%m-%d %H:%M} UTC"
+    return (
+        f"{f'where {where}' if where else 'on the whole site'} since {since}: {findings.reason(change)}, and {outcome}"
+    )
+
+
+def _screen(database: Database, window: Window, now: float) -> None:
+    traffic, weights = window.traffic, influence.weights(window.traffic)
+    screened.store_weights(database, window, weights)
+    found = robots(traffic, ~_excluded(database, window, [exclusions.OPERATOR]))
+    findings.add_robots(database, [Sighting(window.user_ids[one.reader], *one[1:]) for one in found], now)
+    weights = np.where(window.is_new, weights, window.weights) * ~_excluded(database, window, exclusions.NOT_HOLDS)
+    _follow_levels(database, window, Levels(traffic, weights), now)
+
+
+def _excluded(database: Database, window: Window, causes: list[str] | tuple[str, ...]) -> np.ndarray:
+    traffic = window.traffic
+    with database.read() as session:
+        rules = exclusions.rules(session, traffic.time.item(0), traffic.time.item(-1), causes)
+    if not rules:
+        return np.zeros(len(traffic), bool)
+    return covered(rules, traffic.time, np.append(reader_digests(window.user_ids), 0)[traffic.reader], traffic.has)
+
+
+def _follow_levels(database: Database, window: Window, levels: Levels, now: float) -> None:
+    """Review the holds that reach into a window, and then look for new changes outside them."""
+    traffic = window.traffic
+    held, judged = np.zeros((2, len(traffic)), bool)
+
+    def review(hold: Hold) -> None:
+        standing: Hold | None = hold
+        # Once a level has been learnt only a dead tracker is followed, as its return undoes the learning.
+        followed = not hold.change.lasting or (hold.change.level <= DEAD and hold.change.until is None)
+        if followed and (change := levels.review(hold.change, held)) != hold.change:
+            with database.write() as session:
+                standing = findings.update_hold(session, hold, change, now)
+        rows = (standing or hold).rule().covers(traffic.time, traffic.has)
+        (held if standing and not standing.change.lasting else judged)[rows] = True
+
+    with database.read() as session:
+        holds = findings.holds(session)
+    for hold in holds:
+        if hold.change.until is None or hold.change.until > traffic.time[0]:
+            review(hold)
+    for _ in range(MOST_NEW_HOLDS):
+        if not (change := levels.find(held, judged)):
+            return
+        with database.write() as session:
+            hold = findings.add_hold(session, change, now)
+        review(hold)
