@@ -51,8 +51,9 @@ class Learning:
     def settle(self, thorough: bool = False) -> None:
         """Screen what is new, and add what has settled to the tallies and to readers' ignores."""
         with self._database.read() as session:
-            newest = versions.newest(session, self.site.name) if self._settings.learn_click_delays else None
-        epoch = screening.screen(self._database, newest[1].delays if newest else Delays(), now := self._now())
+            newest = versions.newest(session, self.site.name)
+        delays = newest[1].delays if newest and self._settings.learn_click_delays else Delays()
+        epoch = screening.screen(self._database, delays, newest[1].logged if newest else 0, now := self._now())
         tallies.update(self._database, epoch, thorough)
         ignores.fold(self._database, epoch, now, keep=self._settings.reader_history > 0)
 

@@ -1,5 +1,7 @@
 """This module screens new impressions before anything learns from them or counts them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from recommender.bandit.features.delays import Delays
@@ -17,19 +19,24 @@ from recommender.store.log.rules import covered
 from recommender.store.log.screened import Window
 
 MOST_NEW_HOLDS = 8  # from one window
+# Robots' clicks that a model has learnt from wait for the nightly refit, unless they are many and the log is short.
+NOTABLE_CLICKS, SHORT_LOG = 5, 1_000_000
 ALARM_SECONDS, DEAD_ALARM_SECONDS = DAY, 7 * DAY
 
 
-def screen(database: Database, delays: Delays, now: float) -> int:
-    """Seal the batches whose click window has closed, screen those and the unsettled ones, and return the epoch."""
+def screen(database: Database, delays: Delays, logged: int, now: float) -> int:
+    """Seal the batches whose click window has closed, screen those and the unsettled ones, and return the epoch.
+
+    `logged` is the number of impressions that a refit would read.
+    """
     with database.exclusive(exclusions.LOCK):
         epoch = batches.seal(database, now)
         with database.read() as session:
             done = counters.get(session, counters.SCREENED)
         for piece in screened.pieces(database, Span(done, epoch)):
-            window = screened.window(database, piece, delays, now)
+            window = screened.window(database, piece, done, delays, now)
             if len(window.traffic):
-                _screen(database, window, now)
+                _screen(database, window, logged < SHORT_LOG, now)
         if epoch > done:
             with database.write() as session:
                 counters.put(session, {counters.SCREENED: epoch})
@@ -59,16 +66,21 @@ def described(hold: Hold) -> str:
     )
 
 
-def _screen(database: Database, window: Window, now: float) -> None:
+def _screen(database: Database, window: Window, refit_is_cheap: bool, now: float) -> None:
     traffic, weights = window.traffic, influence.weights(window.traffic)
     screened.store_weights(database, window, weights)
+    before = _excluded(database, window, exclusions.NOT_HOLDS)
     found = robots(traffic, ~_excluded(database, window, [exclusions.OPERATOR]))
     findings.add_robots(database, [Sighting(window.user_ids[one.reader], *one[1:]) for one in found], now)
-    weights = np.where(window.is_new, weights, window.weights) * ~_excluded(database, window, exclusions.NOT_HOLDS)
-    _follow_levels(database, window, Levels(traffic, weights), now)
+    after = _excluded(database, window, exclusions.NOT_HOLDS) if found else before
+    weights = np.where(window.is_new, weights, window.weights)
+    if refit_is_cheap and (weights * traffic.clicks) @ (after & ~before & window.was_screened) >= NOTABLE_CLICKS:
+        with database.write() as session:
+            counters.add(session, counters.REVISIONS)
+    _follow_levels(database, window, Levels(traffic, weights * ~after), now)
 
 
-def _excluded(database: Database, window: Window, causes: list[str] | tuple[str, ...]) -> np.ndarray:
+def _excluded(database: Database, window: Window, causes: Sequence[str]) -> np.ndarray:
     traffic = window.traffic
     with database.read() as session:
         rules = exclusions.rules(session, traffic.time.item(0), traffic.time.item(-1), causes)

@@ -12,7 +12,7 @@ from recommender.bandit.features.space import age_step, position_step
 
 HOURS = 24
 DAYS, IMPRESSIONS = 14, 200_000  # the latest days, and the most of their impressions, that it is learnt from
-FEWEST_CLICKS, FEWEST_HOURS = 200, 12  # in all, and with traffic on a day that counts
+FEWEST_CLICKS, FEWEST_HOURS = 200, 8  # in all, and with traffic on a day that counts
 DOUBT = 3.0  # a wave is dropped unless its square is this many times its variance from day to day
 
 _DEVIATIONS = (1.0, 0.5, 0.2, 0.1, 0.5)  # of the priors, for an hour, an article, a profile, an age and a position
@@ -36,8 +36,8 @@ class Swing:
         if whole.sum() < 2 or events.rewards.clip(0).sum() < FEWEST_CLICKS:
             return cls()
         effects, shown = _hourly_effects(events, slot, shown.size).reshape(shape)[whole], shown[whole]
-        effects = (effects - np.average(effects, 1, shown > 0, keepdims=True)) * (shown > 0)
-        waves = effects @ _WAVES.conj().T * (2 / HOURS)  # (days, waves)
+        rate = events.rewards.clip(0).sum() / events.impressions.sum()
+        waves = np.array([_waves(*day) for day in zip(effects, shown * rate * (1 - min(rate, 0.9)), strict=True)])
         mean, noise = waves.mean(axis=0), waves.var(axis=0, ddof=1) / len(waves)
         doubt = DOUBT * (1 + 2 / (len(waves) - 1) ** 2)  # a variance from few days is itself unsure
         curve = (mean * (1 - doubt * noise / (np.abs(mean) ** 2 + 1e-12)).clip(0) @ _WAVES).real
@@ -53,6 +53,15 @@ class Swing:
             return rates
         odds = math.exp(self.log_odds[int(day * HOURS) % HOURS])
         return [one * odds / (1 - one + one * odds) if 0 < one < 1 else one for one in rates]
+
+
+def _waves(effects: np.ndarray, information: np.ndarray) -> np.ndarray:
+    """Return the complex amplitude of each wave in one day's (HOURS,) effects, which their prior has shrunk."""
+    left = information / (information + _DEVIATIONS[0] ** -2)
+    design, weights = np.vstack([_WAVES.real, -_WAVES.imag, np.ones(HOURS)]), np.minimum(information, 100)
+    gram = (design * weights) @ design.T + np.eye(len(design))
+    cosines, sines = np.split(np.linalg.solve(gram, design @ (weights * effects / np.maximum(left, 1e-9)))[:-1], 2)
+    return np.asarray(cosines + 1j * sines)
 
 
 def _hourly_effects(events: Events, slot: np.ndarray, slots: int) -> np.ndarray:

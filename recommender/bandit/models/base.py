@@ -1,5 +1,6 @@
 """Defines what every model offers to the jobs and to the policies."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -85,3 +86,9 @@ class Trend(NamedTuple):
     blocks: float = 0.0  # the amount of evidence, where 1 is enough to judge by
     expected: float = 0.0  # clicks
     observed: float = 0.0
+    # The log of how much likelier the clicks are if each article's rate has changed by its own factor than by one.
+    scatter: float = 0.0
+
+    def unevenness(self) -> float:
+        """Return 1, or less as far as the articles have all changed alike."""
+        return math.exp(min(self.scatter, 0))

@@ -7,17 +7,18 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import xlogy
+from scipy.special import rel_entr, xlogy
 
 from recommender.bandit.screening.traffic import Traffic, grouped
 
-FALL, RISE = 0.5, 2.5  # ratios to the usual click rate, between which nothing is held
+FALL, RISE = 0.5, 2.0  # ratios to the usual click rate, between which nothing is held
 DEAD = 0.06  # a ratio that no change of taste explains
 EVIDENCE, RECOVERY_EVIDENCE = 10.0, 8.0  # logs of likelihood ratios
 LASTING_SECONDS = 6 * 3600  # after which a change is the new level
 USUAL_CLICKS = 200  # the usual rate is that of the impressions before a change that were to have so many
 FEWEST_ARTICLES = 4  # in effect, for a fall to be one across all articles
 UNEVEN, CLEARLY_UNEVEN = 1.5, 3.0  # standard errors by which the articles' falls differ, if tastes have moved
+FLOOD = 2.5  # times its usual traffic, relative to the other segments
 IMPLAUSIBLE_RATE = 0.5  # if it is also twice that of the site's best article
 
 FAMILIES = (
@@ -64,7 +65,7 @@ class Levels:
             inside = self._inside(segment) & ~held
             rows = start + np.flatnonzero((inside & ~judged)[start:end])
             usual = self._usual(np.flatnonzero(inside[:start]), rows, falls)
-            if self._is_broken(rows, usual, falls, only_if_implausible="article_id" in segment):
+            if self._is_broken(segment, rows, usual, falls):
                 return Change(segment, self._traffic.time.item(rows[0]), None, usual, self._level(rows, usual))
         return None
 
@@ -77,7 +78,7 @@ class Levels:
             return change
         seen_whole = time[0] < change.since and not change.lasting
         clicks, expected = self._clicks[rows], change.usual * self._shown[rows]
-        if seen_whole and falls and self._was_sound(rows, change.usual):
+        if seen_whole and falls and self._was_sound(change.segment, rows, change.usual):
             return None
         if change.until is not None:
             return change
@@ -128,14 +129,19 @@ class Levels:
         return inside
 
     def _usual(self, earlier: np.ndarray, rows: np.ndarray, falls: bool) -> float:
-        """Return the click rate to expect of some rows: the model's or the segment's lately, whichever is nearer.
+        """Return the click rate to expect of some rows, which is the nearest of three.
 
-        So neither a slow swing nor a model that is always off looks like a change.
+        They are the model's when the rows began, the segment's lately, and the segment's in all the earlier rows. So
+        no slow swing looks like a change, nor a model that is always off, nor the return to an earlier level.
         """
-        predicted = self._predicted[rows].sum() / self._shown[rows].sum()
+        first = rows[: 1 + np.searchsorted(np.cumsum(self._predicted[rows]), 2 * EVIDENCE)]
+        predicted = self._predicted[first].sum() / self._shown[first].sum()
         latest = earlier[::-1][np.cumsum(self._predicted[earlier][::-1]) <= USUAL_CLICKS]
-        lately = (self._clicks[latest].sum() + _PRIOR_CLICKS) / (self._shown[latest].sum() + _PRIOR_CLICKS / predicted)
-        return float((min if falls else max)(predicted, lately))
+        rates = [
+            (self._clicks[some].sum() + _PRIOR_CLICKS) / (self._shown[some].sum() + _PRIOR_CLICKS / predicted)
+            for some in (latest, earlier)
+        ]
+        return float((min if falls else max)(predicted, *rates))
 
     def _level(self, rows: np.ndarray, usual: float) -> float:
         rate = min((self._clicks[rows].sum() + 0.5) / (self._shown[rows].sum() + 1), 0.99)
@@ -149,35 +155,54 @@ class Levels:
         known = np.bincount(article[before], self._predicted[before], size) + _UNKNOWN_CLICKS
         return clicks, predicted * (usual * self._shown[rows].sum() / predicted.sum()), known
 
-    def _is_broken(self, rows: np.ndarray, usual: float, falls: bool, only_if_implausible: bool) -> bool:
-        clicks, expected, known = self._by_article(rows, usual)
+    def _is_broken(self, segment: Mapping[str, str], rows: np.ndarray, usual: float, falls: bool) -> bool:
+        """Tell whether the clicks of a segment's rows are off by more than chance or a change of taste explains."""
+        if not falls and self._is_implausible(rows, segment):
+            return True
+        if "article_id" in segment:
+            return False
+        (clicks, expected, known), flooded = self._by_article(rows, usual), self._is_flooded(segment, rows)
         # Nobody knows what to expect of a new article. These are Mantel and Haenszel's weights.
         trust = known / (known + np.maximum(expected, clicks * (not falls) / RISE))
-        seen, bound = float(trust @ clicks), float(trust @ expected) * (FALL if falls else RISE)
+        seen, bound = float(trust @ clicks), float(trust @ expected) * (FALL if falls else RISE) ** (1 - flooded / 2)
         if (seen < bound) != falls or xlogy(seen, seen / bound) - seen + bound < EVIDENCE:
             return False
-        if not falls:
-            spread = _effective_number((clicks - expected).clip(0)) >= FEWEST_ARTICLES - 1
-            return (spread and not only_if_implausible) or self._is_implausible(rows)
-        if only_if_implausible:
-            return False
-        even = _effective_number(expected) >= FEWEST_ARTICLES and _unevenness(clicks, expected, known) < UNEVEN
-        return bool(even or clicks.sum() <= DEAD / 2 * expected.sum())
+        if flooded or clicks.sum() <= DEAD / 2 * expected.sum():
+            return True
+        if falls:
+            return _effective_number(expected) >= FEWEST_ARTICLES and _unevenness(clicks, expected, known) < UNEVEN
+        risen = np.count_nonzero(trust * _evidence(clicks, expected, _RATIOS[2]) > 3)
+        return max(risen, _effective_number((clicks - expected).clip(0))) >= FEWEST_ARTICLES - 1
 
-    def _is_implausible(self, rows: np.ndarray) -> bool:
-        """Tell whether some rows have a click rate far above that of every article before them."""
+    def _is_flooded(self, segment: Mapping[str, str], rows: np.ndarray) -> bool:
+        """Tell whether a segment's share of the traffic has leapt along with its click rate, as no taste makes it."""
+        inside, before = self._inside(segment), slice(rows[0])
+        if self._predicted[before] @ inside[before] < EVIDENCE:
+            return False
+        share = self._shown[before] @ inside[before] / self._shown[before].sum()
+        others = self._shown[rows[0] : rows[-1]] @ ~inside[rows[0] : rows[-1]]
+        return bool(others and self._shown[rows].sum() / others >= FLOOD * share / max(1 - share, 1e-9))
+
+    def _is_implausible(self, rows: np.ndarray, segment: Mapping[str, str]) -> bool:
+        """Tell whether some rows, of a segment that is not new, have a click rate far above every earlier article's."""
         article, before = self._traffic.article[: rows[0]], slice(rows[0])
         clicks, shown = (np.bincount(article, one[before], 1) for one in (self._clicks, self._shown))
-        best = (clicks / (shown + 20)).max() if clicks.sum() >= EVIDENCE else 1
-        return bool(self._clicks[rows].sum() / self._shown[rows].sum() > max(IMPLAUSIBLE_RATE, 2 * best))
+        if clicks.sum() < EVIDENCE or not self._inside(segment)[before].any():
+            return False
+        bound, total = max(IMPLAUSIBLE_RATE, 2 * (clicks / (shown + 20)).max()), self._shown[rows].sum()
+        rate = min(self._clicks[rows].sum() / total, 1)
+        return bool(rate > bound and total * (rel_entr(rate, bound) + rel_entr(1 - rate, 1 - bound)) >= EVIDENCE)
 
-    def _was_sound(self, rows: np.ndarray, usual: float) -> bool:
+    def _was_sound(self, segment: Mapping[str, str], rows: np.ndarray, usual: float) -> bool:
         """Tell whether a fall's clicks have come after all, or have turned out to be those of other tastes."""
         clicks, expected, known = self._by_article(rows, usual)
-        if clicks.sum() - 2 * clicks.sum() ** 0.5 <= DEAD * expected.sum():
+        if clicks.sum() > 0.8 * expected.sum():
+            return True
+        if clicks.sum() - 2 * clicks.sum() ** 0.5 <= DEAD * expected.sum() or self._is_flooded(segment, rows):
             return False
-        few = _effective_number(expected) < FEWEST_ARTICLES - 1
-        return bool(few or _unevenness(clicks, expected, known) > CLEARLY_UNEVEN or clicks.sum() > 0.8 * expected.sum())
+        return (
+            _effective_number(expected) < FEWEST_ARTICLES - 1 or _unevenness(clicks, expected, known) > CLEARLY_UNEVEN
+        )
 
 
 def _evidence(clicks: np.ndarray, expected: np.ndarray, ratio: float) -> np.ndarray:

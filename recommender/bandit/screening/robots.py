@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
-from scipy.special import expit, logit
+from scipy.special import expit, logit, xlogy
 
 from recommender.bandit.screening.traffic import Traffic, grouped
 from recommender.runtime.clock import DAY, MINUTE
@@ -54,8 +54,7 @@ class Robot(NamedTuple):
 class _Units(NamedTuple):
     """Sums some impressions for each of the (units,) groups in which they are judged together."""
 
-    rows: np.ndarray  # the impressions
-    unit: np.ndarray  # of each of those
+    unit: np.ndarray  # of each impression
     shown: np.ndarray
     clicks: np.ndarray
     log_odds: np.ndarray  # of the mean predicted click rate, rounded so that few distinct units are left
@@ -67,7 +66,7 @@ class _Units(NamedTuple):
         predicted = np.where(predicted > 0, predicted, clicked.mean())
         shown = np.bincount(unit)
         log_odds = logit((np.bincount(unit, predicted) / shown).clip(1e-4, 0.99))
-        return cls(rows, unit, shown, np.bincount(unit, clicked), np.round(4 * log_odds) / 4)
+        return cls(unit, shown, np.bincount(unit, clicked), np.round(4 * log_odds) / 4)
 
 
 def robots(traffic: Traffic, counted: np.ndarray) -> list[Robot]:
@@ -76,8 +75,8 @@ def robots(traffic: Traffic, counted: np.ndarray) -> list[Robot]:
         return []
     counted = counted & (traffic.reader >= 0)
     found: list[Robot] = []
-    for test in (_beyond_limits, _open_every_link, _swarms):
-        for rows, reason in list(test(traffic, np.flatnonzero(counted))) if counted.any() else ():
+    for test in (_beyond_limits, _open_every_link, _swarms, _promoters):
+        for rows, reason in test(traffic, np.flatnonzero(counted)) if counted.any() else ():
             if counted[rows].any():
                 found.append(Robot(traffic.reader.item(rows[0]), *traffic.time[rows[[0, -1]]].tolist(), reason))
                 counted[rows] = False
@@ -100,7 +99,8 @@ def _beyond_limits(traffic: Traffic, rows: np.ndarray) -> Iterator[tuple[np.ndar
         np.maximum.at(most, day_of, counts)
         for day in np.flatnonzero(most >= max(limit.count, BEYOND_THE_CROWD * np.median(most))).tolist():
             reasons.setdefault(day, limit.wording.format(most[day]))
-    return zip(_rows_of(rows, days, np.array(sorted(reasons), int)), map(reasons.get, sorted(reasons)), strict=True)  # type: ignore[arg-type]
+    found = sorted(reasons)
+    yield from zip(_rows_of(rows, days, np.array(found, int)), map(reasons.__getitem__, found), strict=True)
 
 
 def _open_every_link(traffic: Traffic, rows: np.ndarray) -> Iterator[tuple[np.ndarray, str]]:
@@ -134,9 +134,30 @@ def _swarms(traffic: Traffic, rows: np.ndarray) -> Iterator[tuple[np.ndarray, st
     sure = np.zeros(len(whole), bool)
     for suspected in np.flatnonzero(np.bincount(group, whole) >= SWARM_READERS):
         members = np.arange(*np.searchsorted(group, [suspected, suspected + 1]))  # units are in order of group
-        sure[members] = whole[members] & (_in_a_swarm(*(one[members] for one in units[2:])) >= SURE)
+        sure[members] = whole[members] & (_in_a_swarm(*(one[members] for one in units[1:])) >= SURE)
     for own in _rows_of(rows, units.unit, np.flatnonzero(sure)):
         yield own, "opened every link, as many others did in that hour"
+
+
+def _promoters(traffic: Traffic, rows: np.ndarray) -> Iterator[tuple[np.ndarray, str]]:
+    """Yield the readers who narrowed the choice to an article and nearly all clicked it, where others hardly do."""
+    units, article = _Units.of(traffic, rows, traffic.eligible_set, traffic.article), traffic.article[rows]
+    clicked, enough = traffic.clicks[rows] >= 1, units.clicks >= LONE_IMPRESSIONS
+    suspects = np.flatnonzero(enough & (units.clicks >= 0.9 * units.shown))
+    shown, clicks = np.bincount(article), np.bincount(article, clicked)
+    for unit, own in zip(suspects, _rows_of(rows, units.unit, suspects), strict=True):
+        both = np.array([clicks[traffic.article[own[0]]], shown[traffic.article[own[0]]]])
+        theirs = np.array([units.clicks[unit], units.shown[unit]])
+        others = both - theirs
+        evidence = _binomial_fit(*theirs) + _binomial_fit(*others) - _binomial_fit(*both)
+        if evidence >= SWARM_EVIDENCE and others[0] <= others[1] / 4:
+            readers, reader = np.unique(traffic.reader[own], return_inverse=True)
+            for one in _rows_of(own, reader, np.arange(len(readers))):
+                yield one, "asked for one article and clicked it, as many others did"
+
+
+def _binomial_fit(clicks: float, shown: float) -> float:
+    return float(xlogy(clicks, clicks) + xlogy(shown - clicks, shown - clicks) - xlogy(shown, shown))
 
 
 def _in_a_swarm(shown: np.ndarray, clicks: np.ndarray, log_odds: np.ndarray) -> np.ndarray:

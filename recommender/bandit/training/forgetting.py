@@ -107,9 +107,12 @@ class Forgetting:
         jitter = min((errors - self.errors) ** 2 / 2, 8 * max(self.noise, 1))
         noise = self.noise + (jitter - self.noise) / min(self.blocks + 3, _NOISE_BLOCKS)
         # Where a few favourites get all the traffic, their fall is the only sign of change.
-        least = _SLUMP * total.expected
+        least, most = _SLUMP * total.expected, total.expected / _SLUMP
         slump = max(least - total.observed, 0) / math.sqrt(least + (_SWING * total.expected) ** 2 + 1e-12)
-        sign = errors / math.sqrt(max(noise, 1)) + slump
+        slump *= total.unevenness()
+        # No change of taste raises them all, so what a surge of clicks pulls toward is no sign.
+        surge = max(total.observed - most, 0) / math.sqrt(most + 1e-12)
+        sign = errors / math.sqrt(max(noise, 1)) / (1 + surge**2) + slump
 
         drift, shock = min(_DRIFT.added(self.drift, sign), _MOST_DRIFT), _SHOCK.added(self.shock, sign)
         due = self.due + _DRIFT.due(drift) * min(total.blocks, 3) + _SHOCK.due(shock)

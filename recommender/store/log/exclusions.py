@@ -102,10 +102,8 @@ def digest(session: Session) -> int:
 
 def condition(session: Session, holds: bool = True) -> str:
     """Return SQL, beginning with AND, that holds if the impression `i` is not excluded."""
-    named, unnamed = (
-        session.scalar(sa.select(_X.id).where(which, _X.lifted_at.is_(None)).limit(1))
-        for which in (_X.user_id > "", _X.user_id.is_(None))
-    )
+    exists = "EXISTS (SELECT 1 FROM exclusions WHERE user_id {} AND lifted_at IS NULL)"
+    named, unnamed = session.run(f"SELECT {exists.format('IS NOT NULL')}, {exists.format('IS NULL')}").one()
     last = _IN_SEGMENT if holds else f"AND x.cause = '{OPERATOR}'"
     tests = [of_reader("i.user_id", "i.shown_at")] if named else []
     tests += [_RULE.format(which="x.user_id IS NULL", time="i.shown_at", last=last)] if unnamed else []

@@ -1,5 +1,6 @@
 """Reads the impressions that are to be screened, and stores their weights, with raw bulk SQL."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -19,6 +20,7 @@ PIECE = 200_000  # new impressions that are screened at once
 CONTEXT, CONTEXT_DAYS = 30_000, 7  # the most earlier ones that they are compared with, and how old those may be
 
 _COLUMNS = ("batch", "shown_at", "profile", "article_version", "position", "reward", "predicted_ctr", "weight")
+_COLUMNS += ("eligible_set",)
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,7 @@ class Window:
     article_version: np.ndarray
     weights: np.ndarray  # as stored
     is_new: np.ndarray
+    was_screened: np.ndarray  # once settled, and so may have been learnt from
 
 
 def pieces(database: Database, span: Span) -> Iterator[Batches]:
@@ -43,29 +46,32 @@ def pieces(database: Database, span: Span) -> Iterator[Batches]:
     yield from filter(len, [last.joined(unsettled)] if unsettled.size <= PIECE else [last, *latest])
 
 
-def window(database: Database, piece: Batches, delays: Delays, now: float) -> Window:
-    """Read the impressions that allow learning, of a piece and of the batches before it."""
+def window(database: Database, piece: Batches, screened: int, delays: Delays, now: float) -> Window:
+    """Read the impressions that allow learning, of a piece and of the batches before it. `screened` is an epoch."""
     with database.read() as session:
         earlier = batches.before(session, piece, CONTEXT, CONTEXT_DAYS * DAY)
         every = piece.joined(earlier[np.cumsum(earlier.sizes[::-1])[::-1] - earlier.sizes < CONTEXT])
         columns, names = rows.with_user_ids(session, every, _COLUMNS)
     order = np.argsort(columns["shown_at"], kind="stable")
     columns = {name: column[order] for name, column in columns.items()}
-    numbers: dict[str | None, int] = {None: -1}
-    reader = np.array([numbers.setdefault(name, len(numbers) - 1) for name in names], int)[order]
+    user_ids = list(filter(None, dict.fromkeys(names)))
+    numbers = dict(zip([None, *user_ids], itertools.count(-1)))
+    reader = np.fromiter(map(numbers.__getitem__, names), np.int64, len(names))[order]
 
     visitor = labeller(database, "profiles", columns["profile"])
     labels = {name: visitor(name) for name in VISITOR_COLUMNS}
     labels["article_id"] = labeller(database, "article_versions", columns["article_version"])("article_id")
     time, batch, (placements, placement) = columns["shown_at"], columns["batch"], labels["placement"]
-    due = (every.epochs[every.index_of(batch)] > 0).astype(float)
+    epoch = every.epochs[every.index_of(batch)]
+    due, was_screened = (epoch > 0).astype(float), (epoch > 0) & (epoch <= screened)
     for number in np.flatnonzero(np.isin(placements, list(delays.shares))):
         waiting = (due == 0) & (placement == number)
         due[waiting] = delays.share(placements[number], now - time[waiting])
     clicks, predicted = columns["reward"].clip(0), columns["predicted_ctr"].clip(0, 1)
-    traffic = Traffic(time, reader, columns["position"], clicks, predicted, due, labels)
-    user_ids = [name for name in numbers if name is not None]
-    return Window(traffic, user_ids, batch, columns["article_version"], columns["weight"], np.isin(batch, piece.ids))
+    eligible_set = np.unique(columns["eligible_set"], return_inverse=True)[1]
+    traffic = Traffic(time, reader, columns["position"], eligible_set, clicks, predicted, due, labels)
+    stored = batch, columns["article_version"], columns["weight"]
+    return Window(traffic, user_ids, *stored, np.isin(batch, piece.ids), was_screened)
 
 
 def store_weights(database: Database, window: Window, weights: np.ndarray) -> None:
