@@ -7,6 +7,7 @@ import argparse
 import importlib
 
 OF_POLICIES = ("ranking", "shift", "bounds", "tuning", "challenge", "costs")
+UNATTENDED = ("mishaps", "steady")
 NAMES = (
     "serving",
     "latency",
@@ -16,6 +17,7 @@ NAMES = (
     "readers",
     "histories",
     "delay",
+    *UNATTENDED,
     *OF_POLICIES,
     "evaluation",
     "scale",
@@ -37,7 +39,7 @@ NAMES = (
 
 
 def module_of(name):
-    return "policies" if name in OF_POLICIES else name
+    return "policies" if name in OF_POLICIES else "unattended" if name in UNATTENDED else name
 
 
 if __name__ == "__main__":

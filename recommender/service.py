@@ -331,7 +331,7 @@ class Recommender:
             return exclusions.add(session, Rule(user_id, start, end), reason, self._now())
 
     def exclusions(self) -> list[Exclusion]:
-        """List the readers and periods that are taken out of learning."""
+        """List what is taken out of learning and reports: by the operator, as a robot, or as a broken measurement."""
         with self._database.read() as session:
             return exclusions.every(session)
 

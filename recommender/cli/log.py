@@ -86,9 +86,10 @@ def exclude(user_id: str | None, since: datetime | None, until: datetime | None,
 @log.command()
 @json_option
 def exclusions(as_json: bool) -> None:
-    """List what is excluded from learning."""
+    """List what is excluded from learning and reports: by you, as a robot, or as a broken measurement."""
     found = open_service().exclusions()
-    report(found, as_json, listing(found, ["id", "user_id", "since", "until", "reason"], "Nothing is excluded."))
+    columns = ["id", "cause", "user_id", "segment", "since", "until", "reason"]
+    report(found, as_json, listing(found, columns, "Nothing is excluded."))
 
 
 @log.command()

@@ -30,12 +30,19 @@ def show(version: int | None, as_json: bool) -> None:
     """Describe a version, by default the active one."""
     stored, summary = open_service().describe_model(version)
     facts = asdict(stored) | summary
-    text = "\n".join(f"{name:22}{cell(value)}" for name, value in facts.items() if name != "tuning")
+    text = "\n".join(f"{name:22}{_lines(value)}" for name, value in facts.items() if name != "tuning")
     if tuned := stored.tuning:
         text += f"\n{'tuning':22}{tuned.option} = {tuned.value:g}, from {tuned.replicas:,} simulated sites:\n\n"
         text += listing(tuned.evidence, ["value", "ctr", "error"])
         text += "\n\nerror: the standard error of the difference from the chosen value's ctr"
     report(facts, as_json, text)
+
+
+def _lines(value: object) -> str:
+    """Format a fact, giving each sentence of a list a line of its own."""
+    if isinstance(value, list) and all(isinstance(one, str) for one in value):
+        return f"\n{'':22}".join(map(cell, value)) or "-"
+    return cell(value)
 
 
 @models.command()

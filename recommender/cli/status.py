@@ -20,6 +20,7 @@ def status(as_json: bool) -> None:
     facts += [("Experiment", cell(site.experiment))] if site.experiment else []
     facts += [("Serving", _describe(one)) for one in site.serving]
     facts += [(f"Last {job}", cell(moment)) for job, moment in site.last_succeeded.items()]
+    facts += [("Robots", f"{site.robots:,} in the last day; see `recommender log exclusions`")] if site.robots else []
     facts += [("Problem", cell(one)) for one in site.problems] or [("Problems", "none")]
     report(site, as_json, "\n".join(f"{name:14}{text}" for name, text in facts))
     if site.problems:

@@ -42,6 +42,7 @@ class Rows:
     is_uniform: np.ndarray
     reward: np.ndarray
     signals: np.ndarray
+    weight: np.ndarray  # in learning, which bounds its reader's influence
     history: np.ndarray  # the id of the reader's logged history, or 0
     packed_history: np.ndarray  # of objects: that history as bytes, or None
 
@@ -53,7 +54,7 @@ class Rows:
 
     def events(self, copies: np.ndarray | float = 1.0) -> Events:
         """Return the rows as events to learn from, each standing for `copies` impressions."""
-        shown = np.ones(len(self)) * copies
+        shown = self.weight * copies
         cell = self.profile, self.article_version, self.position, self.age_seconds
         return Events(*cell, shown, shown * self.reward, self.signals)
 

@@ -13,7 +13,7 @@ from recommender.store import counters
 from recommender.store.engine.database import Database, Session
 from recommender.store.log import batches, exclusions, findings, screened
 from recommender.store.log.batches import Span
-from recommender.store.log.findings import Hold, Sighting
+from recommender.store.log.findings import Hold, NamedRobot
 from recommender.store.log.readers import reader_digests
 from recommender.store.log.rules import covered
 from recommender.store.log.screened import Window
@@ -71,13 +71,15 @@ def _screen(database: Database, window: Window, refit_is_cheap: bool, now: float
     screened.store_weights(database, window, weights)
     before = _excluded(database, window, exclusions.NOT_HOLDS)
     found = robots(traffic, ~_excluded(database, window, [exclusions.OPERATOR]))
-    findings.add_robots(database, [Sighting(window.user_ids[one.reader], *one[1:]) for one in found], now)
+    findings.add_robots(database, [NamedRobot(window.user_ids[one.reader], *one[1:]) for one in found], now)
     after = _excluded(database, window, exclusions.NOT_HOLDS) if found else before
     weights = np.where(window.is_new, weights, window.weights)
     if refit_is_cheap and (weights * traffic.clicks) @ (after & ~before & window.was_screened) >= NOTABLE_CLICKS:
         with database.write() as session:
             counters.add(session, counters.REVISIONS)
-    _follow_levels(database, window, Levels(traffic, weights * ~after), now)
+    # A robot that the operator has included again is no reason for a hold either.
+    people = ~after & ~np.isin(traffic.reader, [one.reader for one in found])
+    _follow_levels(database, window, Levels(traffic, weights * people), now)
 
 
 def _excluded(database: Database, window: Window, causes: Sequence[str]) -> np.ndarray:

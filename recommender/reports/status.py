@@ -10,6 +10,7 @@ from recommender.serving.snapshot import Snapshot
 from recommender.settings import Settings
 from recommender.store import dashboard, experiments, runs, versions
 from recommender.store.engine.database import Database, Session
+from recommender.store.log import findings
 
 HOUR = 3600
 
@@ -34,6 +35,7 @@ class SiteStatus:
     serving: list[Serving]
     last_succeeded: dict[str, datetime]  # by job
     problems: list[str]
+    robots: int = 0  # readers that have been excluded as such in the last day
 
 
 def status(
@@ -52,13 +54,14 @@ def status(
                 problems.append(f"model version {served.wanted} is damaged, and is not served")
         if not len(snapshot.pool) and dashboard.needs_catalogue(session):
             problems.append("no article is live, so every reader gets an empty slate")
-        succeeded = runs.last_succeeded(session, settings.policy)
+        succeeded, robots = runs.last_succeeded(session, settings.policy), findings.robots_since(session, now - DAY)
         problems += late_jobs(session, settings, now).values()
         for run in dashboard.last_runs(session, settings.policy, now - 2 * DAY):
             if run.status == "failed":
                 problems.append(f"the last {run.job} job failed: {run.detail}")
     last = {job: moment(seconds) for job, seconds in succeeded.items()}
-    return SiteStatus(len(snapshot.pool), state.experiment.name if state.experiment else None, serving, last, problems)
+    experiment = state.experiment.name if state.experiment else None
+    return SiteStatus(len(snapshot.pool), experiment, serving, last, problems, robots)
 
 
 def late_jobs(session: Session, settings: Settings, now: float) -> dict[str, str]:

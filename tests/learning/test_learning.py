@@ -122,22 +122,18 @@ def test_bots_and_excluded_events_are_kept_but_not_learnt(service, clock, sql):
     traffic(service, clock, likes("a1"))
     traffic(service, clock, lambda *_: 1, 300, candidates=["a2"], learn=False)
     assert service.refresh().impressions == 1000
-    service.click(
-        [
-            answer.items[0].impression_id
-            for answer in service.recommend_many([{"user_id": "bot", "candidates": ["a3"]}] * 900)
-        ]
-    )
+    theirs = service.recommend_many([{"user_id": "bot", "candidates": ["a3"]}] * 9)
+    service.click([answer.items[0].impression_id for answer in theirs])
     clock.advance(minutes=1)
     broken_since = clock.now
-    traffic(service, clock, lambda *_: 0, 3000, candidates=["a1"])
-    service.refresh()
+    traffic(service, clock, lambda *_: 0.55, 3000, candidates=["a3"])
+    assert service.refresh().impressions >= 3009
     assert best(service) == "a3"
     service.exclude_from_learning("bot")
     period = service.exclude_from_learning(since=broken_since, until=broken_since + timedelta(seconds=1))
     assert service.refresh().impressions == 1000
     assert best(service) == "a1"
-    assert sql("SELECT count(*), sum(excluded), sum(learn) FROM impression_log") == [(5200, 3900, 4900)]
+    assert sql("SELECT count(*), sum(excluded), sum(learn) FROM impression_log") == [(4309, 3009, 4009)]
     service.undo_exclusion(period)
     assert service.refresh().impressions == 4000
     service.exclude_from_learning(until=clock.now)

@@ -27,7 +27,7 @@ FAMILIES = (
 )
 _RATIOS = (0.02, 0.25, 4.0, 20.0)  # the changes that the scan looks for
 _SLOTS, _MOST_SUSPECTS = 256, 24
-_PRIOR_CLICKS, _UNKNOWN_CLICKS = 3.0, 0.25
+_PRIOR_IMPRESSIONS, _UNKNOWN_CLICKS = 100, 0.25
 
 
 class Change(NamedTuple):
@@ -39,6 +39,12 @@ class Change(NamedTuple):
     usual: float  # the click rate before
     level: float  # the odds of a click since, as a ratio to the usual odds
     lasting: bool = False
+
+    @property
+    def rate(self) -> float:
+        """Return the click rate since the change."""
+        odds = self.level * self.usual / (1 - min(self.usual, 0.99))
+        return odds / (1 + odds)
 
 
 class _Suspect(NamedTuple):
@@ -82,12 +88,17 @@ class Levels:
             return None
         if change.until is not None:
             return change
-        ratio = float(np.clip(change.level, *((_RATIOS[0], _RATIOS[1]) if falls else (_RATIOS[2], _RATIOS[3]))))
+        ratio = change.rate / change.usual
+        ratio = min(ratio, FALL**0.5) if falls else max(ratio, RISE**0.5)
         starts = np.flatnonzero(np.diff(time[rows], prepend=-np.inf))
         returned = np.cumsum(-_evidence(clicks, expected, ratio)[::-1])[::-1][starts]
         if returned.max() >= RECOVERY_EVIDENCE:
-            end = time.item(rows[starts[returned.argmax()]])
-            return change._replace(until=end, lasting=False) if end > change.since else None
+            end = rows[starts[returned.argmax()]]
+            return (
+                None
+                if end == rows[0] and time[0] < change.since
+                else change._replace(until=time.item(end), lasting=False)
+            )
         if change.lasting or expected.sum() + clicks.sum() < EVIDENCE:
             return change
         # What may be the start of a recovery gets the time to show it.
@@ -138,7 +149,7 @@ class Levels:
         predicted = self._predicted[first].sum() / self._shown[first].sum()
         latest = earlier[::-1][np.cumsum(self._predicted[earlier][::-1]) <= USUAL_CLICKS]
         rates = [
-            (self._clicks[some].sum() + _PRIOR_CLICKS) / (self._shown[some].sum() + _PRIOR_CLICKS / predicted)
+            (self._clicks[some].sum() + _PRIOR_IMPRESSIONS * predicted) / (self._shown[some].sum() + _PRIOR_IMPRESSIONS)
             for some in (latest, earlier)
         ]
         return float((min if falls else max)(predicted, *rates))
@@ -148,11 +159,12 @@ class Levels:
         return float(max(rate / (1 - rate) * (1 - min(usual, 0.99)) / usual, _RATIOS[0]))
 
     def _by_article(self, rows: np.ndarray, usual: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return each article's clicks in some rows, those usual, and those predicted for it before the rows."""
+        """Return each article's clicks in some rows, those usual, and how many it had or was to have before."""
         article, size = self._traffic.article, len(self._traffic.labels["article_id"][0])
         clicks, predicted = (np.bincount(article[rows], one[rows], size) for one in (self._clicks, self._predicted))
         before = slice(np.searchsorted(self._traffic.time, self._traffic.time[rows[0]]))
-        known = np.bincount(article[before], self._predicted[before], size) + _UNKNOWN_CLICKS
+        had, due = (np.bincount(article[before], one[before], size) for one in (self._clicks, self._predicted))
+        known = np.maximum(had, due) + _UNKNOWN_CLICKS
         return clicks, predicted * (usual * self._shown[rows].sum() / predicted.sum()), known
 
     def _is_broken(self, segment: Mapping[str, str], rows: np.ndarray, usual: float, falls: bool) -> bool:

@@ -13,7 +13,7 @@ from recommender.runtime.clock import DAY, MINUTE
 BEYOND_THE_CROWD = 20  # times the median reader's, which a count must also reach
 
 # A person's log odds of a click differ from the model's by a normal term, and a robot clicks nearly always.
-KEENNESS, ROBOT_RATE = 1.3, 0.98
+KEENNESS, KEENEST_RATE, ROBOT_RATE = 1.3, 0.85, 0.98
 LONE_SHARE, LONE_IMPRESSIONS = 3e-4, 10  # the share of robots that is assumed, and the least that one is judged on
 SWARM_SECONDS, SWARM_READERS, SWARM_EVIDENCE = 3600, 5, 10  # the last is a log of a likelihood ratio
 SURE = 0.8  # the probability at which a reader is taken for a robot
@@ -38,7 +38,7 @@ LIMITS = (
     Limit(2000, DAY, False, False, "asked for {:,} slates in a day"),
     Limit(100, 10 * MINUTE, True, False, "clicked {:,} times in ten minutes"),
     Limit(400, DAY, True, False, "clicked {:,} times in a day"),
-    Limit(12, DAY, True, True, "clicked one article {:,} times in a day"),
+    Limit(30, DAY, True, True, "clicked one article {:,} times in a day"),
 )
 
 
@@ -175,7 +175,8 @@ def _in_a_swarm(shown: np.ndarray, clicks: np.ndarray, log_odds: np.ndarray) -> 
 
 def _likelihood_ratios(shown: np.ndarray, clicks: np.ndarray, log_odds: np.ndarray, shifts: np.ndarray) -> np.ndarray:
     """Return the (shifts, units) logs of how much likelier each unit's clicks are for a robot than for a person."""
-    own = (log_odds + shifts[:, None])[..., None] + KEENNESS * _NODES
+    typical = (log_odds + shifts[:, None])[..., None]
+    own = np.minimum(typical + KEENNESS * _NODES, np.maximum(typical + KEENNESS, logit(KEENEST_RATE)))
     person = clicks[:, None] * own - shown[:, None] * np.logaddexp(0, own) + np.log(_NODE_WEIGHTS / _NODE_WEIGHTS.sum())
     return clicks * np.log(ROBOT_RATE) + (shown - clicks) * np.log1p(-ROBOT_RATE) - np.logaddexp.reduce(person, axis=-1)
 

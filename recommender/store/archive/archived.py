@@ -134,5 +134,5 @@ def _judged_by(rules: Sequence[Rule]) -> list[str]:
 
 
 def _array(table: pa.Table, name: str) -> np.ndarray:
-    values = (table[name].fill_null(int(name == "weight")) if table[name].null_count else table[name]).to_numpy()
+    values = (table[name].fill_null(int(name == parquet.WEIGHT)) if table[name].null_count else table[name]).to_numpy()
     return values.astype(np.int64, copy=False) if values.dtype.kind == "i" else values

@@ -31,7 +31,6 @@ _STORED = {  # SQL for the columns of a file that come from the impression `i` a
     **{name: rows.SQL[name] for name in ("reward", "chosen")},
     "named": f"CASE WHEN i.erased = 1 THEN {parquet.ERASED} ELSE {rows.SQL['named']} END",
     "batch": "i.batch",
-    "weight": "i.weight",
     "clicked_at": "o.clicked_at",
     "outcome_batch": "o.batch",
     "reader": READER,

@@ -27,12 +27,8 @@ GROUP = 100_000  # rows that are held, and stored, together
 TIME = pa.timestamp("us", "UTC")
 ERASED = -1  # in `named`, which is otherwise 1 if the impression has a user id and 0 if not
 CONTENT = "history_content"  # what `history` points at, in only the first row of each group that has that id
-ADDED = (
-    "history",
-    "signals",
-    CONTENT,
-    "weight",
-)  # which earlier releases' files lack, and are read as empty
+WEIGHT = "reader_weight"  # which bounds the reader's influence, and is empty for 1
+ADDED = ("history", "signals", CONTENT, WEIGHT)  # the columns that earlier releases' files lack, which read as empty
 
 VISITOR = (*VISITOR_COLUMNS, "visitor_attributes")
 ARTICLE = ("article_id", *ARTICLE_COLUMNS, "article_attributes")
@@ -54,12 +50,12 @@ SCHEMA = pa.schema(
         **dict.fromkeys(("named", "chosen"), pa.int8()),
         **dict.fromkeys(("history", "signals"), pa.int64()),
         CONTENT: pa.binary(),
-        "weight": pa.float64(),  # empty where it is 1
+        WEIGHT: pa.float64(),
     }
 )
-# `FIELDS` gives the column that holds each field of `Impression`. One that is still deferred is never archived.
-_RENAMED = {"id": "impression_id", "shown_at": "seconds"}
-FIELDS = {name: _RENAMED.get(name, name) for name in Impression._fields if name != "deferred"}
+# `FIELDS` gives the column that holds each field of `Impression`, and its weight. A deferred one is never archived.
+_RENAMED = {"id": "impression_id", "shown_at": "seconds", "weight": WEIGHT}
+FIELDS = {name: _RENAMED.get(name, name) for name in (*Impression._fields, "weight") if name != "deferred"}
 _ENCODINGS = {
     **dict.fromkeys(("shown_at", "clicked_at", "batch", "outcome_batch", "history"), "DELTA_BINARY_PACKED"),
     **dict.fromkeys(("impression_id", "request_id"), "DELTA_BYTE_ARRAY"),

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
@@ -22,7 +22,7 @@ _X = table.c
 _MILLISECOND = 1e-3  # to which times are rounded when they are read
 
 
-class Sighting(NamedTuple):
+class NamedRobot(NamedTuple):
     """Names a robot, with the times of its first and last impression."""
 
     user_id: str
@@ -48,10 +48,10 @@ class Hold(NamedTuple):
         return self.change.lasting and self.change.until is None and "article_id" not in self.change.segment
 
 
-def add_robots(database: Database, sightings: Sequence[Sighting], now: float) -> None:
+def add_robots(database: Database, robots: Sequence[NamedRobot], now: float) -> None:
     """Exclude robots, other than readers whom the operator has included again. One seen within a day is extended."""
-    for start in range(0, len(sightings), steps.STATEMENTS):
-        some = sightings[start : start + steps.STATEMENTS]
+    for start in range(0, len(robots), steps.STATEMENTS):
+        some = robots[start : start + steps.STATEMENTS]
         with steps.write(database) as session:
             known = defaultdict(list)
             theirs = _X.user_id.in_([one.user_id for one in some])
@@ -62,8 +62,8 @@ def add_robots(database: Database, sightings: Sequence[Sighting], now: float) ->
                     _add_robot(session, one, known[one.user_id], now)
 
 
-def _add_robot(session: Session, sighting: Sighting, known: list[dict], now: float) -> None:  # type: ignore[type-arg]
-    since, until = sighting.first - _MILLISECOND, sighting.last + MARGIN_SECONDS
+def _add_robot(session: Session, robot: NamedRobot, known: list[dict[str, Any]], now: float) -> None:
+    since, until = robot.first - _MILLISECOND, robot.last + MARGIN_SECONDS
     for row in known:
         if since - DAY < row["until"] and row["since"] < until + DAY:
             for gap in ((since, row["since"]), (row["until"], until)):
@@ -72,8 +72,14 @@ def _add_robot(session: Session, sighting: Sighting, known: list[dict], now: flo
             row |= {"since": min(since, row["since"]), "until": max(until, row["until"])}
             session.run(table.update().filter_by(id=row["id"]), since=row["since"], until=row["until"])
             return
-    number = exclusions.add(session, Rule(sighting.user_id, since, until), sighting.reason, now, ROBOT)
+    number = exclusions.add(session, Rule(robot.user_id, since, until), robot.reason, now, ROBOT)
     known.append({"id": number, "since": since, "until": until, "lifted_at": None})
+
+
+def robots_since(session: Session, since: float) -> int:
+    """Count the readers who have been excluded as robots at some time since then."""
+    readers = sa.select(sa.func.count(_X.user_id.distinct())).filter_by(cause=ROBOT, lifted_at=None)
+    return int(session.scalar(readers.where(_X.until > since)))
 
 
 def holds(session: Session) -> list[Hold]:
@@ -120,5 +126,4 @@ def _revise(session: Session, since: float, until: float | None) -> None:
 
 def reason(change: Change) -> str:
     """Say how a click rate changed."""
-    odds = change.level * change.usual / (1 - min(change.usual, 0.99))
-    return f"the click rate went from {change.usual:.1%} to {odds / (1 + odds):.1%}"
+    return f"the click rate went from {change.usual:.1%} to {change.rate:.1%}"

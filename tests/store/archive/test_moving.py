@@ -54,7 +54,14 @@ def test_the_files_say_what_the_view_said(site, sql):
     assert len(stored) == len(view) - sql.count("impressions") > 3000
     for row in stored:
         wanted = view[row["impression_id"]]
-        assert wanted.keys() - row.keys() == {"settled", "excluded", "attributes"}
+        assert wanted.keys() - row.keys() == {
+            "settled",
+            "attributes",
+            "weight",
+            "excluded",
+            "exclusion_id",
+            "exclusion_cause",
+        }
         for name in wanted.keys() & row.keys():
             if name.endswith("_at") and row[name]:
                 assert abs(as_time(wanted[name]) - row[name]).total_seconds() < 1e-3
