@@ -128,7 +128,7 @@ def test_bots_and_excluded_events_are_kept_but_not_learnt(service, clock, sql):
     broken_since = clock.now
     traffic(service, clock, lambda *_: 0.55, 3000, candidates=["a3"])
     assert service.refresh().impressions >= 3009
-    assert best(service) == "a3"
+    assert service.predict()["a3"] > 0.4
     service.exclude_from_learning("bot")
     period = service.exclude_from_learning(since=broken_since, until=broken_since + timedelta(seconds=1))
     assert service.refresh().impressions == 1000

@@ -82,7 +82,7 @@ class Levels:
         rows = np.flatnonzero(self._inside(change.segment) & ~held & (time >= change.since) & (time < until))
         if not len(rows):
             return change
-        seen_whole = time[0] < change.since and not change.lasting
+        seen_whole = self._traffic.start < change.since and not change.lasting
         clicks, expected = self._clicks[rows], change.usual * self._shown[rows]
         if seen_whole and falls and self._was_sound(change.segment, rows, change.usual):
             return None
@@ -96,7 +96,7 @@ class Levels:
             end = rows[starts[returned.argmax()]]
             return (
                 None
-                if end == rows[0] and time[0] < change.since
+                if end == rows[0] and self._traffic.start < change.since
                 else change._replace(until=time.item(end), lasting=False)
             )
         if change.lasting or expected.sum() + clicks.sum() < EVIDENCE:
@@ -121,7 +121,7 @@ class Levels:
             cell, shape = np.searchsorted(large, group[among]) * len(starts) + slot[among], (len(large), len(starts))
             sums = [np.bincount(cell, one[among], shape[0] * shape[1]).reshape(shape) for one in (clicks, predicted)]
             for ratio in _RATIOS:
-                running = np.pad(np.cumsum(_evidence(*sums, ratio), axis=1), ((0, 0), (1, 0)))
+                running = np.pad(np.cumsum(_evidence(sums[0], sums[1], ratio), axis=1), ((0, 0), (1, 0)))
                 gains = running - np.minimum.accumulate(running, axis=1)
                 for index in np.flatnonzero(gains.max(axis=1, initial=0) >= EVIDENCE):
                     members = np.flatnonzero(group == large[index])
@@ -184,7 +184,7 @@ class Levels:
         if falls:
             return _effective_number(expected) >= FEWEST_ARTICLES and _unevenness(clicks, expected, known) < UNEVEN
         risen = np.count_nonzero(trust * _evidence(clicks, expected, _RATIOS[2]) > 3)
-        return max(risen, _effective_number((clicks - expected).clip(0))) >= FEWEST_ARTICLES - 1
+        return max(float(risen), _effective_number((clicks - expected).clip(0))) >= FEWEST_ARTICLES - 1
 
     def _is_flooded(self, segment: Mapping[str, str], rows: np.ndarray) -> bool:
         """Tell whether a segment's share of the traffic has leapt along with its click rate, as no taste makes it."""

@@ -12,7 +12,8 @@ from recommender.runtime.clock import DAY, MINUTE
 
 BEYOND_THE_CROWD = 20  # times the median reader's, which a count must also reach
 
-# A person's log odds of a click differ from the model's by a normal term, and a robot clicks nearly always.
+# A person's log odds of a click differ from the model's by a normal term, up to the keenest rate.
+# A robot clicks nearly always.
 KEENNESS, KEENEST_RATE, ROBOT_RATE = 1.3, 0.85, 0.98
 LONE_SHARE, LONE_IMPRESSIONS = 3e-4, 10  # the share of robots that is assumed, and the least that one is judged on
 SWARM_SECONDS, SWARM_READERS, SWARM_EVIDENCE = 3600, 5, 10  # the last is a log of a likelihood ratio
@@ -26,7 +27,7 @@ _SHARES = np.append(0, np.geomspace(1e-3, 0.99, 24))
 class Limit(NamedTuple):
     """Gives a count that no person reaches within a period."""
 
-    count: int
+    least: int
     seconds: int
     of_clicks: bool
     by_article: bool
@@ -78,7 +79,8 @@ def robots(traffic: Traffic, counted: np.ndarray) -> list[Robot]:
     for test in (_beyond_limits, _open_every_link, _swarms, _promoters):
         for rows, reason in test(traffic, np.flatnonzero(counted)) if counted.any() else ():
             if counted[rows].any():
-                found.append(Robot(traffic.reader.item(rows[0]), *traffic.time[rows[[0, -1]]].tolist(), reason))
+                first, last = traffic.time[rows[[0, -1]]].tolist()
+                found.append(Robot(traffic.reader.item(rows[0]), first, last, reason))
                 counted[rows] = False
     return found
 
@@ -88,7 +90,7 @@ def _beyond_limits(traffic: Traffic, rows: np.ndarray) -> Iterator[tuple[np.ndar
     days, reasons = grouped(traffic.reader[rows], traffic.day[rows]), dict[int, str]()
     for limit in LIMITS:
         events = np.flatnonzero(traffic.clicks[rows] > 0 if limit.of_clicks else traffic.position[rows] == 1)
-        if np.bincount(days[events], minlength=1).max() < limit.count:
+        if np.bincount(days[events], minlength=1).max() < limit.least:
             continue
         keys = [traffic.period(limit.seconds), *[traffic.article] * limit.by_article]
         counts = np.bincount(unit := grouped(days[events], *(key[rows[events]] for key in keys)))
@@ -97,7 +99,7 @@ def _beyond_limits(traffic: Traffic, rows: np.ndarray) -> Iterator[tuple[np.ndar
         # Each reader's day has one vote in the median, and most have no click at all.
         most = np.zeros(days.max() + 1, int)
         np.maximum.at(most, day_of, counts)
-        for day in np.flatnonzero(most >= max(limit.count, BEYOND_THE_CROWD * np.median(most))).tolist():
+        for day in np.flatnonzero(most >= max(limit.least, BEYOND_THE_CROWD * np.median(most))).tolist():
             reasons.setdefault(day, limit.wording.format(most[day]))
     found = sorted(reasons)
     yield from zip(_rows_of(rows, days, np.array(found, int)), map(reasons.__getitem__, found), strict=True)

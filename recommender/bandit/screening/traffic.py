@@ -24,6 +24,7 @@ class Traffic:
     due: np.ndarray  # the share of its chance of a click that an impression has had, or 0 if that is unknown
     # For `article_id` and the attributes that have a column: the distinct values, and each one's index among them.
     labels: Mapping[str, tuple[np.ndarray, np.ndarray]]
+    start: float = 0.0  # from this time on no impression is missing; before it there are only some new ones
 
     def __len__(self) -> int:
         return len(self.time)

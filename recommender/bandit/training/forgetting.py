@@ -118,8 +118,8 @@ class Forgetting:
         due = self.due + _DRIFT.due(drift) * min(total.blocks, 3) + _SHOCK.due(shock)
         cause = DRIFT if not _SHOCK.due(shock) else SLUMP if 2 * slump > sign else SHIFT
         shock = min(shock, _SHOCK.alarm)  # the rest has been answered
-        watches = {"drift": drift, "shock": shock, "errors": errors, "noise": noise}
-        return replace(self, **watches, due=due, cause=cause, trend=Trend(), blocks=self.blocks + 1)
+        watched = replace(self, drift=drift, shock=shock, errors=errors, noise=noise, blocks=self.blocks + 1)
+        return replace(watched, due=due, cause=cause, trend=Trend())
 
 
 class Calendar:

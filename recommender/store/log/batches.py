@@ -135,7 +135,7 @@ def before(session: Session, piece: Batches, most: int, seconds: float) -> Batch
     """Return the other batches in the database from some seconds before a piece to its end, within `most` ids."""
     which = """id BETWEEN :start AND :end AND staged = 0 AND file IS NULL AND size > 0
         AND last_shown >= :since AND last_shown < :until"""
-    ids = {"start": int(piece.ids.min()) - most, "end": int(piece.ids.max())}
+    ids = {"start": int(piece.ids.max()) - len(piece) - most, "end": int(piece.ids.max())}
     found = _find(session, which, since=int(piece.seconds.min() - seconds), until=int(piece.seconds.max()) + 1, **ids)
     return found[~np.isin(found.ids, piece.ids)]
 

@@ -66,9 +66,9 @@ def _add_robot(session: Session, robot: NamedRobot, known: list[dict[str, Any]],
     since, until = robot.first - _MILLISECOND, robot.last + MARGIN_SECONDS
     for row in known:
         if since - DAY < row["until"] and row["since"] < until + DAY:
-            for gap in ((since, row["since"]), (row["until"], until)):
-                if gap[0] < gap[1]:
-                    outdated.mark(session, *gap, urgent=False)
+            for start, end in ((since, row["since"]), (row["until"], until)):
+                if start < end:
+                    outdated.mark(session, start, end, urgent=False)
             row |= {"since": min(since, row["since"]), "until": max(until, row["until"])}
             session.run(table.update().filter_by(id=row["id"]), since=row["since"], until=row["until"])
             return

@@ -19,8 +19,8 @@ from recommender.store.log.labels import labeller
 PIECE = 200_000  # new impressions that are screened at once
 CONTEXT, CONTEXT_DAYS = 30_000, 7  # the most earlier ones that they are compared with, and how old those may be
 
-_COLUMNS = ("batch", "shown_at", "profile", "article_version", "position", "reward", "predicted_ctr", "weight")
-_COLUMNS += ("eligible_set",)
+_COLUMNS = ("batch", "shown_at", "profile", "article_version", "position", "eligible_set")
+_FRACTIONS = ("reward", "predicted_ctr", "weight")
 
 
 @dataclass(frozen=True)
@@ -50,8 +50,9 @@ def window(database: Database, piece: Batches, screened: int, delays: Delays, no
     """Read the impressions that allow learning, of a piece and of the batches before it. `screened` is an epoch."""
     with database.read() as session:
         earlier = batches.before(session, piece, CONTEXT, CONTEXT_DAYS * DAY)
-        every = piece.joined(earlier[np.cumsum(earlier.sizes[::-1])[::-1] - earlier.sizes < CONTEXT])
-        columns, names = rows.with_user_ids(session, every, _COLUMNS)
+        earlier = earlier[np.cumsum(earlier.sizes[::-1])[::-1] - earlier.sizes < CONTEXT]
+        every = piece.joined(earlier)
+        columns, names = rows.with_user_ids(session, every, _COLUMNS + _FRACTIONS)
     order = np.argsort(columns["shown_at"], kind="stable")
     columns = {name: column[order] for name, column in columns.items()}
     user_ids = list(filter(None, dict.fromkeys(names)))
@@ -68,8 +69,9 @@ def window(database: Database, piece: Batches, screened: int, delays: Delays, no
         waiting = (due == 0) & (placement == number)
         due[waiting] = delays.share(placements[number], now - time[waiting])
     clicks, predicted = columns["reward"].clip(0), columns["predicted_ctr"].clip(0, 1)
+    start = float((earlier if earlier.size >= CONTEXT else every).seconds.min())
     eligible_set = np.unique(columns["eligible_set"], return_inverse=True)[1]
-    traffic = Traffic(time, reader, columns["position"], eligible_set, clicks, predicted, due, labels)
+    traffic = Traffic(time, reader, columns["position"], eligible_set, clicks, predicted, due, labels, start)
     stored = batch, columns["article_version"], columns["weight"]
     return Window(traffic, user_ids, *stored, np.isin(batch, piece.ids), was_screened)
 
