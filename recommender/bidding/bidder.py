@@ -59,16 +59,17 @@ class Bidder:
         draws, self._noise = np.random.default_rng(seed).spawn(2)
         self._knowledge = Knowledge(self.strategy, draws)
         self._plans: dict[str, _Planned] = {}
+        self._turn = 0  # stands for the time. The outcomes that come between two bids may be in any order
 
     @property
     def weights(self) -> list[float]:
         """Return the probability of each of `curves`."""
-        return self._knowledge.shared().weights.tolist()
+        return self.belief().weights.tolist()
 
     @property
     def curves(self) -> list[tuple[float, float]]:
         """Return the present candidates for the shared curve, as (c, b)."""
-        shared = self._knowledge.shared()
+        shared = self.belief()
         return list(zip(shared.intercepts.tolist(), shared.slopes.tolist(), strict=True))
 
     @property
@@ -78,18 +79,22 @@ class Bidder:
 
     def belief(self, location: str | int | None = None) -> Curves:
         """Return the weighted candidates for a location's click curve, or for the shared one."""
+        self._follow_market()
         return self._knowledge.belief(_name(location))
 
     def bid(self, location: str | int | None = None) -> float:
         """Return the bid for one auction. A location that has had no outcome is bid for on the shared curve."""
         name, memory = _name(location), self._knowledge.memory
+        self._follow_market()
+        self._turn += 1
         if name not in memory.counts:
             name = SHARED
         exact = name == SHARED and self.strategy.curves is not None
         weights = self._knowledge.shared().weights if exact else None
-        outcomes = memory.total if name == SHARED else memory.lessons[name]
+        outcomes = memory.kept if name == SHARED else memory.lessons[name]
         if name not in self._plans or self._outdated(self._plans[name], outcomes, weights):
-            self._plans[name] = _Planned(self._knowledge.plan(name), memory.revenue, outcomes, memory.total, weights)
+            plan = self._knowledge.plan(name)
+            self._plans[name] = _Planned(plan, memory.revenue, outcomes, memory.total, weights)
         return self._plans[name].plan.next_bid(self.strategy, self._noise)
 
     def observe(
@@ -99,9 +104,13 @@ class Bidder:
         if not (isinstance(clicked, int | float | np.bool_ | np.number) and clicked in (0, 1)):
             raise InvalidInput(f"{quoted(clicked)} is neither true nor false", "clicked")
         earned = None if revenue is None else money(revenue, "revenue")
-        self._knowledge.add(_name(location), money(bid, "bid"), 1, int(clicked))
+        self._knowledge.add(_name(location), money(bid, "bid"), 1, int(clicked), self._turn)
         if clicked and earned is not None:
             self._knowledge.earn(earned)
+
+    def _follow_market(self) -> None:
+        for name in self._knowledge.follow_market():
+            self._plans.pop(name, None)
 
     def _outdated(self, plan: _Planned, outcomes: int, weights: np.ndarray | None) -> bool:
         """Tell whether enough has been learnt since a plan was made to make a new one.
@@ -109,7 +118,7 @@ class Bidder:
         Planning costs as much as hundreds of bids, and one outcome among many hardly moves its result.
         """
         memory, horizon = self._knowledge.memory, self.strategy.horizon
-        if outcomes > _REPLAN_GROWTH * plan.outcomes or memory.total > 2 * plan.total:
+        if outcomes > _REPLAN_GROWTH * plan.outcomes or memory.kept > 2 * (plan.total - memory.forgotten):
             return True
         if horizon is not None and plan.total < horizon <= memory.total:
             return True

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from recommender.bandit.models.weights import effective_count, reweighted
-from recommender.bidding import policies, posterior
+from recommender.bidding import changes, policies, posterior
 from recommender.bidding.curves import Curves, log_likelihood
+from recommender.bidding.history import Block, Counts, History, count
 from recommender.bidding.posterior import Cells, Prior
 from recommender.bidding.strategy import MOST_LOCATIONS, Strategy
 
@@ -19,22 +20,28 @@ _REFIT_GROWTH = 1.25
 _DISSENT = 0.2  # the prior chance that a location's curve is unrelated to the shared one, among given curves
 _MOST_UNWEIGHED = 1024
 
-Counts = dict[float, tuple[int, int]]  # by bid: trials and clicks
-
 
 @dataclass
 class Memory:
-    """Holds all that has to be stored of what a bidder has learnt."""
+    """Holds all that has to be stored of what a bidder has learnt. Counts leave out what has been forgotten."""
 
     revenue: float
     shared: Curves | None = None
     counts: dict[str, Counts] = field(default_factory=dict)  # by location
     lessons: dict[str, int] = field(default_factory=dict)  # by location: outcomes, and corrections of them
-    total: int = 0
-    total_at_fit: int = 0
+    total: int = 0  # forgotten outcomes too
+    total_at_fit: int = 0  # those that were kept
     spread: float = posterior.FIRST_SPREAD
     pivot: float = 0.0  # the mean bid, which is where the shared curve is best known
     direct: Curves | None = None  # given curves, weighed by the outcomes that no shift comes between
+    history: History = field(default_factory=History)
+    forgotten: int = 0
+    former_slope: tuple[float, float] | None = None  # the mean and deviation of its log, before the market changed
+
+    @property
+    def kept(self) -> int:
+        """Return the number of outcomes that the beliefs rest on."""
+        return self.total - self.forgotten
 
 
 class Knowledge:
@@ -48,23 +55,50 @@ class Knowledge:
         self._unweighed: Counts = {}
         if memory is None:
             self.shared()  # given curves are then weighed by exact bids from the first outcome on
+        elif memory.counts and not memory.history.blocks:  # stored by a release that kept no history
+            memory.history.blocks.append(Block(0.0, 0.0))
+            memory.history.blocks[0].absorb(Block(0.0, 0.0, counts=memory.counts))
 
-    def add(self, location: str, bid: float, trials: int, clicks: int) -> None:
-        """Count outcomes at one location and bid. A click without a trial corrects a miss."""
+    def add(self, location: str, bid: float, trials: int, clicks: int, at: float = 0.0) -> None:
+        """Count the outcomes of bids made at one location, price and time. A click without a trial corrects a miss."""
         memory = self.memory
         if location not in memory.counts and len(memory.counts) - (SHARED in memory.counts) >= MOST_LOCATIONS:
             location = SHARED
-        _count(memory.counts.setdefault(location, {}), round(bid / self._step) * self._step, trials, clicks)
-        memory.lessons[location] = memory.lessons.get(location, 0) + (trials or clicks)
+        rounded = round(bid / self._step) * self._step
         memory.total += trials or clicks
+        if not memory.history.add(location, rounded, trials, clicks, at):
+            memory.forgotten += trials or clicks
+            return
+        count(memory.counts.setdefault(location, {}), rounded, trials, clicks)
+        memory.lessons[location] = memory.lessons.get(location, 0) + (trials or clicks)
         if memory.shared and (location == SHARED or self._pools):
-            _count(self._unweighed, bid, trials, clicks)
+            count(self._unweighed, bid, trials, clicks)
             if len(self._unweighed) >= _MOST_UNWEIGHED:
                 self._weigh()
 
     def earn(self, revenue: float) -> None:
         """Move the estimate of a click's revenue towards what one has just earned."""
         self.memory.revenue += self.strategy.smoothing * (revenue - self.memory.revenue)
+
+    def follow_market(self) -> list[str]:
+        """Forget the outcomes from before any change in the market, and return the locations that need a new plan."""
+        memory, history = self.memory, self.memory.history
+        if not (blocks := history.to_test()):
+            return []
+        if not (found := changes.find(blocks, self.shared())):
+            history.merge(len(blocks))
+            return []
+        changed = [change.location for change in found if change.location is not None]
+        if not changed and self.strategy.curves is None:
+            memory.former_slope = self._slope_before(found[0].block)
+        for change in found:
+            history.forget(change.block, change.location)
+        memory.counts = {name: {} for name in memory.counts} | history.totals()
+        memory.lessons = {name: sum(trials for trials, _ in own.values()) for name, own in memory.counts.items()}
+        memory.forgotten = memory.total - sum(memory.lessons.values())
+        memory.spread = max(memory.spread, posterior.FIRST_SPREAD)
+        self.start_over()
+        return [SHARED, *(changed or memory.counts)]
 
     def start_over(self) -> None:
         """Make the beliefs anew from the counts, as is needed when the strategy has changed."""
@@ -82,7 +116,7 @@ class Knowledge:
     def belief(self, location: str) -> Curves:
         """Return the belief for a location, from its own outcomes and the shared curve."""
         shared, memory = self.shared(), self.memory
-        if location == SHARED or location not in memory.counts:
+        if location == SHARED or not memory.counts.get(location):
             return shared
         cells = _cells([memory.counts[location]], [False])
         if self.strategy.locations == "shift":
@@ -97,9 +131,9 @@ class Knowledge:
     def plan(self, location: str) -> policies.BidPlan:
         """Plan a location's bids, looking ahead to its share of the auctions that are left."""
         memory, horizon = self.memory, self.strategy.horizon
-        left = max(LEAST_HORIZON, memory.total) if horizon is None else max(horizon - memory.total, 0)
+        left = max(LEAST_HORIZON, memory.kept) if horizon is None else max(horizon - memory.total, 0)
         seen = memory.lessons.get(location, 0)
-        left_here = left * (seen + 1) / (memory.total + 1)
+        left_here = left * (seen + 1) / (memory.kept + 1)
         return policies.plan(self.strategy, self.belief(location), memory.revenue, seen, left_here)
 
     def _weigh(self) -> None:
@@ -115,28 +149,37 @@ class Knowledge:
     def _stale(self, shared: Curves) -> bool:
         """Tell whether the shared belief should be fitted anew from the counts."""
         memory = self.memory
-        grown = memory.total > _REFIT_GROWTH * memory.total_at_fit
+        grown = memory.kept > _REFIT_GROWTH * memory.total_at_fit
         if self.strategy.curves is None:
             return grown or effective_count(shared.weights) < _REDRAW_BELOW * len(shared.slopes)
-        return grown and not self._pools and memory.total > memory.lessons.get(SHARED, 0)
+        return grown and not self._pools and memory.kept > memory.lessons.get(SHARED, 0)
 
     def _fit(self) -> Curves:
-        memory, counts = self.memory, self.memory.counts
-        memory.total_at_fit = memory.total
+        memory = self.memory
+        memory.total_at_fit = memory.kept
         if self.strategy.curves is not None:
             return self._fit_given(Curves.equally_likely(*np.array(self.strategy.curves, float).T))
-        # Under either form the shifts are fitted too. Good locations get low bids, so pooling would flatten the curve.
-        cells = _cells(counts.values(), [name != SHARED for name in counts]) if counts else None
+        cells = _located(memory.counts)
         if cells is not None:
             memory.pivot = float(cells.bids @ cells.trials / max(cells.trials.sum(), 1))
-        shared, memory.spread = posterior.draw(Prior.of_range(self.strategy), cells, memory.spread, self._rng)
+        shared, memory.spread = posterior.draw(self._prior(), cells, memory.spread, self._rng)
         return shared
+
+    def _prior(self) -> Prior:
+        prior, former = Prior.of_range(self.strategy), self.memory.former_slope
+        return prior if former is None else prior.after_change(*former)
+
+    def _slope_before(self, block: int) -> tuple[float, float]:
+        """Return the mean and deviation of the log slope, given the outcomes that surely came before a change."""
+        earlier = History(self.memory.history.blocks[: max(block - 2, 1)])
+        curves, _ = posterior.draw(self._prior(), _located(earlier.totals()), self.memory.spread, self._rng)
+        return float(np.log(curves.slopes).mean()), float(np.log(curves.slopes).std())
 
     def _fit_given(self, given: Curves) -> Curves:
         """Weigh the strategy's own curves by all the counts, allowing for the locations' shifts if they have any."""
         memory = self.memory
-        direct = [counts for name, counts in memory.counts.items() if name == SHARED or self._pools]
-        located = [counts for name, counts in memory.counts.items() if name != SHARED and not self._pools]
+        direct = [own for name, own in memory.counts.items() if own and (name == SHARED or self._pools)]
+        located = [own for name, own in memory.counts.items() if own and name != SHARED and not self._pools]
         if memory.direct is None and direct:
             cells = _cells(direct, [False] * len(direct))
             given = given.after(cells.bids, cells.trials, cells.clicks)
@@ -150,9 +193,13 @@ class Knowledge:
         return shared
 
 
-def _count(counts: Counts, bid: float, trials: int, clicks: int) -> None:
-    tried, clicked = counts.get(bid, (0, 0))
-    counts[bid] = tried + trials, clicked + clicks
+def _located(counts: dict[str, Counts]) -> Cells | None:
+    """Return the cells that the shared curve is fitted to, or None if there are none.
+
+    Under either form the shifts are fitted too. Good locations get low bids, so pooling would flatten the curve.
+    """
+    names = [name for name, own in counts.items() if own]
+    return _cells([counts[name] for name in names], [name != SHARED for name in names]) if names else None
 
 
 def _cells(locations: Iterable[Counts], shifted: list[bool]) -> Cells:
@@ -162,4 +209,4 @@ def _cells(locations: Iterable[Counts], shifted: list[bool]) -> Cells:
         starts.append(len(rows))
         rows += [(bid, *pair) for bid, pair in counts.items()]
     bids, trials, clicks = np.array(rows, float).T.copy()
-    return Cells(bids, trials, clicks, np.array(starts), np.array(shifted, float))
+    return Cells(bids, np.maximum(trials, clicks), clicks, np.array(starts), np.array(shifted, float))

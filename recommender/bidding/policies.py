@@ -1,6 +1,6 @@
 """Turns a belief about the click curve into a plan of what to bid."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -10,20 +10,28 @@ from recommender.bidding.strategy import Strategy
 DEFAULT_RHO = 0.02  # of the strategy's reach
 LOOK_AHEAD_AUCTIONS = 10  # one outcome seldom changes a decision, so valuing only one would explore too little
 _TRIAL_SHARE = 0.2  # of the outcomes so far
+PROBE_SHARE = 0.02  # of the bids
+_PROBE_PROFITS = (0.6, 0.8)  # what the probes below and above the best bid are expected to earn, as shares of its profit
 _FOR_EVER = 2**62
 _COARSE, _FINE = np.linspace(0, 1, 17), np.linspace(0, 1, 101)
 
 
 @dataclass
 class BidPlan:
-    """Says what to bid until more is learnt: `trial` for so many auctions, and then `best`."""
+    """Says what to bid until more is learnt: `trial` for so many auctions, and then `best`.
+
+    Now and then one of `probes` is bid instead, because a curve can change without a sign of it at the best bid.
+    """
 
     best: float
     trial: float
     trials_left: int
+    probes: list[float] = field(default_factory=list)
 
     def next_bid(self, strategy: Strategy, rng: np.random.Generator) -> float:
         """Return the bid for one auction, which uses up one of the trials."""
+        if self.probes and (draw := rng.random() / PROBE_SHARE) < 1:
+            return self.probes[int(draw * len(self.probes))]
         self.trials_left -= 1
         bid = self.trial if self.trials_left >= 0 else self.best
         if strategy.policy == "excitation":
@@ -41,7 +49,19 @@ def plan(strategy: Strategy, belief: Curves, revenue: float, seen: int, auctions
     if strategy.policy == "value_of_information":
         return BidPlan(best, trial, _FOR_EVER)
     # The trial was priced for a few auctions. When outcomes come in batches, thousands could be spent on it.
-    return BidPlan(best, trial, max(strategy.auctions or LOOK_AHEAD_AUCTIONS, int(_TRIAL_SHARE * seen)))
+    trials = max(strategy.auctions or LOOK_AHEAD_AUCTIONS, int(_TRIAL_SHARE * seen))
+    probing = strategy.curves is None and auctions_left > 0
+    return BidPlan(best, trial, trials, _probes(strategy, belief, revenue, best) if probing else [])
+
+
+def _probes(strategy: Strategy, belief: Curves, revenue: float, best: float) -> list[float]:
+    """Return a bid on each side of the best one, as far from it as a set loss of expected profit allows."""
+    probes = []
+    for end, share in zip((strategy.min_bid, strategy.max_bid), _PROBE_PROFITS, strict=True):
+        bids = best + (end - best) * _FINE**2
+        profits = belief.profits(bids, revenue)
+        probes.append(strategy.within_range(float(bids[profits >= min(share * profits[0], profits[0])][-1])))
+    return probes
 
 
 def _informative(strategy: Strategy, belief: Curves, revenue: float, best: float, auctions_left: float) -> float:

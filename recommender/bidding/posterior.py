@@ -17,6 +17,7 @@ from recommender.bidding.strategy import Strategy
 CANDIDATES = 96
 FIRST_SPREAD = 1.5  # of the locations' shifts, on the log odds, until there are enough locations to tell
 SLOPE_SPREAD = 0.4  # of the logs of separate locations' slopes
+_SLOPE_CHANGE = 0.4  # how far the log slope is expected to move when the market changes
 _GRID = np.linspace(0, 1, 21)
 _FINE = np.linspace(0, 1, 201)
 _CLIFF = 1.0  # how much more log likelihood a draw may lose than a normal posterior would have it
@@ -63,6 +64,11 @@ class Prior(NamedTuple):
         means = both @ weights
         variances = (both - means[:, None]) ** 2 @ weights + [SLOPE_SPREAD**2, spread**2]
         return cls(means[0], variances[0] ** 0.5, pivot, means[1], variances[1], 0.0)
+
+    def after_change(self, log_slope: float, deviation: float) -> "Prior":
+        """Return the prior for a curve that may have moved anywhere, but is probably about as steep as it was."""
+        scale = min(float(np.hypot(deviation, _SLOPE_CHANGE)), self.log_slope_scale)
+        return self._replace(log_slope=log_slope, log_slope_scale=scale)
 
     def intercepts(self, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the intercept's mean and variance for each of `slopes`. All have the shape (slopes,)."""

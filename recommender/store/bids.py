@@ -124,9 +124,10 @@ def waiting(session: Session, campaign: str) -> tuple[int, int, float | None]:
 
 
 def queued_outcomes(session: Session, campaign: str, before: float | None, most: int) -> dict[int, PendingOutcome]:
-    """Return queued outcomes by id, in the order that they came. `before` bounds the time of the bid."""
-    query = sa.select(*bid_lessons.c["id", *PendingOutcome._fields]).filter_by(campaign=campaign).order_by("id")
-    rows = session.run(query.where(sa.true() if before is None else bid_lessons.c.bid_at < before).limit(most))
+    """Return queued outcomes by id, in the order of their bids. `before` bounds the time of the bid."""
+    query = sa.select(*bid_lessons.c["id", *PendingOutcome._fields]).filter_by(campaign=campaign)
+    query = query.where(sa.true() if before is None else bid_lessons.c.bid_at < before)
+    rows = session.run(query.order_by("bid_at", "id").limit(most))
     return {number: PendingOutcome._make(fields) for number, *fields in rows.all()}
 
 

@@ -1,5 +1,6 @@
 """Updates a campaign's stored beliefs when its options change or outcomes come."""
 
+import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
@@ -16,7 +17,7 @@ from recommender.store.campaigns import StoredCampaign
 
 BAND = 0.9
 CURVE_POINTS = 41
-_REPLAN_GROWTH = 1.25  # of all outcomes, before the locations that have had none since are planned anew
+_REPLAN_GROWTH = 1.25  # of the outcomes kept, before the locations that have had none since are planned anew
 
 
 @dataclass(frozen=True)
@@ -61,13 +62,14 @@ def with_outcomes(
     """Return a campaign that has learnt from these outcomes, and has new plans where they matter."""
     knowledge = Knowledge(options_of(stored.options), rng, codec.load(stored.memory, Memory))
     for outcome in outcomes:
-        knowledge.add(outcome.location, outcome.bid, outcome.trials, outcome.clicks)
+        knowledge.add(outcome.location, outcome.bid, outcome.trials, outcome.clicks, math.floor(outcome.bid_at))
         if outcome.revenue is not None:
             knowledge.earn(outcome.revenue)
+    changed = knowledge.follow_market()
     memory, all_planned = knowledge.memory, codec.load(stored.outlook, CampaignOutlook).outcomes_when_all_planned
-    if memory.total > _REPLAN_GROWTH * all_planned:
+    if not all_planned <= memory.kept <= _REPLAN_GROWTH * all_planned:
         return _planned(knowledge, {}, memory.counts, None)
-    touched = sorted({outcome.location for outcome in outcomes} & memory.counts.keys())
+    touched = sorted({*changed, *(outcome.location for outcome in outcomes)} & memory.counts.keys())
     return _planned(knowledge, codec.load(stored.plans, dict[str, BidPlan]), touched, all_planned)
 
 
@@ -76,13 +78,13 @@ def _planned(
 ) -> StoredCampaign:
     """Plan the shared curve and these locations anew, keep the other plans, and encode the campaign.
 
-    `all_planned` is the number of outcomes when every location was last planned, or None if that is now.
+    `all_planned` is the number of outcomes kept when every location was last planned, or None if that is now.
     """
     plans = kept | {name: knowledge.plan(name) for name in dict.fromkeys([SHARED, *locations])}
     options, memory, shared = knowledge.strategy, knowledge.memory, knowledge.shared()
     bids = np.linspace(options.min_bid, options.max_bid, CURVE_POINTS)
     curve = ClickCurve(*(one.tolist() for one in (bids, shared.click_rates(bids), *shared.band(bids, BAND))))
-    all_planned = memory.total if all_planned is None else all_planned
+    all_planned = memory.kept if all_planned is None else all_planned
     best, located = plans[SHARED].best, len(plans) - 1
     outlook = CampaignOutlook(best, memory.revenue, memory.total, located, curve, all_planned, shared.steepest())
     return StoredCampaign(msgspec.json.encode(options).decode(), *map(codec.dump, (outlook, plans, memory)))

@@ -82,9 +82,8 @@ class Ledger:
         rows = bids.lapse(self._session, self._campaign, self._now, release, LAPSED_AT_ONCE)
         for row in rows if release else ():
             self._day(row.day).reserved -= millionths(row.bid)
-        latest = max((row.bid_at for row in rows), default=0.0)
-        misses = Counter((row.location, row.bid) for row in rows)
-        self._outcomes += [PendingOutcome(*key, latest, count, 0, None) for key, count in misses.items()]
+        misses = Counter((row.location, row.bid, math.floor(row.bid_at)) for row in rows)  # learning reads whole seconds
+        self._outcomes += [PendingOutcome(*key, count, 0, None) for key, count in misses.items()]
         return len(rows)
 
     def save(self) -> None:

@@ -1,0 +1,137 @@
+"""Keeps a bidder's outcomes in order of time, so that those from before a change in the market can be forgotten.
+
+Outcomes are counted in blocks, which are merged as they age. So their number grows only with the log of the outcomes.
+"""
+
+from bisect import bisect_right
+from dataclasses import dataclass, field
+
+_SMALLEST_BLOCK, _USUAL_BLOCK = 25, 100  # outcomes
+_BLOCK_SHARE = 1 / 16  # of the outcomes kept, between those two sizes
+_CELLS_PER_OUTCOME = 100  # a test reads every cell, so a long history is tested less often
+_MERGE_BELOW = 0.5  # of the outcomes that have come since
+_DELAYS_KEPT = 50
+_USUAL_DELAY = 0.9  # a quantile
+
+Counts = dict[float, tuple[int, int]]  # by bid: trials and clicks
+
+
+def count(counts: Counts, bid: float, trials: int, clicks: int) -> None:
+    """Add trials and clicks to the counts at one bid."""
+    tried, clicked = counts.get(bid, (0, 0))
+    counts[bid] = tried + trials, clicked + clicks
+
+
+@dataclass
+class Block:
+    """Counts the outcomes of the bids that were made from one time to another."""
+
+    first: float
+    last: float
+    trials: int = 0
+    clicks: int = 0
+    counts: dict[str, Counts] = field(default_factory=dict)  # by location
+
+    def add(self, location: str, bid: float, trials: int, clicks: int) -> None:
+        """Count outcomes at one location and bid."""
+        count(self.counts.setdefault(location, {}), bid, trials, clicks)
+        self.trials += trials
+        self.clicks += clicks
+
+    def absorb(self, later: "Block") -> None:
+        """Take in the outcomes of a later block."""
+        self.last = later.last
+        for location, counts in later.counts.items():
+            for bid, pair in counts.items():
+                self.add(location, bid, *pair)
+
+    def remove(self, location: str) -> None:
+        """Take out a location's outcomes."""
+        for trials, clicks in self.counts.pop(location, {}).values():
+            self.trials -= trials
+            self.clicks -= clicks
+
+
+@dataclass
+class History:
+    """Holds the blocks, oldest first. A time is that of the bid, on any clock that does not go below 0."""
+
+    blocks: list[Block] = field(default_factory=list)
+    block_size: int = _SMALLEST_BLOCK
+    untested: int = 0  # outcomes since the last test for a change
+    began: float = 0.0  # the time of the last change in the whole market
+    began_at: dict[str, float] = field(default_factory=dict)  # by location: that of a later change in it alone
+    miss_delays: list[float] = field(default_factory=list)  # how far the latest misses were behind the newest outcome
+    click_delays: list[float] = field(default_factory=list)
+
+    def add(self, location: str, bid: float, trials: int, clicks: int, at: float) -> bool:
+        """Count outcomes in the block of their time. Return false instead if the market has changed since then."""
+        blocks, delays = self.blocks, self.click_delays if clicks else self.miss_delays
+        if not blocks or self._ends(blocks[-1], at):
+            blocks.append(Block(at, at))
+        block = blocks[-1]
+        block.last = max(block.last, at)
+        delays.append(block.last - at)
+        del delays[:-_DELAYS_KEPT]
+        if at < self.began_at.get(location, self.began):
+            return False
+        if at < block.first:
+            block = blocks[max(bisect_right(blocks, at, key=lambda one: one.first) - 1, 0)]
+        block.add(location, bid, trials, clicks)
+        self.untested += trials or clicks
+        return True
+
+    def to_test(self) -> list[Block]:
+        """Return the blocks to test for a change, or none if too few outcomes have come since the last test.
+
+        Where clicks come sooner than misses, or later, the newest blocks would look like a change, so they must wait.
+        """
+        if self.untested < self.block_size:
+            return []
+        self.untested = 0
+        until = self.blocks[-1].last - max(_usual(self.miss_delays), _usual(self.click_delays))
+        return self.blocks[: bisect_right(self.blocks, until, key=lambda one: one.last)]
+
+    def merge(self, tested: int) -> None:
+        """Merge neighbours among the first `tested` blocks that are small for their age, and size the next block."""
+        blocks, since = self.blocks, 0
+        for index in range(tested - 1, 0, -1):
+            if blocks[index - 1].trials + blocks[index].trials <= _MERGE_BELOW * since:
+                blocks[index - 1].absorb(blocks.pop(index))
+            else:
+                since += blocks[index].trials
+        cells = sum(len(counts) for block in blocks for counts in block.counts.values())
+        usual = min(int(_BLOCK_SHARE * sum(block.trials for block in blocks)), _USUAL_BLOCK)
+        self.block_size = max(_SMALLEST_BLOCK, usual, cells // _CELLS_PER_OUTCOME)
+
+    def forget(self, before: int, location: str | None) -> None:
+        """Forget the outcomes in the blocks before that index, of one location or of all."""
+        if location is None:
+            del self.blocks[:before]
+            self.began, self.block_size = self.blocks[0].first, _SMALLEST_BLOCK
+            self.began_at = {name: at for name, at in self.began_at.items() if at > self.began}
+            return
+        self.began_at[location] = self.blocks[before].first
+        for block in self.blocks[:before]:
+            block.remove(location)
+
+    def totals(self) -> dict[str, Counts]:
+        """Return the counts of all the blocks together, by location."""
+        whole = Block(0.0, 0.0)
+        for block in self.blocks:
+            whole.absorb(block)
+        return whole.counts
+
+    def _ends(self, block: Block, at: float) -> bool:
+        """Tell whether an outcome should begin a new block after the newest one.
+
+        Outcomes of one time may come sorted into clicks and misses, so they are parted only by a test, and only once
+        both kinds have come.
+        """
+        if block.trials < self.block_size or at < block.last:
+            return False
+        return at > block.last or (not self.untested and 0 < block.clicks < block.trials)
+
+
+def _usual(delays: list[float]) -> float:
+    return sorted(delays)[int(_USUAL_DELAY * len(delays))] if delays else 0.0
