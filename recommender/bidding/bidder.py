@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from recommender.bidding.curves import Curves
+from recommender.bidding.dating import BidDates
 from recommender.bidding.knowledge import SHARED, Knowledge
 from recommender.bidding.policies import BidPlan
 from recommender.bidding.strategy import Strategy, checked, money
@@ -59,7 +60,7 @@ class Bidder:
         draws, self._noise = np.random.default_rng(seed).spawn(2)
         self._knowledge = Knowledge(self.strategy, draws)
         self._plans: dict[str, _Planned] = {}
-        self._turn = 0  # stands for the time. The outcomes that come between two bids may be in any order
+        self._dates = BidDates(self.strategy.min_bid, self.strategy.max_bid)
 
     @property
     def weights(self) -> list[float]:
@@ -86,7 +87,6 @@ class Bidder:
         """Return the bid for one auction. A location that has had no outcome is bid for on the shared curve."""
         name, memory = _name(location), self._knowledge.memory
         self._follow_market()
-        self._turn += 1
         if name not in memory.counts:
             name = SHARED
         exact = name == SHARED and self.strategy.curves is not None
@@ -95,7 +95,7 @@ class Bidder:
         if name not in self._plans or self._outdated(self._plans[name], outcomes, weights):
             plan = self._knowledge.plan(name)
             self._plans[name] = _Planned(plan, memory.revenue, outcomes, memory.total, weights)
-        return self._plans[name].plan.next_bid(self.strategy, self._noise)
+        return self._dates.mark(self._plans[name].plan.next_bid(self.strategy, self._noise), memory.total)
 
     def observe(
         self, bid: float, clicked: bool, revenue: float | None = None, location: str | int | None = None
@@ -104,7 +104,8 @@ class Bidder:
         if not (isinstance(clicked, int | float | np.bool_ | np.number) and clicked in (0, 1)):
             raise InvalidInput(f"{quoted(clicked)} is neither true nor false", "clicked")
         earned = None if revenue is None else money(revenue, "revenue")
-        self._knowledge.add(_name(location), money(bid, "bid"), 1, int(clicked), self._turn)
+        name, price = _name(location), money(bid, "bid")
+        self._knowledge.add(name, price, 1, int(clicked), self._dates.close(price))
         if clicked and earned is not None:
             self._knowledge.earn(earned)
 

@@ -12,6 +12,7 @@ LOOK_AHEAD_AUCTIONS = 10  # one outcome seldom changes a decision, so valuing on
 _TRIAL_SHARE = 0.2  # of the outcomes so far
 PROBE_SHARE = 0.02  # of the bids
 _PROBE_PROFITS = (0.6, 0.8)  # what the probes below and above the best bid are expected to earn, as shares of its profit
+_PROBE_AFTER = 1000  # outcomes. Until then, trial bids vary enough
 _FOR_EVER = 2**62
 _COARSE, _FINE = np.linspace(0, 1, 17), np.linspace(0, 1, 101)
 
@@ -50,7 +51,7 @@ def plan(strategy: Strategy, belief: Curves, revenue: float, seen: int, auctions
         return BidPlan(best, trial, _FOR_EVER)
     # The trial was priced for a few auctions. When outcomes come in batches, thousands could be spent on it.
     trials = max(strategy.auctions or LOOK_AHEAD_AUCTIONS, int(_TRIAL_SHARE * seen))
-    probing = strategy.curves is None and auctions_left > 0
+    probing = strategy.curves is None and auctions_left > 0 and seen >= _PROBE_AFTER
     return BidPlan(best, trial, trials, _probes(strategy, belief, revenue, best) if probing else [])
 
 
