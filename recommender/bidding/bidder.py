@@ -93,6 +93,7 @@ class Bidder:
         weights = self._knowledge.shared().weights if exact else None
         outcomes = memory.kept if name == SHARED else memory.lessons[name]
         if name not in self._plans or self._outdated(self._plans[name], outcomes, weights):
+            memory.unlearnt = self._dates.open_at_last_bid
             plan = self._knowledge.plan(name)
             self._plans[name] = _Planned(plan, memory.revenue, outcomes, memory.total, weights)
         return self._dates.mark(self._plans[name].plan.next_bid(self.strategy, self._noise), memory.total)

@@ -19,11 +19,12 @@ class BidDates:
         self._middle = (min_bid + max_bid) / 2
         self._digit = min(math.ulp(max_bid), (max_bid - min_bid) / (2 * _MARKS))
         self._open = OrderedDict[float, tuple[int, int]]()  # by price: the period, and the number of open bids
-        self._period = 0
+        self._period = self._open_now = self.open_at_last_bid = 0
 
     def mark(self, bid: float, outcomes: int) -> float:
         """Note a bid that is made after so many outcomes, and return the price to offer for it."""
         self._period = period = outcomes // _PERIOD
+        self._open_now = self.open_at_last_bid = self._open_now + 1
         if bid in self._open and self._open[bid][0] != period:
             bid += math.copysign(self._digit * (1 + period % _MARKS), self._middle - bid)
         since, bids = self._open.get(bid, (period, 0))
@@ -34,6 +35,7 @@ class BidDates:
 
     def close(self, bid: float) -> int:
         """Return the period in which a bid was made. For a price that is not open, it is that of the latest bid."""
+        self._open_now = max(self._open_now - 1, 0)
         period, bids = self._open.pop(bid, (self._period, 1))
         if bids > 1:
             self._open[bid] = period, bids - 1

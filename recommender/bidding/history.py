@@ -10,8 +10,9 @@ _SMALLEST_BLOCK, _USUAL_BLOCK = 25, 100  # outcomes
 _BLOCK_SHARE = 1 / 16  # of the outcomes kept, between those two sizes
 _CELLS_PER_OUTCOME = 100  # a test reads every cell, so a long history is tested less often
 _MERGE_BELOW = 0.5  # of the outcomes that have come since
-_DELAYS_KEPT = 50
+_DELAYS_KEPT = 100
 _USUAL_DELAY = 0.9  # a quantile
+_STRAGGLER = 3.0  # times the usual delay
 
 Counts = dict[float, tuple[int, int]]  # by bid: trials and clicks
 
@@ -89,8 +90,8 @@ class History:
         if self.untested < self.block_size:
             return []
         self.untested = 0
-        until = self.blocks[-1].last - max(_usual(self.miss_delays), _usual(self.click_delays))
-        return self.blocks[: bisect_right(self.blocks, until, key=lambda one: one.last)]
+        wait = max(_longest(self.miss_delays), _longest(self.click_delays))
+        return [block for block in self.blocks if not wait or block.last < self.blocks[-1].last - wait]
 
     def merge(self, tested: int) -> None:
         """Merge neighbours among the first `tested` blocks that are small for their age, and size the next block."""
@@ -133,5 +134,6 @@ class History:
         return at > block.last or (not self.untested and 0 < block.clicks < block.trials)
 
 
-def _usual(delays: list[float]) -> float:
-    return sorted(delays)[int(_USUAL_DELAY * len(delays))] if delays else 0.0
+def _longest(delays: list[float]) -> float:
+    """Return the longest delay to wait for. A few stragglers are too few to pass for a change."""
+    return min(max(delays), _STRAGGLER * sorted(delays)[int(_USUAL_DELAY * len(delays))]) if delays else 0.0

@@ -36,6 +36,7 @@ class Memory:
     direct: Curves | None = None  # given curves, weighed by the outcomes that no shift comes between
     history: History = field(default_factory=History)
     forgotten: int = 0
+    unlearnt: int = 0  # how many bids are made before the first of them is learnt from
     former_slope: tuple[float, float] | None = None  # the mean and deviation of its log, before the market changed
 
     @property
@@ -133,8 +134,9 @@ class Knowledge:
         memory, horizon = self.memory, self.strategy.horizon
         left = max(LEAST_HORIZON, memory.kept) if horizon is None else max(horizon - memory.total, 0)
         seen = memory.lessons.get(location, 0)
-        left_here = left * (seen + 1) / (memory.kept + 1)
-        return policies.plan(self.strategy, self.belief(location), memory.revenue, seen, left_here)
+        share = (seen + 1) / (memory.kept + 1)
+        belief = self.belief(location)
+        return policies.plan(self.strategy, belief, memory.revenue, seen, share * left, share * memory.unlearnt)
 
     def _weigh(self) -> None:
         """Reweigh the shared candidates by the outcomes that have come since they were last weighed."""

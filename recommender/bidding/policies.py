@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from recommender.bandit.models.weights import percentile
 from recommender.bidding.curves import Curves
 from recommender.bidding.strategy import Strategy
 
@@ -13,6 +14,9 @@ _TRIAL_SHARE = 0.2  # of the outcomes so far
 PROBE_SHARE = 0.02  # of the bids
 _PROBE_PROFITS = (0.6, 0.8)  # what the probes below and above the best bid are expected to earn, as shares of its profit
 _PROBE_AFTER = 1000  # outcomes. Until then, trial bids vary enough
+_MANY_UNLEARNT = 150  # bids. From here on, one trial bid after another would take too long to find the curve
+_SPREAD_ROUNDS = 2  # of that many outcomes, after which the curve is known well enough for trial bids
+_SPREAD = np.linspace(0.1, 0.97, 8)  # quantiles. Too low a bid loses more than too high a one
 _FOR_EVER = 2**62
 _COARSE, _FINE = np.linspace(0, 1, 17), np.linspace(0, 1, 101)
 
@@ -21,18 +25,22 @@ _COARSE, _FINE = np.linspace(0, 1, 17), np.linspace(0, 1, 101)
 class BidPlan:
     """Says what to bid until more is learnt: `trial` for so many auctions, and then `best`.
 
-    Now and then one of `probes` is bid instead, because a curve can change without a sign of it at the best bid.
+    A `spread` takes the place of both, and each bid is drawn from it. Now and then one of `probes` is bid instead,
+    because a curve can change without a sign of it at the best bid.
     """
 
     best: float
     trial: float
     trials_left: int
     probes: list[float] = field(default_factory=list)
+    spread: list[float] = field(default_factory=list)
 
     def next_bid(self, strategy: Strategy, rng: np.random.Generator) -> float:
         """Return the bid for one auction, which uses up one of the trials."""
         if self.probes and (draw := rng.random() / PROBE_SHARE) < 1:
             return self.probes[int(draw * len(self.probes))]
+        if self.spread:
+            return self.spread[int(rng.random() * len(self.spread))]
         self.trials_left -= 1
         bid = self.trial if self.trials_left >= 0 else self.best
         if strategy.policy == "excitation":
@@ -40,19 +48,32 @@ class BidPlan:
         return strategy.within_range(bid)
 
 
-def plan(strategy: Strategy, belief: Curves, revenue: float, seen: int, auctions_left: float) -> BidPlan:
-    """Plan bids under the strategy's policy, given the outcomes `seen` so far and the auctions still expected."""
+def plan(
+    strategy: Strategy, belief: Curves, revenue: float, seen: int, auctions_left: float, unlearnt: float
+) -> BidPlan:
+    """Plan bids under the strategy's policy, given the outcomes `seen` so far and the auctions still expected.
+
+    `unlearnt` is the number of bids that are made before the first of them is learnt from.
+    """
     belief = belief.plausible()
     best = belief.best_bid(revenue, strategy.min_bid, strategy.max_bid)
     if strategy.policy in ("exploit", "excitation"):
         return BidPlan(best, best, 0)
-    trial = _informative(strategy, belief, revenue, best, auctions_left)
     if strategy.policy == "value_of_information":
-        return BidPlan(best, trial, _FOR_EVER)
+        return BidPlan(best, _informative(strategy, belief, revenue, best, auctions_left), _FOR_EVER)
+    explores = strategy.curves is None and auctions_left > 0
+    probes = _probes(strategy, belief, revenue, best) if explores and seen >= _PROBE_AFTER else []
+    if explores and unlearnt >= max(_MANY_UNLEARNT, seen / _SPREAD_ROUNDS):
+        return BidPlan(best, best, 0, probes, _spread(strategy, belief, revenue))
     # The trial was priced for a few auctions. When outcomes come in batches, thousands could be spent on it.
     trials = max(strategy.auctions or LOOK_AHEAD_AUCTIONS, int(_TRIAL_SHARE * seen))
-    probing = strategy.curves is None and auctions_left > 0 and seen >= _PROBE_AFTER
-    return BidPlan(best, trial, trials, _probes(strategy, belief, revenue, best) if probing else [])
+    return BidPlan(best, _informative(strategy, belief, revenue, best, auctions_left), trials, probes)
+
+
+def _spread(strategy: Strategy, belief: Curves, revenue: float) -> list[float]:
+    """Return bids that stand for the candidates' own best bids. To draw from them is Thompson sampling."""
+    peaks = belief.peaks(revenue, strategy.min_bid, strategy.max_bid)[:, None]
+    return [float(percentile(peaks, share, belief.weights)[0]) for share in _SPREAD]
 
 
 def _probes(strategy: Strategy, belief: Curves, revenue: float, best: float) -> list[float]:

@@ -57,14 +57,18 @@ def with_options(stored: StoredCampaign | None, options: CampaignOptions, rng: n
 
 
 def with_outcomes(
-    stored: StoredCampaign, outcomes: Collection[PendingOutcome], rng: np.random.Generator
+    stored: StoredCampaign, outcomes: Collection[PendingOutcome], unlearnt: int, rng: np.random.Generator
 ) -> StoredCampaign:
-    """Return a campaign that has learnt from these outcomes, and has new plans where they matter."""
+    """Return a campaign that has learnt from these outcomes, and has new plans where they matter.
+
+    `unlearnt` is the number of bids that had yet to be learnt from, these included.
+    """
     knowledge = Knowledge(options_of(stored.options), rng, codec.load(stored.memory, Memory))
     for outcome in outcomes:
         knowledge.add(outcome.location, outcome.bid, outcome.trials, outcome.clicks, math.floor(outcome.bid_at))
         if outcome.revenue is not None:
             knowledge.earn(outcome.revenue)
+    knowledge.memory.unlearnt = unlearnt
     changed = knowledge.follow_market()
     memory, all_planned = knowledge.memory, codec.load(stored.outlook, CampaignOutlook).outcomes_when_all_planned
     if not all_planned <= memory.kept <= _REPLAN_GROWTH * all_planned:

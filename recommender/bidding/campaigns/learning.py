@@ -72,7 +72,7 @@ def _learn(database: Database, campaign: str, rng: np.random.Generator) -> int:
             outcomes = bids.queued_outcomes(session, campaign, before, OUTCOMES_AT_ONCE)
         if not (stored and outcomes):
             return learnt
-        stored = beliefs.with_outcomes(stored, outcomes.values(), rng)
+        stored = beliefs.with_outcomes(stored, outcomes.values(), waiting + still_open, rng)
         with database.write() as session:
             if not campaigns.save(session, campaign, version, stored):
                 continue
