@@ -19,6 +19,8 @@ _SIZES = np.array([0.5, 1, 2, 4, 8])  # in log odds. A change of under half the 
 _MOVES = np.tile(np.concatenate([[0], _SIZES, -_SIZES]), 3)
 _TILTS = np.repeat([0, -2 / 3, 2], len(_MOVES) // 3)  # as shares of the slope
 _LEVEL_PRECISION, _SLOPE_PRECISION = 0.02, 0.5  # of a weak prior, which keeps the fit finite
+# A curve that is fitted to few outcomes is biased, above all in its slope, and that adds up over the locations.
+_COSTS = 0.01 * (_MOVES != 0) + 0.5 * (_TILTS != 0)
 _LOCATIONS_AT_ONCE = 200
 
 
@@ -41,7 +43,8 @@ def find(blocks: Sequence[Block], shared: Curves) -> list[Change]:
         together += gains.sum(axis=0)
         parts.append(_evidence(gains))
     # Among many locations, one is bound to look odd by chance.
-    alone, market = np.concatenate(parts) - np.log(len(names)), _evidence(together)
+    alone = np.concatenate(parts) - np.log(len(names))
+    market = _evidence(together, (len(names) - 1) * _COSTS)
     if market.max() > THRESHOLD and market.max() >= alone.max() - 1e-6:
         return [Change(None, _first_clean(market))]
     return [Change(names[one], _first_clean(alone[one])) for one in np.flatnonzero(alone.max(axis=1) > THRESHOLD)]
@@ -52,11 +55,15 @@ def _first_clean(evidence: np.ndarray) -> int:
     return min(int(evidence.argmax()) + 2, len(evidence))
 
 
-def _evidence(gains: np.ndarray) -> np.ndarray:
-    """Turn `gains` (..., blocks, alternatives) into the log likelihood ratio of a change at each border."""
+def _evidence(gains: np.ndarray, costs: np.ndarray | float = 0.0) -> np.ndarray:
+    """Turn `gains` (..., blocks, alternatives) into the log likelihood ratio of a change at each border.
+
+    `costs` (alternatives,) are taken off the log likelihoods.
+    """
     running = gains.cumsum(axis=-2)
     before, whole = running[..., :-1, :], running[..., -1:, :]
-    return before.max(axis=-1) + (whole - before).max(axis=-1) - whole.max(axis=-1)
+    first, second, both = ((part - costs).max(axis=-1) for part in (before, whole - before, whole))
+    return first + second - both
 
 
 def _gains(blocks: Sequence[Block], names: list[str], slope: float, shared: Curves) -> np.ndarray:
