@@ -87,7 +87,7 @@ class Bidder:
         """Return the bid for one auction. A location that has had no outcome is bid for on the shared curve."""
         name, memory = _name(location), self._knowledge.memory
         self._follow_market()
-        if name not in memory.counts:
+        if not memory.counts.get(name):
             name = SHARED
         exact = name == SHARED and self.strategy.curves is not None
         weights = self._knowledge.shared().weights if exact else None

@@ -33,13 +33,12 @@ class Change(NamedTuple):
 
 def find(blocks: Sequence[Block], shared: Curves) -> list[Change]:
     """Return the changes that the blocks show: none, one in the whole market, or one each in some locations."""
-    if len(blocks) < 2:
-        return []
     names = list(dict.fromkeys(name for block in blocks for name in block.counts))
-    slope = float(shared.weights @ shared.slopes)
+    if len(blocks) < 2 or not names:
+        return []
     together, parts = np.zeros((len(blocks), len(_MOVES))), []
     for start in range(0, len(names), _LOCATIONS_AT_ONCE):
-        gains = _gains(blocks, names[start : start + _LOCATIONS_AT_ONCE], slope, shared)
+        gains = _gains(blocks, names[start : start + _LOCATIONS_AT_ONCE], shared)
         together += gains.sum(axis=0)
         parts.append(_evidence(gains))
     # Among many locations, one is bound to look odd by chance.
@@ -66,8 +65,8 @@ def _evidence(gains: np.ndarray, costs: np.ndarray | float = 0.0) -> np.ndarray:
     return first + second - both
 
 
-def _gains(blocks: Sequence[Block], names: list[str], slope: float, shared: Curves) -> np.ndarray:
-    """Return each alternative's log likelihood less the fitted curve's, with the shape (names, blocks, alternatives)."""
+def _gains(blocks: Sequence[Block], names: list[str], shared: Curves) -> np.ndarray:
+    """Return each alternative's log likelihood less the fitted curve's, in the shape (names, blocks, alternatives)."""
     rows = [
         (place, number, bid, *pair)
         for place, name in enumerate(names)
@@ -76,7 +75,8 @@ def _gains(blocks: Sequence[Block], names: list[str], slope: float, shared: Curv
     ]
     places, numbers, bids, trials, clicks = np.array(rows, float).T
     places, trials = places.astype(int), np.maximum(trials, clicks)
-    logits, rises = _fitted(places, slope * bids, trials, clicks, float(shared.weights @ shared.intercepts))
+    intercept, slope = float(shared.weights @ shared.intercepts), float(shared.weights @ shared.slopes)
+    logits, rises = _fitted(places, slope * bids, trials, clicks, intercept)
     others = logits[:, None] + _MOVES + _TILTS * rises[:, None]
     likelihoods = clicks[:, None] * others - trials[:, None] * (np.maximum(others, 0) + np.log1p(np.exp(-abs(others))))
     groups, starts = np.unique(places * len(blocks) + numbers.astype(int), return_index=True)

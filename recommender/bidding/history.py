@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 _SMALLEST_BLOCK, _USUAL_BLOCK = 25, 100  # outcomes
 _BLOCK_SHARE = 1 / 16  # of the outcomes kept, between those two sizes
 _CELLS_PER_OUTCOME = 100  # a test reads every cell, so a long history is tested less often
-_MERGE_BELOW = 0.5  # of the outcomes that have come since
+_MERGE_TESTED, _MERGE_WAITING = 0.5, 0.05  # the largest merged block, as a share of the outcomes after it
 _DELAYS_KEPT = 100
 _USUAL_DELAY = 0.9  # a quantile
 _STRAGGLER = 3.0  # times the usual delay
@@ -82,28 +82,28 @@ class History:
         self.untested += trials or clicks
         return True
 
-    def to_test(self) -> list[Block]:
-        """Return the blocks to test for a change, or none if too few outcomes have come since the last test.
+    def complete(self) -> list[Block]:
+        """Return the blocks whose outcomes have all but surely come.
 
         Where clicks come sooner than misses, or later, the newest blocks would look like a change, so they must wait.
         """
-        if self.untested < self.block_size:
-            return []
-        self.untested = 0
         wait = max(_longest(self.miss_delays), _longest(self.click_delays))
         return [block for block in self.blocks if not wait or block.last < self.blocks[-1].last - wait]
 
-    def merge(self, tested: int) -> None:
-        """Merge neighbours among the first `tested` blocks that are small for their age, and size the next block."""
-        blocks, since = self.blocks, 0
-        for index in range(tested - 1, 0, -1):
-            if blocks[index - 1].trials + blocks[index].trials <= _MERGE_BELOW * since:
-                blocks[index - 1].absorb(blocks.pop(index))
-            else:
-                since += blocks[index].trials
-        cells = sum(len(counts) for block in blocks for counts in block.counts.values())
-        usual = min(int(_BLOCK_SHARE * sum(block.trials for block in blocks)), _USUAL_BLOCK)
+    def merge(self) -> None:
+        """Merge neighbours that are small for their age, and choose the size of the next block."""
+        tested = len(self.complete())
+        self.blocks = _merged(self.blocks[:tested], _MERGE_TESTED) + _merged(self.blocks[tested:], _MERGE_WAITING)
+        cells = sum(len(counts) for block in self.blocks for counts in block.counts.values())
+        usual = min(int(_BLOCK_SHARE * sum(block.trials for block in self.blocks)), _USUAL_BLOCK)
         self.block_size = max(_SMALLEST_BLOCK, usual, cells // _CELLS_PER_OUTCOME)
+
+    def rewind(self, now: float) -> None:
+        """Bring future times back to now. A clock that once ran ahead would otherwise make every outcome look old."""
+        for block in self.blocks:
+            block.first, block.last = min(block.first, now), min(block.last, now)
+        self.began = min(self.began, now)
+        self.began_at = {name: min(at, now) for name, at in self.began_at.items()}
 
     def forget(self, before: int, location: str | None) -> None:
         """Forget the outcomes in the blocks before that index, of one location or of all."""
@@ -132,6 +132,18 @@ class History:
         if block.trials < self.block_size or at < block.last:
             return False
         return at > block.last or (not self.untested and 0 < block.clicks < block.trials)
+
+
+def _merged(blocks: list[Block], share: float) -> list[Block]:
+    """Merge the neighbours that together hold no more than that share of the outcomes after them."""
+    later, since = blocks[-1:], 0
+    for block in reversed(blocks[:-1]):
+        if block.trials + later[-1].trials <= share * since:
+            block.absorb(later.pop())
+        else:
+            since += later[-1].trials
+        later.append(block)
+    return later[::-1]
 
 
 def _longest(delays: list[float]) -> float:

@@ -84,10 +84,11 @@ class Knowledge:
     def follow_market(self) -> list[str]:
         """Forget the outcomes from before any change in the market, and return the locations that need a new plan."""
         memory, history = self.memory, self.memory.history
-        if not (blocks := history.to_test()):
+        if history.untested < history.block_size:
             return []
-        if not (found := changes.find(blocks, self.shared())):
-            history.merge(len(blocks))
+        history.untested = 0
+        if not (found := changes.find(history.complete(), self.shared())):
+            history.merge()
             return []
         changed = [change.location for change in found if change.location is not None]
         if not changed and self.strategy.curves is None:

@@ -12,7 +12,10 @@ DEFAULT_RHO = 0.02  # of the strategy's reach
 LOOK_AHEAD_AUCTIONS = 10  # one outcome seldom changes a decision, so valuing only one would explore too little
 _TRIAL_SHARE = 0.2  # of the outcomes so far
 PROBE_SHARE = 0.012  # of the bids
-_PROBE_PROFITS = (0.1, 0.8)  # what the probes below and above the best bid are expected to earn, as shares of its profit
+_PROBE_PROFITS = (
+    0.1,
+    0.8,
+)  # what the probes below and above the best bid are expected to earn, as shares of its profit
 _PROBE_AFTER = 300  # outcomes. Until then, trial bids vary enough
 _MANY_UNLEARNT = 150  # bids. From here on, one trial bid after another would take too long to find the curve
 _SPREAD_ROUNDS = 2  # of that many outcomes, after which the curve is known well enough for trial bids

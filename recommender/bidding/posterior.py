@@ -67,8 +67,8 @@ class Prior(NamedTuple):
 
     def after_change(self, log_slope: float, deviation: float) -> "Prior":
         """Return the prior for a curve that may have moved anywhere, but is probably about as steep as it was."""
-        scale = min(float(np.hypot(deviation, _SLOPE_CHANGE)), self.log_slope_scale)
-        return self._replace(log_slope=log_slope, log_slope_scale=scale)
+        scale = float(np.hypot(deviation, _SLOPE_CHANGE))
+        return self._replace(log_slope=log_slope, log_slope_scale=scale) if scale < self.log_slope_scale else self
 
     def intercepts(self, slopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the intercept's mean and variance for each of `slopes`. All have the shape (slopes,)."""

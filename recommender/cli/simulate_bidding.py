@@ -40,7 +40,8 @@ def simulate_bidding(
         }
         for one in results
     ]
-    text = f"bidding: {market.auctions:,} auctions on each of {market.truths:,} true curves. "
+    text = f"bidding: {market.auctions:,} auctions on each of {market.truths:,} true curves"
+    text += f", after {market.auctions_before:,} on another curve. " if market.auctions_before else ". "
     text += f"Means and 95% intervals over {len(seeds)} seeds.\n\n"
     text += table(rows)
     if plot:

@@ -57,15 +57,17 @@ def with_options(stored: StoredCampaign | None, options: CampaignOptions, rng: n
 
 
 def with_outcomes(
-    stored: StoredCampaign, outcomes: Collection[PendingOutcome], unlearnt: int, rng: np.random.Generator
+    stored: StoredCampaign, outcomes: Collection[PendingOutcome], unlearnt: int, now: float, rng: np.random.Generator
 ) -> StoredCampaign:
     """Return a campaign that has learnt from these outcomes, and has new plans where they matter.
 
     `unlearnt` is the number of bids that had yet to be learnt from, these included.
     """
     knowledge = Knowledge(options_of(stored.options), rng, codec.load(stored.memory, Memory))
+    knowledge.memory.history.rewind(math.floor(now))
     for outcome in outcomes:
-        knowledge.add(outcome.location, outcome.bid, outcome.trials, outcome.clicks, math.floor(outcome.bid_at))
+        at = math.floor(min(outcome.bid_at, now))  # misses that lapse are counted by the second
+        knowledge.add(outcome.location, outcome.bid, outcome.trials, outcome.clicks, at)
         if outcome.revenue is not None:
             knowledge.earn(outcome.revenue)
     knowledge.memory.unlearnt = unlearnt
@@ -84,11 +86,14 @@ def _planned(
 
     `all_planned` is the number of outcomes kept when every location was last planned, or None if that is now.
     """
-    plans = kept | {name: knowledge.plan(name) for name in dict.fromkeys([SHARED, *locations])}
-    options, memory, shared = knowledge.strategy, knowledge.memory, knowledge.shared()
+    options, memory = knowledge.strategy, knowledge.memory
+    names = dict.fromkeys([SHARED, *(name for name in locations if memory.counts[name])])
+    plans = {name: plan for name, plan in kept.items() if memory.counts.get(name)}
+    plans |= {name: knowledge.plan(name) for name in names}
+    shared = knowledge.shared()
     bids = np.linspace(options.min_bid, options.max_bid, CURVE_POINTS)
     curve = ClickCurve(*(one.tolist() for one in (bids, shared.click_rates(bids), *shared.band(bids, BAND))))
     all_planned = memory.kept if all_planned is None else all_planned
-    best, located = plans[SHARED].best, len(plans) - 1
+    best, located = plans[SHARED].best, len(memory.counts.keys() - {SHARED})
     outlook = CampaignOutlook(best, memory.revenue, memory.total, located, curve, all_planned, shared.steepest())
     return StoredCampaign(msgspec.json.encode(options).decode(), *map(codec.dump, (outlook, plans, memory)))

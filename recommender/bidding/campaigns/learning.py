@@ -38,7 +38,7 @@ def learn(database: Database, click_window: float, now: Callable[[], float], rng
     for campaign in names:
         try:
             _lapse(database, campaign, click_window, now())
-            counts.append(_learn(database, campaign, rng))
+            counts.append(_learn(database, campaign, now, rng))
         except BrokenModel as error:  # it keeps its last beliefs, and must not hold up the others
             broken.append(f"campaign {quoted(campaign)}: {error}")
     if broken:
@@ -59,7 +59,7 @@ def _lapse(database: Database, campaign: str, click_window: float, now: float) -
             ledger.save()
 
 
-def _learn(database: Database, campaign: str, rng: np.random.Generator) -> int:
+def _learn(database: Database, campaign: str, now: Callable[[], float], rng: np.random.Generator) -> int:
     """Learn from a campaign's queued outcomes, and return how many there were."""
     learnt = 0
     while True:
@@ -72,7 +72,7 @@ def _learn(database: Database, campaign: str, rng: np.random.Generator) -> int:
             outcomes = bids.queued_outcomes(session, campaign, before, OUTCOMES_AT_ONCE)
         if not (stored and outcomes):
             return learnt
-        stored = beliefs.with_outcomes(stored, outcomes.values(), waiting + still_open, rng)
+        stored = beliefs.with_outcomes(stored, outcomes.values(), waiting + still_open, now(), rng)
         with database.write() as session:
             if not campaigns.save(session, campaign, version, stored):
                 continue

@@ -82,7 +82,7 @@ class Ledger:
         rows = bids.lapse(self._session, self._campaign, self._now, release, LAPSED_AT_ONCE)
         for row in rows if release else ():
             self._day(row.day).reserved -= millionths(row.bid)
-        misses = Counter((row.location, row.bid, math.floor(row.bid_at)) for row in rows)  # learning reads whole seconds
+        misses = Counter((row.location, row.bid, math.floor(row.bid_at)) for row in rows)
         self._outcomes += [PendingOutcome(*key, count, 0, None) for key, count in misses.items()]
         return len(rows)
 
