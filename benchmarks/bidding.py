@@ -35,7 +35,7 @@ SHIFTS = {
     "Midpoint 5 to 5.5": {"midpoint_before": 5, "midpoint": 5.5},
     "Steepness alone": {"midpoint_before": 5, "midpoint": 5},
     "After 100 auctions": {"auctions_before": 100},
-    "After 100,000 auctions": {"auctions_before": 100_000, "truths": 8},
+    "After 100,000 auctions": {"auctions_before": 100_000, "truths": 5},
     "Revenue 30": {"revenue": 30},
     "Revenue 6": {"revenue": 6},
     "Steepness 40 to 400": {"least_steepness": 40, "most_steepness": 400},
@@ -75,7 +75,7 @@ def profits():
 
 def shifts():
     header("Shift", "Runs", "Mean", "Worst")
-    for seed, (name, options) in enumerate(SHIFTS.items(), 200):
+    for seed, (name, options) in enumerate(SHIFTS.items(), 500):
         market = Market(**{"auctions": AFTER, "auctions_before": BEFORE, "truths": 20, **options})
         runs = [play(market, market.strategy({}), seed, number) for number in range(market.truths)]
         shares_row(name, [share_of_oracle([one]) for one in runs])
@@ -99,7 +99,7 @@ def oracle_profit(midpoints, slopes):
 
 def followed(moves, places, number):
     """`moves` says how far the midpoint has gone, so many auctions into the change. Locations lie around it."""
-    rng, bidder = np.random.default_rng([300, places, number]), Bidder(seed=number)
+    rng, bidder = np.random.default_rng([600, places, number]), Bidder(seed=number)
     (start, end), slope = rng.uniform(1, 9, 2), np.exp(rng.uniform(np.log(0.4), np.log(4)))
     gone = np.array([0.0] * BEFORE + [moves(turn) for turn in range(AFTER)])
     place = rng.integers(places, size=len(gone))

@@ -65,6 +65,11 @@ class History:
     miss_delays: list[float] = field(default_factory=list)  # how far the latest misses were behind the newest outcome
     click_delays: list[float] = field(default_factory=list)
 
+    @property
+    def newest(self) -> float:
+        """Return the time of the latest bid that has an outcome."""
+        return self.blocks[-1].last if self.blocks else 0.0
+
     def add(self, location: str, bid: float, trials: int, clicks: int, at: float) -> bool:
         """Count outcomes in the block of their time. Return false instead if the market has changed since then."""
         blocks, delays = self.blocks, self.click_delays if clicks else self.miss_delays
@@ -73,13 +78,20 @@ class History:
         block = blocks[-1]
         block.last = max(block.last, at)
         delays.append(block.last - at)
-        del delays[:-_DELAYS_KEPT]
+        self.untested += trials or clicks
         if at < self.began_at.get(location, self.began):
             return False
         if at < block.first:
             block = blocks[max(bisect_right(blocks, at, key=lambda one: one.first) - 1, 0)]
         block.add(location, bid, trials, clicks)
-        self.untested += trials or clicks
+        return True
+
+    def begin_test(self) -> bool:
+        """Tell whether enough outcomes have come for another test, and if so start to count anew."""
+        if self.untested < self.block_size:
+            return False
+        self.untested = 0
+        self.miss_delays, self.click_delays = _thinned(self.miss_delays), _thinned(self.click_delays)
         return True
 
     def complete(self) -> list[Block]:
@@ -88,7 +100,7 @@ class History:
         Where clicks come sooner than misses, or later, the newest blocks would look like a change, so they must wait.
         """
         wait = max(_longest(self.miss_delays), _longest(self.click_delays))
-        return [block for block in self.blocks if not wait or block.last < self.blocks[-1].last - wait]
+        return [block for block in self.blocks if not wait or block.last < self.newest - wait]
 
     def merge(self) -> None:
         """Merge neighbours that are small for their age, and choose the size of the next block."""
@@ -144,6 +156,12 @@ def _merged(blocks: list[Block], share: float) -> list[Block]:
             since += later[-1].trials
         later.append(block)
     return later[::-1]
+
+
+def _thinned(delays: list[float]) -> list[float]:
+    """Keep the latest delays, or an even sample if many have come at once, because those come sorted by time."""
+    step = len(delays) // _DELAYS_KEPT
+    return sorted(delays)[::-step] if step > 1 else delays[-_DELAYS_KEPT:]
 
 
 def _longest(delays: list[float]) -> float:

@@ -84,9 +84,8 @@ class Knowledge:
     def follow_market(self) -> list[str]:
         """Forget the outcomes from before any change in the market, and return the locations that need a new plan."""
         memory, history = self.memory, self.memory.history
-        if history.untested < history.block_size:
+        if not history.begin_test():
             return []
-        history.untested = 0
         if not (found := changes.find(history.complete(), self.shared())):
             history.merge()
             return []

@@ -11,11 +11,9 @@ from recommender.bidding.strategy import Strategy
 DEFAULT_RHO = 0.02  # of the strategy's reach
 LOOK_AHEAD_AUCTIONS = 10  # one outcome seldom changes a decision, so valuing only one would explore too little
 _TRIAL_SHARE = 0.2  # of the outcomes so far
-PROBE_SHARE = 0.012  # of the bids
-_PROBE_PROFITS = (
-    0.1,
-    0.8,
-)  # what the probes below and above the best bid are expected to earn, as shares of its profit
+_PROBE_SHARE = 0.024  # of the bids
+# What each probe is expected to earn, as a share of the best bid's profit. Only a dear one reaches below a steep curve.
+_PROBES_BELOW, _PROBES_ABOVE = (0.1, 0.7), (0.85, 0.85)
 _PROBE_AFTER = 300  # outcomes. Until then, trial bids vary enough
 _MANY_UNLEARNT = 150  # bids. From here on, one trial bid after another would take too long to find the curve
 _SPREAD_ROUNDS = 2  # of that many outcomes, after which the curve is known well enough for trial bids
@@ -40,7 +38,7 @@ class BidPlan:
 
     def next_bid(self, strategy: Strategy, rng: np.random.Generator) -> float:
         """Return the bid for one auction, which uses up one of the trials."""
-        if self.probes and (draw := rng.random() / PROBE_SHARE) < 1:
+        if self.probes and (draw := rng.random() / _PROBE_SHARE) < 1:
             return self.probes[int(draw * len(self.probes))]
         if self.spread:
             return self.spread[int(rng.random() * len(self.spread))]
@@ -80,13 +78,13 @@ def _spread(strategy: Strategy, belief: Curves, revenue: float) -> list[float]:
 
 
 def _probes(strategy: Strategy, belief: Curves, revenue: float, best: float) -> list[float]:
-    """Return a bid on each side of the best one, as far from it as a set loss of expected profit allows."""
+    """Return bids on both sides of the best one, each as far from it as a set loss of expected profit allows."""
     probes = []
-    for end, share in zip((strategy.min_bid, strategy.max_bid), _PROBE_PROFITS, strict=True):
+    for end, shares in ((strategy.min_bid, _PROBES_BELOW), (strategy.max_bid, _PROBES_ABOVE)):
         bids = best + (end - best) * _FINE**2
         profits = belief.profits(bids, revenue)
-        probes.append(strategy.within_range(float(bids[profits >= min(share * profits[0], profits[0])][-1])))
-    return probes
+        probes += [float(bids[profits >= min(share * profits[0], profits[0])][-1]) for share in shares]
+    return [strategy.within_range(bid) for bid in probes]
 
 
 def _informative(strategy: Strategy, belief: Curves, revenue: float, best: float, auctions_left: float) -> float:

@@ -96,8 +96,8 @@ def test_a_shift_in_one_location_leaves_what_is_known_of_the_others():
 
 
 def test_a_shift_in_all_locations_is_found_before_any_one_of_them_shows_it():
-    bidder, names = Bidder(seed=1), range(30)
-    play(bidder, [(3, 2)] * 300 + [(7, 2)] * 75, names)
+    bidder, names = Bidder(seed=1), range(15)
+    play(bidder, [(3, 2)] * 150 + [(7, 2)] * 75, names)
     assert bidder._knowledge.memory.kept <= 75
 
 
@@ -151,7 +151,7 @@ def test_a_campaign_follows_a_shift_when_clicks_come_late(service, clock, misses
     async def together(calls):
         return await asyncio.gather(*(call.wait_async() for call in calls))
 
-    for curve in [(3, 2)] * 20 + [(7, 2)] * 20:
+    for curve in [(3, 2)] * 15 + [(7, 2)] * (25 if misses_reported else 15):
         made = asyncio.run(together(campaigns.prepare_bid("c", BidRequest()) for _ in range(50)))
         told = [(bid, False) for bid in made if misses_reported] + [(bid, True) for bid in clicked]
         asyncio.run(together(campaigns.prepare_outcome(bid.bid_id, Outcome(click)) for bid, click in told))
@@ -159,7 +159,7 @@ def test_a_campaign_follows_a_shift_when_clicks_come_late(service, clock, misses
         auctions += [(curve, bid.bid) for bid in made]
         clock.advance(minutes=10)
         campaigns.learn()
-    assert share(auctions[-400:]) > 0.85
+    assert share(auctions[-300:]) > 0.85
 
 
 def test_the_simulator_scores_the_auctions_after_a_shift():

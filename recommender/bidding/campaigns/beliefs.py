@@ -65,7 +65,9 @@ def with_outcomes(
     """
     knowledge = Knowledge(options_of(stored.options), rng, codec.load(stored.memory, Memory))
     knowledge.memory.history.rewind(math.floor(now))
-    for outcome in outcomes:
+    # Outcomes that belong among those already learnt go last, so that the history sees how late they are.
+    learnt_until = knowledge.memory.history.newest
+    for outcome in sorted(outcomes, key=lambda one: math.floor(one.bid_at) <= learnt_until):
         at = math.floor(min(outcome.bid_at, now))  # misses that lapse are counted by the second
         knowledge.add(outcome.location, outcome.bid, outcome.trials, outcome.clicks, at)
         if outcome.revenue is not None:
