@@ -16,7 +16,7 @@ _PROBE_SHARE = 0.024  # of the bids
 _PROBES_BELOW, _PROBES_ABOVE = (0.1, 0.7), (0.85, 0.85)
 _PROBE_AFTER = 300  # outcomes. Until then, trial bids vary enough
 _MANY_UNLEARNT = 150  # bids. From here on, one trial bid after another would take too long to find the curve
-_SPREAD_ROUNDS = 2  # of that many outcomes, after which the curve is known well enough for trial bids
+_SPREAD_ROUNDS = 2  # until the outcomes are this many times the unlearnt bids
 _SPREAD = np.linspace(0.1, 0.97, 8)  # quantiles. Too low a bid loses more than too high a one
 _FOR_EVER = 2**62
 _COARSE, _FINE = np.linspace(0, 1, 17), np.linspace(0, 1, 101)
@@ -82,6 +82,7 @@ def _probes(strategy: Strategy, belief: Curves, revenue: float, best: float) -> 
     probes = []
     for end, shares in ((strategy.min_bid, _PROBES_BELOW), (strategy.max_bid, _PROBES_ABOVE)):
         bids = best + (end - best) * _FINE**2
+        bids = bids[bids <= max(revenue, best)]  # where no click is expected, a loss would look as good as a profit
         profits = belief.profits(bids, revenue)
         probes += [float(bids[profits >= min(share * profits[0], profits[0])][-1]) for share in shares]
     return [strategy.within_range(bid) for bid in probes]
