@@ -83,7 +83,6 @@ def shifts():
         ("A drift over all 6,000 auctions", 20, lambda turn: turn / AFTER, 1),
         ("There and back after 1,000 auctions", 20, lambda turn: turn < 1000, 1),
         ("20 locations", 8, lambda turn: 1, 20),
-        ("200 locations", 3, lambda turn: 1, 200),
     ]:
         shares_row(name, [followed(moves, places, number) for number in range(runs)])
 
