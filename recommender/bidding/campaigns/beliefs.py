@@ -1,5 +1,6 @@
 """Updates a campaign's stored beliefs when its options change or outcomes come."""
 
+import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
@@ -16,7 +17,7 @@ from recommender.store.campaigns import StoredCampaign
 
 BAND = 0.9
 CURVE_POINTS = 41
-_REPLAN_GROWTH = 1.25  # of all outcomes, before the locations that have had none since are planned anew
+_REPLAN_GROWTH = 1.25  # of the outcomes kept, before the locations that have had none since are planned anew
 
 
 @dataclass(frozen=True)
@@ -56,18 +57,27 @@ def with_options(stored: StoredCampaign | None, options: CampaignOptions, rng: n
 
 
 def with_outcomes(
-    stored: StoredCampaign, outcomes: Collection[PendingOutcome], rng: np.random.Generator
+    stored: StoredCampaign, outcomes: Collection[PendingOutcome], unlearnt: int, now: float, rng: np.random.Generator
 ) -> StoredCampaign:
-    """Return a campaign that has learnt from these outcomes, and has new plans where they matter."""
+    """Return a campaign that has learnt from these outcomes, and has new plans where they matter.
+
+    `unlearnt` is the number of bids that had yet to be learnt from, these included.
+    """
     knowledge = Knowledge(options_of(stored.options), rng, codec.load(stored.memory, Memory))
-    for outcome in outcomes:
-        knowledge.add(outcome.location, outcome.bid, outcome.trials, outcome.clicks)
+    knowledge.memory.history.rewind(math.floor(now))
+    # Outcomes that belong among those already learnt go last, so that the history sees how late they are.
+    learnt_until = knowledge.memory.history.newest
+    for outcome in sorted(outcomes, key=lambda one: math.floor(one.bid_at) <= learnt_until):
+        at = math.floor(min(outcome.bid_at, now))  # misses that lapse are counted by the second
+        knowledge.add(outcome.location, outcome.bid, outcome.trials, outcome.clicks, at)
         if outcome.revenue is not None:
             knowledge.earn(outcome.revenue)
+    knowledge.memory.unlearnt = unlearnt
+    changed = knowledge.follow_market()
     memory, all_planned = knowledge.memory, codec.load(stored.outlook, CampaignOutlook).outcomes_when_all_planned
-    if memory.total > _REPLAN_GROWTH * all_planned:
+    if not all_planned <= memory.kept <= _REPLAN_GROWTH * all_planned:
         return _planned(knowledge, {}, memory.counts, None)
-    touched = sorted({outcome.location for outcome in outcomes} & memory.counts.keys())
+    touched = sorted({*changed, *(outcome.location for outcome in outcomes)} & memory.counts.keys())
     return _planned(knowledge, codec.load(stored.plans, dict[str, BidPlan]), touched, all_planned)
 
 
@@ -76,13 +86,16 @@ def _planned(
 ) -> StoredCampaign:
     """Plan the shared curve and these locations anew, keep the other plans, and encode the campaign.
 
-    `all_planned` is the number of outcomes when every location was last planned, or None if that is now.
+    `all_planned` is the number of outcomes kept when every location was last planned, or None if that is now.
     """
-    plans = kept | {name: knowledge.plan(name) for name in dict.fromkeys([SHARED, *locations])}
-    options, memory, shared = knowledge.strategy, knowledge.memory, knowledge.shared()
+    options, memory = knowledge.strategy, knowledge.memory
+    names = dict.fromkeys([SHARED, *(name for name in locations if memory.counts[name])])
+    plans = {name: plan for name, plan in kept.items() if memory.counts.get(name)}
+    plans |= {name: knowledge.plan(name) for name in names}
+    shared = knowledge.shared()
     bids = np.linspace(options.min_bid, options.max_bid, CURVE_POINTS)
     curve = ClickCurve(*(one.tolist() for one in (bids, shared.click_rates(bids), *shared.band(bids, BAND))))
-    all_planned = memory.total if all_planned is None else all_planned
-    best, located = plans[SHARED].best, len(plans) - 1
+    all_planned = memory.kept if all_planned is None else all_planned
+    best, located = plans[SHARED].best, len(memory.counts.keys() - {SHARED})
     outlook = CampaignOutlook(best, memory.revenue, memory.total, located, curve, all_planned, shared.steepest())
     return StoredCampaign(msgspec.json.encode(options).decode(), *map(codec.dump, (outlook, plans, memory)))
