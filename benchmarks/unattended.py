@@ -15,10 +15,10 @@ from benchmarks.unattended_site import PROFILES, PlayedSite, World
 BUSY, WARM_HOURS, MISHAP_SEEDS = World(visits=900), 48, (1, 2)
 STEADY_SEEDS = range(1, 11)
 STEADY = {
-    "Strangers, lasting articles": World(),
-    "300 regulars, one with a fifth of the visits": World(regulars=300, heavy=0.2, visits=60, live=60, life_hours=72),
-    "Daily swing and slow weekends": World(swing=0.5, weekend=-0.3, life_hours=48),
-    "Quiet, one article a slate": World(visits=60, count=1, live=10, ctr=0.02),
+    "Strangers, lasting articles": World(visits=50, ctr=0.05),
+    "300 regulars, one with a fifth of the visits": World(regulars=300, heavy=0.2, visits=30, live=60, life_hours=72),
+    "Daily swing and slow weekends": World(visits=50, ctr=0.05, swing=0.5, weekend=-0.3, life_hours=48),
+    "Quiet, one article a slate": World(visits=50, count=1, live=10, ctr=0.02),
 }
 
 
@@ -93,7 +93,7 @@ def mishaps(arguments):
 def month(world, seed):
     site = PlayedSite(world, "sqlite://", seed)
     with site.service:
-        days = np.array([site.play(24, 180) for _ in range(30)])
+        days = np.array([site.play(24, 120, jobs_every=3) for _ in range(30)])
         forgotten = site.service.describe_model()[1]["forgotten"][1:]
         worst = min(days[day] / np.median(days[day % 7 :: 7]) for day in range(7, 30))
         robots = {one.user_id for one in site.service.exclusions() if one.cause == "robot"}

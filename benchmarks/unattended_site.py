@@ -48,7 +48,7 @@ class PlayedSite:
         self._own_taste = tastes.normal(0, 1, size)  # of the heavy reader
         self._live, self._ids = set(), (f"{hours}-{number}" for number in itertools.count())
         self.reported = lambda profile: True  # whether a click reaches the service
-        self.alarms, self.rejections = set(), 0
+        self.alarms = set()
 
     def redraw(self, rng):
         by_trait = rng.normal(0, 0.35, (2, 3, SECTIONS))[..., self._section]
@@ -74,8 +74,8 @@ class PlayedSite:
         utilities = self.utilities[profile, articles] + level + heavy * self._own_taste[articles]
         return expit(utilities) / np.sqrt(np.arange(1, len(items) + 1))
 
-    def play(self, hours, minutes, meanwhile=lambda site, step: None):
-        """Refresh every so many minutes, refit each night, and return the readers' expected clicks for each slate."""
+    def play(self, hours, minutes, meanwhile=lambda site, step: None, jobs_every=1):
+        """Take steps of so many minutes, with a refresh or the nightly refit. Return the expected clicks a slate."""
         expected = slates = 0
         for step in range(round(hours * 60 / minutes)):
             began, clicked = self.now, []
@@ -90,8 +90,9 @@ class PlayedSite:
                 self.now = began + timedelta(seconds=seconds)
                 self.service.click([item.impression_id for item in clicked[third::3]])
             self.now = began + timedelta(minutes=minutes)
-            learnt = self.service.refit() if self.now.date() > began.date() else self.service.refresh()
-            self.rejections += learnt.rejected
+            if (step + 1) % jobs_every:
+                continue
+            self.service.run_job("refit" if self.now.date() > began.date() else "refresh")
             self.alarms |= self.service.alarms().keys()
         return expected / slates
 
