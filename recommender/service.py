@@ -45,8 +45,9 @@ from recommender.settings import load_settings
 from recommender.store import catalogue, runs, versions
 from recommender.store.archive.manager import Archive
 from recommender.store.engine.database import Database
-from recommender.store.log import exclusions, hidden, impression_log, staging
+from recommender.store.log import exclusions, hidden, imports, impression_log, staging
 from recommender.store.log.exclusions import Exclusion
+from recommender.store.log.imports import Import
 from recommender.store.log.rules import Rule
 from recommender.store.readers import imported_clicks, merging
 from recommender.store.versions import ModelVersion
@@ -396,18 +397,36 @@ class Recommender:
         return imported
 
     def import_log(
-        self, path: str | os.PathLike[str], progress: "Progress | None" = None, **options: Any
+        self, path: str | os.PathLike[str], progress: "Progress | None" = None, force: bool = False, **options: Any
     ) -> "LogImported":
-        """Add a file's impressions and clicks, all or none. Rows that are in the log already are skipped."""
+        """Add a file's impressions and clicks, all or none. Rows that are in the log already are skipped.
+
+        Without `force`, raises `Conflict` for a file that plainly contradicts the log.
+        """
         from recommender.files import log_import
 
-        imported = log_import.import_log(
-            self._database, Path(path), convert(options, FileOptions), self._now, progress or _silent
-        )
+        checked, force = convert(options, FileOptions), convert(force, bool)
+        self._learning.settle()
+        imported = log_import.import_log(self._database, Path(path), checked, force, self._now, progress or _silent)
         imported_clicks.add_reads(self._database, self._now(), self.settings.reader_history)
         self._learning.settle()
         self._watcher.changed()
         return imported
+
+    def imports(self) -> list[Import]:
+        """List the imports of logs that can be undone, the oldest first."""
+        with self._database.read() as session:
+            return imports.every(session)
+
+    def undo_import(self, number: int) -> Import:
+        """Delete what an import of a log added. The next refresh is a refit. If it fails, call it again."""
+        from recommender.store.undo import undo
+
+        self._learning.settle()
+        undone = undo.undo(self._database, number, self._now(), self.settings.reader_history)
+        self._learning.settle()
+        self._watcher.changed()
+        return undone
 
     def import_reads(
         self, path: str | os.PathLike[str], progress: "Progress | None" = None, **options: Any

@@ -19,12 +19,14 @@ def log() -> None:
 
 @log.command("import")
 @file_options
+@click.option("--force", is_flag=True, help="Import a file even if it contradicts the log.")
 @json_option
 def import_log(file: Path, as_json: bool, **options: Any) -> None:
     """Add impressions and clicks from a CSV, JSON Lines, Parquet or DSJSON file.
 
     A table has the columns shown_at, article_id and clicked, and optionally user_id, position and propensity. Any
     other named column is a visitor attribute. Files of `log export`, Personalizer and Vowpal Wabbit are recognised.
+    A file whose clicks plainly contradict the log is refused.
     """
     with progress("Checking", "Storing", "rows") as advance:
         done = open_service(create=True).import_log(file, advance, **options)
@@ -38,7 +40,28 @@ def import_log(file: Path, as_json: bool, **options: Any) -> None:
         text += f" New clicks that were left out, as their impressions are archived: {done.archived_clicks:,}."
     if done.unknown_articles:
         text += f" Articles that are not in the catalogue, and will not be shown: {done.unknown_articles:,}."
+    if done.id:
+        text += f" This is import {done.id}."
     report(done, as_json, text)
+
+
+@log.command()
+@json_option
+def imports(as_json: bool) -> None:
+    """List the imports that `log undo` can take back."""
+    found = open_service().imports()
+    columns = ["id", "file", "imported_at", "impressions", "clicks", "first_shown", "last_shown", "forced", "undoing"]
+    report(found, as_json, listing(found, columns, "There is no import to undo."))
+
+
+@log.command()
+@click.argument("number", metavar="ID", type=int)
+@json_option
+def undo(number: int, as_json: bool) -> None:
+    """Delete what an import added, given its id. If this is interrupted, run it again."""
+    done = open_service().undo_import(number)
+    added = f"{done.impressions:,} impressions and {done.clicks:,} clicks"
+    report(done, as_json, f"Undid import {done.id}, of {added}. The next refresh refits without them.")
 
 
 @log.command()

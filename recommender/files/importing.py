@@ -13,11 +13,13 @@ from recommender.files import articles as article_files
 from recommender.files.events import Event
 from recommender.files.options import FileOptions
 from recommender.files.table import open_table
+from recommender.files.vetting import Sample
 from recommender.runtime.clock import DAY
 from recommender.store import catalogue
 from recommender.store.catalogue import ArticleVersion
 from recommender.store.engine.database import Database, Session
 from recommender.store.log import impression_log, staging
+from recommender.store.log.imports import Draft
 from recommender.store.log.staging import Stage
 
 ARTICLES_PER_COMMIT = 1000
@@ -49,6 +51,7 @@ class LogImported:
     repeated: bool = False  # this very file had been imported
     archived_clicks: int = 0  # new clicks that were left out, as their impressions are in the archive
     left_out: dict[str, int] = field(default_factory=dict)  # lines, by the reason
+    id: int | None = None  # by which it can be undone, if it added anything
 
 
 def import_articles(
@@ -68,34 +71,49 @@ def import_articles(
     return ArticlesImported(done, changed, not_live, table.attributes)
 
 
-def add_events(stage: Stage, chunks: Iterable[list[Event]], total: int, progress: Progress) -> LogImported:
+def add_events(
+    stage: Stage, draft: Draft, chunks: Iterable[list[Event]], total: int, progress: Progress
+) -> tuple[LogImported, list[Sample]]:
     """Store the impressions and outcomes that the log lacks, and count them. Only a reward above 0 is a click.
 
     Every kind of log file is stored by this function. Its `total` events come in order of id, and so of time.
+
+    The samples to vet come back too: one of the new rows and, if any got an outcome, one of the known rows.
     """
-    done = added = clicks = too_late = differing = 0
-    logged = staging.KnownImpressions(stage.database)
+    done = too_late = differing = 0
+    logged, new_rows, known_rows, amended = staging.KnownImpressions(stage.database), Sample(), Sample(), False
     for events in chunks:
         known = logged.between(events[0], events[-1])
         # The key is a day and, for the new outcomes of known impressions, the time of those impressions' batch.
         batches = defaultdict[tuple[float, float | None], list[Event]](list)
+        new, old = [], []
         for event in events:
             if (before := known.get(event.id)) is None:
                 batches[event.shown_at // DAY, None].append(event)
-                added += 1
-            elif event.reward and before.reward is not None:
+                new.append(event)
+                continue
+            old.append(event)
+            if event.reward and before.reward is not None:
                 differing += not math.isclose(event.reward, before.reward, rel_tol=1e-6)  # DSJSON may have 32-bit costs
             elif event.reward:
                 if before.batch_time is None:
                     too_late += 1
                 else:
                     batches[event.shown_at // DAY, before.batch_time].append(event)
+                    amended = True
         if batches:
             with stage.write() as session:
-                clicks += sum(_add_batch(stage, session, part, time) for (_, time), part in batches.items())
+                draft.clicks += sum(_add_batch(stage, session, part, time) for (_, time), part in batches.items())
+        for part in batches.values():
+            draft.first_shown = min(draft.first_shown, part[0].shown_at)
+            draft.last_shown = max(draft.last_shown, part[-1].shown_at)
+        draft.impressions, draft.overlaps = draft.impressions + len(new), draft.overlaps or bool(old)
+        new_rows.add(new)
+        known_rows.add(old)
         progress(done := done + len(events), total)
     left_out = {"outcomes that differ from those already in the log": differing} if differing else {}
-    return LogImported(total, added, clicks, archived_clicks=too_late, left_out=left_out)
+    imported = LogImported(total, draft.impressions, draft.clicks, archived_clicks=too_late, left_out=left_out)
+    return imported, [] if draft.forced else [new_rows, *[known_rows] * amended]
 
 
 def add_profiles(stage: Stage, chunks: Iterable[dict[int, str]]) -> None:

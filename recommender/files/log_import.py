@@ -17,11 +17,13 @@ from recommender.files.importing import ARTICLES_PER_COMMIT, LogImported, Now, P
 from recommender.files.options import FileOptions
 from recommender.files.spool import Spool
 from recommender.files.table import open_table, workspace
+from recommender.files.vetting import vet
 from recommender.store import catalogue
 from recommender.store.catalogue import ArticleVersion
 from recommender.store.engine.database import Database
 from recommender.store.erasure.id_set import IdSet
-from recommender.store.log import impression_log, staging
+from recommender.store.log import imports, impression_log, staging
+from recommender.store.log.imports import Draft
 from recommender.store.log.impression_log import EligibleSet
 from recommender.store.log.staging import Stage
 
@@ -29,46 +31,70 @@ IMPRESSIONS_PER_COMMIT = 4000
 _AS_LOGGED = ("line", "event_id", "slot", "shown_at", "position", "propensity", "is_uniform", "reward")
 
 
-def import_log(database: Database, path: Path, options: FileOptions, now: Now, progress: Progress) -> LogImported:
-    """Add the impressions and outcomes of a plain log, an export or a DSJSON file, all or none."""
+def import_log(
+    database: Database, path: Path, options: FileOptions, force: bool, now: Now, progress: Progress
+) -> LogImported:
+    """Add the impressions and outcomes of a plain log, an export or a DSJSON file, all or none.
+
+    Without `force`, raises `Conflict` for a file that plainly contradicts the log.
+    """
     beginning = formats.beginning(path, options.encoding)
     if dsjson.recognised(path, beginning):
-        return _import_dsjson(database, path, options, now, progress)
-    if exported.recognised(beginning):
-        return _import_export(database, path, options, now, progress)
-    return _import_plain(database, path, options, now, progress)
+        add = _import_dsjson
+    else:
+        add = _import_export if exported.recognised(beginning) else _import_plain
+    draft = Draft(path.name.encode(errors="replace").decode(), force)
+    return replace(add(database, path, options, draft, now, progress), id=draft.id)
 
 
-def _import_plain(database: Database, path: Path, options: FileOptions, now: Now, progress: Progress) -> LogImported:
+def _import_plain(
+    database: Database, path: Path, options: FileOptions, draft: Draft, now: Now, progress: Progress
+) -> LogImported:
     with open_table(path, options, log.REQUIRED, log.OPTIONAL) as table:
         file = log.LogFile(table, now())
         with (table.scratch / "copy").open("rb") as copy:
-            digest = hashlib.file_digest(copy, "sha256").hexdigest()
-        with staging.staged(database, now, digest) as stage:
+            draft.digest = hashlib.file_digest(copy, "sha256").hexdigest()
+        with staging.staged(database, now, draft) as stage:
             with database.read() as session:
-                if staging.was_imported(session, digest):  # other options would make other ids of the same rows
+                if imports.has_file(session, draft.digest):  # other options would make other ids of the same rows
                     return LogImported(file.rows, 0, 0, repeated=True)
             listed = importing.versions_shown(stage, file.first_shown())
-            imported = _add_rows(stage, file, [(number, one.born) for number, one in listed.values()], progress)
+            versions = [(number, one.born) for number, one in listed.values()]
+            imported = _add_rows(stage, draft, file, versions, (), progress)
     return replace(imported, unknown_articles=_unknown(listed), attributes=table.attributes)
 
 
-def _import_export(database: Database, path: Path, options: FileOptions, now: Now, progress: Progress) -> LogImported:
+def _import_export(
+    database: Database, path: Path, options: FileOptions, draft: Draft, now: Now, progress: Progress
+) -> LogImported:
     with open_table(path, options, exported.REQUIRED, (*log.OPTIONAL, *exported.COLUMNS), verbatim=True) as table:
         file = ExportedLog(table, now())
-        with staging.staged(database, now) as stage:
+        with staging.staged(database, now, draft) as stage:
             first_shown = file.first_shown()
             # The id of an inline article may be an erased reader's, so it waits for a new impression.
             own = {one.id for some in file.articles(ARTICLES_PER_COMMIT) for one, inline in some if not inline}
             listed = _versions_shown(stage, first_shown, own)
-            imported = _add_rows(stage, file, list(_as_shown(file, first_shown, listed)), progress)
+            versions = list(_as_shown(file, first_shown, listed))
+            imported = _add_rows(stage, draft, file, versions, _outside_catalogue(file), progress)
             listed |= _versions_shown(stage, first_shown, _add_outside_catalogue(stage, file) - own)
     return replace(imported, unknown_articles=_unknown(listed))
 
 
-def _add_rows(stage: Stage, file: log.LogFile, versions: list[tuple[int, float]], progress: Progress) -> LogImported:
-    """Store a file's new events and their profiles, given each article's version and when its age counts from."""
-    imported = importing.add_events(stage, file.events(versions, IMPRESSIONS_PER_COMMIT), file.rows, progress)
+def _add_rows(
+    stage: Stage,
+    draft: Draft,
+    file: log.LogFile,
+    versions: list[tuple[int, float]],
+    outside: Iterable[dict[int, ArticleVersion]],
+    progress: Progress,
+) -> LogImported:
+    """Store and vet a file's new events, and then store their profiles.
+
+    `versions` has each article's version and when its age counts from. `outside` has those outside the catalogue.
+    """
+    events = file.events(versions, IMPRESSIONS_PER_COMMIT)
+    imported, samples = importing.add_events(stage, draft, events, file.rows, progress)
+    vet(stage.database, draft.file, samples, file.profiles(IMPRESSIONS_PER_COMMIT), outside)
     importing.add_profiles(stage, file.profiles(IMPRESSIONS_PER_COMMIT))
     return imported
 
@@ -92,25 +118,34 @@ def _as_shown(file: ExportedLog, first_shown: dict[str, float], listed: Versions
         yield number if same else outside, current.born if current else first_shown[article.id]
 
 
+def _outside_catalogue(file: ExportedLog) -> Iterator[dict[int, ArticleVersion]]:
+    """Yield in chunks the file's articles as versions outside the catalogue, by number."""
+    for articles in file.articles(ARTICLES_PER_COMMIT):
+        yield dict(catalogue.offered(*one) for one in articles)
+
+
 def _add_outside_catalogue(stage: Stage, file: ExportedLog) -> set[str]:
     """Store the versions outside the catalogue that new impressions have, and return their articles' ids."""
     ids = set[str]()
-    for articles in file.articles(ARTICLES_PER_COMMIT):
-        needed = stage.needed(dict(catalogue.offered(*one) for one in articles))
+    for needed in map(stage.needed, _outside_catalogue(file)):
         with stage.write() as session:
             catalogue.add_offered(session, needed)
         ids.update(one.article_id for one in needed.values())
     return ids
 
 
-def _import_dsjson(database: Database, path: Path, options: FileOptions, now: Now, progress: Progress) -> LogImported:
+def _import_dsjson(
+    database: Database, path: Path, options: FileOptions, draft: Draft, now: Now, progress: Progress
+) -> LogImported:
     with workspace(path, options) as (connection, scratch):
         reader = dsjson.DsjsonReader(options, now())
         with Spool(connection, scratch) as spool:
             names = _fill(spool, reader.decisions(path))
         events, repeats = spool.sort()
-        with staging.staged(database, now) as stage:
-            imported = importing.add_events(stage, spool.events(IMPRESSIONS_PER_COMMIT), events, progress)
+        with staging.staged(database, now, draft) as stage:
+            chunks = spool.events(IMPRESSIONS_PER_COMMIT)
+            imported, samples = importing.add_events(stage, draft, chunks, events, progress)
+            vet(database, draft.file, samples, spool.defined("profiles", IMPRESSIONS_PER_COMMIT), _inline(spool))
             _add_shared_rows(stage, spool)
     left_out = imported.left_out | reader.left_out | ({"repeats of an event": repeats} if repeats else {})
     return replace(imported, attributes=names, left_out=left_out)
@@ -125,9 +160,15 @@ def _add_shared_rows(stage: Stage, spool: Spool) -> None:
             impression_log.add_eligible_sets(session, some)
         inline.add([number for one in some.values() for number in msgspec.json.decode(one)["offered"]])
     stage.used.add(inline.array())
-    for some in map(stage.needed, spool.defined("articles", ARTICLES_PER_COMMIT)):
+    for some in map(stage.needed, _inline(spool)):
         with stage.write() as session:
-            catalogue.add_offered(session, {key: ArticleVersion(*one) for key, one in some.items()})
+            catalogue.add_offered(session, some)
+
+
+def _inline(spool: Spool) -> Iterator[dict[int, ArticleVersion]]:
+    """Yield in chunks the spool's articles, by number."""
+    for some in spool.defined("articles", ARTICLES_PER_COMMIT):
+        yield {key: ArticleVersion(*one) for key, one in some.items()}
 
 
 def _fill(spool: Spool, decisions: Iterable[dsjson.LoggedDecision]) -> list[str]:

@@ -182,11 +182,16 @@ def put(session: Session, versions: Sequence[ArticleVersion], now: float) -> Non
     """Store and publish, as one change, those of these versions that differ from what is stored."""
     embedded = article_contents.first_embedded(version.content for version in versions)
     session.lock("catalogue")
-    if new := changed(session, versions):
+    append(session, changed(session, versions), now, embedded)
+
+
+def append(session: Session, versions: Sequence[ArticleVersion], now: float, embedded: Embedded | None = None) -> None:
+    """Store and publish any versions as one change. The caller has locked the catalogue."""
+    if versions:
         change = begin_change(session, now)
-        add(session, change, new)
+        add(session, change, versions)
         publish(session, change, now, embedded)
-        mark_ended(session, change, [one.article_id for one in new])
+        mark_ended(session, change, [one.article_id for one in versions])
 
 
 def mark_ended(session: Session, change: int, article_ids: Sequence[str]) -> None:

@@ -54,7 +54,11 @@ exclusions = _table(
     text="user_id reason cause gender age_band device region placement article_id",
 )
 outdated_days = _table("outdated_days", whole="id day urgent")
-imported_files = _table("imported_files", text="digest")
+imports = _table(
+    "imports", whole="id impressions clicks forced undoing", real="imported_at first_shown last_shown", text="file"
+)
+import_batches = _table("import_batches", whole="batch import_id")
+imported_files = _table("imported_files", whole="first_import last_import", text="digest")
 tallies = _table("tallies", whole="period impressions", real="clicks losses", text="report first second third")
 logged_histories = _table("logged_histories", whole="id", binary="content")
 

@@ -3,6 +3,7 @@ from datetime import timedelta
 import numpy as np
 import pytest
 
+from recommender import Conflict
 from recommender.web.app import create_app
 from tests.helpers import articles, sqlite_only, traffic
 
@@ -30,12 +31,34 @@ def metric(service, name):
     return float(page.text.partition(f"\nrecommender_{name} ")[2].split()[0])
 
 
-def test_a_refit_on_a_bad_import_is_kept_and_not_served(service, clock, sql, tmp_path):
+@pytest.fixture
+def bad_file(service, clock, tmp_path):
     traffic(service, clock, likes("a1"), 1000)
     start = (clock.now - timedelta(days=1)).timestamp()
     rows = (f"{start + n},a{n % 4},{int(n % 4 == 2)}" for n in range(20_000))
     (tmp_path / "bad.csv").write_text("\n".join(["shown_at,article_id,clicked", *rows]))
-    service.import_log(tmp_path / "bad.csv")
+    return tmp_path / "bad.csv"
+
+
+@pytest.fixture
+def unvetted(monkeypatch):
+    """Lets through a file that would be refused, as a log with too few clicks does."""
+    monkeypatch.setattr("recommender.files.vetting.contradiction", lambda *_: None)
+
+
+@sqlite_only
+def test_a_forced_import_is_learnt_and_passes_each_night(service, clock, bad_file):
+    service.import_log(bad_file, force=True)
+    for night in range(2):
+        assert not service.refit().rejected
+        assert service.predict()["a2"] > 0.5
+        traffic(service, clock, likes("a1"), 500, seed=night)
+        service.refresh()
+
+
+@pytest.mark.usefixtures("unvetted")
+def test_a_refit_on_a_bad_import_is_kept_and_not_served(service, clock, sql, bad_file):
+    service.import_log(bad_file)
     before, learnt = service.recommend("u").model_version, service.refit()
     assert learnt.rejected
     assert service.recommend("u").model_version == before
@@ -95,7 +118,7 @@ def test_daily_ctr_is_the_same_before_and_after_it_is_tallied(service, clock, sq
 @sqlite_only
 @pytest.mark.parametrize(("own", "other", "rejected"), [(0.05, 0.5, True), (0.1, 0.01, False)])
 def test_with_little_random_traffic_opposite_tastes_fail_and_a_lower_level_passes(
-    open_service, clock, tmp_path, own, other, rejected
+    open_service, clock, tmp_path, request, own, other, rejected
 ):
     service, users = open_service(), ({"gender": "0"}, {"gender": "1"})
     service.put_articles([{"id": f"a{n}"} for n in range(4)])
@@ -115,5 +138,9 @@ def test_with_little_random_traffic_opposite_tastes_fail_and_a_lower_level_passe
         for n, one in enumerate(luck)
     )
     (tmp_path / "old.csv").write_text("\n".join(["shown_at,article_id,gender,clicked", *rows]))
+    if rejected:
+        with pytest.raises(Conflict, match="opposite"):
+            service.import_log(tmp_path / "old.csv")
+        request.getfixturevalue("unvetted")
     service.import_log(tmp_path / "old.csv")
     assert service.refit().rejected == rejected

@@ -35,6 +35,28 @@ class Ancestor(NamedTuple):
     clicks: int
 
 
+class Prediction(NamedTuple):
+    """A prediction has (cells,) click rates at the first position."""
+
+    rates: np.ndarray
+    averages: np.ndarray  # of each cell's reader, over all the articles
+
+
+class Loss(NamedTuple):
+    """A loss says by how much one prediction of some clicks was worse than another."""
+
+    nats: float
+    error: float
+    clicks: float
+
+    def is_clear(self, margin: float = MARGIN) -> bool:
+        """Tell whether it is beyond chance, and more than a margin of nats for each click."""
+        return self.nats > max(ERRORS * self.error, margin * self.clicks)
+
+    def __str__(self) -> str:
+        return f"by {self.nats / self.clicks:.3f} nats each ({self.nats / self.error:.1f} standard errors)"
+
+
 class _Fit(NamedTuple):
     expected: np.ndarray  # each cell's clicks
     rates: np.ndarray
@@ -63,33 +85,33 @@ def incumbent(
 
 
 def worse(policy: Policy, new: Model, old: Model, events: Events, lookups: Lookups) -> str | None:
-    """Return why `new` is clearly worse than `old` on events that neither has seen, or None if it is not.
+    """Return why `new` is clearly worse than `old` on events that neither has seen, or None if it is not."""
+    events = events.summed()
+    lost = loss(events, *(predict(policy, model, events, lookups) for model in (new, old)))
+    return f"it predicted {lost.clicks:,.0f} later clicks worse, {lost}" if lost.is_clear() else None
 
-    Each model's rates are first scaled to the clicks at each position, as a common factor changes no ranking. But
+
+def loss(events: Events, new: Prediction, old: Prediction) -> Loss:
+    """Return by how much one prediction of some summed events is worse than another.
+
+    Each one's rates are first scaled to the clicks at each position, as a common factor changes no ranking. But
     the events are mostly the old model's choices, so a new one pays for rating those alone too low.
     """
-    events = events.summed()
     clicks = np.maximum(events.rewards, 0)
     if clicks.sum() < FEWEST_CLICKS:
-        return None
-    ours, theirs = (_fit(policy, model, events, clicks, lookups) for model in (new, old))
+        return Loss(0, 0, clicks.sum())
+    ours, theirs = (_fit(one, events, clicks) for one in (new, old))
     gaps = np.log(theirs.rates / ours.rates)
-    loss, expected = float(clicks @ gaps), (ours.expected + theirs.expected) / 2
-    variance = max(clicks @ gaps**2 - loss**2 / clicks.sum(), 0.25 * expected @ gaps**2)
+    nats, expected = float(clicks @ gaps), (ours.expected + theirs.expected) / 2
+    variance = max(clicks @ gaps**2 - nats**2 / clicks.sum(), 0.25 * expected @ gaps**2)
     # A factor is common if it is none, or the old model's, or that with the difference in their averages.
     common = max(1, theirs.scale, theirs.scale * theirs.average / ours.average)
     short, top = min(SLACK * common / ours.scale, 1), float(clicks[events.position == events.position.min()].sum())
-    loss, error = loss + top * (short - 1 - np.log(short)), np.sqrt(variance + top * np.log(short) ** 2)
-    if loss <= max(ERRORS * error, MARGIN * clicks.sum()):
-        return None
-    return (
-        f"it predicted {clicks.sum():,.0f} later clicks worse, by {loss / clicks.sum():.3f} nats each"
-        f" ({loss / error:.1f} standard errors)"
-    )
+    return Loss(nats + top * (short - 1 - np.log(short)), np.sqrt(variance + top * np.log(short) ** 2), clicks.sum())
 
 
-def _rates(policy: Policy, model: Model, events: Events, lookups: Lookups) -> tuple[np.ndarray, np.ndarray]:
-    """Return each cell's click rate, and its reader's average over the articles. The cells are in order of profile.
+def predict(policy: Policy, model: Model, events: Events, lookups: Lookups) -> Prediction:
+    """Return a model's prediction of some summed events, which are in order of profile.
 
     Many articles are dealt into pools, of which a reader meets only those that hold what they were shown.
     """
@@ -109,12 +131,12 @@ def _rates(policy: Policy, model: Model, events: Events, lookups: Lookups) -> tu
             if isinstance(scorer, LinearScorer) and events.signals[own].any():
                 shift = signals.terms(events.signals[own]) @ scorer.effects.weights(visitor)
                 rates[own] = scorer.rates(scorer.effects.utilities(visitor, article[own] // pools) + shift)
-    return rates, averages
+    return Prediction(rates, averages)
 
 
-def _fit(policy: Policy, model: Model, events: Events, clicks: np.ndarray, lookups: Lookups) -> _Fit:
-    """Scale a model's rates to the (cells,) clicks at each position."""
-    rates, averages = _rates(policy, model, events, lookups)
+def _fit(prediction: Prediction, events: Events, clicks: np.ndarray) -> _Fit:
+    """Scale predicted rates to the (cells,) clicks at each position."""
+    rates, averages = prediction
     rates, steps = np.maximum(rates, max(0.01 * rates.mean(), 1e-9)), position_step(events.position)
     scales = (np.bincount(steps, clicks) + 1e-9) / (np.bincount(steps, rates * events.impressions) + 1e-9)
     rates *= scales[steps]

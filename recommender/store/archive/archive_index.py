@@ -75,6 +75,12 @@ def relocate(session: Session, file: ArchiveFile) -> None:
     session.run(sa.update(archive_files).filter_by(id=file.id).values(folder=file.folder))
 
 
+def rename(session: Session, file: ArchiveFile, name: str, impressions: int) -> None:
+    """List another file of the same folder in a file's place."""
+    forget_loose(session, f"{file.folder}/{name}")
+    session.run(sa.update(archive_files).filter_by(id=file.id).values(name=name, impressions=impressions))
+
+
 def abandon(session: Session, file: ArchiveFile) -> None:
     """Take a file off the list. Its batches stay, empty, since the latest epoch is read from them."""
     session.run(sa.update(batches).filter_by(day=file.day, file=file.id).values(file=None, size=0))

@@ -15,13 +15,18 @@ from recommender.store.log import staging
 
 def ship(database: Database, part: Part, folder: str, groups: Iterable[pa.Table]) -> int:
     """Write and verify a part's file, switch to it, and return how many impressions it holds."""
-    name = f"day={moment(part.day * DAY):%F}/{secrets.token_hex(8)}.parquet"
+    name, impressions = write_new(database, folder, part.day, groups)
+    moving.switch(database, part, folder, name, impressions)
+    return impressions
+
+
+def write_new(database: Database, folder: str, day: int, groups: Iterable[pa.Table]) -> tuple[str, int]:
+    """Write and verify a file, which is loose until it is listed. Return its name and its number of impressions."""
+    name = f"day={moment(day * DAY):%F}/{secrets.token_hex(8)}.parquet"
     parquet.begin(f"{folder}/{name}")  # first, or a place that cannot be reached could never be tidied either
     with database.write() as session:
         archive_index.note_loose(session, f"{folder}/{name}")
-    impressions = parquet.write(f"{folder}/{name}", groups)
-    moving.switch(database, part, folder, name, impressions)
-    return impressions
+    return name, parquet.write(f"{folder}/{name}", groups)
 
 
 def rewrite(database: Database, file: ArchiveFile, groups: Iterable[pa.Table]) -> None:

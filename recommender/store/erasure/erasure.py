@@ -33,11 +33,21 @@ def erase(database: Database, user_ids: Sequence[str]) -> Erased:
         done, parts = set[str](), []
         while left := _left(database, user_ids, done):  # again if an id was merged into one of them meanwhile
             parts.append(_erase_from_log(database, left))
+            from_tables.forget(database, left)
             done.update(left)
         _erase_from_summaries(database)
         merging.forget(database, sorted(done))
     database.scrub()
     return Erased(sum(one.impressions for one in parts), sum(one.files for one in parts))
+
+
+def erase_remains(database: Database) -> None:
+    """Remove the shared rows and terms that only deleted impressions, or erased readers, have had.
+
+    The caller holds the lock of imports.
+    """
+    _erase_from_log(database, [])
+    _erase_from_summaries(database)
 
 
 def _left(database: Database, user_ids: Sequence[str], done: set[str]) -> list[str]:
@@ -60,7 +70,6 @@ def _erase_from_log(database: Database, user_ids: Sequence[str]) -> Erased:
     for file in stale:
         shipping.rewrite(database, file, from_archive.redacted(database, file, user_ids, replacements.ids))
     from_tables.sweep(database, replacements.used, references.reached, replacements.unlisted)
-    from_tables.forget(database, user_ids)
     return Erased(in_database + sum(one.impressions for one in surveys.values()), len(stale))
 
 

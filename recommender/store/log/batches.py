@@ -12,7 +12,7 @@ import sqlalchemy as sa
 
 from recommender.bandit.features.counts import runs
 from recommender.runtime.clock import DAY, MINUTE
-from recommender.store import tables
+from recommender.store import counters, tables
 from recommender.store.archive import archive_index
 from recommender.store.engine.database import Database, Session
 from recommender.store.tables import batches
@@ -104,8 +104,8 @@ def seal(database: Database, now: float) -> int:
 
 
 def last_epoch(session: Session) -> int:
-    """Return the latest epoch, or 0 if nothing has been sealed."""
-    return session.scalar(sa.select(sa.func.max(batches.c.epoch))) or 0
+    """Return the latest epoch, or 0 if nothing has been sealed. Its batches may be gone, with an undone import."""
+    return max(session.scalar(sa.select(sa.func.max(batches.c.epoch))) or 0, counters.get(session, counters.SCREENED))
 
 
 def days(session: Session) -> tuple[np.ndarray, float]:

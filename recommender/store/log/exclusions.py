@@ -93,8 +93,9 @@ def segment_of(row: Any) -> dict[str, str]:
 
 
 def digest(session: Session) -> int:
-    """Return a number that changes whenever the operator adds or removes an exclusion of their own."""
-    return fingerprint(session.run(sa.select(_X.id).filter_by(cause=OPERATOR).order_by("id")).scalars().all())[0]
+    """Return a number that changes whenever the operator adds or removes an exclusion, or undoes an import."""
+    ids = session.run(sa.select(_X.id).filter_by(cause=OPERATOR).order_by("id")).scalars().all()
+    return fingerprint([*ids, -undone] if (undone := counters.get(session, counters.UNDONE)) else ids)[0]
 
 
 # Conditions, which bulk reads share

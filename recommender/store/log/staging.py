@@ -17,6 +17,7 @@ from recommender.store.catalogue import ArticleVersion
 from recommender.store.engine import steps
 from recommender.store.engine.database import Database, Session
 from recommender.store.erasure.id_set import IdSet
+from recommender.store.log import imports
 from recommender.store.log.impression_log import Impression, OutcomeRow
 from recommender.store.tables import article_versions, batches, catalogue_changes
 
@@ -89,12 +90,12 @@ class KnownImpressions:
 
 
 @contextmanager
-def staged(database: Database, now: Callable[[], float], digest: str | None = None) -> Iterator[Stage]:
+def staged(database: Database, now: Callable[[], float], draft: imports.Draft | None = None) -> Iterator[Stage]:
     """Give a stage, whose work appears when the block ends well and is otherwise discarded.
 
     Imports take turns, so whatever is staged when one begins was left by one that was killed.
 
-    `digest` is recorded for `was_imported`.
+    An import of a log is listed with what its `draft` then says.
     """
     with database.exclusive(LOCK):
         discard(database)
@@ -107,8 +108,9 @@ def staged(database: Database, now: Callable[[], float], digest: str | None = No
                     catalogue.publish(session, stage.change, now(), stage.embedded)
                 else:
                     session.run(sa.delete(catalogue_changes).filter_by(id=stage.change))
+                if draft:
+                    imports.add(session, draft, _staged_batches(session), now())
                 session.run(sa.update(batches).where(_STAGED).values(staged=0))
-                session.insert("imported_files", ["digest"], [[digest]] if digest else [], if_new=True)
         except BaseException:
             with suppress(Unavailable):
                 discard(database)
@@ -145,11 +147,6 @@ def put_articles(database: Database, versions: Sequence[ArticleVersion], now: Ca
             catalogue.mark_ended(session, stage.change, [one.article_id for one in piece])
 
 
-def was_imported(session: Session, digest: str) -> bool:
-    """Tell whether a file with this digest has been imported."""
-    return bool(session.scalar(sa.select(tables.imported_files).filter_by(digest=digest)))
-
-
 def version_numbers(session: Session, change: int, article_ids: Sequence[str]) -> dict[str, int]:
     """Return the numbers of the versions that a change has for these articles."""
     sql = "SELECT article_id, id FROM article_versions WHERE change + 0 = :change AND article_id IN :ids"
@@ -159,7 +156,7 @@ def version_numbers(session: Session, change: int, article_ids: Sequence[str]) -
 def discard(database: Database) -> None:
     """Delete all that is staged, in short transactions. The caller holds `LOCK`."""
     with database.read() as session:
-        staged_batches = session.run(sa.select(batches.c.id).where(_STAGED)).scalars().all()
+        staged_batches = _staged_batches(session)
         changes = session.run(sa.select(catalogue_changes.c.id).filter_by(revision=None)).scalars().all()
     for batch in staged_batches:
         with steps.write(database) as session:
@@ -171,3 +168,7 @@ def discard(database: Database) -> None:
             with steps.write(database) as session:
                 if done := not catalogue.discard(session, change, _ROWS_PER_DELETE):
                     session.run(sa.delete(catalogue_changes).filter_by(id=change))
+
+
+def _staged_batches(session: Session) -> Sequence[int]:
+    return session.run(sa.select(batches.c.id).where(_STAGED)).scalars().all()

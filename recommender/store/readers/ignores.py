@@ -3,7 +3,7 @@
 Serving writes nothing for these. They are folded in from the log once its batches are sealed, with raw bulk SQL.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from contextlib import suppress
 
 import numpy as np
@@ -74,10 +74,30 @@ def move(session: Session, user_id: str, into: str, keep: bool) -> None:
 def forget(database: Database, user_ids: Sequence[str]) -> None:
     """Delete these readers' ignores, once any fold that may have read their names from the log has ended."""
     with database.exclusive(LOCK):
-        for start in range(0, len(user_ids), steps.WRITTEN):
+        _delete(database, user_ids)
+
+
+def fold_again(database: Database, user_ids: Set[str], without: np.ndarray, now: float, keep: bool) -> None:
+    """Make some readers' ignores anew, from the folded batches other than `without`. The caller holds `LOCK`."""
+    _delete(database, sorted(user_ids))
+    since, keys = now - DAYS * DAY, dict[int, int]()
+    with database.read() as session:
+        found = batches.shown_since(session, Span(0, counters.get(session, counters.FOLDED)), since)
+    found = found[~np.isin(found.ids, without)]
+    for run in runs(found.sizes, PIECE) if keep else ():
+        with database.read() as session:
+            rows = [row for row in _ignored(session, found[run], since, keys) if row[0] in user_ids]
+        if rows:
             with steps.write(database) as session:
                 session.lock("ignored")
-                session.change_ids("DELETE FROM ignored WHERE user_id IN :ids", user_ids[start : start + steps.WRITTEN])
+                _append(session, rows)
+
+
+def _delete(database: Database, user_ids: Sequence[str]) -> None:
+    for start in range(0, len(user_ids), steps.WRITTEN):
+        with steps.write(database) as session:
+            session.lock("ignored")
+            session.change_ids("DELETE FROM ignored WHERE user_id IN :ids", user_ids[start : start + steps.WRITTEN])
 
 
 def _start_again_if_periods_changed(database: Database) -> None:

@@ -1,6 +1,8 @@
 """Turns the clicks of imported logs into reads, once their import has succeeded, with raw bulk SQL."""
 
+from collections.abc import Iterable, Sequence
 from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +17,10 @@ from recommender.store.readers import reads
 
 CLICKS_AT_ONCE = 200_000  # which are sorted by reader, so that a transaction writes few pages
 
+# SQL for the outcomes `o` that count as reads.
+READ_CLICKS = f"""FROM outcomes o CROSS JOIN impressions i CROSS JOIN article_versions a
+    WHERE o.reward > 0 AND o.user_id || '' IS NOT NULL
+        AND i.id = o.impression AND i.learn = 1 AND a.id = i.article_version AND {NOT_INLINE}"""
 # Only an import's batches are settled from the start.
 _BATCHES = """FROM batches b WHERE id > :low AND id <= :high AND settles_at = 0 AND staged = 0 AND file IS NULL"""
 _CLICKS = "(SELECT count(*) FROM outcomes o WHERE o.batch = b.id)"
@@ -38,16 +44,19 @@ def add_reads(database: Database, now: float, most: int) -> None:
                 counters.put(session, {counters.IMPORTED_CLICKS: bounds["high"]})
 
 
-def _add(database: Database, batches: np.ndarray, now: float, most: int) -> None:
-    with database.read() as session:
-        which, parameters = session.among("o.batch", batches)
-        sql = f"""SELECT o.user_id, o.article_id, o.shown_at
-            FROM outcomes o CROSS JOIN impressions i CROSS JOIN article_versions a
-            WHERE {which} AND o.reward > 0 AND o.user_id || '' IS NOT NULL
-                AND i.id = o.impression AND i.learn = 1 AND a.id = i.article_version AND {NOT_INLINE}"""
-        clicks = session.run(sql, **parameters)
-        rows = [(reader, article_key(name), name, min(time, now), now, 1) for reader, name, time in clicks]
+def record(database: Database, clicks: Iterable[Sequence[Any]], now: float | None, most: int) -> None:
+    """Store clicks, each a reader, an article and a time, as reads. Without `now` each was recorded at its own time."""
+    rows = [(reader, article_key(name), name, min(time, now or time), now or time, 1) for reader, name, time in clicks]
     rows.sort(key=itemgetter(0, 3))
     for start in range(0, len(rows), steps.WRITTEN):
         with steps.write(database) as session:
             reads.add(session, rows[start : start + steps.WRITTEN], most)
+
+
+def _add(database: Database, batches: np.ndarray, now: float, most: int) -> None:
+    with database.read() as session:
+        which, parameters = session.among("o.batch", batches)
+        clicks = session.run(
+            f"SELECT o.user_id, o.article_id, o.shown_at {READ_CLICKS} AND {which}", **parameters
+        ).all()
+    record(database, clicks, now, most)

@@ -51,6 +51,21 @@ def with_merged(session: Session, user_ids: Sequence[str]) -> set[str]:
     return found
 
 
+def heirs(session: Session, user_ids: set[str]) -> dict[str, set[str]]:
+    """Return for each of these ids that was merged all the ids that its history may have passed to."""
+    sql = "SELECT user_id, merged_into FROM merged_users WHERE user_id IN :ids"
+    found: dict[str, set[str]] = {}
+    origins = {one: {one} for one in user_ids}  # by each id that has just been reached
+    while origins:
+        links, earlier, origins = list(session.for_ids(sql, sorted(origins))), origins, {}
+        for user_id, into in links:
+            for origin in earlier[user_id]:
+                if into not in found.setdefault(origin, set()):
+                    found[origin].add(into)
+                    origins.setdefault(into, set()).add(origin)
+    return found
+
+
 def forget(database: Database, user_ids: Sequence[str]) -> None:
     """Delete the links from these ids, all at once, so that a repeated erasure finds all of them or needs none."""
     with steps.write(database) as session:
