@@ -16,9 +16,8 @@ def rate(article, gender):
 
 
 def write(change=lambda clicked: clicked, rows=1500, name="old.csv"):
-    rng = np.random.default_rng(0)
-    article, gender = rng.integers(4, size=rows), rng.integers(2, size=rows)
-    clicked = change(rng.random(rows) < rate(article, gender)).astype(int)
+    article, gender = np.arange(rows) % 4, np.arange(rows) // 4 % 2
+    clicked = change(np.random.default_rng(0).random(rows) < rate(article, gender)).astype(int)
     lines = (f"{1772000000 + n},a{article[n]},u{n},{'fm'[gender[n]]},old,{clicked[n]}" for n in range(rows))
     Path(name).write_text("\n".join(["shown_at,article_id,user_id,gender,system,clicked", *lines]))
     return name

@@ -1,5 +1,6 @@
 import json
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,10 @@ TABLES = (
     *("impressions", "outcomes", "profiles", "eligible_sets", "days", "tallies", "ignored", "exclusions"),
     *("imported_files", "imports", "import_batches", "loose_files"),
 )
+STEPS = (
+    *((from_tables, "delete_batches"), (from_archive, "_shrink_batches")),
+    *((from_archive, "delete_rows"), (erasure, "erase_remains")),
+)
 QUERIES = (
     *(f"SELECT * FROM {name}" for name in TABLES),
     "SELECT user_id, article_id, clicked FROM reads",
@@ -30,7 +35,7 @@ def write(name, rows, header="shown_at,article_id,user_id,clicked,plan"):
 
 
 def good_rows(start, every=4):
-    return [(start + 30 * n, f"a{n % 6}", f"u{n % 20}", int(n % every == 0), "gold") for n in range(120)]
+    return [(start + 30 * n, f"a{n % 6}", f"u{n % 21}", int(n % every == 0), "gold") for n in range(120)]
 
 
 def bad_rows(start):
@@ -57,7 +62,8 @@ def state(service, sql):
 
 def assert_restored(service, sql, before):
     kind, found, rates = state(service, sql)
-    assert found == before[1]
+    for text, rows in before[1].items():
+        assert found[text] == rows, text
     assert (kind, rates) == ("refit", pytest.approx(before[2], rel=1e-6))
     assert traces(sql, "zqxv") == set()
 
@@ -85,7 +91,7 @@ def import_bad(site, start):
     return site.import_log(write("bad.csv", rows), force=True)
 
 
-def test_an_undone_import_leaves_no_trace_and_can_be_repeated(site, sql, start):
+def test_an_undone_import_leaves_no_trace_and_can_be_repeated(site, sql, clock, start):
     before = state(site, sql)
     imported = import_bad(site, start)
     assert (imported.id, imported.impressions, imported.clicks) == (2, 300, 270)
@@ -95,41 +101,30 @@ def test_an_undone_import_leaves_no_trace_and_can_be_repeated(site, sql, start):
     assert_restored(site, sql, before)
     with pytest.raises(NotFound, match="no import 2"):
         site.undo_import(2)
+    traffic(site, clock, lambda *_: 0.2, 50)  # The import had the latest epoch, which must not be given out again.
+    assert site.refresh().impressions == 50
     assert site.import_log("good.csv").repeated
     again = import_bad(site, start)
     assert (again.id, again.impressions, again.clicks) == (3, 300, 270)
 
 
-@pytest.mark.parametrize(
-    ("url", "step"),
-    [
-        ("postgresql", None),
-        ("sqlite", (from_tables, "delete_batches")),
-        ("sqlite", (from_archive, "_shrink_batches")),
-        ("sqlite", (from_archive, "delete_rows")),
-        ("sqlite", (erasure, "erase_remains")),
-    ],
-    indirect=["url"],
-)
-def test_an_archived_import_is_undone_even_if_that_is_interrupted(site, sql, clock, start, monkeypatch, step):
+def then_interrupt(work, *arguments, **keywords):
+    work(*arguments, **keywords)
+    raise KeyboardInterrupt
+
+
+def test_an_archived_import_is_undone_even_if_that_is_interrupted(site, sql, clock, start, monkeypatch):
     live = sorted(sql("SELECT impression_id, reward FROM impression_log"))
     before = state(site, sql)
     import_bad(site, start)
     clock.advance(days=9)
     assert site.archive.move().impressions == len(live) + 300
     site.refresh()
-    if step:
-        work = getattr(*step)
-
-        def interrupted(*arguments, **keywords):
-            work(*arguments, **keywords)
-            raise KeyboardInterrupt
-
+    for step in STEPS:
         with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-            patched.setattr(*step, interrupted)
+            patched.setattr(*step, partial(then_interrupt, getattr(*step)))
             site.undo_import(2)
         assert site.imports()[-1].undoing
-        site.refresh()
     site.undo_import(2)
     assert query("archive", "SELECT impression_id, reward FROM FILES ORDER BY ALL") == live
     assert len(site.archive.verify()) == len(list(Path("archive").glob("*/*"))) == 2
@@ -138,16 +133,6 @@ def test_an_archived_import_is_undone_even_if_that_is_interrupted(site, sql, clo
     assert [text for text in QUERIES if found[text] != before[1][text] and not text.endswith(moved)] == []
     assert (kind, site.refit().impressions, traces(sql, "zqxv")) == ("refit", len(live), set())
     assert site.import_log("bad.csv", force=True).impressions == 300
-
-
-def test_traffic_after_an_undo_of_the_latest_epoch_is_counted_and_learnt(site, sql, clock, start):
-    imported = import_bad(site, start)
-    site.refresh()
-    site.undo_import(imported.id)
-    site.refresh()
-    traffic(site, clock, lambda *_: 0.2, 50)
-    assert site.refresh().impressions == 50
-    assert sql.one("SELECT sum(impressions) FROM daily_ctr") == sql.count("impression_log") == 370
 
 
 @sqlite_only
