@@ -57,7 +57,7 @@ def test_exports_and_dsjson_are_judged(service, sql, clock, name):
         traffic(other, clock, lambda *_: 1, 300, USERS)
         other.exports.write(name)
     before = [sql.count(table) for table in STORED]
-    with pytest.raises(Conflict, match="100.0%"):
+    with pytest.raises(Conflict, match=r"100\.0%"):
         service.import_log(name)
     assert [sql.count(table) for table in STORED] == before
 

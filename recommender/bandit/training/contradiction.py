@@ -30,6 +30,7 @@ FACTOR, WIDE_FACTOR = 10, 50
 # tastes are of no use for the file.
 MARGIN, SMALL_MARGIN = 0.1, 0.02
 MOST_ATTRIBUTES, MOST_VALUES = 8, 8  # in a search for opposite tastes, which begins with those that have few values
+MANY_PROFILES, THINNED_CLICKS, THINNED_MISSES = 2000, 2000, 10_000
 
 _POLICY = PointEstimate()
 
@@ -53,6 +54,7 @@ def contradiction(file: Events, log: Events, lookups: Lookups) -> str | None:
     """Return how a file plainly contradicts the log, or None if it does not."""
     if log.rewards.sum() < FEWEST_CLICKS or len(file.profile) < gate.FEWEST_CLICKS:
         return None
+    file, log = _thinned(file), _thinned(log)
     ours, cells = _Halves.of(log, lookups), file.summed()
     prediction = gate.predict(_POLICY, ours.model, cells, lookups)
     expected = _expected(ours, cells, prediction)
@@ -66,6 +68,17 @@ def contradiction(file: Events, log: Events, lookups: Lookups) -> str | None:
         or _opposite_tastes(cells, prediction, ours.model, lookups)
         or _clash(ours, _Halves.of(file.weighted(1.0, odds), lookups), cells, prediction, lookups)
     )
+
+
+def _thinned(events: Events) -> Events:
+    """Return fewer rows if there are many profiles, as each is scored by itself. A miss then stands for several."""
+    if len(np.unique(events.profile)) <= MANY_PROFILES:
+        return events
+    events = events[np.random.default_rng(0).permutation(len(events.profile))]
+    events = events[np.cumsum(events.rewards > 0) <= THINNED_CLICKS]
+    clicked, misses = events[events.rewards > 0], events[events.rewards <= 0]
+    weight = max(len(misses.profile) / THINNED_MISSES, 1)
+    return Events.joined([clicked, misses[:THINNED_MISSES].weighted(weight)])
 
 
 def _fit(events: Events, lookups: Lookups) -> Model:

@@ -66,5 +66,12 @@ def test_a_bad_file_is_described(name):
     assert reason in contradiction(file, LOG, Site())
 
 
+@pytest.mark.parametrize("file", [FILE, BAD["upside down"][0]])
+def test_many_profiles_are_thinned(monkeypatch, file):
+    monkeypatch.setattr("recommender.bandit.training.contradiction.MANY_PROFILES", 1)
+    monkeypatch.setattr("recommender.bandit.training.contradiction.THINNED_MISSES", 4000)
+    assert (contradiction(file, LOG, Site()) is None) == (file is FILE)
+
+
 def test_a_log_with_few_clicks_judges_nothing():
     assert contradiction(BAD["upside down"][0], LOG[:300], Site()) is None

@@ -121,9 +121,10 @@ def test_an_archived_import_is_undone_even_if_that_is_interrupted(site, sql, clo
     assert site.archive.move().impressions == len(live) + 300
     site.refresh()
     for step in STEPS:
-        with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
+        with monkeypatch.context() as patched:
             patched.setattr(*step, partial(then_interrupt, getattr(*step)))
-            site.undo_import(2)
+            with pytest.raises(KeyboardInterrupt):
+                site.undo_import(2)
         assert site.imports()[-1].undoing
     site.undo_import(2)
     assert query("archive", "SELECT impression_id, reward FROM FILES ORDER BY ALL") == live
