@@ -108,7 +108,8 @@ def _other_level(cells: Events, expected: np.ndarray, log: _Halves, lookups: Loo
 
     familiar = np.fromiter(map(set(places(log.held_out)).__contains__, places(cells)), bool)
     for among, factor in ((familiar, FACTOR), (np.ones_like(familiar), WIDE_FACTOR)):
-        if reason := _far_off(*(one @ among for one in (cells.impressions, cells.rewards, expected)), 1, factor):
+        shown, clicks, usual = (one[among].sum() for one in (cells.impressions, cells.rewards, expected))
+        if reason := _far_off(shown, clicks, usual, 1, factor):
             return reason
     return None
 

@@ -69,8 +69,10 @@ def every(session: Session) -> list[Import]:
     """Return the imports, the oldest first."""
     found = []
     for row in session.run(sa.select(imports).order_by("id")):
-        times = {name: moment(getattr(row, name)) for name in ("imported_at", "first_shown", "last_shown")}
-        found.append(Import(**row._asdict() | times | {"forced": bool(row.forced), "undoing": bool(row.undoing)}))
+        facts = row._asdict()
+        facts |= {name: moment(facts[name]) for name in ("imported_at", "first_shown", "last_shown")}
+        facts |= {name: bool(facts[name]) for name in ("forced", "undoing")}
+        found.append(Import(**facts))
     return found
 
 

@@ -1,5 +1,7 @@
 """Deletes an import's batches from the database, and the exclusions that screening made of them."""
 
+from typing import Any
+
 import numpy as np
 import sqlalchemy as sa
 
@@ -53,7 +55,7 @@ def delete_findings(added: Added) -> None:
     )
     with database.read() as session:
         suspects = session.run(query.order_by("since")).all()
-    starts, found = np.array([one.since for one in suspects]), {}
+    starts, found = np.array([one.since for one in suspects]), dict[int, Any]()
     for rows in added.impressions() if suspects else ():
         times = np.array([time for _, time in rows])
         lows, highs = starts.searchsorted(times - _SAME_TIME), starts.searchsorted(times + _SAME_TIME)
