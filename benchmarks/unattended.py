@@ -15,10 +15,9 @@ from benchmarks.unattended_site import PROFILES, PlayedSite, World
 BUSY, WARM_HOURS, MISHAP_SEEDS = World(visits=900), 48, (1, 2)
 STEADY_SEEDS = range(1, 11)
 STEADY = {
-    "Strangers, lasting articles": World(visits=50, ctr=0.05),
     "300 regulars, one with a fifth of the visits": World(regulars=300, heavy=0.2, visits=30, live=60, life_hours=72),
     "Daily swing and slow weekends": World(visits=50, ctr=0.05, swing=0.5, weekend=-0.3, life_hours=48),
-    "Quiet, one article a slate": World(visits=50, count=1, live=10, ctr=0.02),
+    "Quiet, with lasting articles and slates of one": World(visits=50, count=1, live=10, ctr=0.02),
 }
 
 

@@ -182,7 +182,7 @@ def _clash(log: _Halves, file: _Halves, cells: Events, prediction: Prediction, l
     so a small loss counts only if the log's tastes predict the file worse than having none.
     """
     both = _fit(Events.joined([log.fitted, file.fitted]), lookups)
-    unrelated = gate.loss(cells, prediction, prediction._replace(rates=prediction.averages)).is_clear()
+    unrelated = gate.loss(cells, prediction, prediction._replace(rates=prediction.averages)).is_clear(0.01)
     for name, one in (("the log", log), ("the file", file)):
         lost = gate.loss(one.held_out, gate.predict(_POLICY, both, one.held_out, lookups), one.prediction)
         if lost.is_clear(SMALL_MARGIN if unrelated else MARGIN):

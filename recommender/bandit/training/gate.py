@@ -19,7 +19,8 @@ TRIAL_CLICKS = 2000  # the cutoff is the latest that leaves so many, or else the
 TRIAL_IMPRESSIONS = 200_000
 SMALL_SHARE = 0.1  # of a long log: so much can be folded in after a trial, where more is fitted again
 ERRORS = 3.0  # standard errors that make a difference clear
-MARGIN = 0.01  # nats for each click that make it matter
+MARGIN = 0.02  # nats for each click that make it matter
+LUCK = 10  # nats by which two sound fits to the same clicks may differ on as many new ones
 SLACK = 1.25  # how far a level may be off for nothing
 POOL = 4096  # articles that are scored together
 
@@ -49,7 +50,7 @@ class Loss(NamedTuple):
     error: float
     clicks: float
 
-    def is_clear(self, margin: float = MARGIN) -> bool:
+    def is_clear(self, margin: float) -> bool:
         """Tell whether it is beyond chance, and more than a margin of nats for each click."""
         return self.nats > max(ERRORS * self.error, margin * self.clicks)
 
@@ -84,11 +85,15 @@ def incumbent(
     return chosen
 
 
-def worse(policy: Policy, new: Model, old: Model, events: Events, lookups: Lookups) -> str | None:
-    """Return why `new` is clearly worse than `old` on events that neither has seen, or None if it is not."""
+def worse(policy: Policy, new: Model, old: Model, known: int, events: Events, lookups: Lookups) -> str | None:
+    """Return why `new` is clearly worse than `old` on events that neither has seen, or None if it is not.
+
+    `known` is the number of clicks that `old` has learnt from. The fewer they are, the more two sound fits differ.
+    """
     events = events.summed()
     lost = loss(events, *(predict(policy, model, events, lookups) for model in (new, old)))
-    return f"it predicted {lost.clicks:,.0f} later clicks worse, {lost}" if lost.is_clear() else None
+    clear = lost.is_clear(MARGIN + LUCK / known)
+    return f"it predicted {lost.clicks:,.0f} later clicks worse, {lost}" if clear else None
 
 
 def loss(events: Events, new: Prediction, old: Prediction) -> Loss:

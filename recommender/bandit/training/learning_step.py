@@ -244,7 +244,7 @@ class _Fitter:
         if clicks < gate.FEWEST_CLICKS or not (old := history.model_of(incumbent.version)):
             return self.plain()
         new = self.plain(log.only(~later))
-        reason = gate.worse(self.policy, new.model, old, Events.joined(events), log)
+        reason = gate.worse(self.policy, new.model, old, incumbent.clicks, Events.joined(events), log)
         whole = self._completed(new, later, sizes)
         return whole._replace(rejected=bool(reason), reason=reason and f"against version {incumbent.version}, {reason}")
 
