@@ -71,7 +71,6 @@ class Hyperparameter(NamedTuple):
 
     option: str
     values: tuple[float, ...]
-    trusted: float | None = None  # one of them, which only a clear gain displaces
 
 
 class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):

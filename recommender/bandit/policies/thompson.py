@@ -56,7 +56,7 @@ class Thompson(LogisticPolicy, frozen=True, kw_only=True):
     and from how long articles live.
     """
 
-    tunable = Hyperparameter("spread", SPREADS, SPREAD)
+    tunable = Hyperparameter("spread", SPREADS)
 
     spread: Width = SPREAD
     optimism: Width | None = None
