@@ -6,7 +6,7 @@ Needs `pip install '.[peers]'`, Linux with two cores and nothing else running, a
 import argparse
 import importlib
 
-OF_POLICIES = ("ranking", "shift", "bounds", "tuning", "challenge", "costs")
+OF_POLICIES = ("ranking", "shift", "bounds", "challenge", "costs")
 NAMES = (
     "serving",
     "latency",
@@ -17,6 +17,8 @@ NAMES = (
     "histories",
     "delay",
     *OF_POLICIES,
+    "tuning",
+    "constants",
     "evaluation",
     "scale",
     "estimators",

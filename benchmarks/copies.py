@@ -24,6 +24,7 @@ from recommender.bandit.training.in_memory import InMemoryTrainer
 from recommender.runtime.clock import DAY
 from recommender.simulation import news
 from recommender.simulation.agent import TUNING_ROUNDS
+from recommender.simulation.comparing import MeanOverSeeds
 
 UNIFORM_SHARE = 0.01
 
@@ -33,7 +34,7 @@ class Copies:
     """This describes one copy, and says how many there are. The model refreshes after each lag."""
 
     live: int
-    life: int  # in lags
+    life: int  # in lags; 0 is for ever
     requests: int  # in a lag
     ctr: float
     quality: float  # how articles differ beyond their attributes
@@ -52,7 +53,8 @@ class _Run:
 
     def __init__(self, site, seed, lags):
         self.site, self.seed, self.rng = site, seed, np.random.default_rng(seed)
-        self._each = site.live + lags * site.live // site.life + 1
+        self._life = site.life or 10**9
+        self._each = site.live + lags * site.live // self._life + 1
         self._newsroom = news.Newsroom(self.rng, site.copies * self._each, site.ctr, site.taste, site.quality)
         self._readers = list(product(*(range(len(news.VISITORS[name])) for name in site.readers)))
         values = [
@@ -72,11 +74,11 @@ class _Run:
     def edition(self, lag):
         """Return the live articles' numbers and pool, and their (readers, positions, articles) click rates."""
         site = self.site
-        live = np.arange(site.live) + lag * site.live // site.life
-        ages = np.tile(lag + np.minimum((site.live - 1 - live) * site.life // site.live, 0), site.copies)
+        live = np.arange(site.live) + lag * site.live // self._life
+        ages = np.tile(lag + np.minimum((site.live - 1 - live) * self._life // site.live, 0), site.copies)
         numbers = (live + self._each * np.arange(site.copies)[:, None]).ravel()
         ids, attributes = map(list, zip(*self.articles(numbers.tolist()), strict=True))
-        rates = expit(self._newsroom.utilities(self._profiles[:, None], numbers) - site.fade * ages / site.life)
+        rates = expit(self._newsroom.utilities(self._profiles[:, None], numbers) - site.fade * ages / self._life)
         exposures = news.News(count=site.slate, live=site.live).exposures()
         pool = Pool(ids, attributes, np.ones(len(ids)), ages * DAY / site.lags_a_day)
         return numbers, pool, rates[:, None] * exposures[:, None]
@@ -140,3 +142,30 @@ def play(site, policy, seed, tunes=False):
                 policy = policy.with_hyperparameter(tuned.value)
                 chosen.append(tuned.value)
     return earned, chosen
+
+
+def random_sites(count, seed):
+    """Return sites whose sizes are drawn log-uniformly, over the range of small news sites."""
+    rng = np.random.default_rng(seed)
+
+    def drawn(low, high):
+        return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+    def site():
+        live, life, requests = (round(drawn(*bounds)) for bounds in ((3, 80), (4, 48), (60, 20_000)))
+        rates = round(drawn(0.005, 0.2), 3), round(drawn(0.2, 1.2), 2)
+        tastes = {"readers": ("gender",), "subjects": ("category",), "taste": 1} if rng.random() < 0.4 else {}
+        slate, copies = 3 if live > 8 and rng.random() < 0.3 else 1, min(SHORTLIST // live, 64)
+        return Copies(live, life, requests, *rates, slate, lags_a_day=16, counted=32, copies=copies, **tastes)
+
+    return [site() for _ in range(count)]
+
+
+def gain(clicks, other):
+    """Return the share by which some clicks exceed others, from paired arrays with an entry for each copy."""
+    return MeanOverSeeds.of(np.ravel(clicks - other) / other.mean())
+
+
+def percent(gain):
+    """Return a gain as text, with the half-width of its 95% interval."""
+    return f"{gain.value:+.1%} ± {100 * (gain.high - gain.value):.1f}"

@@ -68,48 +68,6 @@ def bounds(arguments):
         row(bed, *(f"{curve[plays]:,.0f}" for plays in (1000, 10_000, 100_000)), f"{site.ucb1_bound(100_000):,.0f}")
 
 
-_RHO_SITES = {
-    "Quiet, articles live 8 hours": {"per_tick": 150, "life_hours": 8, "ctr": 0.05},
-    "Busy, articles live 2 days": {"per_tick": 2000, "life_hours": 48, "ctr": 0.05, "quality": 0.6},
-    "Starved: 40 articles, 12 impressions each": {
-        "per_tick": 20,
-        "life_hours": 48,
-        "ctr": 0.2,
-        "quality": 0.8,
-        "live": 40,
-    },
-    "Rich: 4 articles, 6,000 impressions each": {
-        "per_tick": 1000,
-        "life_hours": 48,
-        "ctr": 0.2,
-        "quality": 0.8,
-        "live": 4,
-    },
-}
-
-
-def tuning(arguments):
-    """Compare nightly tuning with each fixed rho, over four days."""
-    common = {"live": 12, "count": 1, "taste": 0, "tick_minutes": 120}
-    sites = {
-        name: make_site("news", common | one | {"requests": 48 * one["per_tick"]}) for name, one in _RHO_SITES.items()
-    }
-    rhos = (0.3, 0.5, 0.7, 0.85, 0.95)
-    header(
-        "Site", *(f"Regret at rho {rho}" for rho in rhos), "Tuned", "Its last rho", "Its clicks against the best fixed"
-    )
-    for name, site in sites.items():
-        seeds = range(1, 13 if site.live == 40 else 5)  # runs with so few requests are quick, and noisy
-        *fixed, tuned = compare(site, [*(f"interval:rho={rho}" for rho in rhos), "interval"], seeds, tunes=True)
-        regrets = (f"{one.regret.value:,.0f}" for one in (*fixed, tuned))
-        row(
-            name,
-            *regrets,
-            ", ".join(map(str, tuned.tuned_by_seed)),
-            _relative(tuned, max(fixed, key=lambda one: one.ctr.value)),
-        )
-
-
 def challenge(arguments):
     """Measure clicks, time and memory on the challenge scenario."""
     site = make_site("challenge")

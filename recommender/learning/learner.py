@@ -2,6 +2,7 @@
 
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import islice
 
 import msgspec
@@ -63,8 +64,8 @@ class Learner:
                 return Tuned(None, reason=f"{lineage.name} has no model version yet")
             model, span = versions.load(session, newest[0], lineage.policy.model_type), Span(0, newest[1].epoch)
             sealed = batches.sealed(session, span)
-        lag = settings.click_window_seconds + settings.refresh_seconds
-        traffic = evidence.traffic(self._database, span, sealed, lag)
+        lag = tuning.click_wait(newest[1].delays, settings.click_window_seconds) + settings.refresh_seconds
+        traffic = replace(evidence.traffic(self._database, span, sealed, lag), uniform_share=settings.uniform_share)
         log = BatchLog(self._database, sealed.without(lineage.rivals), Threads())
         rng = self._generator(span.until)
         tuned = tuning.tune(lineage.policy, model, log, traffic, rng, lambda: time.monotonic() > deadline)

@@ -66,7 +66,7 @@ class Thompson(LogisticPolicy, frozen=True, kw_only=True):
         ages = scorer.effects.pool.age_seconds[drawn.columns]
         life = min(2 * float(ages.sum()) / max(len(ages), 1), LONGEST_LIFE)  # the average article is half-way through
         lags = life / model.pace.seconds if model.pace.seconds else 0
-        outlook = Outlook(model.information * model.pace.impressions, max(lags, FEWEST_LAGS))
+        outlook = Outlook(model.information * model.pace.impressions, lags)
 
         def scores(utilities: Utilities, visitor: Visitor) -> np.ndarray:
             deviations = utilities.deviations(visitor)
@@ -105,5 +105,5 @@ def _bonus(belief: UtilityBelief, outlook: Outlook) -> tuple[np.ndarray, np.ndar
     variance = belief.variance
     gain = outlook.information * variance * belief.likeness()  # in precision, relative to what is known
     height = _HEIGHT * (1 - 1 / max(variance.shape[-1], 1))
-    first = height * np.sqrt(variance * np.log1p(_USE * outlook.lags * gain))
+    first = height * np.sqrt(variance * np.log1p(_USE * max(outlook.lags, FEWEST_LAGS) * gain))
     return first, 1 / np.minimum(_CROWDING * gain + 1e-6, _MOST_CROWDED)

@@ -14,7 +14,7 @@ from recommender.bandit.training.surrogate_site import SurrogateSite
 
 LIVES = 3  # of an article, in one replica; the first lets the site settle, and is not counted
 CELLS_PER_ROUND = 6_000_000  # values, replicas, segments, articles and steps, multiplied
-FEWEST_REPLICAS, MOST_REPLICAS = 2, 256  # in a round
+FEWEST_REPLICAS = 2  # in a round
 _TRIALS = 2**18
 
 
@@ -23,8 +23,7 @@ def play_round(
 ) -> np.ndarray | None:
     """Return the (values, replicas) expected click rates, or None if the time ran out."""
     steps, (draws, kinds, segments) = len(site.ageing), site.surprises.shape
-    replicas = CELLS_PER_ROUND // (values * segments * site.articles * steps * LIVES)
-    replicas = min(max(replicas, FEWEST_REPLICAS), MOST_REPLICAS)
+    replicas = max(CELLS_PER_ROUND // (values * segments * site.articles * steps * LIVES), FEWEST_REPLICAS)
     shape, requests = (values, replicas, segments, site.articles), site.requests[:, None]
     outlook = Outlook(float(requests.sum()) * len(site.exposures) * site.click_rate * (1 - site.click_rate), steps)
     belief, luck = Surrogate(shape, *site.variances(), outlook, rng), _Luck(shape, site.click_rate, rng)

@@ -25,6 +25,7 @@ KINDS_OF_ARTICLE = 256
 MOST_ARTICLES, MOST_POSITIONS = 64, 4
 FEWEST_STEPS, MOST_STEPS = 2, 256  # in an article's life
 LONGEST_LIFE = 30 * DAY
+_OLD = 0.9  # of the impressions come in this share of a life, where articles come and go steadily
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,9 @@ class SurrogateSite:
         known, surprises, shares = _new_articles(model, lookups, events, weights, rng)
         click_rate = float(np.clip(events.rewards.sum() / events.impressions.sum(), 1e-6, 0.99))
 
-        # Where articles come and go steadily, the average one is half-way through its life.
-        life = max(min(2 * float(weights @ events.age_seconds), LONGEST_LIFE) + traffic.lag_seconds, 1)
+        # Unlike the mean age, a high quantile is little moved by trials of new articles, or by a few that never expire.
+        old = float(np.quantile(events.age_seconds, _OLD, weights=weights, method="inverted_cdf"))
+        life = min(max(old, 0) / _OLD, LONGEST_LIFE) + traffic.lag_seconds
         eligible = max(traffic.eligible, 2)
         slate = 1 / max(float(weights @ (events.position == 1)), 1 / (eligible - 1))
         articles = max(round(min(eligible, MOST_ARTICLES, MOST_POSITIONS * eligible / slate)), 2)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
+from recommender.bandit.features.delays import EDGES, Delays
 from recommender.bandit.models.base import Model
 from recommender.bandit.policies.base import Hyperparameter, Policy
 from recommender.bandit.training.learning_step import Log
@@ -55,6 +56,12 @@ def free_hyperparameter(policy: Policy, fixed: Mapping[str, Any]) -> Hyperparame
     return hyperparameter if hyperparameter and fixed.get(hyperparameter.option) is None else None
 
 
+def click_wait(delays: Delays, window: float) -> float:
+    """Return the seconds until an impression counts: the median delay of a click if that is known, or else `window`."""
+    medians = [EDGES[np.searchsorted(shares, 0.5)] for shares in delays.shares.values()]
+    return float(np.median(medians)) if medians else window
+
+
 def tune(
     policy: Policy,
     model: Model,
@@ -95,14 +102,12 @@ def tune(
 
 
 def _chosen(ctr: np.ndarray, default: int | None) -> int:
-    """Return the index of the best value that clearly beats the default, given (values, replicas) click rates."""
+    """Return the index of the value with the surest gain over the default, given (values, replicas) click rates."""
     means = ctr.mean(axis=1)
-    smoothed = np.convolve(np.pad(means, 1, "edge"), [1, 2, 1], "valid")  # Neighbours share luck.
     if default is None:
-        return int(smoothed.argmax())
+        return int(means.argmax())
     least = means - stdtrit(ctr.shape[1] - 1, CONFIDENCE) * _errors(ctr, default)
-    clear = least > (1 + CLEAR_GAIN) * means[default]
-    return int(np.where(clear, smoothed, -np.inf).argmax()) if clear.any() else default
+    return int(least.argmax()) if least.max() > (1 + CLEAR_GAIN) * means[default] else default
 
 
 def _errors(ctr: np.ndarray, other: int) -> np.ndarray:
