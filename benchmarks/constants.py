@@ -12,7 +12,7 @@ from recommender.bandit.policies import thompson
 from recommender.simulation.comparing import MeanOverSeeds
 
 REACH = {"_HEIGHT": 1.5, "_USE": 4, "_CROWDING": 4}  # the factor by which each may rise or fall
-SITES = 10
+SITES = 8
 # A Box-Behnken design, in units of the reach on a log scale. The served constants come first.
 DESIGN = np.array([(0, 0, 0), *(one for one in product((-1, 0, 1), repeat=3) if one.count(0) == 1)])
 

@@ -12,7 +12,7 @@ from recommender.bandit.models.draws import noise
 from recommender.bandit.models.plays import Arms
 
 KINDS_OF_DRAW = 256
-_RANKINGS = 4  # of a random policy, among which a segment's requests are split
+_RANKINGS = 16  # of a random policy; with fewer, its trials come in lumps, and a wider spread looks better than it is
 
 
 class Surrogate:

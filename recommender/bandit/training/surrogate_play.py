@@ -13,7 +13,7 @@ from recommender.bandit.training.surrogate_rules import SurrogateRule
 from recommender.bandit.training.surrogate_site import SurrogateSite
 
 LIVES = 3  # of an article, in one replica; the first lets the site settle, and is not counted
-CELLS_PER_ROUND = 6_000_000  # values, replicas, segments, articles and steps, multiplied
+CELLS_PER_ROUND = 6_000_000  # values, rankings, replicas, segments, articles and steps, multiplied
 FEWEST_REPLICAS = 2  # in a round
 _TRIALS = 2**18
 
@@ -23,7 +23,7 @@ def play_round(
 ) -> np.ndarray | None:
     """Return the (values, replicas) expected click rates, or None if the time ran out."""
     steps, (draws, kinds, segments) = len(site.ageing), site.surprises.shape
-    replicas = max(CELLS_PER_ROUND // (values * segments * site.articles * steps * LIVES), FEWEST_REPLICAS)
+    replicas = _replicas(site, rule, values, rng)
     shape, requests = (values, replicas, segments, site.articles), site.requests[:, None]
     outlook = Outlook(float(requests.sum()) * len(site.exposures) * site.click_rate * (1 - site.click_rate), steps)
     belief, luck = Surrogate(shape, *site.variances(), outlook, rng), _Luck(shape, site.click_rate, rng)
@@ -51,6 +51,13 @@ def play_round(
         if step >= steps:
             clicks += np.einsum("vrsa,rsa->vr", shown, rates)
     return clicks / ((LIVES - 1) * steps * len(site.exposures) * requests.sum())
+
+
+def _replicas(site: SurrogateSite, rule: SurrogateRule, values: int, rng: np.random.Generator) -> int:
+    """Return how many replicas make a round, by counting the scores that the rule gives for one."""
+    one = Surrogate((values, 1, len(site.requests), site.articles), 1, 0, Outlook(1, 1), *rng.spawn(1))
+    cells = max(one.plays.size, sum(scores.size for scores, _ in rule(one)))
+    return max(CELLS_PER_ROUND // (cells * len(site.ageing) * LIVES), FEWEST_REPLICAS)
 
 
 class _Luck:

@@ -80,6 +80,8 @@ def tune(
     recent = next(log.events(None, RECENT_IMPRESSIONS), None)
     if recent is None or recent.clicks < FEWEST_CLICKS or not recent.impressions:
         return f"fewer than {FEWEST_CLICKS} recent clicks have settled"
+    if not recent.events.age_seconds.any():
+        return "the recent articles have no ages, so it is not known how long they live"
     [rng] = rng.spawn(1)  # This draws nothing from the caller's generator, so a simulation keeps its luck.
     site = SurrogateSite.of(model, log, recent.events, traffic, rng)
     rule = make_rule([policy.with_hyperparameter(value) for value in values], site.click_rate)
