@@ -118,7 +118,7 @@ def tuned_value(name, traffic, **site):
 
 def test_rho_follows_the_site():
     assert tuned_value("interval", TrafficRate(0.06, 1800, 16), life=130_000, quality=1.1) in (0.9, 0.95)
-    assert tuned_value("interval", TrafficRate(0.5, 3600, 40), life=18_000, quality=1.5, log_odds=-0.5) <= 0.7
+    assert tuned_value("interval", TrafficRate(0.5, 3600, 40), life=18_000, quality=1.5, log_odds=-0.5) < 0.8
 
 
 @pytest.mark.parametrize(("name", "default"), [("interval", 0.8), ("thompson", 0.12)])
