@@ -11,8 +11,8 @@ from benchmarks.common import header, row
 from recommender.bandit.policies import thompson
 from recommender.simulation.comparing import MeanOverSeeds
 
-REACH = {"_HEIGHT": 1.5, "_USE": 4, "_CROWDING": 4}  # the factor by which each may rise or fall
-SITES = 8
+REACH = {"_HEIGHT": 1.5, "_USE": 4.0, "_CROWDING": 4.0}  # the factor by which each may rise or fall
+FITTED_SITES, HELD_OUT_SITES = 5, 8
 # A Box-Behnken design, in units of the reach on a log scale. The served constants come first.
 DESIGN = np.array([(0, 0, 0), *(one for one in product((-1, 0, 1), repeat=3) if one.count(0) == 1)])
 
@@ -51,8 +51,8 @@ def constants(arguments):
         row(sites, *(f"{one:.3g}" for one in _constants(point).values()), copies.percent(MeanOverSeeds.of(gains)))
 
     header("Sites", *(f"`{name}`" for name in REACH), "More clicks than with the served constants")
-    gains = _gains(copies.random_sites(SITES, seed=1), DESIGN)
+    gains = _gains(copies.random_sites(FITTED_SITES, seed=1), DESIGN)
     for point, by_site in zip(DESIGN, gains, strict=True):
         report("Fitted on", point, by_site)
     best = best_point(gains.mean(axis=1))
-    report("Held out", best, _gains(copies.random_sites(2 * SITES, seed=2), [DESIGN[0], best])[1])
+    report("Held out", best, _gains(copies.random_sites(HELD_OUT_SITES, seed=2), [DESIGN[0], best])[1])
