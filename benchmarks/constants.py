@@ -1,6 +1,6 @@
 """This fits the three constants of the default policy's bonus, and tries the fit on sites that it has not seen."""
 
-from itertools import combinations_with_replacement, product
+from itertools import product
 from unittest.mock import patch
 
 import numpy as np
@@ -12,9 +12,9 @@ from recommender.bandit.policies import thompson
 from recommender.simulation.comparing import MeanOverSeeds
 
 REACH = {"_HEIGHT": 1.5, "_USE": 4.0, "_CROWDING": 4.0}  # the factor by which each may rise or fall
-FITTED_SITES, HELD_OUT_SITES = 5, 8
-# A Box-Behnken design, in units of the reach on a log scale. The served constants come first.
-DESIGN = np.array([(0, 0, 0), *(one for one in product((-1, 0, 1), repeat=3) if one.count(0) == 1)])
+FITTED_SITES, HELD_OUT_SITES = 5, 5
+# The served constants, and then each one lowered and raised. The unit is its reach, on a log scale.
+DESIGN = np.vstack([np.zeros(3), -np.eye(3), np.eye(3)])
 
 
 def _constants(point):
@@ -33,12 +33,11 @@ def _gains(sites, points):
 
 
 def _quadratic(points):
-    terms = np.column_stack([np.ones(len(points)), points]).T
-    return np.column_stack([one * other for one, other in combinations_with_replacement(terms, 2)])
+    return np.column_stack([np.ones(len(points)), points, points**2])
 
 
-def best_point(gains):
-    """Return the peak, within reach, of the quadratic that fits a gain at each point of the design."""
+def _best_point(gains):
+    """Return the peak, within reach, of a parabola in each constant through the gains at the design's points."""
     grid = np.array(list(product(np.linspace(-1, 1, 21), repeat=3)))
     return grid[(_quadratic(grid) @ np.linalg.lstsq(_quadratic(DESIGN), gains)[0]).argmax()]
 
@@ -54,5 +53,5 @@ def constants(arguments):
     gains = _gains(copies.random_sites(FITTED_SITES, seed=1), DESIGN)
     for point, by_site in zip(DESIGN, gains, strict=True):
         report("Fitted on", point, by_site)
-    best = best_point(gains.mean(axis=1))
+    best = _best_point(gains.mean(axis=1))
     report("Held out", best, _gains(copies.random_sites(HELD_OUT_SITES, seed=2), [DESIGN[0], best])[1])

@@ -15,7 +15,7 @@ from recommender.runtime.clock import DAY
 SPREAD = 0.12
 SPREADS = (0.05, 0.08, SPREAD, 0.2, 0.3, 0.5, 1.0)
 FEWEST_LAGS, LONGEST_LIFE = 24, 7 * DAY
-# Fitted together on simulated sites; docs/model.md explains the rule.
+# benchmarks/constants.py fits these on simulated sites; docs/model.md explains the rule.
 _HEIGHT, _USE, _CROWDING = 1.35, 0.012, 0.6
 _MOST_CROWDED = 100
 
