@@ -6,7 +6,7 @@ Needs `pip install '.[peers]'`, Linux with two cores and nothing else running, a
 import argparse
 import importlib
 
-OF_POLICIES = ("ranking", "shift", "bounds", "tuning", "challenge", "costs")
+OF_POLICIES = ("ranking", "shift", "bounds", "challenge", "costs")
 UNATTENDED = ("mishaps", "steady")
 NAMES = (
     "serving",
@@ -19,6 +19,8 @@ NAMES = (
     "delay",
     *UNATTENDED,
     *OF_POLICIES,
+    "tuning",
+    "constants",
     "evaluation",
     "scale",
     "estimators",

@@ -15,7 +15,7 @@ from recommender.runtime.clock import DAY
 SPREAD = 0.12
 SPREADS = (0.05, 0.08, SPREAD, 0.2, 0.3, 0.5, 1.0)
 FEWEST_LAGS, LONGEST_LIFE = 24, 7 * DAY
-# Fitted together on simulated sites; docs/model.md explains the rule.
+# benchmarks/constants.py fits these on simulated sites; docs/model.md explains the rule.
 _HEIGHT, _USE, _CROWDING = 1.35, 0.012, 0.6
 _MOST_CROWDED = 100
 
@@ -56,7 +56,7 @@ class Thompson(LogisticPolicy, frozen=True, kw_only=True):
     and from how long articles live.
     """
 
-    tunable = Hyperparameter("spread", SPREADS, SPREAD)
+    tunable = Hyperparameter("spread", SPREADS)
 
     spread: Width = SPREAD
     optimism: Width | None = None
@@ -66,7 +66,7 @@ class Thompson(LogisticPolicy, frozen=True, kw_only=True):
         ages = scorer.effects.pool.age_seconds[drawn.columns]
         life = min(2 * float(ages.sum()) / max(len(ages), 1), LONGEST_LIFE)  # the average article is half-way through
         lags = life / model.pace.seconds if model.pace.seconds else 0
-        outlook = Outlook(model.information * model.pace.impressions, max(lags, FEWEST_LAGS))
+        outlook = Outlook(model.information * model.pace.impressions, lags)
 
         def scores(utilities: Utilities, visitor: Visitor) -> np.ndarray:
             deviations = utilities.deviations(visitor)
@@ -105,5 +105,5 @@ def _bonus(belief: UtilityBelief, outlook: Outlook) -> tuple[np.ndarray, np.ndar
     variance = belief.variance
     gain = outlook.information * variance * belief.likeness()  # in precision, relative to what is known
     height = _HEIGHT * (1 - 1 / max(variance.shape[-1], 1))
-    first = height * np.sqrt(variance * np.log1p(_USE * outlook.lags * gain))
+    first = height * np.sqrt(variance * np.log1p(_USE * max(outlook.lags, FEWEST_LAGS) * gain))
     return first, 1 / np.minimum(_CROWDING * gain + 1e-6, _MOST_CROWDED)
