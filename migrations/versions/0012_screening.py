@@ -25,7 +25,7 @@ def upgrade() -> None:
 
 
 def tables() -> None:
-    op.add_column("impressions", sa.Column("weight", sa.Double))  # NULL stands for 1
+    op.add_column("impressions", sa.Column("weight", sa.Double))  # NULL stands for 1, and 0 for an erased exclusion
     op.add_column("exclusions", sa.Column("cause", sa.Text, nullable=False, server_default="operator"))
     # A hold covers one segment. `usual` is its click rate before, and `level` the ratio of its odds since to those.
     for column in (*optional(sa.Text, *SEGMENT, "article_id"), *optional(sa.Double, "usual", "level", "lifted_at")):
@@ -68,7 +68,7 @@ def impression_log() -> None:
             coalesce(o.reward, 0.0) AS reward,
             CASE WHEN b.epoch IS NOT NULL OR b.settles_at <= {now} THEN 1 ELSE 0 END AS settled,
             p.placement, i.predicted_ctr, i.is_uniform, i.eligible_count, i.learn,
-            CASE WHEN {of_impression("x.id")} IS NULL THEN 0 ELSE 1 END AS excluded,
+            CASE WHEN i.weight = 0 OR {of_impression("x.id")} IS NOT NULL THEN 1 ELSE 0 END AS excluded,
             {json("p.attributes")} AS visitor_attributes, {json("a.attributes")} AS article_attributes,
             {json(both)} AS attributes, e.name AS experiment, r.name AS arm,
             CASE WHEN i.learn = 1 AND {of_impression("x.id")} IS NULL THEN coalesce(i.weight, 1.0) ELSE 0.0 END
@@ -92,7 +92,7 @@ def daily_ctr() -> None:
         SELECT id, day FROM batches WHERE epoch IS NULL AND staged = 0 UNION ALL
         SELECT id, day FROM batches WHERE epoch > coalesce((SELECT value FROM counters WHERE name = 'tallied'), 0)
     ) b"""
-    shown = "b.day, i.profile, i.article_version, i.user_id, i.shown_at"
+    shown = "b.day, i.profile, i.article_version, i.user_id, i.shown_at, i.weight"
     replace_view(
         "daily_ctr",
         f"""SELECT
@@ -109,7 +109,7 @@ def daily_ctr() -> None:
                 FROM {recent} CROSS JOIN outcomes o CROSS JOIN impressions i
                 WHERE o.batch = b.id AND i.id = o.impression AND o.reward > 0 AND i.deferred = 0
             ) i LEFT JOIN profiles p ON p.id = i.profile LEFT JOIN article_versions a ON a.id = i.article_version
-            WHERE {of_impression("x.id")} IS NULL
+            WHERE coalesce(i.weight, 1) > 0 AND {of_impression("x.id")} IS NULL
             UNION ALL
             SELECT period, nullif(first, ''), nullif(second, ''), nullif(third, ''), impressions, clicks
             FROM tallies WHERE report = 'daily'

@@ -113,24 +113,20 @@ def article_version(files: Sequence[ArchiveFile], impression_id: str) -> int | N
 
 
 def excluded(table: pa.Table, rules: Sequence[Rule]) -> np.ndarray:
-    """Tell for each row whether a rule covers it."""
-    if not rules:
-        return np.zeros(len(table), bool)
-    readers = _array(table, "reader") * (_array(table, "named") == 1)
-    return covered(
-        rules,
-        _array(table, "seconds"),
-        readers,
-        lambda name, value: pc.equal(table[name].fill_null(""), value).to_numpy(),
-    )
+    """Tell for each row whether a rule covers it, or did when its reader was erased."""
+
+    def has(name: str, value: str) -> np.ndarray:
+        return pc.equal(table[name].fill_null(""), value).to_numpy()
+
+    found = _array(table, parquet.WEIGHT) == 0
+    if rules:
+        found |= covered(rules, _array(table, "seconds"), _array(table, "reader") * (_array(table, "named") == 1), has)
+    return found
 
 
 def _judged_by(rules: Sequence[Rule]) -> list[str]:
-    return [
-        "learn",
-        *(["seconds", "reader", "named"] if rules else []),
-        *{name for one in rules for name in one.segment},
-    ]
+    segments = {name for one in rules for name in one.segment}
+    return ["learn", parquet.WEIGHT, *(["seconds", "reader", "named"] if rules else []), *segments]
 
 
 def _array(table: pa.Table, name: str) -> np.ndarray:

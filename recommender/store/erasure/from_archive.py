@@ -54,11 +54,13 @@ def redacted(database: Database, file: ArchiveFile, user_ids: Sequence[str], rep
         theirs = _among(table, "user_id", user_ids)
         reader = table["reader"].to_numpy().copy()
         reader[theirs] = reader_digests(table["impression_id"].filter(theirs).to_pylist())
+        excluded = archived.excluded(table, rules)
         new = {
             **{name: pc.if_else(theirs, None, table[name]) for name in _PERSONAL},
             "reader": reader,
             "named": np.where(theirs, np.int8(parquet.ERASED), table["named"].to_numpy()),
-            "learn": table["learn"].to_numpy() * ~archived.excluded(table, rules),
+            "learn": table["learn"].to_numpy() * ~excluded,
+            parquet.WEIGHT: pc.if_else(excluded, 0.0, table[parquet.WEIGHT]),
         }
         for kind, mapping in replaced.items():
             index = pc.index_in(table[kind], pa.array(list(mapping), pa.int64()))

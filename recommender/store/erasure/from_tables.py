@@ -54,9 +54,11 @@ class References:
 
 def anonymise(database: Database, user_ids: Sequence[str], references: References) -> int:
     """Take the readers' names and histories off their impressions, note what all point at, and count theirs."""
-    # One that was excluded for its reader's sake stays out of learning.
+    # One that was excluded for its reader's sake stays out of learning and reports.
+    excluded = exclusions.of_reader("i.user_id", "i.shown_at")
     update = f"""UPDATE impressions AS i SET user_id = NULL, request_id = NULL, history = NULL, erased = 1,
-        learn = CASE WHEN {exclusions.of_reader("i.user_id", "i.shown_at")} THEN 0 ELSE learn END WHERE id IN :ids"""
+        learn = CASE WHEN {excluded} THEN 0 ELSE learn END, weight = CASE WHEN {excluded} THEN 0 ELSE weight END
+        WHERE id IN :ids"""
     delete = "DELETE FROM logged_histories WHERE id IN (SELECT history FROM impressions WHERE id IN :ids)"
     count = 0
     for bounds in _batches(database):

@@ -132,8 +132,6 @@ def forget_readers(session: Session, user_ids: Sequence[str]) -> None:
     The operator's stay, naming nobody and covering no time, so that `digest` still calls for a refit that is due.
     """
     theirs = _X.user_id.in_(user_ids)
-    for row in session.run(sa.select(_X.since, _X.until).where(theirs, _X.lifted_at.is_(None))).all():
-        outdated.mark(session, row.since, row.until, urgent=False)
     session.run(sa.delete(exclusions).where(theirs, _X.cause == ROBOT))
     session.run(sa.update(exclusions).where(theirs).values(user_id=None, since=0, until=0, reason=_ERASED))
     longest_first = "|".join(map(re.escape, sorted(user_ids, key=len, reverse=True)))

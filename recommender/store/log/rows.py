@@ -161,7 +161,7 @@ def _select(names: Sequence[str], of_outcomes: bool, every: bool, session: Sessi
     which, parameters = session.among(batch, batches.ids)
     included = exclusions.condition(session)
     which += " AND i.deferred = 0" + ("" if every else f" AND i.learn = 1 {included}")
-    sql = SQL | {"batch": batch, "excluded": f"CASE WHEN true {included} THEN 0 ELSE 1 END"}
+    sql = SQL | {"batch": batch, "excluded": f"CASE WHEN coalesce(i.weight, 1) > 0 {included} THEN 0 ELSE 1 END"}
     if of_outcomes:
         source = f"FROM outcomes o CROSS JOIN impressions i WHERE {which} AND i.id = o.impression"
     else:
