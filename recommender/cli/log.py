@@ -111,7 +111,7 @@ def exclude(user_id: str | None, since: datetime | None, until: datetime | None,
 def exclusions(as_json: bool) -> None:
     """List what is excluded from learning and reports: by you, as a robot, or as a broken measurement."""
     found = open_service().exclusions()
-    columns = ["id", "cause", "user_id", "segment", "since", "until", "reason"]
+    columns = ["id", "user_id", "since", "until", "reason", "cause", "segment"]
     report(found, as_json, listing(found, columns, "Nothing is excluded."))
 
 

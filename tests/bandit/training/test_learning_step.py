@@ -77,7 +77,7 @@ def test_the_same_events_at_the_same_times_give_the_same_predictions(open_servic
 def test_both_try_a_refit_on_the_same_events_and_refresh_after_a_rejection(open_service, clock, monkeypatch):
     pair, trials = Pair(open_service, clock, "thompson"), []
 
-    def reject(policy, new, old, events, lookups):
+    def reject(policy, new, old, known, events, lookups):
         trials.append((events.impressions.sum(), events.rewards.sum()))
         return "it is worse"
 
