@@ -75,6 +75,20 @@ def test_a_robot_that_shows_itself_late_is_taken_out_of_the_model_and_the_report
 
 
 @sqlite_only
+def test_people_whose_mail_is_scanned_each_day_still_count_in_between(service, clock, sql):
+    scanned = [f"scanned {n}" for n in range(30)]
+    for _ in range(2):
+        service.click(slates(service, scanned, user={"placement": "mail"}))
+        traffic(service, clock, lambda *one: usual(*one) / 2, 70, [{"placement": "mail"}], count=3)
+        service.refresh()
+        clock.advance(hours=5)
+        slates(service, scanned[:5])
+        clock.advance(hours=5)
+    theirs = "FROM impression_log WHERE user_id LIKE 'scanned%' GROUP BY placement"
+    assert dict(sql(f"SELECT placement, round(avg(excluded)) {theirs}")) == {"mail": 1, None: 0}
+
+
+@sqlite_only
 def test_a_keen_reader_is_learnt_from_up_to_a_bound_that_the_archive_keeps(service, clock, sql, tmp_path):
     service.click(slates(service, ["keen"] * 8)[::2])
     slates(service, ["restless"] * 150, candidates=["a0"])

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from recommender.bandit.screening.levels import Change
-from recommender.runtime.clock import DAY, MINUTE
+from recommender.runtime.clock import MINUTE
 from recommender.store import counters
 from recommender.store.engine import steps
 from recommender.store.engine.database import Database, Session
@@ -49,7 +49,7 @@ class Hold(NamedTuple):
 
 
 def add_robots(database: Database, robots: Sequence[NamedRobot], now: float) -> None:
-    """Exclude robots, other than readers whom the operator has included again. One seen within a day is extended."""
+    """Exclude robots, other than readers whom the operator has included again. Periods that overlap are joined."""
     for start in range(0, len(robots), steps.STATEMENTS):
         some = robots[start : start + steps.STATEMENTS]
         with steps.write(database) as session:
@@ -65,12 +65,12 @@ def add_robots(database: Database, robots: Sequence[NamedRobot], now: float) -> 
 def _add_robot(session: Session, robot: NamedRobot, known: list[dict[str, Any]], now: float) -> None:
     since, until = robot.first - _MILLISECOND, robot.last + MARGIN_SECONDS
     for row in known:
-        if since - DAY < row["until"] and row["since"] < until + DAY:
-            for start, end in ((since, row["since"]), (row["until"], until)):
-                if start < end:
-                    outdated.mark(session, start, end, urgent=False)
-            row |= {"since": min(since, row["since"]), "until": max(until, row["until"])}
-            session.run(table.update().filter_by(id=row["id"]), since=row["since"], until=row["until"])
+        if since <= row["until"] and row["since"] <= until:
+            gaps = [(start, end) for start, end in ((since, row["since"]), (row["until"], until)) if start < end]
+            for start, end in gaps:
+                outdated.mark(session, start, end, urgent=False)
+                row |= {"since": min(start, row["since"]), "until": max(end, row["until"])}
+                session.run(table.update().filter_by(id=row["id"]), since=row["since"], until=row["until"])
             return
     number = exclusions.add(session, Rule(robot.user_id, since, until), robot.reason, now, ROBOT)
     known.append({"id": number, "since": since, "until": until, "lifted_at": None})
