@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 from benchmarks.common import header, row
 from benchmarks.unattended_site import PROFILES, PlayedSite, World
 
-BUSY, WARM_HOURS, MISHAP_SEEDS = World(visits=900), 48, (1, 2)
+BUSY, WARM_HOURS, MISHAP_SEEDS = World(visits=600), 48, (1,)
 STEADY_SEEDS = range(1, 11)
 STEADY = {
     "300 regulars, one with a fifth of the visits": World(regulars=300, heavy=0.2, visits=30, live=60, life_hours=72),

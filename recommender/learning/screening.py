@@ -71,8 +71,10 @@ def _screen(database: Database, window: Window, refit_is_cheap: bool, now: float
     screened.store_weights(database, window, weights)
     before = _excluded(database, window, exclusions.NOT_HOLDS)
     found = robots(traffic, ~_excluded(database, window, [exclusions.OPERATOR]))
-    findings.add_robots(database, [NamedRobot(window.user_ids[one.reader], *one[1:]) for one in found], now)
-    after = _excluded(database, window, exclusions.NOT_HOLDS) if found else before
+    counting = set(traffic.reader[~before].tolist()) if found else set()
+    new = [NamedRobot(window.user_ids[one.reader], *one[1:]) for one in found if one.reader in counting]
+    findings.add_robots(database, new, now)
+    after = _excluded(database, window, exclusions.NOT_HOLDS) if new else before
     weights = np.where(window.is_new, weights, window.weights)
     if refit_is_cheap and (weights * traffic.clicks) @ (after & ~before & window.was_screened) >= NOTABLE_CLICKS:
         with database.write() as session:

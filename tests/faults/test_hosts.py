@@ -42,6 +42,7 @@ def test_two_servers_and_two_schedulers_act_as_one(url, key, sql):
             last = newest()
             eventually(lambda: newest() > last + 2)
         readers.check(sql)
+        assert sql("SELECT reason FROM exclusions") == []
         learnt = [(len(readers.shown), len(readers.clicked))]
         eventually(lambda: sql("SELECT impressions, clicks FROM model_versions WHERE active = 1") == learnt)
         assert sql("SELECT sum(impressions), sum(clicks) FROM daily_ctr") == learnt

@@ -16,6 +16,7 @@ DEAD = 0.06  # a ratio that no change of taste explains
 EVIDENCE, RECOVERY_EVIDENCE = 10.0, 8.0  # logs of likelihood ratios
 LASTING_SECONDS = 6 * 3600  # after which a change is the new level
 USUAL_CLICKS = 200  # the usual rate is that of the impressions before a change that were to have so many
+FEWEST_CLICKS = 20  # on the whole site before a change, for anything to be usual
 FEWEST_ARTICLES = 4  # in effect, for a fall to be one across all articles
 UNEVEN, CLEARLY_UNEVEN = 1.5, 3.0  # standard errors by which the articles' falls differ, if tastes have moved
 FLOOD = 2.5  # times its usual traffic, relative to the other segments
@@ -27,7 +28,7 @@ FAMILIES = (
 )
 _RATIOS = (0.02, 0.25, 4.0, 20.0)  # the changes that the scan looks for
 _SLOTS, _MOST_SUSPECTS = 256, 24
-_PRIOR_IMPRESSIONS, _UNKNOWN_CLICKS = 100, 0.25
+_UNKNOWN_CLICKS = 0.25
 
 
 class Change(NamedTuple):
@@ -68,6 +69,8 @@ class Levels:
         """Return the plainest change outside two (n,) masks. Rows that are `judged` still show what is usual."""
         suspects = sorted(self._scan(~held & ~judged), key=lambda one: -one.evidence)
         for _, segment, start, end, falls in suspects[:_MOST_SUSPECTS]:
+            if self._clicks[:start].sum() < FEWEST_CLICKS:
+                continue
             inside = self._inside(segment) & ~held
             rows = start + np.flatnonzero((inside & ~judged)[start:end])
             usual = self._usual(np.flatnonzero(inside[:start]), rows, falls)
@@ -148,11 +151,9 @@ class Levels:
         first = rows[: 1 + np.searchsorted(np.cumsum(self._predicted[rows]), 2 * EVIDENCE)]
         predicted = self._predicted[first].sum() / self._shown[first].sum()
         latest = earlier[::-1][np.cumsum(self._predicted[earlier][::-1]) <= USUAL_CLICKS]
-        rates = [
-            (self._clicks[some].sum() + _PRIOR_IMPRESSIONS * predicted) / (self._shown[some].sum() + _PRIOR_IMPRESSIONS)
-            for some in (latest, earlier)
-        ]
-        return float((min if falls else max)(predicted, *rates))
+        counts = [(self._clicks[some].sum(), self._shown[some].sum()) for some in (latest, earlier)]
+        rates = [max(clicks, 1) / shown for clicks, shown in counts if max(clicks, shown * predicted) >= 3]
+        return float((min if falls else max)([predicted, *rates]))
 
     def _level(self, rows: np.ndarray, usual: float) -> float:
         rate = min((self._clicks[rows].sum() + 0.5) / (self._shown[rows].sum() + 1), 0.99)
@@ -201,7 +202,9 @@ class Levels:
         clicks, shown = (np.bincount(article, one[before], 1) for one in (self._clicks, self._shown))
         if clicks.sum() < EVIDENCE or not self._inside(segment)[before].any():
             return False
-        bound, total = max(IMPLAUSIBLE_RATE, 2 * (clicks / (shown + 20)).max()), self._shown[rows].sum()
+        on_top = self._traffic.position[before] == 1  # which is where an article that rises will be
+        best = max((clicks / (shown + 20)).max(), self._clicks[before] @ on_top / (self._shown[before] @ on_top + 1))
+        bound, total = max(IMPLAUSIBLE_RATE, 2 * best), self._shown[rows].sum()
         rate = min(self._clicks[rows].sum() / total, 1)
         return bool(rate > bound and total * (rel_entr(rate, bound) + rel_entr(1 - rate, 1 - bound)) >= EVIDENCE)
 

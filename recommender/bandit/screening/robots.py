@@ -143,6 +143,8 @@ def _swarms(traffic: Traffic, rows: np.ndarray) -> Iterator[tuple[np.ndarray, st
 
 def _promoters(traffic: Traffic, rows: np.ndarray) -> Iterator[tuple[np.ndarray, str]]:
     """Yield the readers who narrowed the choice to an article and nearly all clicked it, where others hardly do."""
+    if not len(rows := rows[traffic.position[rows] == 1]):  # so that like is compared with like
+        return
     units, article = _Units.of(traffic, rows, traffic.eligible_set, traffic.article), traffic.article[rows]
     clicked, enough = traffic.clicks[rows] >= 1, units.clicks >= LONE_IMPRESSIONS
     suspects = np.flatnonzero(enough & (units.clicks >= 0.9 * units.shown))

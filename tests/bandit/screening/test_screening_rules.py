@@ -84,6 +84,30 @@ def test_a_quiet_evening_a_shift_of_tastes_and_a_hit_are_no_broken_measurement(f
     assert not any(change(site(seed, factor)) for seed in range(5))
 
 
+@pytest.mark.parametrize("first", [9, 30, 90, 300])
+def test_a_new_site_whose_model_is_far_off_has_no_change(first):
+    traffic = site(0)
+    clicks = 1.0 * (np.random.default_rng(0).random(len(traffic)) < 0.5)
+    predicted = np.where(np.arange(len(traffic)) < first, 0.5, 0.05)
+    assert not change(replace(traffic, clicks=clicks, predicted=predicted))
+
+
+def test_readers_who_always_click_the_first_article_are_people_whichever_it_is():
+    traffic = site(0)
+    article = np.where(traffic.position == 1, LATE, 1 + traffic.article % 11)
+    labels = traffic.labels | {"article_id": (traffic.labels["article_id"][0], article)}
+    traffic = replace(traffic, clicks=1.0 * (traffic.position == 1), eligible_set=1 * LATE, labels=labels)
+    assert not change(traffic)
+    assert not robots(traffic, np.ones(len(traffic), bool))
+
+
+def test_readers_who_ask_for_one_article_and_all_click_it_are_robots():
+    traffic = site(0)
+    theirs = LATE & (traffic.article == 0) & (traffic.position == 1) & (traffic.reader % 4 == 0)
+    traffic = replace(traffic, clicks=np.maximum(traffic.clicks, theirs), eligible_set=1 * theirs)
+    assert {one.reader for one in robots(traffic, np.ones(len(traffic), bool))} == set(traffic.reader[theirs])
+
+
 @given(st.integers(1, 3000), st.integers(1, 12))
 def test_one_readers_weight_grows_only_with_the_logarithm_of_their_traffic(impressions, articles):
     traffic = site(0)
