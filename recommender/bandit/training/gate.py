@@ -88,11 +88,12 @@ def incumbent(
 def worse(policy: Policy, new: Model, old: Model, known: int, events: Events, lookups: Lookups) -> str | None:
     """Return why `new` is clearly worse than `old` on events that neither has seen, or None if it is not.
 
-    `known` is the number of clicks that `old` has learnt from. The fewer they are, the more two sound fits differ.
+    `known` is the number of clicks that `old` has learnt from. The fewer those or the later ones are, the more two
+    sound fits differ by luck.
     """
     events = events.summed()
     lost = loss(events, *(predict(policy, model, events, lookups) for model in (new, old)))
-    clear = lost.is_clear(MARGIN + LUCK / known)
+    clear = lost.is_clear(MARGIN + LUCK / known + LUCK / max(lost.clicks, 1))
     return f"it predicted {lost.clicks:,.0f} later clicks worse, {lost}" if clear else None
 
 
