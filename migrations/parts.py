@@ -9,6 +9,14 @@ Id = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 # Byte order keeps PostgreSQL's indexes on these quick, and independent of the server's locale.
 Key = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
+SEGMENT = ("gender", "age_band", "device", "region", "placement")
+_IN_SEGMENT = " AND ".join(
+    [
+        *(f"(x.{name} IS NULL OR x.{name} = coalesce(p.{name}, ''))" for name in SEGMENT),
+        "(x.article_id IS NULL OR x.article_id = a.article_id)",
+    ]
+)
+
 
 def required(kind: Any, *names: str) -> list[sa.Column[Any]]:
     """Return columns of one type that cannot be null."""
@@ -58,3 +66,15 @@ def replace_view(name: str, query: str) -> None:
     if not on_postgresql():
         op.execute(f"DROP VIEW {name}")
     op.execute(f"CREATE {'OR REPLACE ' * on_postgresql()}VIEW {name} AS {query}")
+
+
+def rule(column: str, which: str, time: str) -> str:
+    """Return SQL for a column of the first exclusion in force that meets a condition and covers a time."""
+    return f"""(SELECT {column} FROM exclusions x WHERE {which} AND x.lifted_at IS NULL
+        AND (x.since IS NULL OR {time} >= x.since) AND (x.until IS NULL OR {time} < x.until) ORDER BY x.id LIMIT 1)"""
+
+
+def of_impression(column: str) -> str:
+    """Return SQL for a column of the exclusion that covers the impression `i`, if any does."""
+    either = "x.user_id = i.user_id", f"x.user_id IS NULL AND {_IN_SEGMENT}"
+    return f"coalesce({', '.join(rule(column, which, 'i.shown_at') for which in either)})"

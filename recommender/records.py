@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 
 from recommender import limits
 from recommender.bandit.features.attributes import canonical, check_text
-from recommender.errors import InvalidInput
+from recommender.errors import InvalidInput, quoted
 from recommender.runtime.validation import convert
 
 Id = Annotated[str, Meta(min_length=1, max_length=limits.ID_LENGTH)]
@@ -40,6 +40,14 @@ EARLIEST, LATEST = datetime(1000, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 
 _FLOAT32 = np.finfo(np.float32)  # the model works with these
 
 
+class Variant(Struct, frozen=True, forbid_unknown_fields=True):
+    """One headline of a story. Its `metadata`, such as a picture, is laid over the story's, key by key."""
+
+    id: Id
+    title: Text
+    metadata: dict[str, Any] = {}
+
+
 class Article(Struct, frozen=True, forbid_unknown_fields=True):
     """Something to recommend. `attributes` are features; `metadata` only comes back with each answer."""
 
@@ -53,6 +61,7 @@ class Article(Struct, frozen=True, forbid_unknown_fields=True):
     expires_at: Time | None = None
     text: ArticleText | None = None
     embedding: Embedding | None = None
+    variants: Annotated[list[Variant], Meta(max_length=limits.VARIANTS)] | None = None
 
 
 class Request(Struct, frozen=True, forbid_unknown_fields=True):
@@ -171,11 +180,28 @@ def parse_article(sent: Article | Mapping[str, Any]) -> Article:
     _check_metadata(article.metadata, depth=1)
     if len(msgspec.json.encode(article.metadata)) > limits.METADATA_BYTES:
         raise InvalidInput(f"is larger than {limits.METADATA_BYTES:,} bytes", "metadata")
+    if article.variants:
+        _check_variants(article.variants)
     if article.text:
         check_text(article.text, limits.ARTICLE_TEXT_LENGTH, "text")
     if article.embedding:
         _check_embedding(article.embedding)
     return article
+
+
+def _check_variants(variants: list[Variant]) -> None:
+    for index, variant in enumerate(variants):
+        try:
+            if check_id(variant.id, "id") in (one.id for one in variants[:index]):
+                raise InvalidInput(f"{quoted(variant.id)} is given twice", "id")
+            if not variant.title.strip():
+                raise InvalidInput("must be text that is not blank", "title")
+            check_text(variant.title, limits.TEXT_LENGTH, "title")
+            _check_metadata(variant.metadata, depth=1)
+        except InvalidInput as error:
+            raise error.within(f"variants[{index}]") from None
+    if len(msgspec.json.encode([one.metadata for one in variants])) > limits.METADATA_BYTES:
+        raise InvalidInput(f"have more than {limits.METADATA_BYTES:,} bytes of metadata in all", "variants")
 
 
 def _check_embedding(embedding: list[float]) -> None:

@@ -3,23 +3,25 @@
 import sqlalchemy as sa
 from alembic import op
 
-from recommender.migrations.parts import Id, json, moment, numbered, on_postgresql, optional, replace_view, required
+from recommender.migrations.parts import (
+    SEGMENT,
+    Id,
+    moment,
+    numbered,
+    of_impression,
+    on_postgresql,
+    optional,
+    replace_view,
+    required,
+    rule,
+)
 
 revision = "0012"
 down_revision = "0011"
 
-SEGMENT = ("gender", "age_band", "device", "region", "placement")
-IN_SEGMENT = " AND ".join(
-    [
-        *(f"(x.{name} IS NULL OR x.{name} = coalesce(p.{name}, ''))" for name in SEGMENT),
-        "(x.article_id IS NULL OR x.article_id = a.article_id)",
-    ]
-)
-
 
 def upgrade() -> None:
     tables()
-    impression_log()
     daily_ctr()
     read_log()
 
@@ -40,50 +42,6 @@ def tables() -> None:
     op.execute("""INSERT INTO outdated_days (day, urgent) SELECT d.day, 0 FROM days d WHERE EXISTS (
         SELECT 1 FROM exclusions x
         WHERE (x.since IS NULL OR x.since <= d.last_shown) AND (x.until IS NULL OR x.until > d.day * 86400.0))""")
-
-
-def rule(column: str, which: str, time: str) -> str:
-    """Return SQL for a column of the first exclusion in force that meets a condition and covers a time."""
-    return f"""(SELECT {column} FROM exclusions x WHERE {which} AND x.lifted_at IS NULL
-        AND (x.since IS NULL OR {time} >= x.since) AND (x.until IS NULL OR {time} < x.until) ORDER BY x.id LIMIT 1)"""
-
-
-def of_impression(column: str) -> str:
-    """Return SQL for a column of the exclusion that covers the impression `i`, if any does."""
-    either = "x.user_id = i.user_id", f"x.user_id IS NULL AND {IN_SEGMENT}"
-    return f"coalesce({', '.join(rule(column, which, 'i.shown_at') for which in either)})"
-
-
-def impression_log() -> None:
-    now = "date_part('epoch', now())" if on_postgresql() else "(julianday('now') - 2440587.5) * 86400"
-    both = """'{"visitor":' || coalesce(p.attributes, '{}') || ',"article":' || a.attributes || '}'"""
-    replace_view(
-        "impression_log",
-        f"""SELECT
-            i.id AS impression_id, i.request_id, {moment("i.shown_at")} AS shown_at, i.user_id,
-            p.gender, p.age_band, p.device, p.region,
-            a.article_id, a.category, a.subcategory, a.source, a.author,
-            i.position, i.propensity, i.policy, i.model_version,
-            CASE WHEN o.reward > 0 THEN 1 ELSE 0 END AS clicked, {moment("o.clicked_at")} AS clicked_at,
-            coalesce(o.reward, 0.0) AS reward,
-            CASE WHEN b.epoch IS NOT NULL OR b.settles_at <= {now} THEN 1 ELSE 0 END AS settled,
-            p.placement, i.predicted_ctr, i.is_uniform, i.eligible_count, i.learn,
-            CASE WHEN i.weight = 0 OR {of_impression("x.id")} IS NOT NULL THEN 1 ELSE 0 END AS excluded,
-            {json("p.attributes")} AS visitor_attributes, {json("a.attributes")} AS article_attributes,
-            {json(both)} AS attributes, e.name AS experiment, r.name AS arm,
-            CASE WHEN i.learn = 1 AND {of_impression("x.id")} IS NULL THEN coalesce(i.weight, 1.0) ELSE 0.0 END
-                AS weight,
-            {of_impression("x.id")} AS exclusion_id, {of_impression("x.cause")} AS exclusion_cause
-        FROM impressions i
-        JOIN batches b ON b.id = i.batch
-        LEFT JOIN article_versions a ON a.id = i.article_version
-        LEFT JOIN profiles p ON p.id = i.profile
-        LEFT JOIN outcomes o ON o.impression = i.id
-            AND o.batch NOT IN (SELECT id FROM batches WHERE epoch IS NULL AND staged = 1)
-        LEFT JOIN arms r ON r.id = b.arm
-        LEFT JOIN experiments e ON e.id = r.experiment
-        WHERE b.staged = 0 AND i.deferred = 0""",
-    )
 
 
 def daily_ctr() -> None:

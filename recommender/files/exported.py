@@ -25,6 +25,7 @@ COLUMNS = (
     *("category", "subcategory", "source", "author", "position", "propensity", "policy", "model_version", "clicked"),
     *("clicked_at", "reward", "settled", "placement", "predicted_ctr", "is_uniform", "eligible_count", "learn"),
     *("excluded", "visitor_attributes", "article_attributes", "experiment", "arm", "age_seconds"),
+    *("variant_id", "variant_propensity"),
 )
 REQUIRED = (*log.REQUIRED, "impression_id", "visitor_attributes")
 # Text that already begins with apostrophes gets one more, so that reading can always take one off.
@@ -64,10 +65,13 @@ class ExportedLog(log.LogFile):
             """Return SQL for an optional number. One that cannot be read becomes -9, which fails every check."""
             return f"CASE WHEN {table.text(name)} IS NULL THEN {otherwise} ELSE coalesce({value}, -9) END AS {name}"
 
-        numbers = ", ".join(given(name, log.number(table, name)) for name in (*_COUNTS, "predicted_ctr"))
+        numbers = ", ".join(
+            given(name, log.number(table, name)) for name in (*_COUNTS, "predicted_ctr", "variant_propensity")
+        )
         table.connection.execute(f"""
             CREATE TABLE details AS SELECT record, {table.text("impression_id")} AS impression_id,
                 {self._id("request_id")} AS request_id, {table.text("policy")} AS policy, {numbers},
+                {self._id("variant_id")} AS variant_id,
                 {given("reward", log.number(table, "reward"), log.flag(table, "clicked"))},
                 {given("clicked_at", times.seconds(table, ["clicked_at"])[0])},
                 {given("learn", log.flag(table, "learn"), "1")}, {given("excluded", log.flag(table, "excluded"), "0")},
@@ -82,12 +86,13 @@ class ExportedLog(log.LogFile):
             "whole",
             [
                 ("impression_id", "impression_id IS NULL", ""),
-                *(log.id_check(name) for name in ("request_id", "policy")),
+                *(log.id_check(name) for name in ("request_id", "policy", "variant_id")),
                 *(
                     (name, f"{name} NOT BETWEEN 0 AND {most} OR {name} <> floor({name})", "is not a count")
                     for name, most in _COUNTS.items()
                 ),
                 ("predicted_ctr", "predicted_ctr NOT BETWEEN -1 AND 1", "is not a rate"),
+                ("variant_propensity", "variant_propensity NOT BETWEEN 0 AND 1", "is not a probability"),
                 ("reward", "reward NOT BETWEEN -1 AND 1", "is not a number from -1 to 1"),
                 ("reward", "(reward > 0) <> (clicked = 1)", "disagrees with clicked, which is 1 for a reward above 0"),
                 ("reward", f"reward < 0 AND NOT {inline}", "can be below 0 only for an article that a request brought"),
@@ -108,7 +113,7 @@ class ExportedLog(log.LogFile):
                 user_id, profile, article_id, article_version, position, propensity, predicted_ctr, is_uniform,
                 coalesce(age_seconds, {AGE})::INT AS age_seconds, coalesce(policy, '{IMPORTED}') AS policy,
                 model_version::BIGINT AS model_version, eligible_count::INT AS eligible_count,
-                (learn > excluded)::INT AS learn, reward, clicked_at
+                (learn > excluded)::INT AS learn, variant_id, variant_propensity, reward, clicked_at
             FROM checked JOIN details USING (record)
             JOIN articles a USING (article_id, described) JOIN versions v ON v.number = a.number
             ORDER BY id, reward = 0, record"""

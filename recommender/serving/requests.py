@@ -122,7 +122,7 @@ def _remembered(packed: bytes) -> LiveArticle:
 
 
 def _checked(article: Article) -> LiveArticle:
-    for field in ("published_at", "expires_at", "text", "embedding"):
+    for field in ("published_at", "expires_at", "text", "embedding", "variants"):
         if getattr(article, field) is not None:
             raise InvalidInput("has no meaning for an article that lives for one request", field)
     return LiveArticle.of(*catalogue.offered(parse_article(article)), 0)

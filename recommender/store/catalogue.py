@@ -21,7 +21,7 @@ from recommender.bandit.features.attributes import (
     fingerprint,
 )
 from recommender.errors import NotFound, quoted
-from recommender.records import Article
+from recommender.records import Article, Variant
 from recommender.runtime.clock import DAY, moment
 from recommender.store import article_contents
 from recommender.store.article_contents import Content, Embedded
@@ -50,6 +50,7 @@ class ArticleVersion(NamedTuple):
     source: str | None = None
     author: str | None = None
     content: int | None = None  # the digest of its text and embedding
+    variants: str | None = None  # as JSON
 
     @property
     def born(self) -> float:
@@ -106,6 +107,7 @@ def version_of(article: Article, now: float) -> ArticleVersion:
         source,
         author,
         Content.of(article),
+        _json(article.variants) if article.variants else None,
     )
 
 
@@ -225,7 +227,13 @@ def get(session: Session, article_id: str) -> Article:
     if stored.content is not None:
         [(_, text, embedding)] = article_contents.read(session, [stored.content], limits.ARTICLE_TEXT_LENGTH)
         numbers = None if embedding is None else embedding.tolist()
-    return Article(article_id, stored.title, stored.url, attributes, metadata, stored.value, *times, text, numbers)
+    fields = stored.title, stored.url, attributes, metadata, stored.value, *times, text, numbers
+    return Article(article_id, *fields, variants_of(stored.variants) or None)
+
+
+def variants_of(stored: str | None) -> list[Variant]:
+    """Decode a version's `variants`."""
+    return msgspec.json.decode(stored, type=list[Variant]) if stored else []
 
 
 def contents(session: Session, digests: Sequence[int], characters: int) -> dict[int, tuple[str, np.ndarray | None]]:

@@ -25,19 +25,25 @@ article_versions = _table(
     "article_versions",
     whole="id change ended content",
     real="value first_seen published_at expires_at",
-    text="article_id status category subcategory source author title url attributes sent_attributes metadata",
+    text="article_id status category subcategory source author title url attributes sent_attributes metadata variants",
 )
 article_contents = _table("article_contents", whole="id", text="text", binary="embedding")
 editorial_changes = _table("editorial_changes", whole="id", real="made_at", text="who action rules")
 sightings = _table("sightings", real="shown_at", text="user_id article_id")
 
+# Headline tests
+assignments = _table("assignments", whole="cohort", real="propensity", text="user_id article_id variant_id")
+variant_tests = _table(
+    "variant_tests", whole="impressions clicks", real="chance_best share", text="article_id variant_id title"
+)
+
 # The log
 impressions = _table(
     "impressions",
     whole="batch profile article_version model_version eligible_set position age_seconds "
-    "eligible_count is_uniform learn deferred erased history signals",
-    real="shown_at propensity predicted_ctr weight",
-    text="id request_id user_id policy",
+    "eligible_count is_uniform learn deferred erased history signals variant_number variant_cohort",
+    real="shown_at propensity predicted_ctr weight variant_propensity",
+    text="id request_id user_id policy variant_id",
 )
 outcomes = _table("outcomes", whole="batch", real="reward clicked_at shown_at", text="impression user_id article_id")
 batches = _table(

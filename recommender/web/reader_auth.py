@@ -1,6 +1,7 @@
 """What a reader's browser may ask, and the checks of its origin, its token and its rate."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Annotated
 
@@ -26,10 +27,15 @@ OwnId = Annotated[Id | None, Meta(description="It is not needed. If it is given,
 Token = Annotated[str, Meta(description="A reader token. It is in the body so that a browser needs no preflight.")]
 
 
-class ReaderRequest(Struct, forbid_unknown_fields=True):
-    """A browser asks for articles for the reader that its token names."""
+class Signed(Struct, forbid_unknown_fields=True):
+    """A browser's call carries its reader's token. Each kind of call has a rate limit of its own."""
 
     token: Token
+
+
+class ReaderRequest(Signed):
+    """A browser asks for articles for the reader that its token names."""
+
     count: Annotated[int, Meta(ge=1, le=COUNT)] = 1
     exclude: Ids | None = None
     where: SentAttributes | None = None
@@ -37,17 +43,15 @@ class ReaderRequest(Struct, forbid_unknown_fields=True):
     related_to: Id | None = None
 
 
-class ReaderClick(Struct, forbid_unknown_fields=True):
+class ReaderClick(Signed):
     """A browser reports its reader's click."""
 
-    token: Token
     impression_id: Id
 
 
-class ReaderActivations(Struct, forbid_unknown_fields=True):
+class ReaderActivations(Signed):
     """A browser reports that its reader has seen deferred impressions."""
 
-    token: Token
     impression_ids: Annotated[list[Id], Meta(max_length=COUNT)]
 
 
@@ -58,10 +62,9 @@ class ReaderRead(Struct, forbid_unknown_fields=True):
     user_id: OwnId = None
 
 
-class ReaderReads(Struct, forbid_unknown_fields=True):
+class ReaderReads(Signed):
     """A browser reports its reader's page views."""
 
-    token: Token
     reads: Annotated[list[ReaderRead], Meta(max_length=READS)]
     user_id: OwnId = None
 
@@ -73,10 +76,7 @@ class ReaderAuth:
         self._tokens = Tokens(settings.token_secret.get_secret_value() if settings.token_secret else None)
         self._origins = frozenset(settings.cors_origins)
         self._grace = settings.attribution_days * DAY
-        self._rates = {
-            kind: RateLimit(settings.reader_calls_per_minute)
-            for kind in (ReaderRequest, ReaderClick, ReaderActivations, ReaderReads)
-        }
+        self._rates = defaultdict[type, RateLimit](lambda: RateLimit(settings.reader_calls_per_minute))
 
     def cors(self, header: Header) -> dict[str, str]:
         """Return the headers that any answer to a reader's call needs."""
@@ -121,7 +121,7 @@ class ReaderAuth:
             raise Forbidden("a user_id is not that of the token's reader; leave it out")
         return [Read(reader.sub, read.article_id) for read in body.reads if reader.learn]
 
-    def user_id(self, body: ReaderClick | ReaderActivations) -> str:
+    def user_id(self, body: Signed) -> str:
         """Return the reader who makes a report. The token may have expired, since a page can stay open for days."""
         reader = self._tokens.reader(body.token, self._grace)
         self._rates[type(body)].spend(reader.sub)

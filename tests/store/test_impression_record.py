@@ -17,5 +17,5 @@ def test_the_archive_keeps_every_field():
 
 def test_an_export_has_every_field_but_the_sites_own_numbers():
     left_out = {"id", "profile", "article_version", "eligible_set", "deferred"}  # `id` is there as `impression_id`
-    left_out |= {"history", "signals"}
+    left_out |= {"history", "signals", "variant_number", "variant_cohort"}
     assert set(Impression._fields) - set(exported.COLUMNS) == left_out

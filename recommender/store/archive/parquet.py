@@ -28,7 +28,8 @@ TIME = pa.timestamp("us", "UTC")
 ERASED = -1  # in `named`, which is otherwise 1 if the impression has a user id and 0 if not
 CONTENT = "history_content"  # what `history` points at, in only the first row of each group that has that id
 WEIGHT = "reader_weight"  # which bounds the reader's influence, and is empty for 1
-ADDED = ("history", "signals", CONTENT, WEIGHT)  # the columns that earlier releases' files lack, which read as empty
+# Earlier releases' files lack these columns, which read as empty.
+ADDED = ("history", "signals", CONTENT, WEIGHT, "variant_id", "variant_propensity", "variant_number", "variant_cohort")
 
 VISITOR = (*VISITOR_COLUMNS, "visitor_attributes")
 ARTICLE = ("article_id", *ARTICLE_COLUMNS, "article_attributes")
@@ -51,6 +52,9 @@ SCHEMA = pa.schema(
         **dict.fromkeys(("history", "signals"), pa.int64()),
         CONTENT: pa.binary(),
         WEIGHT: pa.float64(),
+        "variant_id": pa.string(),
+        "variant_propensity": pa.float64(),
+        **dict.fromkeys(("variant_number", "variant_cohort"), pa.int32()),
     }
 )
 # `FIELDS` gives the column that holds each field of `Impression`, and its weight. A deferred one is never archived.

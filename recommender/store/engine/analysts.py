@@ -20,6 +20,7 @@ VIEWS = (
     "bid_log",
     "editorial_log",
     "read_log",
+    "variant_results",
 )
 
 _OURS = "c.relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())"

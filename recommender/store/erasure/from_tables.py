@@ -167,7 +167,8 @@ def forget(database: Database, user_ids: Sequence[str]) -> None:
     reads.forget(database, user_ids)
     ignores.forget(database, user_ids)
     with database.exclusive(exclusions.LOCK), steps.write(database) as session:
-        session.run(sa.delete(tables.sightings).where(tables.sightings.c.user_id.in_(user_ids)))
+        for table in (tables.sightings, tables.assignments):
+            session.run(sa.delete(table).where(table.c.user_id.in_(user_ids)))
         exclusions.forget_readers(session, user_ids)
 
 

@@ -48,9 +48,14 @@ class Impression(NamedTuple):
     deferred: int = 0
     history: int | None = None  # the id in `logged_histories` of what was known of the reader
     signals: int | None = None  # a 63-bit code of how the article matched that history
+    variant_id: str | None = None
+    variant_propensity: float | None = None  # the chance that the reader had of being given that variant
+    variant_number: int | None = None  # its place among those of the article version, from 1
+    variant_cohort: int | None = None  # equal for readers whose variants were drawn with much the same chances
 
 
 _IMPERSONAL = Impression._fields.index("history")  # the fields before it are all that a stranger's impression has
+_PERSONAL = Impression._fields.index("variant_id")
 
 
 class OutcomeRow(NamedTuple):
@@ -75,6 +80,7 @@ class ReplyItem(NamedTuple):
     article_version: int
     propensity: float
     slot: str | None = None
+    variant_id: str | None = None
 
 
 class Reply(NamedTuple):
@@ -178,12 +184,14 @@ def add_batch(
 
 
 def add_impressions(session: Session, batch: int, impressions: Sequence[Impression]) -> None:
-    """Store impressions in a batch. Those without a history or signals leave them out, as binding NULL is slow."""
+    """Store impressions in a batch. The last fields are left out where they are empty, as binding NULL is slow."""
     head, columns = (batch,), ("batch", *Impression._fields)
-    if personal := [head + one for one in impressions if one.history or one.signals]:
-        session.insert("impressions", columns, personal)
-        impressions = [one for one in impressions if not (one.history or one.signals)]
-    session.insert("impressions", columns[: 1 + _IMPERSONAL], [head + one[:_IMPERSONAL] for one in impressions])
+    by_width = defaultdict(list)
+    for one in impressions:
+        width = len(one) if one.variant_id else _PERSONAL if one.history or one.signals else _IMPERSONAL
+        by_width[width].append(head + one[:width])
+    for width, rows in by_width.items():
+        session.insert("impressions", columns[: 1 + width], rows)
 
 
 def with_history(impressions: Iterable[Impression], history: int) -> list[Impression]:
