@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from recommender.runtime.clock import DAY
 from recommender.settings import Settings
 
-NAMES = ("refresh", "refit", "tune", "bidding", "reports")
+NAMES = ("refresh", "refit", "tune", "bidding", "reports", "feeds")
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,11 @@ class Job:
 REPORTS = Job(("reports",), 3600)
 
 
+def feeds(settings: Settings) -> Job:
+    """Return the job that polls the feeds."""
+    return Job(("feeds",), settings.feed_seconds)
+
+
 def jobs(settings: Settings) -> list[Job]:
     """Return the jobs that the scheduler runs under these settings."""
     return [
@@ -31,4 +36,5 @@ def jobs(settings: Settings) -> list[Job]:
         Job(("refit", "tune"), DAY, settings.refit_hour * 3600),
         Job(("bidding",), settings.refresh_seconds),  # apart, so that a long or failed refresh does not hold it up
         REPORTS,
+        *([feeds(settings)] if settings.feeds else []),
     ]

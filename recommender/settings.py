@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import Field, HttpUrl, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError, TomlConfigSettingsSource
 
+from recommender.bandit.features.filters import canonical_filter
 from recommender.bandit.models.debiasing import Imputation
 from recommender.bandit.readers.history import MOST_READS
 from recommender.bandit.training.forgetting import HALF_LIFE_DAYS
@@ -30,6 +31,10 @@ class Settings(BaseSettings):
     seed: int | None = Field(None, ge=0)
     objective: dict[str, float] = {"click": 1}
 
+    feeds: list[str] = Field([], max_length=100, repr=False)
+    feed_seconds: float = Field(300, ge=0.1, le=DAY)
+    feed_timeout_seconds: float = Field(30, gt=0, le=3600)
+
     max_article_age_days: float = Field(30, gt=0)
     reader_history: int = Field(MOST_READS, ge=0, le=5000)
     recent_clicks: int = Field(500, ge=0, le=1000)
@@ -50,6 +55,9 @@ class Settings(BaseSettings):
     token_secret: SecretStr | None = Field(None, min_length=32)
     cors_origins: list[str] = []
     reader_calls_per_minute: int = Field(120, ge=1)
+    anonymous_readers: bool = False
+    anonymous_where: dict[str, Any] = {}
+    anonymous_calls_per_minute: int = Field(6000, ge=1)
     apprentice_mode: bool = False
 
     archive_url: str | None = Field(None, repr=False)
@@ -70,6 +78,17 @@ class Settings(BaseSettings):
         if min(weights.values(), default=0) < 0 or not any(weights.values()):
             raise ValueError("each weight must be at least 0, and one must be above 0")
         return weights
+
+    @field_validator("feeds")
+    @classmethod
+    def _are_web_addresses(cls, urls: list[str]) -> list[str]:
+        return list(dict.fromkeys(str(HttpUrl(url)) for url in urls))
+
+    @field_validator("anonymous_where")
+    @classmethod
+    def _is_a_filter(cls, where: dict[str, Any]) -> dict[str, Any]:
+        canonical_filter(where)
+        return where
 
     @field_validator("cors_origins")
     @classmethod

@@ -1,12 +1,26 @@
 """Define the `articles` commands."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from recommender.cli.options import file_options, open_service
+from recommender.cli.options import EXISTING_FILE, file_options, open_service
 from recommender.cli.output import attributes_taken, json_option, progress, report
+
+
+class _FileOrUrl(click.ParamType):
+    """Gives an http or https URL as text, and anything else as a file's path."""
+
+    name = "file"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if "://" not in str(value):
+            return EXISTING_FILE.convert(value, param, ctx)
+        if not value.lower().startswith(("http://", "https://")):
+            self.fail("a feed's URL begins with http:// or https://", param, ctx)
+        return value
 
 
 @click.group()
@@ -15,19 +29,26 @@ def articles() -> None:
 
 
 @articles.command("import")
-@file_options
+@partial(file_options, kind=_FileOrUrl())
+@click.option("--replace", is_flag=True, help="Clear the fields that the file does not give.")
 @json_option
-def import_articles(file: Path, as_json: bool, **options: Any) -> None:
-    """Add or replace articles from a CSV, JSON Lines or Parquet file.
+def import_articles(file: Path | str, as_json: bool, **options: Any) -> None:
+    """Add or change articles from a table, or from a feed's file or URL.
 
-    It has the column id, and optionally title, url, text, embedding, published_at, expires_at, value and metadata. Any
-    other named column is an attribute.
+    A feed is RSS, Atom, JSON Feed or a news sitemap. A table has the column id, and optionally title, url, text,
+    embedding, published_at, expires_at, value, variants, metadata and metadata.KEY. Any other named column is an
+    attribute. Fields that the file does not give stay as they are.
     """
     service = open_service(create=True)
     with progress("Checking", "Storing", "rows") as advance:
-        done = service.import_articles(file, advance, **options)
+        if isinstance(file, str):
+            done = service.import_feed(file, advance, **options)
+        else:
+            done = service.import_articles(file, advance, **options)
     text = f"Read {done.articles:,} articles: {done.changed:,} new or changed." + attributes_taken(done.attributes)
     if done.not_live:
-        days = service.settings.max_article_age_days
-        text += f" Not live now: {done.not_live:,} (unpublished, expired, or over max_article_age_days = {days:g})."
+        causes = (
+            f"unpublished, expired, retired, or over max_article_age_days = {service.settings.max_article_age_days:g}"
+        )
+        text += f" Not live now: {done.not_live:,} ({causes})."
     report(done, as_json, text)

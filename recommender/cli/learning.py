@@ -9,7 +9,7 @@ import click
 from recommender.bandit.models.debiasing import Imputation
 from recommender.cli.options import open_service
 from recommender.cli.output import json_option, report
-from recommender.jobs.periods import REPORTS
+from recommender.jobs import periods
 
 
 def _run(job: str, as_json: bool, **settings: Any) -> None:
@@ -23,12 +23,15 @@ def _run(job: str, as_json: bool, **settings: Any) -> None:
 def refresh(as_json: bool) -> None:
     """Fold newly settled events into a new model version.
 
-    It also learns from new bids and, once an hour, renews the reports of experiments. Run it every minute from cron.
+    It also learns from new bids, polls the feeds when they are due and, once an hour, renews the reports of
+    experiments. Run it every minute from cron.
     """
     service = open_service()
     with ExitStack() as afterwards:  # a failed job does not stop the others
         if service.experiments.every():
-            afterwards.callback(service.run_job, "reports", REPORTS.period(time.time()))
+            afterwards.callback(service.run_job, "reports", periods.REPORTS.period(time.time()))
+        if service.settings.feeds:
+            afterwards.callback(service.run_job, "feeds", periods.feeds(service.settings).period(time.time()))
         if service.campaigns.every():
             afterwards.callback(service.run_job, "bidding")
         done = service.run_job("refresh")

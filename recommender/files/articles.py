@@ -1,38 +1,48 @@
 """Reads and checks a file of articles."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from functools import partial
 from typing import Any
 
+from recommender.bandit.features.attributes import attribute_name
 from recommender.errors import InvalidInput
 from recommender.files import times
+from recommender.files.formats import literal
 from recommender.files.table import Table
 from recommender.files.values import NO_NUMBER, AttributeColumns, Reader, id_text, parse_json, reader, within
-from recommender.records import EARLIEST, LATEST, Article, parse_article
+from recommender.records import EARLIEST, LATEST
 from recommender.runtime.clock import moment
+from recommender.store.article_changes import Change
 
 REQUIRED = ("id",)
-OPTIONAL = ("title", "url", "published_at", "expires_at", "value", "metadata", "text", "embedding")
+OPTIONAL = ("title", "url", "published_at", "expires_at", "value", "metadata", "text", "embedding", "variants")
 TIMES = ("published_at", "expires_at")
 
 
 class ArticleFile:
-    """Checks a table of articles, and gives them out in the file's order. Rows that are the same count once."""
+    """Checks a table of articles, and gives its rows out as changes, in order. Rows that are the same count once.
 
-    def __init__(self, table: Table) -> None:
-        self._table, self._attributes = table, AttributeColumns(table, nested=["attributes"])
+    With `whole`, each change also clears the fields that the table has no column for.
+    """
+
+    def __init__(self, table: Table, whole: bool) -> None:
+        self._table, self._whole, self._keys = table, whole, _metadata_keys(table)
+        table.attributes = [name for name in table.attributes if name not in self._keys]
+        self._attributes = AttributeColumns(table, nested=["attributes"])
         self._value: Reader
         value, self._value = reader(table, "value") if "value" in table.columns else ("NULL", str)
         # Text and embeddings are too large to group and sort, so only their digest is, and they are fetched later.
         self._contents = f"{table.text('text')}, {_json_text(table, 'embedding')}"
         self._has_contents = not {"text", "embedding"}.isdisjoint(table.columns)
         published_at, expires_at = times.seconds(table, TIMES)
-        attributes = "".join(f", {sql} AS a{index}" for index, sql in enumerate(self._attributes.sql))
+        keys = [table.columns[name].json or f"to_json({table.text(name)})::VARCHAR" for name in self._keys]
+        others = "".join(f", {sql} AS a{index}" for index, sql in enumerate([*keys, *self._attributes.sql]))
         table.connection.execute(f"""
             CREATE TABLE articles AS SELECT min(record) AS record, {id_text(table, "id")} AS id,
                 {table.text("title")} AS title, {table.text("url")} AS url, {value} AS value,
-                {_json_text(table, "metadata")} AS metadata, {published_at} AS published_at,
-                {expires_at} AS expires_at, hash({table.text("text")}, {table.text("embedding")}) AS content
-                {attributes}
+                {_json_text(table, "metadata")} AS metadata, {_json_text(table, "variants")} AS variants,
+                {published_at} AS published_at, {expires_at} AS expires_at,
+                hash({table.text("text")}, {table.text("embedding")}) AS content {others}
             FROM cells GROUP BY ALL ORDER BY record""")
         no_value = f"regexp_full_match(a.value, '{NO_NUMBER}')"
         if self._value is str:
@@ -56,11 +66,12 @@ class ArticleFile:
         )
         (self.rows,) = table.one("SELECT count(*) FROM articles")
 
-    def chunks(self, size: int) -> Iterator[list[Article]]:
-        """Yield the articles, `size` at a time. Raises `InvalidInput` at the first that is not valid."""
-        for rows in self._table.chunks("SELECT * EXCLUDE (content) FROM articles", size):
+    def chunks(self, size: int, only: Collection[str] | None = None) -> Iterator[list[Change]]:
+        """Yield the rows as changes, or `only` those for some ids, at most `size` at a time."""
+        wanted = "true" if only is None else f"id IN (SELECT unnest([{', '.join(map(literal, only))}]::VARCHAR[]))"
+        for rows in self._table.chunks(f"SELECT * EXCLUDE (content) FROM articles WHERE {wanted}", size):
             contents = self._contents_of([row[0] for row in rows]) if self._has_contents else {}
-            yield [self._article(row, *contents.get(row[0], (None, None))) for row in rows]
+            yield [self._change(row, *contents.get(row[0], (None, None))) for row in rows]
 
     def _contents_of(self, records: list[int]) -> dict[int, list[str | None]]:
         """Return the cells of text and embedding for some records, which are in rising order."""
@@ -68,18 +79,41 @@ class ArticleFile:
             WHERE record BETWEEN {records[0]} AND {records[-1]} AND list_contains({records}, record)"""
         return {record: cells for record, *cells in self._table.connection.execute(sql).fetchall()}
 
-    def _article(self, row: tuple[Any, ...], text: str | None, embedding: str | None) -> Article:
-        record, id, title, url, value, metadata, published, expires, *cells = row
+    def _change(self, row: tuple[Any, ...], text: str | None, embedding: str | None) -> Change:
+        """Return a row as a change that gives a field, or a key, for each column. An empty cell clears it."""
+        record, id, title, url, value, metadata, variants, published, expires, *cells = row
+        fault, keys = partial(self._table.attribute_fault, record), len(self._keys)
         try:
-            sent: dict[str, Any] = {"id": id, "title": title, "url": url, "attributes": self._attributes.read(cells)}
-            sent |= {"published_at": moment(published), "expires_at": moment(expires), "text": text}
-            sent["embedding"] = _embedding(embedding) if embedding else None
-            for name, cell, read in (("value", value, self._value), ("metadata", metadata, parse_json)):
-                if cell is not None and (parsed := within(name, read, cell)) is not None:
-                    sent[name] = parsed
-            return parse_article(sent)
+            fields = {
+                "title": title,
+                "url": url,
+                "published_at": moment(published),
+                "expires_at": moment(expires),
+                "text": text,
+                "embedding": _embedding(embedding) if embedding else None,
+                "value": _read("value", self._value, value),
+                "metadata": _read("metadata", parse_json, metadata),
+                "variants": _read("variants", parse_json, variants),
+            }
+            given = {name: one for name, one in fields.items() if name in self._table.columns}
+            if keys and isinstance(whole := fields["metadata"] or {}, dict):
+                pairs = zip(self._keys.items(), cells, strict=False)
+                given["metadata"] = whole | {key: _read(name, parse_json, cell) for (name, key), cell in pairs}
+            given["attributes"] = dict.fromkeys(self._table.attributes) | self._attributes.read(cells[keys:])
         except InvalidInput as error:
-            raise self._table.attribute_fault(record, error) from None
+            raise fault(error) from None
+        return Change(id, given, fault, self._whole)
+
+
+def _metadata_keys(table: Table) -> dict[str, str]:
+    """Return the key of `metadata` that each column such as `metadata.image` gives, in the letter case that it had."""
+    spelt = {name: column.name for name, column in table.columns.items()}
+    spelt |= {attribute_name(ours): ours for ours in table.options.columns}
+    return {name: spelt[name].strip().partition(".")[2] for name in table.attributes if name.startswith("metadata.")}
+
+
+def _read(name: str, read: Reader, cell: str | None) -> Any:
+    return None if cell is None else within(name, read, cell)
 
 
 def _json_text(table: Table, name: str) -> str:

@@ -4,20 +4,16 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 
 import msgspec
 
 from recommender.bandit.features.attributes import Profile
-from recommender.files import articles as article_files
 from recommender.files.events import Event
-from recommender.files.options import FileOptions
-from recommender.files.table import open_table
 from recommender.files.vetting import Sample
 from recommender.runtime.clock import DAY
 from recommender.store import catalogue
 from recommender.store.catalogue import ArticleVersion
-from recommender.store.engine.database import Database, Session
+from recommender.store.engine.database import Session
 from recommender.store.log import impression_log, staging
 from recommender.store.log.imports import Draft
 from recommender.store.log.staging import Stage
@@ -27,16 +23,6 @@ ARTICLES_PER_COMMIT = 1000
 Progress = Callable[[int, int], None]  # rows done, of how many
 Now = Callable[[], float]
 Versions = dict[str, tuple[int, ArticleVersion]]  # by article id, each with its number
-
-
-@dataclass(frozen=True)
-class ArticlesImported:
-    """Says what an import of articles found and changed."""
-
-    articles: int
-    changed: int  # new, or different from what was stored
-    not_live: int  # expired, or not yet published
-    attributes: list[str]
 
 
 @dataclass(frozen=True)
@@ -52,23 +38,6 @@ class LogImported:
     archived_clicks: int = 0  # new clicks that were left out, as their impressions are in the archive
     left_out: dict[str, int] = field(default_factory=dict)  # lines, by the reason
     id: int | None = None  # by which it can be undone, if it added anything
-
-
-def import_articles(
-    database: Database, path: Path, options: FileOptions, now: Now, max_age_days: float, progress: Progress
-) -> ArticlesImported:
-    """Put a file's articles in the catalogue, all or none."""
-    with open_table(path, options, article_files.REQUIRED, article_files.OPTIONAL) as table:
-        file, done, changed, not_live = article_files.ArticleFile(table), 0, 0, 0
-        with staging.staged(database, now) as stage:
-            for articles in file.chunks(ARTICLES_PER_COMMIT):
-                moment = now()
-                versions = [catalogue.version_of(article, moment) for article in articles]
-                done, changed = done + len(articles), changed + stage.put(versions)
-                lives = (one.life(max_age_days) for one in versions)
-                not_live += sum(not start <= moment < end for start, end in lives)
-                progress(done, file.rows)
-    return ArticlesImported(done, changed, not_live, table.attributes)
 
 
 def add_events(

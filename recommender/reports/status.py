@@ -73,6 +73,7 @@ def late_jobs(session: Session, settings: Settings, now: float) -> dict[str, str
         "refit": (first_run, 30 * HOUR),
         "tune": (first_run, 30 * HOUR),
         "bidding": (dashboard.first_bid(session), settings.late_seconds),
+        "feeds": (first_run if settings.feeds else None, max(5 * settings.feed_seconds, 300)),
         "reports": (experiment.started_at.timestamp() if experiment and experiment.started_at else None, 3 * HOUR),
     }
     succeeded, late = runs.last_succeeded(session, settings.policy), {}

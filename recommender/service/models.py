@@ -1,7 +1,7 @@
 """The service's methods that run jobs, and that say what is learnt from and what is served."""
 
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
 from recommender import limits
 from recommender.bandit.features.attributes import check_text
@@ -18,9 +18,6 @@ from recommender.store.log import exclusions, hidden
 from recommender.store.log.exclusions import Exclusion
 from recommender.store.log.rules import Rule
 from recommender.store.versions import ModelVersion
-
-if TYPE_CHECKING:
-    pass
 
 
 class ModelCalls(Parts):
@@ -51,6 +48,7 @@ class ModelCalls(Parts):
             "tune": lambda: self._tune(tune_seconds or self.settings.tune_seconds),
             "bidding": self.campaigns.learn,
             "reports": lambda: self.overview.renew_reports(self.experiments.report),
+            "feeds": self._poll_feeds,
         }
         return jobs.run(self._database, job, self.settings.policy, period, self._now, work[job])
 
@@ -133,6 +131,14 @@ class ModelCalls(Parts):
         learnt = self._learning.learn(refit)
         self._watcher.changed()
         return learnt
+
+    def _poll_feeds(self) -> jobs.Done:
+        from recommender.files.feeds import polling
+
+        try:
+            return polling.poll(self._database, self.settings, self._now)
+        finally:  # some feeds may have been stored although others failed
+            self._watcher.changed()
 
     def _tune(self, seconds: float) -> Tuned:
         tuned = self._learning.tune(seconds)

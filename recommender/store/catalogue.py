@@ -172,6 +172,19 @@ def discard(session: Session, change: int, most: int) -> bool:
     return bool(rows)
 
 
+def size_of(session: Session, change: int) -> int:
+    """Return how many versions a change has."""
+    return session.scalar(sa.select(sa.func.count()).where(article_versions.c.change == change))
+
+
+def withdraw(session: Session, change: int, article_ids: Sequence[str]) -> None:
+    """Delete these articles' versions from an unpublished change. The caller has locked the catalogue."""
+    which = "FROM article_versions WHERE change + 0 = :change AND article_id IN :ids"
+    digests = [row.content for row in session.for_ids(f"SELECT content {which}", article_ids, change=change)]
+    session.change_ids(f"DELETE {which}", article_ids, change=change)
+    article_contents.delete_unused(session, [one for one in digests if one is not None])
+
+
 def publish(session: Session, change: int, now: float, embedded: Embedded | None = None) -> None:
     """Make a change visible, as the next revision. `embedded` is one of its articles with an embedding, if any has."""
     session.lock("catalogue")
@@ -180,11 +193,12 @@ def publish(session: Session, change: int, now: float, embedded: Embedded | None
     session.run(catalogue_changes.update().filter_by(id=change), revision=revision(session) + 1, stored_at=now)
 
 
-def put(session: Session, versions: Sequence[ArticleVersion], now: float) -> None:
-    """Store and publish, as one change, those of these versions that differ from what is stored."""
+def put(session: Session, versions: Sequence[ArticleVersion], now: float) -> int:
+    """Store and publish, as one change, those of these versions that differ from what is stored, and count them."""
     embedded = article_contents.first_embedded(version.content for version in versions)
     session.lock("catalogue")
-    append(session, changed(session, versions), now, embedded)
+    append(session, new := changed(session, versions), now, embedded)
+    return len(new)
 
 
 def append(session: Session, versions: Sequence[ArticleVersion], now: float, embedded: Embedded | None = None) -> None:
@@ -221,14 +235,25 @@ def get(session: Session, article_id: str) -> Article:
     _, stored = current(session, [article_id]).get(article_id, (0, None))
     if stored is None or stored.status != LISTED:
         raise _missing(article_id)
-    attributes, metadata = msgspec.json.decode(stored.sent_attributes), msgspec.json.decode(stored.metadata)
-    times = moment(stored.published_at), moment(stored.expires_at)
-    text, numbers = None, None
-    if stored.content is not None:
-        [(_, text, embedding)] = article_contents.read(session, [stored.content], limits.ARTICLE_TEXT_LENGTH)
-        numbers = None if embedding is None else embedding.tolist()
-    fields = stored.title, stored.url, attributes, metadata, stored.value, *times, text, numbers
-    return Article(article_id, *fields, variants_of(stored.variants) or None)
+    return as_sent(session, [stored])[0]
+
+
+def as_sent(session: Session, versions: Sequence[ArticleVersion]) -> list[Article]:
+    """Return stored versions as the articles that were sent, with their text and embeddings."""
+    digests = sorted({one.content for one in versions if one.content is not None})
+    found = {digest: rest for digest, *rest in article_contents.read(session, digests, limits.ARTICLE_TEXT_LENGTH)}
+    return [_article(one, *((None, None) if one.content is None else found[one.content])) for one in versions]
+
+
+def listed_after(session: Session, after: str, most: int) -> list[ArticleVersion]:
+    """Return the first `most` listed articles whose ids come after this one, in the order of the ids' bytes."""
+    sql = f"SELECT {_COLUMNS} FROM listed_articles WHERE article_id > :after ORDER BY article_id LIMIT :most"
+    return [ArticleVersion._make(row) for row in session.run(sql, after=after, most=most)]
+
+
+def id_at(session: Session, url: str) -> str | None:
+    """Return the id of the listed article with this URL. If several have it, that is the one last changed."""
+    return session.scalar("SELECT article_id FROM listed_articles WHERE url = :url ORDER BY id + 0 DESC", url=url)
 
 
 def variants_of(stored: str | None) -> list[Variant]:
@@ -271,6 +296,13 @@ def since(session: Session, known: int, most: int) -> list[tuple[int, ArticleVer
     return None if len(rows) > most else _numbered(rows)
 
 
+def changed_since(session: Session, known: int) -> set[str]:
+    """Return the ids of the articles that were changed after a revision."""
+    sql = """SELECT article_id FROM catalogue_changes c CROSS JOIN article_versions a
+        WHERE c.revision > :known AND a.change = c.id"""
+    return set(session.run(sql, known=known).scalars())
+
+
 def history(session: Session, first: int, last: int, start: float, end: float, max_age_days: float) -> list[Listed]:
     """Return the versions listed at some revision from `first` to `last`, and live sometime from `start` to `end`."""
     sql = f"""SELECT * FROM (
@@ -311,6 +343,14 @@ def describe(session: Session, numbers: list[int]) -> list[tuple[str, Attributes
 def _numbered(rows: Iterable[Any]) -> list[tuple[int, ArticleVersion]]:
     """Make versions of rows that hold an id and then the fields of `ArticleVersion`."""
     return [(row[0], ArticleVersion._make(row[1:])) for row in rows]  # `row.id` would add a tenth to a large read
+
+
+def _article(stored: ArticleVersion, text: Any, embedding: Any) -> Article:
+    attributes, metadata = msgspec.json.decode(stored.sent_attributes), msgspec.json.decode(stored.metadata)
+    times = moment(stored.published_at), moment(stored.expires_at)
+    numbers = None if embedding is None else embedding.tolist()
+    fields = stored.title, stored.url, attributes, metadata, stored.value, *times, text, numbers
+    return Article(stored.article_id, *fields, variants_of(stored.variants) or None)
 
 
 def _json(value: Any) -> str:

@@ -29,6 +29,7 @@ EXAMPLES = {
     "Request": {"user_id": "u1", "user": {"gender": "female", "age": 34}, "count": 3},
     "Requests": {"requests": [{"user_id": "u1", "user": {"placement": "newsletter"}, "count": 5}]},
     "Articles": {"articles": [{"id": "a1", "title": "Cup final", "attributes": {"category": "sports"}}]},
+    "ArticleChange": {"title": "Cup final goes to penalties", "attributes": {"tier": "free"}},
     "Reads": {"reads": [{"user_id": "u1", "article_id": "a1"}]},
     "Merge": {"into": "u1"},
     "CampaignOptions": {"revenue": 2.5, "min_bid": 0.05, "max_bid": 2, "daily_budget": 500},
@@ -64,10 +65,7 @@ def document() -> dict[str, Any]:
             "summary": summary,
             "description": f"{description} Role: `{route.caller}`.".strip() if route.needs_key else description,
             "security": [{"key": []}] if route.needs_key else [],
-            "parameters": [
-                {"name": name, "in": "path", "required": True, "schema": {"type": "string", "minLength": 1}}
-                for name in re.findall(r"{(\w+)}", route.path)
-            ],
+            "parameters": _parameters(route),
             **_messages(route, schemas),
         }
     return {
@@ -79,6 +77,16 @@ def document() -> dict[str, Any]:
             "securitySchemes": {"key": {"type": "http", "scheme": "bearer"}},
         },
     }
+
+
+def _parameters(route: Route) -> list[dict[str, Any]]:
+    """Describe the arguments in a route's path, and the optional ones of its query."""
+    in_path = [
+        {"name": name, "in": "path", "required": True, "schema": {"type": "string", "minLength": 1}}
+        for name in re.findall(r"{(\w+)}", route.path)
+    ]
+    fields = msgspec.json.schema(route.query)["$defs"][route.query.__name__]["properties"] if route.query else {}
+    return in_path + [{"name": name, "in": "query", "schema": schema} for name, schema in fields.items()]
 
 
 def _portable(schema: Any) -> Any:

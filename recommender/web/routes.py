@@ -12,7 +12,7 @@ from werkzeug.exceptions import Forbidden, RequestEntityTooLarge, Unauthorized
 
 from recommender import limits
 from recommender.runtime.pending import Pending
-from recommender.runtime.validation import decode
+from recommender.runtime.validation import convert, decode
 from recommender.service import Recommender
 from recommender.web import reader_auth
 from recommender.web.reader_auth import Header, ReaderAuth
@@ -45,6 +45,7 @@ class Route:
     errors: Sequence[int]  # beyond those that follow from its caller and its body
     view: Callable[..., Any]
     body: type | None
+    query: type | None  # a struct of the parameters in its URL
     answer: type | None  # None gives 204
     fast: bool  # its view returns `Pending` work, for which an event loop can wait
     large_view: Callable[..., Any] | None  # takes a large body in place of `view`, and waits in one of Flask's threads
@@ -73,6 +74,8 @@ class Route:
 
     def run(self, call: Call, body: bytes, arguments: Mapping[str, str]) -> Any:
         """Check the body, and return what the view makes of it and of the path's arguments."""
+        if self.query:
+            return self.view(call, convert(request.args.to_dict(), self.query, strict=False), **arguments)
         if not self.body:
             return self.view(call, **arguments)
         view = self.large_view if self.large_view and len(body) > LARGE_BODY else self.view
@@ -89,9 +92,9 @@ def route(
 ) -> Callable[[Callable[..., Any]], Route]:
     """Make a route of a view.
 
-    Its `body` parameter and its return annotation give the types, and its docstring the text. A view that returns a
-    Flask response itself describes that with `answer`. One whose `Pending` work can be too much for one transaction
-    leaves large bodies to a `large_view`, which returns the answer itself.
+    Its `body` or `query` parameter and its return annotation give the types, and its docstring the text. A view that
+    returns a Flask response itself describes that with `answer`. One whose `Pending` work can be too much for one
+    transaction leaves large bodies to a `large_view`, which returns the answer itself.
     """
 
     def describe(view: Callable[..., Any]) -> Route:
@@ -99,7 +102,9 @@ def route(
         fast = get_origin(hints["return"]) is Pending
         returned = answer or (get_args(hints["return"])[0] if fast else hints["return"])
         returned = None if returned is NoneType else returned
-        return Route(method, path, caller, errors, view, hints.get("body"), returned, fast, large_view)
+        return Route(
+            method, path, caller, errors, view, hints.get("body"), hints.get("query"), returned, fast, large_view
+        )
 
     return describe
 

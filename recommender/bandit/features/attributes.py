@@ -85,6 +85,18 @@ def canonical(sent: Mapping[str, Any]) -> Attributes:
     return attributes
 
 
+def refuse_vectors(sent: Mapping[str, Any]) -> None:
+    """Refuse an article's attribute that is a vector, which as a list of tags would lose its order and its repeats.
+
+    A vector has three numbers or more, one of them a fraction between -1 and 1. Lists of years, ids or sizes have none.
+    """
+    for name, values in sent.items():
+        numbers = isinstance(values, list) and len(values) > 2 and all(type(one) in (int, float) for one in values)
+        if numbers and any(0 < abs(one) < 1 for one in values):
+            reason = "looks like a vector, but a list here is a set of tags. Give it as the article's `embedding`"
+            raise InvalidInput(f"{reason}, or write each tag as text", f"attributes.{attribute_name(name)}")
+
+
 def visitor_attributes(sent: Mapping[str, Any]) -> Attributes:
     """Return canonical attributes in which `age` has become `age_band`."""
     attributes = canonical(sent)

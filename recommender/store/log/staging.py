@@ -39,6 +39,7 @@ class Stage:
     def __init__(self, database: Database, change: int) -> None:
         self.database, self.change, self.used = database, change, IdSet()
         self.embedded: article_contents.Embedded | None = None
+        self.last_step: Callable[[Session], None] | None = None  # runs in the transaction that reveals the work
 
     def needed(self, rows: Mapping[int, T]) -> dict[int, T]:
         """Return those of these shared rows that are `used`."""
@@ -104,6 +105,8 @@ def staged(database: Database, now: Callable[[], float], draft: imports.Draft | 
                 stage = Stage(database, catalogue.begin_change(session, now()))
             yield stage
             with database.write() as session:
+                if stage.last_step:
+                    stage.last_step(session)
                 if session.scalar(sa.select(article_versions.c.id).filter_by(change=stage.change).limit(1)):
                     catalogue.publish(session, stage.change, now(), stage.embedded)
                 else:
