@@ -1,5 +1,12 @@
-"""Reader tokens: short-lived JWTs, signed by a site's backend, that say who a browser's reader is."""
+"""Reader tokens, which say who a browser's reader is.
 
+A site's backend signs a short-lived JWT. An anonymous reader's browser instead makes up a secret, and the reader's id
+is a digest of it. That needs no signature, since nobody can find a secret whose digest is another reader's id.
+"""
+
+import hashlib
+import math
+import re
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -15,6 +22,7 @@ from recommender.runtime.validation import convert
 ALGORITHM = "HS256"
 LONGEST_SECONDS = 3600
 SKEW_SECONDS = 30  # between the backend's clock and ours
+ANONYMOUS_TOKEN, ANONYMOUS_ID = "anonymous.", "browser:"  # how each begins
 
 
 class Reader(Struct, frozen=True):
@@ -28,10 +36,11 @@ class Reader(Struct, frozen=True):
 
 
 class Tokens:
-    """Signs and checks reader tokens with one secret."""
+    """Signs and checks reader tokens with one secret. Anonymous ones are taken only if there is a filter for them."""
 
-    def __init__(self, secret: str | None) -> None:
+    def __init__(self, secret: str | None, anonymous_where: dict[str, Any] | None = None) -> None:
         self._key = jwt.Key.from_secret(secret, ALGORITHM) if secret else None
+        self._anonymous_where = anonymous_where
 
     def sign(self, user_id: str, user: Mapping[str, Any], seconds: int = 900) -> str:
         """Return a token for a reader, as a site's backend would make it."""
@@ -39,6 +48,8 @@ class Tokens:
 
     def reader(self, token: str, grace: float = 0) -> Reader:
         """Return a token's claims, or raise `Unauthorized`. It is still taken for `grace` seconds after its expiry."""
+        if token.startswith(ANONYMOUS_TOKEN):
+            return self._anonymous(token)
         try:
             claims = jwt.decode(token, self._secret(), [ALGORITHM], {"verify_exp": False}, leeway=SKEW_SECONDS)
             reader = convert(claims, Reader)
@@ -53,6 +64,14 @@ class Tokens:
         if left < -SKEW_SECONDS - grace:
             raise Unauthorized("the token has expired")
         return reader
+
+    def _anonymous(self, token: str) -> Reader:
+        if self._anonymous_where is None:
+            raise Unauthorized("anonymous readers are off, since the setting anonymous_readers is not true")
+        if not re.fullmatch("[0-9a-f]{32}", token.removeprefix(ANONYMOUS_TOKEN)):
+            raise Unauthorized(f"an anonymous token is `{ANONYMOUS_TOKEN}` and 32 random hexadecimal digits")
+        digest = hashlib.sha256(token.encode()).hexdigest()[:32]
+        return Reader(ANONYMOUS_ID + digest, math.inf, where=self._anonymous_where)
 
     def _secret(self) -> jwt.Key:
         if self._key is None:
