@@ -1,7 +1,7 @@
 """A contextual-bandit service that picks articles, logs to SQL and learns on a schedule."""
 
 from recommender.errors import BrokenModel, Conflict, Expired, InvalidInput, NotFound, RecommenderError, Unavailable
-from recommender.records import Answer, Article, Item, Read, ReadsRecorded, Request
+from recommender.records import Answer, Article, Item, Module, Page, Read, ReadsRecorded, Request, Variant
 from recommender.service import Recommender
 
 __all__ = [
@@ -12,11 +12,14 @@ __all__ = [
     "Expired",
     "InvalidInput",
     "Item",
+    "Module",
     "NotFound",
+    "Page",
     "Read",
     "ReadsRecorded",
     "Recommender",
     "RecommenderError",
     "Request",
     "Unavailable",
+    "Variant",
 ]

@@ -34,6 +34,9 @@ Embedding = Annotated[
     ),
 ]
 
+Count = Annotated[int, Meta(ge=1, le=limits.COUNT)]
+Hours = Annotated[float, Meta(gt=0, le=limits.HOURS)]
+
 Reward = Annotated[float, Meta(ge=-1, le=1)]
 
 EARLIEST, LATEST = datetime(1000, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
@@ -69,7 +72,7 @@ class Request(Struct, frozen=True, forbid_unknown_fields=True):
 
     user_id: Id
     user: SentAttributes | None = None
-    count: Annotated[int, Meta(ge=1, le=limits.COUNT)] = 1
+    count: Count = 1
     candidates: Ids | None = None
     exclude: Ids | None = None
     where: SentAttributes | None = None
@@ -78,6 +81,36 @@ class Request(Struct, frozen=True, forbid_unknown_fields=True):
     defer: bool = False
     articles: Annotated[list[Article], Meta(max_length=limits.OFFERED)] | None = None
     related_to: Id | None = None
+    where_not: SentAttributes | None = None
+    max_age_hours: Hours | None = None
+
+
+class Module(Struct, frozen=True, forbid_unknown_fields=True):
+    """One list of articles on a page. Its `user` attributes are laid over the page's, and its `placement` over both."""
+
+    placement: Id | None = None
+    count: Count = 1
+    candidates: Ids | None = None
+    exclude: Ids | None = None
+    where: SentAttributes | None = None
+    where_not: SentAttributes | None = None
+    max_age_hours: Hours | None = None
+    related_to: Id | None = None
+    user: SentAttributes | None = None
+    defer: bool | None = None  # by default, as the page
+
+
+class PageRequest(Struct, frozen=True, forbid_unknown_fields=True):
+    """A reader asking for several modules, which are filled in order with no story twice."""
+
+    user_id: Id
+    modules: Annotated[list[Module], Meta(min_length=1, max_length=limits.MODULES)]
+    user: SentAttributes | None = None
+    exclude: Ids | None = None  # from every module
+    related_to: Id | None = None  # for each module that names none
+    request_id: Id | None = None
+    learn: bool = True
+    defer: bool = False
 
 
 class Read(Struct, frozen=True, forbid_unknown_fields=True):
@@ -106,6 +139,7 @@ class Item(Struct, frozen=True):
     title: str | None
     url: str | None
     metadata: dict[str, Any]
+    variant_id: str | None = None  # the variant whose title and metadata these are
 
 
 class Answer(Struct, frozen=True):
@@ -116,12 +150,21 @@ class Answer(Struct, frozen=True):
     items: list[Item]
 
 
-class Pin(Struct, frozen=True):
-    """An article has this position in every slate that is so long, until a time."""
+class Page(Struct, frozen=True):
+    """A page that is already in the log, with an answer for each module in order."""
+
+    request_id: str
+    model_version: int
+    modules: list[Answer]
+
+
+class Pin(Struct, frozen=True, omit_defaults=True):
+    """An article has this position in every slate that is so long, or in those of one placement, until a time."""
 
     article_id: Id
-    position: Annotated[int, Meta(ge=1, le=limits.COUNT)]
+    position: Count
     until: Time
+    placement: str | None = None
 
 
 class CategoryCap(Struct, frozen=True, forbid_unknown_fields=True):
@@ -141,6 +184,13 @@ class FrequencyCap(Struct, frozen=True, forbid_unknown_fields=True):
         return now - 3600 * self.hours
 
 
+class PlacementCaps(Struct, frozen=True):
+    """In one placement, these caps replace the site's frequency cap and its caps on the same categories."""
+
+    category_caps: dict[str, int] = {}
+    frequency_cap: FrequencyCap | None = None
+
+
 class Rules(Struct, frozen=True):
     """These are the editors' pins, blocks and caps."""
 
@@ -148,10 +198,20 @@ class Rules(Struct, frozen=True):
     blocks: list[str] = []
     category_caps: dict[str, int] = {}
     frequency_cap: FrequencyCap | None = None
+    placements: dict[str, PlacementCaps] = {}
 
     def at(self, now: float) -> "Rules":
         """Return the rules without the pins that have ended."""
         return msgspec.structs.replace(self, pins=[one for one in self.pins if now < one.until.timestamp()])
+
+    def category_caps_in(self, placement: str) -> dict[str, int]:
+        """Return the most places for each capped category in a placement."""
+        return self.category_caps | self.placements.get(placement, PlacementCaps()).category_caps
+
+    def frequency_caps(self) -> dict[str | None, FrequencyCap]:
+        """Return each frequency cap by its placement. The site's is under None."""
+        caps = {None: self.frequency_cap} | {name: one.frequency_cap for name, one in self.placements.items()}
+        return {placement: cap for placement, cap in caps.items() if cap}
 
 
 def check_id(sent: object, field: str) -> str:

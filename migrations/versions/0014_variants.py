@@ -1,4 +1,4 @@
-"""Add stories' variants, the variant that each reader was given, and the results of the tests between them."""
+"""Add stories' variants with their tests, and the placement of each sighting that a frequency cap counts."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -37,6 +37,8 @@ def tables() -> None:
     op.execute("""CREATE INDEX article_versions_with_variants ON article_versions (article_id)
         WHERE variants IS NOT NULL AND status = 'listed' AND ended IS NULL""")
 
+    op.add_column("sightings", sa.Column("placement", sa.Text))
+
     shown = optional(sa.Text, "variant_id") + optional(sa.Double, "variant_propensity")
     for column in shown + optional(sa.Integer, "variant_number", "variant_cohort"):
         op.add_column("impressions", column)
@@ -53,10 +55,11 @@ def tables() -> None:
         "variant_tests",
         *required(Key, "article_id", "variant_id"),
         *required(sa.Text, "title"),
-        *required(Id, "impressions", "clicks"),
+        *required(Id, "impressions", "clicks", "revision"),
         *required(sa.Double, "chance_best", "share"),
         sa.PrimaryKeyConstraint("article_id", "variant_id"),
     )
+    op.execute("CREATE INDEX variant_tests_running ON variant_tests (article_id) WHERE share > 0")
     op.execute("CREATE INDEX tallies_of_variants ON tallies (first) WHERE report IN ('variant', 'cohort')")
 
 

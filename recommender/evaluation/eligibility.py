@@ -66,7 +66,8 @@ class LoggedEligibility:
             np.array([0 if one.status == catalogue.OFFERED else sum(times) / 2 - one.born for one in versions]),
         )
         self._rules = {one: editorial.rules(session, one) for one in {one.rules for one in self._sets.values()}}
-        self._layouts: dict[int, Layout] = {}
+        self._layouts: dict[tuple[int, str], Layout] = {}
+        self._born = np.array([one.born for one in versions])
         self._outside = len(outside)
         spans = [(np.inf, np.inf)] * len(outside) + [(one.since, one.until) for one in listed]
         self._revisions = np.array(spans).reshape(-1, 2).T
@@ -93,14 +94,17 @@ class LoggedEligibility:
         """Return the sorted columns that were live and passed the request's filters."""
         logged, now = self._set(row), self.rows.shown_at[row]
         if logged and logged.offered is not None:
-            return np.sort([self._columns[number] for number in logged.offered])
+            offered = np.sort([self._columns[number] for number in logged.offered])
+            return offered[self.pool.passing(logged.candidates, logged.where, logged.where_not)[offered]]
         start, end = self._lives[logged.max_article_age_days if logged else np.inf]
         live = (start <= now) & (now < end)
         if logged is None:
             return np.flatnonzero(live[: self._outside])
         current = (self._revisions[0] <= logged.revision) & (logged.revision < self._revisions[1])
         current[self.pool.columns_of(self._rules[logged.rules].blocks)] = False
-        return np.flatnonzero(live & current & self.pool.passing(logged.candidates, logged.where))
+        if logged.born_since is not None:
+            live &= self._born >= logged.born_since
+        return np.flatnonzero(live & current & self.pool.passing(logged.candidates, logged.where, logged.where_not))
 
     def withheld(self, row: int) -> list[int]:
         """Return the columns that the request or the reader's history excluded, or that pins had taken."""
@@ -113,9 +117,9 @@ class LoggedEligibility:
         """Return (count, columns) propensities under the editors' rules of the time, which bind every policy alike."""
         if not (logged := self._set(row)):
             return chooser.propensities(candidate_set, visitor, count, shift=shift)
-        if logged.rules not in self._layouts:
-            self._layouts[logged.rules] = Layout(self.pool, self._rules[logged.rules].category_caps)
-        layout, excluded = self._layouts[logged.rules], self._excluded(logged, row)
+        if (key := (logged.rules, logged.placement)) not in self._layouts:
+            self._layouts[key] = Layout(self.pool, self._rules[logged.rules].category_caps_in(logged.placement))
+        layout, excluded = self._layouts[key], self._excluded(logged, row)
         return layout.propensities(chooser, candidate_set, visitor, logged.count or count, excluded, logged.pins, shift)
 
     def _excluded(self, logged: EligibleSet, row: int) -> list[int]:

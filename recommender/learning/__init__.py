@@ -8,13 +8,13 @@ from recommender.bandit.features.delays import Delays
 from recommender.bandit.policies import make_policy
 from recommender.bandit.training.forgetting import Calendar
 from recommender.errors import NotFound
-from recommender.learning import lineages, screening
+from recommender.learning import headlines, lineages, screening
 from recommender.learning.learner import Learner
 from recommender.learning.lineages import Lineage
 from recommender.learning.results import Learnt, Tuned
 from recommender.runtime.workers import Workers, one_core
 from recommender.settings import Settings
-from recommender.store import experiments, versions
+from recommender.store import experiments, variants, versions
 from recommender.store.engine.database import Database
 from recommender.store.experiments import Experiment
 from recommender.store.log import batches, findings, tallies
@@ -33,7 +33,10 @@ class Learning:
         """Fit each lineage that serves, prune those that no longer do, and return what became of the site's."""
         if refit:
             self._trim_histories()
+            variants.forget_assignments(self._database, self._now(), self._settings.max_article_age_days)
         learnt = self._learn(self._lineages(), refit)
+        with one_core():
+            headlines.judge(self._database, self._now(), self._settings.max_article_age_days, every=refit)
         with self._database.write() as session:
             versions.prune_lineages(session, self.site.name, self.site.policy.recipe_key(), self._now())
         return learnt

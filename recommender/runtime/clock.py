@@ -6,7 +6,7 @@ from typing import overload
 
 from recommender.errors import InvalidInput
 
-MINUTE, DAY = 60, 86_400
+MINUTE, HOUR, DAY = 60, 3600, 86_400
 
 Clock = Callable[[], datetime]
 

@@ -21,11 +21,10 @@ from recommender.store.readers import imported_clicks
 
 if TYPE_CHECKING:
     from recommender.files.importing import LogImported, Progress
-    from recommender.files.reads_import import ReadsImported
 
 
 class LogCalls(Parts):
-    """Imports logs and reads, and evaluates policies."""
+    """Imports logs, and evaluates policies."""
 
     def evaluate(
         self,
@@ -80,13 +79,3 @@ class LogCalls(Parts):
         self._learning.settle()
         self._watcher.changed()
         return undone
-
-    def import_reads(
-        self, path: str | os.PathLike[str], progress: "Progress | None" = None, **options: Any
-    ) -> "ReadsImported":
-        """Record a file's page views. The options are those of `FileOptions`."""
-        from recommender.files import reads_import
-
-        return reads_import.import_reads(
-            Path(path), convert(options, FileOptions), self.record_reads, progress or silent, self._now
-        )

@@ -1,15 +1,18 @@
 """The service's methods that answer readers and record what they do."""
 
+import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from recommender import limits
 from recommender.errors import InvalidInput, NotFound, quoted
-from recommender.records import Answer, Read, ReadsRecorded, Request, Reward, check_id
+from recommender.files.options import FileOptions
+from recommender.records import Answer, Module, Page, PageRequest, Read, ReadsRecorded, Request, Reward, check_id
 from recommender.runtime.clock import DAY
 from recommender.runtime.pending import Pending
 from recommender.runtime.validation import convert
-from recommender.service.base import Parts, each
+from recommender.service.base import Parts, each, silent
 from recommender.serving import histories
 from recommender.serving.feedback import Feedback
 from recommender.serving.reads import CheckedReads, parse_all, parse_read
@@ -20,6 +23,10 @@ from recommender.store.readers import merging
 
 if TYPE_CHECKING:
     pass
+
+if TYPE_CHECKING:
+    from recommender.files.importing import Progress
+    from recommender.files.reads_import import ReadsImported
 
 
 class ServingCalls(Parts):
@@ -36,6 +43,22 @@ class ServingCalls(Parts):
         With `raw_metadata` the items' metadata stays JSON text, which saves work if the answer is only to be encoded.
         """
         return Pending(self._writer, CheckedRequest.of(request), lambda decision: decision.answer(raw_metadata))
+
+    def recommend_page(
+        self,
+        user_id: str,
+        user: Mapping[str, Any] | None = None,
+        modules: Iterable[Module | Mapping[str, Any]] = (),
+        **options: Any,
+    ) -> Page:
+        """Fill several modules in order, with no story twice. The options are the other fields of `PageRequest`."""
+        page = convert({"user_id": user_id, "user": user, "modules": modules, **options}, PageRequest)
+        return self.prepare_page(page).wait()
+
+    def prepare_page(self, page: PageRequest, raw_metadata: bool = False) -> Pending[Page]:
+        """Do as `prepare_answer` for a page."""
+        checked = CheckedRequest.of_page(page)
+        return Pending(self._writer, checked, lambda decision: decision.page(checked.slots, raw_metadata))
 
     def recommend_many(
         self, requests: Iterable[Request | Mapping[str, Any]], raw_metadata: bool = False
@@ -97,7 +120,10 @@ class ServingCalls(Parts):
         """
         reader = "" if user_id is None else check_id(user_id, "user_id")  # no reader has a blank id
         request = convert({"user_id": "-", "user": user, "candidates": candidates, "related_to": related_to}, Request)
-        snapshot, visit = self._watcher.snapshot(now := self._now()), (reader, CheckedRequest.of(request).related_to)
+        snapshot, visit = (
+            self._watcher.snapshot(now := self._now()),
+            (reader, CheckedRequest.of(request).slots[0].related_to),
+        )
         expired, ids, chooser = set(snapshot.expired(now)), snapshot.pool.ids, snapshot.site.chooser
         match, visitor = None, chooser.visitor(profile_of(request.user).attributes)
         if any(visit):
@@ -125,6 +151,16 @@ class ServingCalls(Parts):
     def prepare_reads(self, reads: Iterable[Read | Mapping[str, Any]]) -> Pending[ReadsRecorded]:
         """Return the work of recording a few page views, in one transaction."""
         return Pending(self._writer, CheckedReads(_reads(reads)))
+
+    def import_reads(
+        self, path: str | os.PathLike[str], progress: "Progress | None" = None, **options: Any
+    ) -> "ReadsImported":
+        """Record a file's page views. The options are those of `FileOptions`."""
+        from recommender.files import reads_import
+
+        return reads_import.import_reads(
+            Path(path), convert(options, FileOptions), self.record_reads, progress or silent, self._now
+        )
 
     def merge_users(self, user_id: str, into: str) -> None:
         """Move a reader's history to the id that they have logged in with. Later activity is not forwarded.

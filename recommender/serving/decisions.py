@@ -1,31 +1,32 @@
-"""The one path from checked requests to slates: for a lone request, a batch and a Personalizer event alike."""
+"""The one path from checked requests to slates: for a lone request, a page, a batch and a Personalizer event alike."""
 
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
-from recommender.bandit.features.attributes import column_values
 from recommender.bandit.readers.matching import Match
 from recommender.bandit.slates.chooser import Slate
+from recommender.bandit.slates.layout import Pins
 from recommender.errors import Conflict, quoted
-from recommender.records import Answer, Item
+from recommender.records import Answer, Item, Page
 from recommender.runtime.clock import DAY
 from recommender.serving import histories
 from recommender.serving.entries import Entries, Entry
+from recommender.serving.frequency import FrequencyCaps
 from recommender.serving.requests import CheckedRequest
 from recommender.serving.selector import Selector
 from recommender.serving.slots import Slot, needed_later
 from recommender.serving.snapshot import Snapshot
+from recommender.serving.variants import VariantPicker, as_shown
 from recommender.settings import Settings
-from recommender.store import catalogue, editorial
+from recommender.store import catalogue
 from recommender.store.catalogue import ArticleVersion
-from recommender.store.editorial import Sighting
 from recommender.store.engine.database import Session
 from recommender.store.log import impression_log
 from recommender.store.log.impression_log import Impression, Reply, ReplyItem
+from recommender.store.variants import Assignment
 
 
 class Decision(NamedTuple):
@@ -33,18 +34,22 @@ class Decision(NamedTuple):
 
     request_id: str
     reply: Reply
-    versions: list[ArticleVersion]  # of the reply's items
+    versions: list[ArticleVersion]  # of the reply's items, with their variants' titles and metadata
     chances: dict[str, float]  # if the request asked for them
 
-    def answer(self, raw_metadata: bool = False) -> Answer:
-        """Return it as an answer. With `raw_metadata`, metadata stays JSON text, for a caller that only encodes it."""
-        read, items = msgspec.Raw if raw_metadata else msgspec.json.decode, []
-        for position, (item, one) in enumerate(zip(self.reply.items, self.versions, strict=True), 1):
-            metadata: Any = {} if one.metadata == "{}" else read(one.metadata)
-            items.append(
-                Item(one.article_id, item.impression_id, position, item.propensity, one.title, one.url, metadata)
-            )
+    def answer(self, raw_metadata: bool = False, slot: str | None = None) -> Answer:
+        """Return one slot as an answer. With `raw_metadata`, metadata stays JSON, for a caller that only encodes it."""
+        read, items = msgspec.Raw if raw_metadata else msgspec.json.decode, list[Item]()
+        for item, one in zip(self.reply.items, self.versions, strict=True):
+            if item.slot == slot:
+                metadata: Any = {} if one.metadata == "{}" else read(one.metadata)
+                shown = one.title, one.url, metadata, item.variant_id
+                items.append(Item(one.article_id, item.impression_id, len(items) + 1, item.propensity, *shown))
         return Answer(self.request_id, self.reply.model_version, items)
+
+    def page(self, slots: Sequence[Slot], raw_metadata: bool) -> Page:
+        """Return it as a page, with a module for each of the request's slots."""
+        return Page(self.request_id, self.reply.model_version, [self.answer(raw_metadata, one.name) for one in slots])
 
 
 class Decider:
@@ -52,31 +57,28 @@ class Decider:
 
     def __init__(self, snapshot: Snapshot, now: float, settings: Settings, rng: np.random.Generator) -> None:
         self.entries = Entries(now)
-        self._snapshot, self._now, self._settings, self._rng, self._ids = (
-            snapshot,
-            now,
-            settings,
-            rng,
-            impression_log.new_ids(now),
-        )
-        self._expired, self._cap = snapshot.expired(now), snapshot.state.rules.frequency_cap
-        self._pins = [(one.position, one.article_id) for one in snapshot.state.rules.at(now).pins]
+        self._snapshot, self._now, self._settings, self._rng = snapshot, now, settings, rng
+        self._ids, self._expired = impression_log.new_ids(now), snapshot.expired(now)
+        rules = snapshot.state.rules.at(now)
+        self._pins, self._caps = rules.pins, FrequencyCaps(rules, now)
+        self._variants = VariantPicker(snapshot.state.tests)
         self._clicked: Mapping[str, list[str]] = {}
-        self._seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._matches: Mapping[histories.Visit, Match] = {}
         self._replies: dict[str, Reply] = {}
         self._versions: dict[int, ArticleVersion] = {}
 
     def look_up(self, session: Session, requests: Sequence[CheckedRequest]) -> None:
         """Read what is known of the requests' readers, and the answers that any of the requests has had before."""
-        readers = list({request.user_id for request in requests if not request.inline})
+        of_catalogue = [request for request in requests if not request.inline]
+        readers = list({request.user_id for request in of_catalogue})
         if readers and self._settings.recent_clicks:
             since = self._now - self._settings.recent_click_days * DAY
             self._clicked = impression_log.recent_clicks(session, readers, since, self._settings.recent_clicks)
-        asking = [(one.user_id, one.related_to) for one in requests if not one.inline]
+        asking = [(one.user_id, slot.related_to) for one in of_catalogue for slot in one.slots]
         self._matches = histories.matches(session, self._settings, self._snapshot.selector, asking)
-        if self._cap:
-            self._seen = editorial.sightings(session, readers, self._cap.since(self._now))
+        self._caps.look_up(session, readers, (slot.placement for one in of_catalogue for slot in one.slots))
+        if self._snapshot.has_variants:
+            self._variants.look_up(session, readers)
         if keys := [request.reply_key for request in requests if request.reply_key]:
             self._replies = impression_log.replies(session, keys)
             numbers = {item.article_version for reply in self._replies.values() for item in reply.items}
@@ -102,35 +104,56 @@ class Decider:
         else:
             selector, versions = self._snapshot.selector(request.user_id, request.inline), []
             reply = Reply(request.digest, selector.served.model_version, request.user_id, [])
-            match = None if request.inline else self._matches.get((request.user_id, request.related_to))
+            pins = self._pins_of(request, selector) if self._pins and not request.inline else [()] * len(request.slots)
             for index, slot in enumerate(request.slots):
                 if index:
                     yield None
-                unwanted = [*slot.exclude, *(() if request.inline else self._excluded_for(request.user_id))]
+                unwanted, match = self._unwanted(request, slot), self._match(request, slot)
                 if len(request.slots) > 1:
                     taken = {one.article_id for one in versions}
-                    unwanted += [
-                        *taken,
-                        *needed_later(request.slots[index + 1 :], selector.candidate_pool.pool.ids, taken),
-                    ]
-                pins = () if request.inline else self._pins
-                slate, eligible_set = selector.choose(slot, unwanted, pins, match, self._rng)
+                    unwanted += [*taken, *(name for later in pins[index + 1 :] for _, name in later)]
+                    if request.inline:
+                        unwanted += needed_later(request.slots[index + 1 :], selector.candidate_pool.pool.ids, taken)
+                slate, eligible_set = selector.choose(slot, self._now, unwanted, pins[index], match, self._rng)
                 for one in self._log(request, request_id, slot, selector, slate, eligible_set, match):
-                    reply.items.append(ReplyItem(one.id, one.article_version, one.propensity or 0.0, slot.name))
+                    item = one.id, one.article_version, one.propensity or 0.0, slot.name, one.variant_id
+                    reply.items.append(ReplyItem(*item))
                 versions += [selector.candidate_pool.articles[column].version for column in slate.columns]
-            self._remember(request, reply, versions)
+            if key:
+                self.entries.replies[key] = self._replies[key] = reply
+                self._versions |= {item.article_version: one for item, one in zip(reply.items, versions, strict=True)}
         chances = {}
         if request.with_chances:
             selector = self._snapshot.selector(request.user_id, request.inline)
             chances = selector.chances(request.slots[0], versions[0].article_id, reply.items[0].propensity)
-        yield Decision(request_id, reply, versions, chances)
+        shown = [as_shown(one, item.variant_id) for item, one in zip(reply.items, versions, strict=True)]
+        yield Decision(request_id, reply, shown, chances)
 
-    def _excluded_for(self, user_id: str) -> list[str]:
-        """List the catalogue's articles that a reader has clicked or ignored too often, and any that just expired."""
-        unwanted = [*self._clicked.get(user_id, ()), *self._expired]
-        if self._cap:
-            unwanted += [name for name, times in self._seen[user_id].items() if times >= self._cap.times]
-        return unwanted
+    def _match(self, request: CheckedRequest, slot: Slot) -> Match | None:
+        return None if request.inline else self._matches.get((request.user_id, slot.related_to))
+
+    def _unwanted(self, request: CheckedRequest, slot: Slot) -> list[str]:
+        """List what a slot excludes, what its reader has clicked or ignored too often, and what has just expired."""
+        if request.inline:
+            return [*slot.exclude]
+        user_id = request.user_id
+        return [*slot.exclude, *self._clicked.get(user_id, ()), *self._expired, *self._caps.reached(user_id, slot)]
+
+    def _pins_of(self, request: CheckedRequest, selector: Selector) -> Sequence[Pins]:
+        """Give each pin to the first slot that can show it. Those for one placement go before those for all."""
+        given: list[dict[int, str]] = [{} for _ in request.slots]
+        for own in (True, False):
+            for slot, placed in zip(request.slots, given, strict=True):
+                placement, taken = slot.placement if own else None, {name for one in given for name in one.values()}
+                pins = [
+                    (pin.position, pin.article_id)
+                    for pin in self._pins
+                    if pin.placement == placement and pin.position not in placed and pin.article_id not in taken
+                ]
+                if pins:
+                    unwanted, match = self._unwanted(request, slot), self._match(request, slot)
+                    placed.update(selector.applicable(slot, self._now, unwanted, pins, match))
+        return [sorted(one.items()) for one in given]
 
     def _log(
         self,
@@ -145,35 +168,26 @@ class Decider:
         if not slate.columns:
             return []
         served, now, user_id, profile = selector.served, self._now, request.user_id, slot.profile
-        policy, version = (
-            served.lineage.policy_name if slot.forced is None else impression_log.APPRENTICE,
-            served.model_version,
-        )
-        kind = int(slate.is_uniform), slate.eligible_count, eligible_set[0], int(request.learn), int(request.defer)
-        impressions, codes = [], selector.signals(match, slate.columns)
+        policy = served.lineage.policy_name if slot.forced is None else impression_log.APPRENTICE
+        kind = int(slate.is_uniform), slate.eligible_count, eligible_set[0], int(request.learn), int(slot.defer)
+        impressions, assignments, codes = [], list[Assignment](), selector.signals(match, slate.columns)
         rates = served.swing.rates(slate.click_rates, now / DAY)
         places = zip(slate.columns, slate.propensities, rates, codes, self._ids, strict=False)
         for position, (column, propensity, rate, code, name) in enumerate(places, 1):
             article = selector.candidate_pool.articles[column]
             age = 0 if request.inline else impression_log.age(now, article.version.born)
+            variant = self._variants.pick(user_id, article.version, assignments) if article.version.variants else ()
             impression = Impression(
-                name, request_id, now, user_id, profile.id, article.number, position, age, propensity, policy, version,
-                rate, *kind, None, code or None,
+                name, request_id, now, user_id, profile.id, article.number, position, age, propensity, policy,
+                served.model_version, rate, *kind, None, code or None, *variant,
             )  # fmt: skip
             if column in slate.pinned:
                 impression = impression._replace(policy=impression_log.PINNED, is_uniform=0, eligible_count=1)
             impressions.append(impression)
-        placement = column_values(profile.attributes, ("placement",))[0] or ""
-        history = match.history.packed() if match else None
+        arm, history = served.lineage.arm, match.history.packed() if match else None
         self.entries.slates.append(
-            Entry(served.lineage.arm, placement, impressions, profile, eligible_set, request.inline, history)
+            Entry(arm, slot.placement, impressions, profile, eligible_set, request.inline, history, assignments)
         )
+        if self._caps and not request.inline and not slot.defer:
+            self.entries.sightings += self._caps.count(user_id, slot, [selector.pool.ids[one] for one in slate.columns])
         return impressions
-
-    def _remember(self, request: CheckedRequest, reply: Reply, versions: list[ArticleVersion]) -> None:
-        if self._cap and not request.inline and not request.defer:
-            self._seen[request.user_id].update(one.article_id for one in versions)
-            self.entries.sightings += [Sighting(request.user_id, one.article_id, self._now) for one in versions]
-        if key := request.reply_key:
-            self.entries.replies[key] = self._replies[key] = reply
-            self._versions |= {item.article_version: one for item, one in zip(reply.items, versions, strict=True)}

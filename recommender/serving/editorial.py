@@ -3,13 +3,15 @@
 import math
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
+from typing import Any
 
 from msgspec.structs import replace
 
 from recommender import limits
 from recommender.bandit.features.attributes import canonical, check_text
 from recommender.errors import Conflict, InvalidInput, quoted
-from recommender.records import LATEST, Article, CategoryCap, FrequencyCap, Pin, Rules, check_id
+from recommender.records import LATEST, Article, CategoryCap, FrequencyCap, Pin, PlacementCaps, Rules, check_id
 from recommender.runtime.clock import seconds
 from recommender.runtime.validation import convert
 from recommender.store import catalogue, editorial
@@ -39,15 +41,19 @@ class Editorial:
         with self._database.read() as session:
             return editorial.changes(session, most)
 
-    def pin(self, article_id: str, until: datetime, position: int = 1, who: str = NOBODY) -> Rules:
-        """Give an article a position in every slate that is that long, and for which it is eligible."""
+    def pin(
+        self, article_id: str, until: datetime, position: int = 1, who: str = NOBODY, placement: str | None = None
+    ) -> Rules:
+        """Give an article a position in every slate that is that long and may show it, or only in one placement."""
         if not self._now() < seconds(until, "until") <= LATEST.timestamp():
             raise InvalidInput("must be in the future, and before the year 10000", "until")
-        pin = convert({"article_id": article_id, "position": position, "until": until.astimezone(UTC)}, Pin)
+        place = _canonical("placement", placement)
+        sent = {"article_id": article_id, "position": position, "until": until.astimezone(UTC), "placement": place}
+        pin = convert(sent, Pin)
 
         def pinned(rules: Rules) -> Rules:
-            others = [one for one in rules.pins if one.article_id != article_id]
-            if taken := next((one for one in others if one.position == pin.position), None):
+            others = [one for one in rules.pins if (one.article_id, one.placement) != (article_id, place)]
+            if taken := next((one for one in others if (one.position, one.placement) == (pin.position, place)), None):
                 raise Conflict(f"{quoted(taken.article_id)} is pinned there; unpin it first", "position")
             if article_id in rules.blocks:
                 raise Conflict(f"{quoted(article_id)} is blocked; unblock it first", "article_id")
@@ -56,16 +62,18 @@ class Editorial:
         starts, ends = catalogue.version_of(self._listed(article_id), 0).life(self._max_age_days)
         if ends <= self._now() or starts >= pin.until.timestamp():
             raise Conflict(f"{quoted(article_id)} has expired, or is published only after the pin ends", "article_id")
-        action = f"pinned {article_id} at position {pin.position} until {pin.until:%Y-%m-%d %H:%M} UTC"
+        action = f"pinned {article_id} at position {pin.position}{_in(place)} until {pin.until:%Y-%m-%d %H:%M} UTC"
         return self._change(who, action, pinned)
 
-    def unpin(self, article_id: str, who: str = NOBODY) -> Rules:
-        """Remove an article's pin, if it has one."""
+    def unpin(self, article_id: str, who: str = NOBODY, placement: str | None = None) -> Rules:
+        """Remove an article's pin for one placement or, without one, all of its pins."""
+        place = _canonical("placement", placement)
 
         def unpinned(rules: Rules) -> Rules:
-            return replace(rules, pins=[one for one in rules.pins if one.article_id != article_id])
+            kept = [one for one in rules.pins if one.article_id != article_id or place not in (None, one.placement)]
+            return replace(rules, pins=kept)
 
-        return self._change(who, f"unpinned {check_id(article_id, 'article_id')}", unpinned)
+        return self._change(who, f"unpinned {check_id(article_id, 'article_id')}{_in(place)}", unpinned)
 
     def block(self, article_id: str, who: str = NOBODY) -> Rules:
         """Show an article to nobody, even if it is pinned or put again, until it is unblocked."""
@@ -77,26 +85,33 @@ class Editorial:
         action = f"unblocked {check_id(article_id, 'article_id')}"
         return self._change(who, action, lambda rules: replace(rules, blocks=sorted({*rules.blocks} - {article_id})))
 
-    def cap_category(self, category: str, slots: int | None, who: str = NOBODY) -> Rules:
-        """Let a category take at most that many places of a slate. None lifts the cap."""
-        name = str(canonical({"category": check_id(category, "category")})["category"])
+    def cap_category(self, category: str, slots: int | None, who: str = NOBODY, placement: str | None = None) -> Rules:
+        """Let a category take at most that many places of a slate, anywhere or in one placement. None lifts the cap."""
+        name, place = _canonical("category", check_id(category, "category")), _canonical("placement", placement)
         cap = {} if slots is None else {name: convert({"slots": slots}, CategoryCap).slots}
 
-        def capped(rules: Rules) -> Rules:
-            others = {one: most for one, most in rules.category_caps.items() if one != name}
-            return replace(rules, category_caps=dict(sorted((others | cap).items())))
+        def capped(caps: Rules | PlacementCaps) -> Rules | PlacementCaps:
+            others = {one: most for one, most in caps.category_caps.items() if one != name}
+            return replace(caps, category_caps=dict(sorted((others | cap).items())))
 
-        return self._change(who, f"capped {name} at {slots} a slate" if cap else f"lifted the cap on {name}", capped)
+        action = f"capped {name} at {slots} a slate" if cap else f"lifted the cap on {name}"
+        return self._change(who, action + _in(place), partial(_with_caps, place, capped))
 
-    def cap_frequency(self, times: int | None, hours: float = 24, who: str = NOBODY) -> Rules:
-        """Stop showing a reader an article that they have ignored so many times within `hours`. None lifts the cap."""
+    def cap_frequency(
+        self, times: int | None, hours: float = 24, who: str = NOBODY, placement: str | None = None
+    ) -> Rules:
+        """Stop showing a reader an article that they have ignored so many times within `hours`. None lifts the cap.
+
+        A cap for a placement counts only what was ignored there.
+        """
         cap = None if times is None else convert({"times": times, "hours": hours}, FrequencyCap)
         action = f"capped ignored articles at {times} in {hours:g} h" if cap else "lifted the frequency cap"
-        return self._change(who, action, lambda rules: replace(rules, frequency_cap=cap))
+        place = _canonical("placement", placement)
+        return self._change(who, action + _in(place), partial(_with_caps, place, partial(replace, frequency_cap=cap)))
 
     def tidy(self) -> None:
-        """Delete the sightings that the frequency cap no longer counts."""
-        until = cap.since(self._now()) if (cap := self.rules().frequency_cap) else math.inf
+        """Delete the sightings that no frequency cap counts any longer."""
+        until = min((cap.since(self._now()) for cap in self.rules().frequency_caps().values()), default=math.inf)
         with self._database.read() as session:
             more = editorial.has_sightings(session, until)
         while more:
@@ -113,10 +128,37 @@ class Editorial:
             session.lock("editorial")
             before = editorial.rules(session, editorial.latest(session)).at(now := self._now())
             after = edit(before)
-            for name, most in (("blocks", limits.BLOCKS), ("category_caps", limits.CATEGORY_CAPS)):
-                if len(getattr(after, name)) > most:
-                    raise Conflict(f"there can be at most {most:,} {name.replace('_', ' ')}; remove one first")
+            _check_size(after)
             if after != before:
                 editorial.add(session, after, who, action, now)
         self._changed()
         return after
+
+
+def _with_caps(placement: str | None, edit: Callable[[Any], Any], rules: Rules) -> Rules:
+    """Edit the site's caps, or those of one placement."""
+    if placement is None:
+        return edit(rules)
+    edited = rules.placements | {placement: edit(rules.placements.get(placement, PlacementCaps()))}
+    return replace(rules, placements={name: edited[name] for name in sorted(edited) if edited[name] != PlacementCaps()})
+
+
+def _check_size(rules: Rules) -> None:
+    category_caps = max(map(len, [rules.category_caps, *(one.category_caps for one in rules.placements.values())]))
+    for name, count, most in (
+        ("pins", len(rules.pins), limits.PINS),
+        ("blocks", len(rules.blocks), limits.BLOCKS),
+        ("category caps", category_caps, limits.CATEGORY_CAPS),
+        ("placements with caps", len(rules.placements), limits.PLACEMENTS),
+    ):
+        if count > most:
+            raise Conflict(f"there can be at most {most:,} {name}; remove one first")
+
+
+def _canonical(name: str, value: str | None) -> str | None:
+    """Spell the value of an attribute as requests and articles have it."""
+    return None if value is None else str(canonical({name: check_id(value, name)})[name])
+
+
+def _in(placement: str | None) -> str:
+    return "" if placement is None else f" in {placement}"

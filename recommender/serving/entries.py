@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from recommender.bandit.features.attributes import Profile
 from recommender.serving.requests import InlineArticles
-from recommender.store import catalogue, counters, editorial
+from recommender.store import catalogue, counters, editorial, variants
 from recommender.store.editorial import Sighting
 from recommender.store.engine.database import Session
 from recommender.store.log import hidden, impression_log, logged_histories
 from recommender.store.log.impression_log import Impression, Reply
+from recommender.store.variants import Assignment
 
 _REMEMBERED = 200_000
 _BYTES_PER_ROW = 1000  # writing so many bytes takes about as long as writing an impression
@@ -42,6 +43,7 @@ class Entry(NamedTuple):
     eligible_set: tuple[int, str]  # its id and its JSON
     inline: InlineArticles | None
     history: bytes | None = None  # the reader's, packed
+    assignments: Sequence[Assignment] = ()  # the variants that the reader has just been given
 
     def shared_rows(self) -> dict[object, int]:
         """Return the size in bytes of each thing that it points at, under a key that names that thing."""
@@ -77,7 +79,13 @@ class Entries:
             inline = len(entry.inline.numbers) if entry.inline and hash(entry.inline.numbers) in sizes else 0
             piece.append(entry)
             shared.update(sizes)
-            weight += len(entry.impressions) + inline + len(sizes) + sum(sizes.values()) / _BYTES_PER_ROW
+            weight += (
+                len(entry.impressions)
+                + len(entry.assignments)
+                + inline
+                + len(sizes)
+                + sum(sizes.values()) / _BYTES_PER_ROW
+            )
             if entry.history:
                 weight += 1 + len(entry.history) / _BYTES_PER_ROW
         yield piece
@@ -96,6 +104,7 @@ class Entries:
         catalogue.add_offered(session, offered)
         impression_log.add_replies(session, self.replies)
         editorial.add_sightings(session, self.sightings)
+        variants.assign(session, [one for entry in self.slates for one in entry.assignments])
         hidden.reveal(session, self.reveal)
 
         together: defaultdict[tuple[int | None, str], list[Entry]] = defaultdict(list)

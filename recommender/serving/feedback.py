@@ -86,7 +86,9 @@ def record(
     clicked = [found[name] for name, value in rewards.items() if value > 0 and found[name].user_id]
     if counts_sightings:
         named = (one for one in seen.values() if one.user_id and not one.offered)
-        editorial.add_sightings(session, [Sighting(str(one.user_id), one.article_id, now) for one in named])
+        editorial.add_sightings(
+            session, [Sighting(str(one.user_id), one.article_id, now, one.placement) for one in named]
+        )
         editorial.clear_sightings(session, [(one.user_id, one.article_id) for one in clicked])
     read = (one for one in clicked if one.learn and not one.offered)
     return faults, [(str(one.user_id), article_key(one.article_id), one.article_id, now, now, 1) for one in read]

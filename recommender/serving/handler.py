@@ -88,7 +88,7 @@ class GroupHandler:
                 results[index], ids = some.write(session, self._stored, window)
                 stored += ids
             if told:
-                capped = bool(snapshot.state.rules.frequency_cap)
+                capped = bool(snapshot.state.rules.frequency_caps())
                 faults, rows = feedback.record(session, told, now, self._settings.attribution_days, window, capped)
                 results |= faults
             asked = {name for one in viewed.values() if one.known is None for name in one.article_ids()}

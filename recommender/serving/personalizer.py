@@ -140,7 +140,7 @@ class Personalizer:
             self._writer.submit(Feedback(set(self._impressions(event_id).values()), {}))
 
     def _slot(self, name: str, profile: Profile, excluded: frozenset[str], baseline: str) -> serving.Slot:
-        return serving.Slot(profile, 1, None, {}, excluded, name, baseline if self._apprentice else None)
+        return serving.Slot(profile, 1, serving.UNFILTERED, excluded, name, baseline if self._apprentice else None)
 
     def _impressions(self, event_id: str) -> dict[str, str]:
         key = reply_key(check_id(event_id, "eventId"), event_id)
@@ -156,9 +156,8 @@ def _request(call: RankingCall, slots: Sequence[serving.Slot]) -> CheckedRequest
     event_id = check_id(call.event_id or uuid.uuid4().hex, "eventId")
     articles = [_article(one, f"actions[{index}].features") for index, one in enumerate(call.actions)]
     inline = InlineArticles.of(articles, "actions")
-    return CheckedRequest(event_id, None, slots, inline, learn=True, defer=bool(call.defer_activation)).repeatable(
-        event_id
-    )
+    slots = [slot._replace(defer=bool(call.defer_activation)) for slot in slots]
+    return CheckedRequest(event_id, None, slots, inline, learn=True).repeatable(event_id)
 
 
 def _profile(features: Sequence[Mapping[str, Any]] | None, field: str) -> Profile:

@@ -9,11 +9,11 @@ import msgspec
 
 from recommender import limits
 from recommender.bandit.features.attributes import Profile, check_text, fingerprint
-from recommender.bandit.features.filters import canonical_filter
+from recommender.bandit.features.filters import canonical_filter, canonical_refusal
 from recommender.errors import InvalidInput, quoted
-from recommender.records import Article, Request, check_id, parse_article
+from recommender.records import Article, Module, PageRequest, Request, check_id, parse_article
 from recommender.serving.selector import LiveArticle
-from recommender.serving.slots import Slot
+from recommender.serving.slots import Filters, Slot
 from recommender.store import catalogue
 
 _CACHED_BYTES = 4096
@@ -57,41 +57,68 @@ class CheckedRequest(NamedTuple):
     slots: Sequence[Slot]
     inline: InlineArticles | None
     learn: bool
-    defer: bool
     reply_key: str | None = None  # under which its answer is kept for a retry
     digest: int = 0  # equal for two requests that ask the same
     with_chances: bool = False  # also tell each article's chance of filling the one slot
-    related_to: str | None = None  # the article of the catalogue that the reader is looking at
 
     @classmethod
     def of(cls, request: Request) -> "CheckedRequest":
         """Check a request for one slate. It has the right types already."""
         check_id(request.user_id, "user_id")
-        for field, ids in (("candidates", request.candidates), ("exclude", request.exclude)):
-            if ids:
-                check_text("".join(ids), limits.ID_LIST * limits.ID_LENGTH, field)
-        candidates = None if request.candidates is None else sorted(set(request.candidates))
         inline = None if request.articles is None else InlineArticles.of(request.articles, "articles")
-        where = canonical_filter(request.where) if request.where else {}
-        exclude, related_to = request.exclude or (), request.related_to and check_id(request.related_to, "related_to")
-        if inline and related_to:  # Inline articles have no signals, so it can only be left out.
-            exclude, related_to = [*exclude, related_to], None
-        slot = Slot(profile_of(request.user), request.count, candidates, where, exclude)
-        checked = cls(request.user_id, None, [slot], inline, request.learn, request.defer, related_to=related_to)
+        slot = _slot(request, profile_of(request.user), request.defer)
+        if inline and slot.filters.max_age_hours:
+            raise InvalidInput("has no meaning for inline articles, which have no age", "max_age_hours")
+        if inline and slot.related_to:  # Inline articles have no signals, so it can only be left out.
+            slot = slot._replace(exclude=[*slot.exclude, slot.related_to], related_to=None)
+        checked = cls(request.user_id, None, [slot], inline, request.learn)
         return checked if request.request_id is None else checked.repeatable(request.request_id)
+
+    @classmethod
+    def of_page(cls, page: PageRequest) -> "CheckedRequest":
+        """Check a request for a page, whose slots are named by their modules' indexes."""
+        check_id(page.user_id, "user_id")
+        _check_size(page)
+        shared, slots = profile_of(page.user), []
+        related_to, exclude = _checked_related_to(page), _checked_ids(page.exclude, "exclude") or []
+        for index, module in enumerate(page.modules):
+            try:
+                defer = page.defer if module.defer is None else module.defer
+                slots.append(_slot(module, _module_profile(shared, module), defer, str(index)))
+            except InvalidInput as error:
+                raise error.within(f"modules[{index}]") from None
+        on_screen = {one for one in (related_to, *(slot.related_to for slot in slots)) if one}
+        slots = [
+            slot._replace(exclude=[*slot.exclude, *exclude, *on_screen], related_to=slot.related_to or related_to)
+            for slot in slots
+        ]
+        checked = cls(page.user_id, None, slots, None, page.learn)
+        return checked if page.request_id is None else checked.repeatable(page.request_id)
 
     def repeatable(self, request_id: str) -> "CheckedRequest":
         """Return the request with an id, under which a retry gets the first answer again."""
-        first, named = self.slots[0], [slot for slot in self.slots if slot.name is not None]
-        exclude = [] if named else sorted(set(first.exclude))
-        asked: list[object] = [first.profile.id, first.length, first.candidates, exclude, first.where, self.learn]
-        if self.defer or self.inline:  # digests are stored, so what goes into one must not change
-            slots = [(slot.name, slot.profile.id, sorted(slot.exclude)) for slot in named]
-            asked += [self.defer, self.inline and self.inline.numbers, slots]
-        if self.related_to:
-            asked.append(self.related_to)
         key = reply_key(self.user_id, check_id(request_id, "request_id"))
-        return self._replace(request_id=request_id, reply_key=key, digest=fingerprint(asked)[0])
+        return self._replace(request_id=request_id, reply_key=key, digest=fingerprint(self._asked())[0])
+
+    def _asked(self) -> list[object]:
+        """List what a retry must repeat. Digests are stored, so what goes into one must not change."""
+        first, named = self.slots[0], [slot for slot in self.slots if slot.name is not None]
+        candidates, where, where_not, max_age_hours = first.filters
+        exclude = [] if named else sorted(set(first.exclude))
+        asked: list[object] = [first.profile.id, first.length, candidates, exclude, where, self.learn]
+        if first.defer or self.inline:
+            slots = [(slot.name, slot.profile.id, sorted(slot.exclude)) for slot in named]
+            asked += [first.defer, self.inline and self.inline.numbers, slots]
+        if first.related_to:
+            asked.append(first.related_to)
+        if where_not or max_age_hours:
+            asked += [where_not, max_age_hours]
+        if not self.inline:
+            asked += [
+                (one.profile.id, one.length, one.filters, sorted(set(one.exclude)), one.defer, one.related_to)
+                for one in named
+            ]
+        return asked
 
 
 def reply_key(user_id: str, request_id: str) -> str:
@@ -105,6 +132,43 @@ def profile_of(user: Mapping[str, Any] | None) -> Profile:
         return Profile.of(user or {})
     except InvalidInput as error:
         raise error.within("user") from None
+
+
+def _slot(asked: Request | Module, profile: Profile, defer: bool, name: str | None = None) -> Slot:
+    candidates = _checked_ids(asked.candidates, "candidates")
+    filters = Filters(
+        None if candidates is None else sorted(set(candidates)),
+        canonical_filter(asked.where) if asked.where else {},
+        canonical_refusal(asked.where_not) if asked.where_not else {},
+        asked.max_age_hours,
+    )
+    exclude = _checked_ids(asked.exclude, "exclude") or ()
+    return Slot(profile, asked.count, filters, exclude, name, None, defer, _checked_related_to(asked))
+
+
+def _module_profile(shared: Profile, module: Module) -> Profile:
+    own = profile_of(module.user).attributes if module.user else {}
+    placement = {} if module.placement is None else {"placement": check_id(module.placement, "placement")}
+    return profile_of(shared.attributes | own | placement) if own or placement else shared
+
+
+def _check_size(page: PageRequest) -> None:
+    """Refuse a page that asks for more than one request may."""
+    if sum(one.count for one in page.modules) > limits.COUNT:
+        raise InvalidInput(f"ask for more than {limits.COUNT} articles in all", "modules")
+    lists = [ids for one in page.modules for ids in (one.candidates, one.exclude, page.exclude) if ids]
+    if sum(map(len, lists)) > 2 * limits.ID_LIST:
+        raise InvalidInput(f"have more than {2 * limits.ID_LIST:,} ids in candidates and exclude in all", "modules")
+
+
+def _checked_ids(ids: list[str] | None, field: str) -> list[str] | None:
+    if ids:
+        check_text("".join(ids), limits.ID_LIST * limits.ID_LENGTH, field)
+    return ids
+
+
+def _checked_related_to(asked: Request | Module | PageRequest) -> str | None:
+    return asked.related_to and check_id(asked.related_to, "related_to")
 
 
 def _article(article: Article) -> LiveArticle:

@@ -1,16 +1,19 @@
 """Chooses slates with one lineage's model from one pool: the live catalogue, or a request's inline articles."""
 
 import hashlib
+import math
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 from cachetools import LRUCache
 
 from recommender.bandit.features.attributes import Attributes, fingerprint
-from recommender.bandit.features.pool import Pool, Where
+from recommender.bandit.features.pool import Pool
 from recommender.bandit.features.swing import Swing
 from recommender.bandit.models.base import Model
 from recommender.bandit.policies.base import Policy
@@ -20,7 +23,9 @@ from recommender.bandit.slates.candidate_sets import CandidateSet
 from recommender.bandit.slates.chooser import Chooser, Slate
 from recommender.bandit.slates.layout import Layout, Pins
 from recommender.learning.lineages import Lineage
-from recommender.serving.slots import Slot
+from recommender.records import Rules
+from recommender.runtime.clock import HOUR
+from recommender.serving.slots import Filters, Slot
 from recommender.store.catalogue import ArticleVersion
 from recommender.store.descriptions import as_live
 from recommender.store.log.impression_log import EligibleSet
@@ -66,8 +71,7 @@ class _Filtered(NamedTuple):
     """The articles that pass a filter, and the part of that filter which matters to them."""
 
     candidate_set: CandidateSet
-    candidates: list[str] | None
-    where: Where
+    logged: dict[str, Any]  # fields of `EligibleSet`
 
 
 class CandidatePool:
@@ -76,23 +80,40 @@ class CandidatePool:
     `whole` is the eligible set of a request that has no filter.
     """
 
-    def __init__(
-        self, articles: Sequence[LiveArticle], ages: np.ndarray, whole: EligibleSet, category_caps: Mapping[str, int]
-    ) -> None:
+    def __init__(self, articles: Sequence[LiveArticle], ages: np.ndarray, whole: EligibleSet, rules: Rules) -> None:
         ids, values = [one.version.article_id for one in articles], np.array([one.version.value for one in articles])
         self.articles, self.pool = articles, Pool(ids, [one.attributes for one in articles], values, ages)
         self.is_inline = whole.offered is not None
         self.pool.columns_of([""])  # makes its index, so that no request has to
-        self.layout, self._whole, self._unfiltered = Layout(self.pool, category_caps), whole, fingerprint(whole)
+        own = (name for name, caps in rules.placements.items() if caps.category_caps)
+        self._layouts = {name: Layout(self.pool, rules.category_caps_in(name)) for name in ("", *own)}
+        self._whole, self._unfiltered = whole, fingerprint(whole)
 
-    def eligible_set(self, passing: _Filtered, length: int, excluded: list[int], pins: Pins) -> tuple[int, str]:
+    def layout(self, placement: str) -> Layout:
+        """Return the layout that applies a placement's caps."""
+        return self._layouts.get(placement) or self._layouts[""]
+
+    def born_since(self, time: float) -> float:
+        """Return the first birth at or after a time. Unlike that time, it stays the same from request to request."""
+        return self._births[bisect_left(self._births, time)]
+
+    def eligible_set(self, passing: _Filtered, slot: Slot, excluded: list[int], pins: Pins) -> tuple[int, str]:
         """Return the id and the JSON of the set that a slate was chosen from."""
-        count = length if pins or self.layout.caps else 0
-        if not (excluded or count or passing.where or passing.candidates is not None):
+        placement = slot.placement if len(self._layouts) > 1 and slot.placement in self._layouts else ""
+        count = slot.length if pins or self._layouts[placement].caps else 0
+        if not (excluded or count or passing.logged):
             return self._unfiltered
-        exclude = [self.pool.ids[column] for column in excluded]
-        filters = {"candidates": passing.candidates, "where": passing.where, "exclude": exclude}
-        return fingerprint(msgspec.structs.replace(self._whole, **filters, pins=list(pins), count=count))
+        own = {"exclude": [self.pool.ids[column] for column in excluded], "pins": list(pins), "count": count}
+        return fingerprint(msgspec.structs.replace(self._whole, **passing.logged, **own, placement=placement))
+
+    @cached_property
+    def born(self) -> np.ndarray:
+        """The (articles,) times at which they were published or first seen."""
+        return np.array([one.version.born for one in self.articles])
+
+    @cached_property
+    def _births(self) -> list[float]:
+        return [*np.sort(self.born).tolist(), math.inf]
 
 
 class Selector:
@@ -106,7 +127,7 @@ class Selector:
         self.pool = replace(candidate_pool.pool, signals=crowd_signals(readership, candidate_pool.pool))
         self.chooser = Chooser(served.policy, served.model, self.pool, share)
         self.matcher: Matcher | None = None  # made when a reader with a history first comes
-        self._unfiltered = _Filtered(self.chooser.everything, None, {})
+        self._unfiltered = _Filtered(self.chooser.everything, {})
         shared = self.chooser.everything.ranker
         self._filtered = LRUCache[bytes, _Filtered](
             FILTER_CACHE, lambda one: 1 if one.candidate_set.ranker is shared else OWN_RANKER_SIZE
@@ -125,16 +146,24 @@ class Selector:
         """Return the codes to log with the articles of a slate."""
         return logged_signals(self.pool, match, columns)
 
+    def applicable(self, slot: Slot, now: float, unwanted: Sequence[str], pins: Pins, match: Match | None) -> Pins:
+        """Return those of the pins that fall within a slot, and whose articles it may show to this reader."""
+        withheld = self.candidate_pool.pool.columns_of(unwanted) + (match.withheld if match else [])
+        candidate_set = self._passing(slot.filters, now).candidate_set
+        return self.candidate_pool.layout("").applicable(pins, candidate_set, slot.length, withheld)
+
     def choose(
-        self, slot: Slot, unwanted: Sequence[str], pins: Pins, match: Match | None, rng: np.random.Generator
+        self, slot: Slot, now: float, unwanted: Sequence[str], pins: Pins, match: Match | None, rng: np.random.Generator
     ) -> tuple[Slate, tuple[int, str]]:
-        """Choose a slate without the `unwanted` articles, and return it with the id and JSON of its eligible set."""
-        candidate_pool, passing = self.candidate_pool, self._passing(slot.candidates, slot.where)
+        """Choose a slate around some applicable pins and without the `unwanted` articles.
+
+        Return it with the id and JSON of its eligible set.
+        """
+        candidate_pool, passing = self.candidate_pool, self._passing(slot.filters, now)
         excluded = candidate_pool.pool.columns_of(unwanted) if unwanted else []
         withheld = excluded + match.withheld if match else excluded  # The logged history tells what it withheld.
-        pins = pins and candidate_pool.layout.applicable(pins, passing.candidate_set, slot.length, withheld)
         visitor = self.chooser.visitor(slot.profile.attributes)
-        slate = candidate_pool.layout.choose(
+        slate = candidate_pool.layout(slot.placement).choose(
             self.chooser,
             passing.candidate_set,
             visitor,
@@ -147,7 +176,7 @@ class Selector:
         if slot.forced is not None:
             columns = candidate_pool.pool.columns_of([slot.forced])
             slate = Slate(columns, [1.0], self.chooser.slate_rates(visitor, columns), False, slate.eligible_count)
-        return slate, candidate_pool.eligible_set(passing, slot.length, excluded, pins)
+        return slate, candidate_pool.eligible_set(passing, slot, excluded, pins)
 
     def chances(self, slot: Slot, chosen: str, propensity: float) -> dict[str, float]:
         """Return each article's chance of filling a slot of one, the likeliest first.
@@ -168,14 +197,23 @@ class Selector:
         order = np.lexsort((-chooser.scorer.click_rates(visitor), -chances)).tolist()
         return {pool.ids[one]: chances.item(one) for one in order}
 
-    def _passing(self, candidates: list[str] | None, where: Where) -> _Filtered:
-        if candidates is None and not where:
+    def _passing(self, filters: Filters, now: float) -> _Filtered:
+        candidates, where, where_not, hours = filters
+        if candidates is None and not (where or where_not or hours):
             return self._unfiltered
-        key = hashlib.blake2b(msgspec.msgpack.encode((candidates, where)), digest_size=16).digest()
+        since = self.candidate_pool.born_since(now - hours * HOUR) if hours else None
+        key = hashlib.blake2b(msgspec.msgpack.encode((candidates, where, where_not, since)), digest_size=16).digest()
         if not (passing := self._filtered.get(key)):
-            # The log keeps only the ids and values that articles have, so a caller cannot fill it with other text.
             pool = self.candidate_pool.pool
-            candidate_set = self.chooser.candidate_set(np.flatnonzero(pool.passing(candidates, where)))
-            live = candidates and [pool.ids[column] for column in pool.columns_of(candidates)]
-            passing = self._filtered[key] = _Filtered(candidate_set, live, pool.known_values(where))
+            wanted = pool.passing(candidates, where, where_not)
+            if since is not None:
+                wanted &= self.candidate_pool.born >= since
+            # The log keeps only the ids and values that articles have, so a caller cannot fill it with other text.
+            logged = {
+                "candidates": candidates and [pool.ids[column] for column in pool.columns_of(candidates)],
+                "where": pool.known_values(where),
+                "where_not": {name: known for name, known in pool.known_values(where_not).items() if known},
+                "born_since": since,
+            }
+            passing = self._filtered[key] = _Filtered(self.chooser.candidate_set(np.flatnonzero(wanted)), logged)
         return passing

@@ -7,8 +7,20 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import structural_rank
 
-from recommender.bandit.features.attributes import Profile
+from recommender.bandit.features.attributes import Profile, column_values
 from recommender.bandit.features.pool import Where
+
+
+class Filters(NamedTuple):
+    """Says which articles a slot may have, whoever the reader is."""
+
+    candidates: list[str] | None  # sorted and distinct
+    where: Where
+    where_not: Where
+    max_age_hours: float | None
+
+
+UNFILTERED = Filters(None, {}, {}, None)
 
 
 class Slot(NamedTuple):
@@ -16,11 +28,17 @@ class Slot(NamedTuple):
 
     profile: Profile
     length: int
-    candidates: list[str] | None  # sorted and distinct
-    where: Where
+    filters: Filters
     exclude: Collection[str]
     name: str | None = None
     forced: str | None = None  # the caller's own choice, which is logged in place of the policy's
+    defer: bool = False
+    related_to: str | None = None  # the article of the catalogue that the reader is looking at
+
+    @property
+    def placement(self) -> str:
+        """The placement that its profile names, or an empty string."""
+        return column_values(self.profile.attributes, ("placement",))[0] or ""
 
 
 def needed_later(later: Sequence[Slot], ids: Sequence[str], taken: Set[str]) -> list[str]:

@@ -15,6 +15,7 @@ from recommender.serving.selector import CandidatePool, LiveArticle, Selector, S
 from recommender.settings import Settings
 from recommender.store.experiments import Experiment
 from recommender.store.log.impression_log import EligibleSet
+from recommender.store.variants import VariantShares
 
 AGE_TICK_SECONDS = 300  # ages move in ticks, so that all workers agree on them and rankings stay cached
 LARGE = 2000  # articles, above which a snapshot is too slow to build while a request waits
@@ -33,6 +34,8 @@ class SiteState:
     arms: Sequence[ServedModel] = ()
     editorial_change: int = 0
     rules: Rules = field(default_factory=Rules)
+    tests_revision: int = 0
+    tests: Mapping[str, VariantShares] = field(default_factory=dict)  # by story
 
 
 class Snapshot:
@@ -51,9 +54,10 @@ class Snapshot:
         self._tick = now // AGE_TICK_SECONDS
 
         whole = EligibleSet(state.revision, settings.max_article_age_days, None, {}, [], rules=state.editorial_change)
-        self._candidate_pool = CandidatePool(self.articles, self._ages(self._tick), whole, state.rules.category_caps)
+        self._candidate_pool = CandidatePool(self.articles, self._ages(self._tick), whole, state.rules)
         self.pool, self._uniform_share = self._candidate_pool.pool, settings.uniform_share
         self.selectors = list(map(self._catalogue_selector, state.arms or [state.site]))
+        self.has_variants = any(one.version.variants for one in self.articles)
         self._inline = LRUCache[object, Selector](INLINE_CACHE, lambda one: max(len(one.candidate_pool.articles), 80))
 
     @cached_property
@@ -68,7 +72,7 @@ class Snapshot:
             return self.selectors[arm]
         if not (selector := self._inline.get(key := (arm, inline.numbers))):
             whole = EligibleSet(0, 0, None, {}, [], offered=list(inline.numbers))
-            candidate_pool = CandidatePool(inline.articles, np.zeros(len(inline.articles)), whole, {})
+            candidate_pool = CandidatePool(inline.articles, np.zeros(len(inline.articles)), whole, Rules())
             selector = self._inline[key] = Selector(self.selectors[arm].served, candidate_pool, self._uniform_share)
         return selector
 

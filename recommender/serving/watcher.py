@@ -17,7 +17,7 @@ from recommender.runtime.clock import DAY
 from recommender.serving.selector import LiveArticle, ServedModel
 from recommender.serving.snapshot import LARGE, SiteState, Snapshot
 from recommender.settings import Settings
-from recommender.store import catalogue, counters, descriptions, editorial, experiments, versions
+from recommender.store import catalogue, counters, descriptions, editorial, experiments, variants, versions
 from recommender.store.engine.database import Database, Session
 
 POLL_SECONDS = 0.25
@@ -113,6 +113,8 @@ class Watcher:
                 state = replace(state, revision=revision, articles=articles)
             if (change := editorial.latest(session)) != state.editorial_change:
                 state = replace(state, editorial_change=change, rules=editorial.rules(session, change))
+            if (tested := counters.get(session, variants.REVISION)) != state.tests_revision:
+                state = replace(state, tests_revision=tested, tests=variants.shares(session))
             if (experiment := experiments.running(session)) != state.experiment:
                 arms = list(map(ServedModel.empty, lineages.of_arms(experiment)))
                 state = replace(state, experiment=experiment, arms=arms)

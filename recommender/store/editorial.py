@@ -36,6 +36,7 @@ class Sighting(NamedTuple):
     user_id: str
     article_id: str
     shown_at: float
+    placement: str
 
 
 def latest(session: Session) -> int:
@@ -60,13 +61,16 @@ def changes(session: Session, most: int) -> list[Change]:
     return [Change(row.id, moment(row.made_at), row.who, row.action) for row in session.run(query)]
 
 
-def sightings(session: Session, user_ids: Sequence[str], since: float) -> defaultdict[str, Counter[str]]:
-    """Return how often each of these readers has seen each article since a time."""
+def sightings(
+    session: Session, user_ids: Sequence[str], since: float, placement: str | None
+) -> defaultdict[str, Counter[str]]:
+    """Return how often each of these readers has seen each article since a time, in one placement or in any."""
     # This is raw SQL for the `+ 0`, which keeps the planner off the index on times.
-    sql = """SELECT user_id, article_id, count(*) FROM sightings
-        WHERE user_id IN :ids AND shown_at + 0 > :since GROUP BY user_id, article_id"""
+    there = "" if placement is None else "AND placement = :placement"
+    sql = f"""SELECT user_id, article_id, count(*) FROM sightings
+        WHERE user_id IN :ids AND shown_at + 0 > :since {there} GROUP BY user_id, article_id"""
     seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for user_id, article_id, times in session.for_ids(sql, user_ids, since=since):
+    for user_id, article_id, times in session.for_ids(sql, user_ids, since=since, placement=placement):
         seen[user_id][article_id] = times
     return seen
 

@@ -29,12 +29,12 @@ article_versions = _table(
 )
 article_contents = _table("article_contents", whole="id", text="text", binary="embedding")
 editorial_changes = _table("editorial_changes", whole="id", real="made_at", text="who action rules")
-sightings = _table("sightings", real="shown_at", text="user_id article_id")
+sightings = _table("sightings", real="shown_at", text="user_id article_id placement")
 
 # Headline tests
 assignments = _table("assignments", whole="cohort", real="propensity", text="user_id article_id variant_id")
 variant_tests = _table(
-    "variant_tests", whole="impressions clicks", real="chance_best share", text="article_id variant_id title"
+    "variant_tests", whole="impressions clicks revision", real="chance_best share", text="article_id variant_id title"
 )
 
 # The log

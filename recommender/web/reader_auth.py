@@ -3,24 +3,28 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from functools import cache
 from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
 from werkzeug.exceptions import Forbidden
 
-from recommender.bandit.features.filters import canonical_filter, intersection
-from recommender.errors import quoted
-from recommender.records import Id, Ids, Read, Request, SentAttributes
+from recommender.bandit.features.filters import canonical_filter, canonical_refusal, intersection, union
+from recommender.errors import InvalidInput, quoted
+from recommender.records import Hours, Id, Ids, Module, PageRequest, Read, Request, SentAttributes
 from recommender.runtime.clock import DAY
+from recommender.serving.requests import profile_of
 from recommender.settings import Settings
 from recommender.web.rates import RateLimit
-from recommender.web.tokens import Tokens
+from recommender.web.tokens import Reader, Tokens
 
 BODY_BYTES = 16 * 2**10
 COUNT = 50
+MODULES = 20
+PLACEMENT_LENGTH = 64
 READS = 20
-FILTER_BYTES = 2**10  # of `where` and `exclude`, which count as one call
+FILTER_BYTES = 2**10  # of `where`, `where_not` and `exclude`, which count as one call
 
 Header = Callable[[str], str | None]  # of a name in lower case
 OwnId = Annotated[Id | None, Meta(description="It is not needed. If it is given, it must be the token's `sub`.")]
@@ -33,14 +37,30 @@ class Signed(Struct, forbid_unknown_fields=True):
     token: Token
 
 
-class ReaderRequest(Signed):
-    """A browser asks for articles for the reader that its token names."""
+class ReaderModule(Struct, forbid_unknown_fields=True, kw_only=True):
+    """A browser asks for one list of articles. A `placement` in the token's `user` overrides the one here."""
 
+    token: Token | None = None
     count: Annotated[int, Meta(ge=1, le=COUNT)] = 1
     exclude: Ids | None = None
     where: SentAttributes | None = None
+    where_not: SentAttributes | None = None
+    max_age_hours: Hours | None = None
+    placement: Annotated[str, Meta(min_length=1, max_length=PLACEMENT_LENGTH)] | None = None
     defer: bool = False
     related_to: Id | None = None
+
+
+class ReaderRequest(ReaderModule):
+    """A browser asks for articles for the reader that its token names."""
+
+    token: Token
+
+
+class ReaderPage(Signed):
+    """A browser asks for several modules for the reader that its token names."""
+
+    modules: Annotated[list[ReaderModule], Meta(min_length=1, max_length=MODULES)]
 
 
 class ReaderClick(Signed):
@@ -96,22 +116,25 @@ class ReaderAuth:
             raise Forbidden(f"the origin {quoted(origin)} is not in the setting cors_origins")
 
     def request(self, body: ReaderRequest) -> Request:
-        """Make the request of the token's reader, whose filter the browser can narrow and never widen."""
+        """Make the request of the token's reader."""
         reader = self._tokens.reader(body.token)
-        where = intersection(canonical_filter(reader.where or {}), canonical_filter(body.where or {}))
-        # The log keeps each distinct filter. It is measured as it would be stored, which can be longer than as sent.
-        size = len(msgspec.json.encode((where, body.exclude)))
-        self._rates[ReaderRequest].spend(reader.sub, math.ceil(size / FILTER_BYTES))
-        return Request(
-            reader.sub,
-            reader.user,
-            body.count,
-            exclude=body.exclude,
-            where=where,
-            learn=reader.learn,
-            defer=body.defer,
-            related_to=body.related_to,
-        )
+        fields = msgspec.structs.asdict(self._module(reader, body))
+        del fields["placement"]
+        return Request(reader.sub, **fields, learn=reader.learn)
+
+    def page(self, body: ReaderPage) -> PageRequest:
+        """Make the page of the token's reader. Each module counts as a call for recommendations."""
+        reader_of = cache(self._tokens.reader)
+        readers, modules = [reader_of(body.token)], []
+        for index, one in enumerate(body.modules):
+            readers.append(reader_of(one.token or body.token))
+            if readers[-1].sub != readers[0].sub:
+                raise Forbidden(f"the token of modules[{index}] names another reader than the page's")
+            try:
+                modules.append(self._module(readers[-1], one))
+            except InvalidInput as error:
+                raise error.within(f"modules[{index}]") from None
+        return PageRequest(readers[0].sub, modules, learn=all(one.learn for one in readers))
 
     def reads(self, body: ReaderReads) -> list[Read]:
         """Make the reads of the token's reader, each of which counts as a call. A bot or staff member has none."""
@@ -126,3 +149,17 @@ class ReaderAuth:
         reader = self._tokens.reader(body.token, self._grace)
         self._rates[type(body)].spend(reader.sub)
         return reader.sub
+
+    def _module(self, reader: Reader, body: ReaderModule) -> Module:
+        """Combine what a browser asks with its token, whose filters it can narrow and never widen."""
+        where = intersection(canonical_filter(reader.where or {}), canonical_filter(body.where or {}))
+        where_not = union(canonical_refusal(reader.where_not or {}), canonical_refusal(body.where_not or {}))
+        hours = min(filter(None, (reader.max_age_hours, body.max_age_hours)), default=None)
+        # The log keeps each distinct filter. It is measured as it would be stored, which can be longer than as sent.
+        size = len(msgspec.json.encode((where, where_not, body.exclude)))
+        self._rates[ReaderRequest].spend(reader.sub, math.ceil(size / FILTER_BYTES))
+        user = reader.user
+        if body.placement and "placement" not in profile_of(user).attributes:
+            user = (user or {}) | {"placement": body.placement}
+        filters = body.exclude, where, where_not, hours, body.related_to
+        return Module(None, body.count, None, *filters, user, body.defer)

@@ -9,7 +9,7 @@ from msgspec import Struct
 from werkzeug.exceptions import Unauthorized
 
 from recommender.errors import InvalidInput
-from recommender.records import Id, SentAttributes, check_id
+from recommender.records import Hours, Id, SentAttributes, check_id
 from recommender.runtime.validation import convert
 
 ALGORITHM = "HS256"
@@ -25,6 +25,8 @@ class Reader(Struct, frozen=True):
     user: SentAttributes | None = None
     where: SentAttributes | None = None
     learn: bool = True
+    where_not: SentAttributes | None = None
+    max_age_hours: Hours | None = None
 
 
 class Tokens:

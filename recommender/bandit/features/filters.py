@@ -1,4 +1,4 @@
-"""Puts a request's `where` in canonical form, and intersects such filters."""
+"""Puts a request's `where` and `where_not` in canonical form, and combines such filters."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,7 +7,7 @@ from recommender import limits
 from recommender.bandit.features.attributes import attribute_name, canonical, values_of
 from recommender.errors import InvalidInput
 
-Filter = dict[str, list[str]]  # for each attribute, the sorted values of which an article must have one
+Filter = dict[str, list[str]]  # for each attribute, some sorted values
 
 
 def canonical_filter(where: Mapping[str, Any]) -> Filter:
@@ -16,14 +16,12 @@ def canonical_filter(where: Mapping[str, Any]) -> Filter:
     Null puts no condition on an attribute, while an empty list or blank text allows nothing. A name that is given in
     two spellings allows only the values that both do.
     """
-    if len(where) > limits.ATTRIBUTES:
-        raise InvalidInput(f"has more than {limits.ATTRIBUTES} attributes", "where")
-    if sum(len(sent) for sent in where.values() if isinstance(sent, list | tuple)) > limits.ATTRIBUTE_VALUES:
-        raise InvalidInput(f"lists hold more than {limits.ATTRIBUTE_VALUES:,} values in all", "where")
-    try:
-        return intersection(*(_condition(name, sent) for name, sent in where.items()))
-    except InvalidInput as error:
-        raise error.within("where") from None
+    return intersection(*_conditions(where, "where"))
+
+
+def canonical_refusal(where_not: Mapping[str, Any]) -> Filter:
+    """Do as `canonical_filter` for the values that an article must not have. An empty list rules nothing out."""
+    return union(*_conditions(where_not, "where_not"))
 
 
 def intersection(*filters: Filter) -> Filter:
@@ -33,6 +31,23 @@ def intersection(*filters: Filter) -> Filter:
         for name, values in one.items():
             allowed[name] = allowed[name].intersection(values) if name in allowed else set(values)
     return {name: sorted(allowed[name]) for name in sorted(allowed)}
+
+
+def union(*filters: Filter) -> Filter:
+    """Combine canonical filters into one that lists, for each attribute, the values that any of them lists."""
+    names = sorted({name for one in filters for name, values in one.items() if values})
+    return {name: sorted({value for one in filters for value in one.get(name, ())}) for name in names}
+
+
+def _conditions(sent: Mapping[str, Any], field: str) -> list[Filter]:
+    if len(sent) > limits.ATTRIBUTES:
+        raise InvalidInput(f"has more than {limits.ATTRIBUTES} attributes", field)
+    if sum(len(one) for one in sent.values() if isinstance(one, list | tuple)) > limits.ATTRIBUTE_VALUES:
+        raise InvalidInput(f"lists hold more than {limits.ATTRIBUTE_VALUES:,} values in all", field)
+    try:
+        return [_condition(name, one) for name, one in sent.items()]
+    except InvalidInput as error:
+        raise error.within(field) from None
 
 
 def _condition(sent_name: str, sent: Any) -> Filter:

@@ -28,15 +28,14 @@ class Pool:
     def __len__(self) -> int:
         return len(self.ids)
 
-    def passing(self, candidates: list[str] | None, where: Where) -> np.ndarray:
-        """Return whether each column is among the candidates and has a wanted value of each attribute."""
+    def passing(self, candidates: list[str] | None, where: Where, where_not: Where | None = None) -> np.ndarray:
+        """Return whether each column is a candidate, with a wanted value of each attribute and no unwanted one."""
         passing = np.full(len(self), candidates is None)
         passing[self.columns_of(candidates or [])] = True
         for name, wanted in where.items():
-            matching = np.zeros(len(self), bool)
-            for value in wanted:
-                matching[self._by_value.get((name, value), [])] = True
-            passing &= matching
+            passing &= self._having(name, wanted)
+        for name, unwanted in where_not.items() if where_not else ():
+            passing &= ~self._having(name, unwanted)
         return passing
 
     def known_values(self, where: Where) -> Where:
@@ -63,6 +62,12 @@ class Pool:
     def signal_codes(self) -> np.ndarray:
         """Return the (articles,) codes of `signals`."""
         return np.zeros(len(self), np.int64) if self.signals is None else packed(self.signals)
+
+    def _having(self, name: str, values: list[str]) -> np.ndarray:
+        having = np.zeros(len(self), bool)
+        for value in values:
+            having[self._by_value.get((name, value), [])] = True
+        return having
 
     @cached_property
     def _by_key(self) -> Mapping[int, tuple[int, ...]]:

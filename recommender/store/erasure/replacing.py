@@ -19,6 +19,7 @@ from recommender.bandit.features.attributes import (
     column_values,
     fingerprint,
 )
+from recommender.bandit.features.pool import Where
 from recommender.store import catalogue
 from recommender.store.catalogue import ArticleVersion
 from recommender.store.engine import steps
@@ -109,17 +110,20 @@ class _Redactor:
     def eligible_set(self, eligible: EligibleSet, articles: dict[int, tuple[int, ArticleVersion]]) -> tuple[int, str]:
         """Drop the values that no article has, which allowed nothing, and what the reader had read."""
         inline = eligible.offered and [articles[one][0] if one in articles else one for one in eligible.offered]
-        where = {
-            name: [one for one in values if (terms.ARTICLE, name, one) not in self._private]
-            for name, values in eligible.where.items()
-            if terms.attribute_name(terms.ARTICLE, name) not in self._private
-        }
+        filters = {"where": self._filter(eligible.where), "where_not": self._filter(eligible.where_not)}
         candidates = eligible.candidates and [
             self._article_id(one) for one in eligible.candidates if one in self.stand_ins or not self.is_private(one)
         ]
         exclude = [self.stand_ins.get(one, one) for one in eligible.exclude] if inline else []
-        plain = msgspec.structs.replace(eligible, offered=inline, where=where, candidates=candidates, exclude=exclude)
+        plain = msgspec.structs.replace(eligible, offered=inline, candidates=candidates, exclude=exclude, **filters)
         return fingerprint(plain)
+
+    def _filter(self, where: Where) -> Where:
+        return {
+            name: [one for one in values if (terms.ARTICLE, name, one) not in self._private]
+            for name, values in where.items()
+            if terms.attribute_name(terms.ARTICLE, name) not in self._private
+        }
 
     def _article_id(self, name: str) -> str:
         return self.stand_ins[name] if self.is_private(name) else name

@@ -79,7 +79,8 @@ def of_article(version: ArticleVersion) -> Iterator[Term]:
 def of_eligible_set(eligible: EligibleSet) -> Iterator[Term]:
     """Yield the terms of a request's filters. Its inline articles are rows of their own."""
     yield from map(article_id, eligible.candidates or ())
-    yield from _of_attributes(ARTICLE, {name: list(values) for name, values in eligible.where.items()})
+    for where in (eligible.where, eligible.where_not):
+        yield from _of_attributes(ARTICLE, {name: list(values) for name, values in where.items()})
 
 
 def _of_attributes(side: str, attributes: Mapping[str, Value | list[Value]]) -> Iterator[Term]:

@@ -120,10 +120,13 @@ class EligibleSet(msgspec.Struct, omit_defaults=True):
     rules: int = 0  # the latest editorial change
     pins: list[tuple[int, str]] = []  # those that applied
     count: int = 0  # the slate's length as asked for, where pins or caps make it matter
+    where_not: Mapping[str, list[str]] = {}
+    born_since: float | None = None  # under `max_age_hours`, when the oldest article that was young enough came out
+    placement: str = ""  # if it has caps of its own
 
     def candidate_set_key(self) -> bytes:
-        """Return a key that is equal for sets that differ only in what they exclude, pin or count."""
-        return msgspec.msgpack.encode(msgspec.structs.replace(self, exclude=[], pins=[], count=0))
+        """Return a key that is equal for sets that differ only in what they exclude, pin, cap or count."""
+        return msgspec.msgpack.encode(msgspec.structs.replace(self, exclude=[], pins=[], count=0, placement=""))
 
 
 def new_ids(now: float) -> Iterator[str]:

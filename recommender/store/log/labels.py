@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 
+from recommender.store import catalogue
 from recommender.store.engine.database import Database
 
 Labelled = tuple[np.ndarray, np.ndarray]  # distinct labels, and each event's index among them
@@ -28,3 +29,12 @@ def labeller(database: Database, table: str, ids: np.ndarray, length: int | None
         return np.array(list(numbers), object), codes[index]
 
     return labels
+
+
+def variant_ids(database: Database, versions: np.ndarray, numbers: np.ndarray) -> Labelled:
+    """Return the ids of the variants that have these numbers in these article versions. Number 0 is "no variant"."""
+    stored, story = labeller(database, "article_versions", versions * (numbers > 0))("variants")
+    ids = [["", *(one.id for one in catalogue.variants_of(text))] for text in stored]
+    starts = np.cumsum([0, *map(len, ids)])
+    distinct, index = np.unique(np.array([one for some in ids for one in some], object), return_inverse=True)
+    return distinct, index[starts[story] + numbers]

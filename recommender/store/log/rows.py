@@ -27,6 +27,8 @@ SQL = {
     "eligible_count": "coalesce(i.eligible_count, 0)",
     "history": "coalesce(i.history, 0)",
     "signals": "coalesce(i.signals, 0)",
+    "variant_number": "coalesce(i.variant_number, 0)",
+    "variant_cohort": "coalesce(i.variant_cohort, 0)",
     "named": "CASE WHEN i.user_id IS NULL THEN 0 ELSE 1 END",
     "chosen": "CASE WHEN i.policy IN ('imported', 'pinned', 'apprentice') THEN 0 ELSE 1 END",  # by a policy of ours
 }

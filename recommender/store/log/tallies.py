@@ -6,9 +6,12 @@
 | timeline | minute | uniform, policy or other (imported, pinned)                 |
 | segment  | day    | a visitor attribute's name, its value, the article's category |
 | article  | day    | the article's id                                            |
+| variant  | day    | the article's id, the variant's id                          |
+| cohort   | day    | the same, and the cohort                                    |
 
 None counts an impression that is excluded. In `daily` a click is any reward above 0, as in `impression_log`. In the
-others `clicks` sums the rewards above 0, and `losses` the sizes of those below.
+others `clicks` sums the rewards above 0, and `losses` the sizes of those below. `cohort` is for learning: its `clicks`
+have their readers' weights, and its `losses` are the impressions with those weights.
 """
 
 from collections import defaultdict
@@ -32,7 +35,7 @@ from recommender.store.erasure import terms
 from recommender.store.erasure.terms import LABEL_LENGTH, Term
 from recommender.store.log import batches, outdated, rows
 from recommender.store.log.batches import Batches, Span
-from recommender.store.log.labels import Labelled, labeller
+from recommender.store.log.labels import Labelled, labeller, variant_ids
 from recommender.store.tables import tallies
 
 
@@ -49,12 +52,13 @@ class TallyKey(NamedTuple):
 Sums = dict[TallyKey, list[float]]  # impressions, clicks, losses
 Row = tuple[TallyKey, int, float, float]
 
-REPORTS = ("daily", "timeline", "segment", "article")
+REPORTS = ("daily", "timeline", "segment", "article", "variant", "cohort")
 KINDS = np.array(["other", "policy", "uniform"], object)
 LOCK = "tally"
 ERASED_ARTICLE = "erased"  # stands for all inline articles that only erased readers sent
 
 _COLUMNS = ("batch", "profile", "article_version", "learn", "is_uniform", "chosen", "excluded")
+_VARIANT_COLUMNS = ("variant_number", "variant_cohort", "weight")
 _KEY, _SUMS = TallyKey._fields, ("impressions", "clicks", "losses")
 
 
@@ -162,7 +166,7 @@ def _terms(key: TallyKey) -> tuple[Term | None, ...]:
 
 def _count(database: Database, reports: Collection[str], piece: Batches) -> list[Row]:
     """Return the rows of sums for one piece of the log."""
-    events = rows.events(database, piece, _COLUMNS, every=True)
+    events = rows.events(database, piece, _COLUMNS + _VARIANT_COLUMNS * ("variant" in reports), every=True)
     if events["excluded"].any():
         events = {name: column[events["excluded"] == 0] for name, column in events.items()}
     is_shown, rewards, learnt = events["is_shown"], events["reward"], events["learn"] == 1
@@ -178,6 +182,9 @@ def _count(database: Database, reports: Collection[str], piece: Batches) -> list
         earned = rewards[wanted][told]
         amounts = earned > 0 if name == "daily" else earned.clip(0), (-earned).clip(0)
         clicks, losses = (np.bincount(cell[told], one, len(cells)).tolist() for one in amounts)
+        if name == "cohort":
+            weights = events["weight"][wanted]
+            clicks, losses = (np.bincount(cell, weights * one).tolist() for one in (rewards[wanted], ~told))
         found = [names[one].tolist() for (names, _), one in zip(parts, np.unravel_index(cells, shape), strict=True)]
         return zip(map(partial(TallyKey, name), *found), impressions.tolist(), clicks, losses, strict=True)
 
@@ -191,4 +198,12 @@ def _count(database: Database, reports: Collection[str], piece: Batches) -> list
         found += report("article", days, learnt, article("article_id"))
     for name in VISITOR_COLUMNS if "segment" in reports else ():
         found += report("segment", days, learnt, (np.array([name]), zeros), visitor(name), article("category"))
+    if "variant" in reports and (tested := learnt & (events["variant_number"] > 0)).any():
+        story, variant = (
+            article("article_id"),
+            variant_ids(database, events["article_version"], events["variant_number"]),
+        )
+        cohorts, cohort = np.unique(events["variant_cohort"], return_inverse=True)
+        found += report("variant", days, tested, story, variant)
+        found += report("cohort", days, tested, story, variant, (cohorts.astype(str), cohort))
     return found

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import sqlalchemy as sa
 
-from recommender.store import tables
+from recommender.store import tables, variants
 from recommender.store.engine import steps
 from recommender.store.engine.database import Database, Session
 from recommender.store.log import exclusions
@@ -22,7 +22,7 @@ _MOVABLE = f"""SELECT {", ".join(reads.COLUMNS[1:])} FROM reads r
 
 
 def merge(database: Database, user_id: str, into: str, most: int) -> None:
-    """Move a reader's reads, ignores, sightings and recent clicks to another id, which keeps `most` reads.
+    """Move a reader's reads, ignores, sightings, variants and recent clicks to another id, which keeps `most` reads.
 
     Reads that a rule excludes for the old id's sake stay with it, since under the new id they would be learnt from.
     """
@@ -33,6 +33,7 @@ def merge(database: Database, user_id: str, into: str, most: int) -> None:
         session.insert("merged_users", ("merged_into", "user_id"), [(into, user_id)], if_new=True)
         session.run(_MOVE_CLICKS, reader=user_id, into=into)
         session.run(sa.update(tables.sightings).filter_by(user_id=user_id).values(user_id=into))
+        variants.move(session, user_id, into)
         if moved := session.run(_MOVABLE, reader=user_id).all():
             sql = "DELETE FROM reads WHERE user_id = :reader AND article IN :ids"
             session.change_ids(sql, [row.article for row in moved], reader=user_id)

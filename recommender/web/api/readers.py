@@ -9,9 +9,9 @@ from flask import Response, request
 from werkzeug.urls import iri_to_uri
 
 from recommender.errors import Conflict, Expired, NotFound, Unavailable
-from recommender.records import Answer, ReadsRecorded
+from recommender.records import Answer, Page, ReadsRecorded
 from recommender.runtime.pending import Pending
-from recommender.web.reader_auth import ReaderActivations, ReaderClick, ReaderReads, ReaderRequest
+from recommender.web.reader_auth import ReaderActivations, ReaderClick, ReaderPage, ReaderReads, ReaderRequest
 from recommender.web.routes import Call, Redirect, route
 
 log = structlog.get_logger()
@@ -22,10 +22,19 @@ def reader_recommend(call: Call, body: ReaderRequest) -> Pending[Answer]:
     """Pick articles for the reader that a token names
 
     The token is a JWT that your backend signs with HS256 and the setting `token_secret`. Its claims are `sub`, the
-    reader's id; `exp`, at most an hour ahead; and optionally `user`, `where` and `learn`, as in a request.
-    The body's `where` is intersected with the token's.
+    reader's id; `exp`, at most an hour ahead; and optionally `user`, `where`, `where_not`, `max_age_hours` and
+    `learn`, as in a request. The body's filters can only narrow the token's.
     """
     return call.service.prepare_answer(call.readers.request(body), raw_metadata=True)
+
+
+@route("POST", "/v1/reader/pages", "reader")
+def reader_page(call: Call, body: ReaderPage) -> Pending[Page]:
+    """Fill several modules of a page for the reader that a token names
+
+    A module may have a token of its own, for the same reader, whose attributes and filters then apply to it.
+    """
+    return call.service.prepare_page(call.readers.page(body), raw_metadata=True)
 
 
 @route("POST", "/v1/reader/clicks", "reader", errors=[404, 409, 410])

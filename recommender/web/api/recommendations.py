@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from recommender import limits
-from recommender.records import Answer, Request
+from recommender.records import Answer, Page, PageRequest, Request
 from recommender.runtime.pending import Pending
 from recommender.web.routes import Call, route
 
@@ -29,6 +29,15 @@ def recommend(call: Call, body: Request) -> Pending[Answer]:
     The answer is sent once its impressions are committed. A reader's repeated `request_id` gets the first answer again.
     """
     return call.service.prepare_answer(body, raw_metadata=True)
+
+
+@route("POST", "/v1/pages", "serve", errors=[409])
+def recommend_page(call: Call, body: PageRequest) -> Pending[Page]:
+    """Fill several modules of a page
+
+    They are filled in order, with no story twice, and logged in one commit. A repeated `request_id` gets the same page.
+    """
+    return call.service.prepare_page(body, raw_metadata=True)
 
 
 @route("POST", "/v1/recommendations/batch", "serve", errors=[409])
