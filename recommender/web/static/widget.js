@@ -1,5 +1,5 @@
-// Fills each element that has data-recommender="READER TOKEN" with recommended articles, and reports the page view.
-// See docs/widget.md.
+// Fills each element that has data-recommender="READER TOKEN" with recommended articles, and reports the page view and
+// its reading time. See docs/widget.md.
 (() => {
   "use strict";
   if (window.recommender?.fill) return; // the tag is on the page twice
@@ -9,6 +9,11 @@
   const RETRY_SECONDS = [1, 5, 20, 60];
   const SEEN_MS = 1000;
   const LOOK_MS = 250;
+  const MODULES = 20; // in one call
+  const CLICKS_KEY = "recommender:clicks";
+  const CLICK_KEPT_MS = 10 * 60_000; // for its page to open
+  const IDLE_MS = 90_000; // without a scroll, a key or the pointer, after which the reader has gone
+  const MOST_READ_SECONDS = 3600;
   const NO_BOX = 'script, meta, [data-count="0"]'; // these only report the page view
 
   // :where() has no specificity, so any rule of the page's own wins. A constructed sheet needs nothing from a CSP.
@@ -23,9 +28,12 @@
     :where(.recommender-title) { font-weight: bold; }
     :where(.recommender-teaser) { font-size: 0.9em; opacity: 0.8; }`;
 
-  // element -> {reader: whom it is for, call: the one whose answer it awaits, restore: takes its cards away}
+  // element -> {reader: whom it is for, call: the one whose answer it awaits, restore: takes its cards away,
+  //             shown: the ids of their articles}
   const states = new WeakMap();
   const reported = new Set(); // this page's reads, each as a reader and an article
+  let waiting = []; // the modules that will share the next call
+  let reading = null; // times the article on the screen, if a card led to it
 
   // A body of plain text needs no preflight, and keepalive lets a call outlive the page.
   const post = (call, body, options) =>
@@ -76,6 +84,7 @@
     }
     const node = make("li", "item", null, link);
     node.dataset.articleId = item.article_id;
+    if (item.variant_id) node.dataset.variantId = item.variant_id;
     return node;
   }
 
@@ -130,6 +139,7 @@
         checkReader(element); // the page may have changed the token during this very click
         if (!element.contains(list)) return;
         report("clicks", { token, impression_id: item.impression_id });
+        if (element.dataset.readingTime !== "false") swapClick(item.article_id, item.impression_id);
         watcher?.hurry();
       };
       cards.set(card(item, clicked), item.impression_id);
@@ -147,7 +157,7 @@
 
   function clear(state) {
     state.restore?.();
-    state.restore = null;
+    state.restore = state.shown = null;
   }
 
   function announce(element, name, detail) {
@@ -193,6 +203,51 @@
     return states.get(element);
   }
 
+  // Returns the impression whose card was last clicked for an article, and keeps another in its place, or none.
+  // The article may open in a new tab, so this is in localStorage, which a browser may deny.
+  function swapClick(article, impression) {
+    try {
+      const recent = JSON.parse(localStorage.getItem(CLICKS_KEY) ?? "[]").filter(({ at }) => Date.now() - at < CLICK_KEPT_MS);
+      const kept = recent.filter((one) => one.article !== article);
+      if (impression) kept.push({ article, impression, at: Date.now() });
+      if (kept.length) localStorage.setItem(CLICKS_KEY, JSON.stringify(kept));
+      else localStorage.removeItem(CLICKS_KEY);
+      return recent.find((one) => one.article === article)?.impression;
+    } catch {
+      return undefined;
+    }
+  }
+
+  // Counts the time for which the page is visible and its reader is not idle, and reports the total whenever they leave.
+  function timeReading(token, impression) {
+    const ending = new AbortController();
+    let since = document.hidden ? null : performance.now();
+    let [total, sent] = [0, 0];
+
+    function count() {
+      const now = performance.now();
+      if (since !== null) total += Math.min(now - since, IDLE_MS);
+      since = document.hidden ? null : now;
+    }
+
+    function send() {
+      count();
+      const value = Math.min(Math.round(total / 100) / 10, MOST_READ_SECONDS);
+      if (value > sent) report("outcomes", { token, impression_id: impression, name: "read_seconds", value });
+      sent = value;
+    }
+
+    const options = { signal: ending.signal, passive: true, capture: true };
+    for (const name of ["scroll", "keydown", "pointerdown", "pointermove"]) addEventListener(name, count, options);
+    for (const name of ["visibilitychange", "pagehide"]) addEventListener(name, send, options);
+    return {
+      stop() {
+        send();
+        ending.abort();
+      },
+    };
+  }
+
   // Reports the article that an element names as read. A page that is prerendered may never be viewed, so it waits.
   function reportRead(element) {
     if (document.prerendering) {
@@ -202,6 +257,11 @@
     const { recommender: token, read, relatedTo } = element.dataset;
     const article = read || relatedTo;
     if (!token || !article) return;
+    const impression = swapClick(article);
+    if (impression || reading?.article !== article) {
+      reading?.stop();
+      reading = impression && { article, ...timeReading(token, impression) };
+    }
     const key = JSON.stringify([String(readerOf(token)), article]);
     if (reported.has(key)) return;
     reported.add(key);
@@ -213,7 +273,7 @@
       try {
         return dataset[name] ? JSON.parse(dataset[name]) : undefined;
       } catch {
-        throw new Error(`data-${name} is not JSON`);
+        throw new Error(`data-${name.replace(/[A-Z]/g, (letter) => `-${letter.toLowerCase()}`)} is not JSON`);
       }
     };
     // The read may be committed only after this request is answered. What it is related to is never offered anyway.
@@ -221,11 +281,71 @@
     return {
       token: dataset.recommender,
       count: json("count") ?? 3,
+      placement: dataset.placement || undefined,
       where: json("where"),
+      where_not: json("whereNot"),
+      max_age_hours: json("maxAgeHours"),
       exclude: alsoExcluded ? [dataset.read].concat(json("exclude") ?? []) : json("exclude"),
       related_to: dataset.relatedTo || undefined,
       defer: "defer" in dataset && dataset.defer !== "false",
     };
+  }
+
+  // Resolves to a module's items. The modules that are asked for in one task share a call for each reader.
+  function ask(element, body) {
+    if (!waiting.length) queueMicrotask(askTogether);
+    const signal = AbortSignal.timeout(Number(element.dataset.timeout) || TIMEOUT_MS);
+    return new Promise((resolve, reject) => {
+      signal.addEventListener("abort", () => reject(signal.reason));
+      waiting.push({ element, body, signal, resolve, reject });
+    });
+  }
+
+  function askTogether() {
+    const readers = new Map();
+    for (const one of waiting) {
+      const reader = readerOf(one.body.token);
+      if (waiting.findLast(({ element }) => element === one.element) !== one) one.resolve([]); // it has asked again
+      else readers.set(reader, [...(readers.get(reader) ?? []), one]);
+    }
+    waiting = [];
+    for (const [reader, modules] of readers) askFor(reader, modules);
+  }
+
+  // Asks for one reader's modules, without the stories that the page's other boxes show them.
+  async function askFor(reader, modules) {
+    const others = [...document.querySelectorAll("[data-recommender]")].filter(
+      (element) => states.get(element)?.reader === reader && !modules.some((one) => one.element === element),
+    );
+    const shown = others.flatMap((element) => states.get(element).shown ?? []);
+    let size = MODULES;
+    while (modules.length) {
+      const some = modules.slice(0, size);
+      const answers = await fetchModules(some, shown).catch((error) => error);
+      if (answers.refused && some.length > 1) {
+        size = 1; // One faulty element must not empty the others, and nothing was logged.
+        continue;
+      }
+      modules = modules.slice(size);
+      if (answers instanceof Error) some.forEach((one) => one.reject(answers));
+      else {
+        some.forEach((one, index) => one.resolve(answers[index].items));
+        shown.push(...answers.flatMap(({ items }) => items.map((item) => item.article_id)));
+      }
+    }
+  }
+
+  // Resolves to an answer for each module.
+  async function fetchModules(modules, shown) {
+    const bodies = modules.map(({ body }) => (shown.length ? { ...body, exclude: shown.concat(body.exclude ?? []) } : body));
+    const { token } = bodies[0];
+    const page = { token, modules: bodies.map((one) => ({ ...one, token: one.token === token ? undefined : one.token })) };
+    const alone = modules.length === 1;
+    const response = await (alone ? post("recommendations", bodies[0], { signal: modules[0].signal }) : post("pages", page));
+    const answer = await response.json();
+    if (response.ok) return answer.modules ?? [answer];
+    const refused = [400, 401, 413].includes(response.status);
+    throw Object.assign(new Error(answer.detail ?? `status ${response.status}`), { refused });
   }
 
   // Resolves to the items shown, of which there are none if the element has its own content.
@@ -242,14 +362,12 @@
     try {
       const body = question(element);
       if (!body.token) throw new Error("data-recommender holds no token");
-      const signal = AbortSignal.timeout(Number(element.dataset.timeout) || TIMEOUT_MS);
-      const response = await post("recommendations", body, { signal });
-      const { items, detail } = await response.json();
-      if (!response.ok) throw new Error(detail ?? `status ${response.status}`);
+      const items = await ask(element, body);
       if (!items.length) throw new Error("no article is eligible");
       if (state.call !== call) return [];
       clear(state);
       state.restore = show(element, items, body);
+      state.shown = items.map((item) => item.article_id);
       announce(element, "filled", { items });
       return items;
     } catch (error) {
