@@ -7,14 +7,14 @@ demo: .venv/installed
 	$(BIN)/recommender demo
 
 # Many tests start a process, and some wait for one, so the code is compiled once and there is a worker to spare.
-PYTEST := $(BIN)/python -m compileall -q recommender jobs migrations && $(BIN)/pytest -n 3 --dist worksteal
+PYTEST := $(BIN)/python -m compileall -q recommender jobs migrations && $(BIN)/pytest --dist worksteal
 
 test: .venv/installed-dev
-	$(PYTEST) -m 'not slow'
+	$(PYTEST) -n 3 -m 'not slow'
 
-# These kill processes, stop databases, overload and fuzz servers, and run the demo.
+# These kill processes, stop databases, overload and fuzz servers, and run the demo. Each keeps a core busy.
 test-slow: .venv/installed-dev
-	$(PYTEST) -m slow
+	$(PYTEST) -n 2 -m slow
 
 # mypy and import-linter read the packages as they are installed, with jobs/ and migrations/ inside recommender.
 lint: .venv/installed-dev

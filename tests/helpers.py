@@ -128,7 +128,8 @@ def by_segment(policy, attribute):
     return {"segment": [attribute]} if "segment" in POLICIES[policy].__struct_fields__ else {}
 
 
-def eventually(check, seconds=30):
+def eventually(check, seconds=120):
+    """Wait for something. The limit only ends a hang, and allows for a slow machine that other tests keep busy."""
     deadline = time.monotonic() + seconds
     while not (result := check()):
         assert time.monotonic() < deadline, "it did not happen in time"
@@ -162,8 +163,9 @@ class Server:
     def __enter__(self):
         try:
             eventually(self.ready)
-        except BaseException:
+        except BaseException as error:
             self.kill()
+            error.add_note(self.log.read_text())
             raise
         return self
 

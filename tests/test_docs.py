@@ -148,7 +148,7 @@ def test_every_documented_method_is_in_an_example_that_runs(service):
     listed = re.findall(r"`([\w.]+)[(`]", " ".join(re.findall(r"^\| (.*?) \|", table, re.MULTILINE)))
     assert {"recommend", "experiments", "archive.move"} <= set(listed)
     mentioned = [
-        name for name in vars(Recommender) if not name.startswith("_") and re.search(rf"`(service\.)?{name}\(", MANUAL)
+        name for name in dir(Recommender) if not name.startswith("_") and re.search(rf"`(service\.)?{name}\(", MANUAL)
     ]
     for name in listed:
         operator.attrgetter(name)(service)  # fails if the table lists something that does not exist

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import expit
 
 from recommender.cli.demo_audience import Audience, Reader
-from recommender.cli.demo_stories import catalogue, stories
+from recommender.cli.demo_stories import APPEAL, catalogue, stories
 from recommender.service import Recommender
 
 PAST_MINUTES = 20
@@ -73,8 +73,8 @@ class SimulatedReaders:
             unread = reader.rates[reader.rates > 0]
             for item in answer["items"]:
                 number = self._numbers.get(item["article_id"])  # they pass by an article that the user has put
-                wanted = False
-                if number is not None and (wanted := self._rng.random() < reader.rates[number]):
+                wanted, appeal = False, APPEAL.get(item["variant_id"], 1)
+                if number is not None and (wanted := self._rng.random() < appeal * reader.rates[number]):
                     reader.read(number)
                     clicked.append(item["impression_id"])
                 self._recent.append((wanted, unread.mean(), unread.max()))

@@ -79,7 +79,7 @@ def news_site(service_url: str, secret: str) -> Flask:
     @app.get("/pictures/<path:id>")
     def picture(id: str) -> Response:
         """Draw hills under a sun, in the colour of the article's topic."""
-        rng = np.random.default_rng(abs(fingerprint(id)[0]))
+        rng = np.random.default_rng(abs(fingerprint([id, *request.args])[0]))
         hue = TOPICS[known[id].topic].hue if id in known else 0
         hills = [rng.integers(top, top + 30, 4) for top in (30, 48, 64)]
         svg = render_template("demo_picture.svg", hue=hue, sun=rng.integers((20, 18), (140, 36)), hills=hills)

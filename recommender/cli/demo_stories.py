@@ -10,6 +10,8 @@ from recommender.cli.demo_topics import TOPICS
 from recommender.simulation.news import Newsroom
 
 SENTENCES = 4  # in a story
+TESTED = 5  # one story in so many has a headline test
+APPEAL = {"plain": 0.75, "teasing": 1.25}  # by which a variant multiplies the click rate
 _DRAFTS = 200  # articles in the newsroom, which is enough for each topic to find its own in its category
 
 
@@ -52,6 +54,17 @@ def stories(site_url: str) -> list[dict[str, Any]]:
             "url": f"{site_url}/articles/{story.id}",
             "attributes": story.attributes,
             "metadata": {"image": f"{site_url}/pictures/{story.id}", "teaser": story.topic.capitalize()},
+            "variants": _variants(story, site_url),
         }
         for story in catalogue().values()
+    ]
+
+
+def _variants(story: Story, site_url: str) -> list[dict[str, Any]]:
+    if story.number % TESTED:
+        return []
+    picture = {"image": f"{site_url}/pictures/{story.id}?other"}
+    return [
+        {"id": "plain", "title": story.title},
+        {"id": "teasing", "title": f"{story.title}: the inside story", "metadata": picture},
     ]

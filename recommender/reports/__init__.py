@@ -8,7 +8,7 @@ from recommender import limits
 from recommender.bandit.features.attributes import VISITOR_COLUMNS, check_text
 from recommender.errors import InvalidInput, quoted
 from recommender.evaluation.experiment_analysis import ExperimentReport
-from recommender.reports import experiment_reports, health, traffic, why, winners
+from recommender.reports import experiment_reports, headlines, health, traffic, why, winners
 from recommender.reports.health import Health
 from recommender.reports.sign_ins import SignIns
 from recommender.reports.traffic import Traffic
@@ -48,6 +48,10 @@ class Overview:
     def articles(self, days: int) -> ArticleRankings:
         """Return the most clicked articles and the newest, over that many UTC days."""
         return winners.articles(self._database, self._days(days), self._now(), self._settings.max_article_age_days)
+
+    def headline_tests(self) -> list[headlines.HeadlineTest]:
+        """Return the latest tests between stories' variants: the running ones first, and the busiest of those first."""
+        return headlines.tests(self._database)
 
     def headings(self, article_ids: Sequence[str]) -> dict[str, Heading]:
         """Return a heading for each id, in order. That of an unknown article has only the id."""

@@ -138,6 +138,7 @@ def test_the_calls_leave_an_audit_trail(service, sql):
         "blocks": ["a2"],
         "category_caps": {"sports": 2},
         "frequency_cap": {"times": 3, "hours": 24},
+        "placements": {},
     }
     for path in ("pins/a1", "blocks/a2", "category-caps/Sports", "frequency-cap"):
         answer = client.delete(f"/v1/rules/{path}").json

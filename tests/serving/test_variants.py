@@ -1,5 +1,4 @@
 from collections import Counter
-from datetime import timedelta
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -131,7 +130,7 @@ def test_an_excluded_reader_is_left_out_of_a_test_also_once_it_is_archived(open_
     play(service, clock, rounds=1)
     logged = sorted(sql("SELECT impression_id, variant_id FROM impression_log"))
     clock.advance(days=9)
-    service.archive.move(clock() - timedelta(days=8))
+    service.archive.move()
     [file] = (tmp_path / "archive").rglob("*.parquet")
     assert (
         sorted(zip(*pq.read_table(file, columns=["impression_id", "variant_id"]).to_pydict().values(), strict=True))

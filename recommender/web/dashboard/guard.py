@@ -23,6 +23,7 @@ FORM_BYTES = 64 * 2**10
 PAGES = {
     "overview": "Overview",
     "winners": "Winners",
+    "headlines": "Headlines",
     "why": "Why",
     "rules": "Rules",
     "experiments": "Experiments",

@@ -18,7 +18,7 @@ FEWEST_IMPRESSIONS = 100  # for a cell of the heat map to get a colour
 def add_to(blueprint: Blueprint) -> None:
     """Register this module's routes."""
     blueprint.add_url_rule("/", view_func=overview)
-    for page in (winners, experiments, bidding, health):
+    for page in (winners, headlines, experiments, bidding, health):
         blueprint.add_url_rule(f"/dashboard/{page.__name__}", view_func=page)
     for action in (activate, resume):
         blueprint.add_url_rule(f"/dashboard/health/{action.__name__}", view_func=action, methods=["POST"])
@@ -56,6 +56,11 @@ def winners() -> str:
         hottest=max((one.ctr.value for one in cells if one.ctr), default=0),
         articles=service().overview.articles(int(period)),
     )
+
+
+def headlines() -> str:
+    """Show how the tests between stories' variants stand."""
+    return render_template("headlines.html", tests=service().overview.headline_tests())
 
 
 def experiments() -> str:

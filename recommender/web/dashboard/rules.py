@@ -32,6 +32,11 @@ def rules(fault: Problem | None = None) -> str:
     return render_template(
         "rules.html",
         rules=current,
+        category_caps=[
+            (placement, *cap)
+            for placement, caps in (("", current), *current.placements.items())
+            for cap in caps.category_caps.items()
+        ],
         blocks=blocks,
         block_page=page,
         block_pages=pages,
@@ -60,29 +65,41 @@ def _pin(who: str) -> None:
     if not 0 < (hours := forms.number("hours", float)) <= LONGEST_PIN_HOURS:
         raise InvalidInput(f"must be above 0, and at most {LONGEST_PIN_HOURS:,}", "hours")
     until = service().overview.now() + timedelta(hours=hours)
-    service().editorial.pin(forms.text("article_id"), until, forms.number("position", int), who=who)
+    service().editorial.pin(forms.text("article_id"), until, forms.number("position", int), who, _placement())
+
+
+def _unpin(who: str) -> None:
+    service().editorial.unpin(forms.text("article_id"), who, _placement())
 
 
 def _cap_category(who: str) -> None:
-    service().editorial.cap_category(forms.text("category"), forms.number("slots", int), who=who)
+    service().editorial.cap_category(forms.text("category"), forms.number("slots", int), who, _placement())
 
 
 def _lift_category(who: str) -> None:
-    service().editorial.cap_category(forms.text("category"), None, who=who)
+    service().editorial.cap_category(forms.text("category"), None, who, _placement())
 
 
 def _cap_frequency(who: str) -> None:
-    service().editorial.cap_frequency(forms.number("times", int), forms.number("hours", float), who=who)
+    service().editorial.cap_frequency(forms.number("times", int), forms.number("hours", float), who, _placement())
+
+
+def _lift_frequency(who: str) -> None:
+    service().editorial.cap_frequency(None, who=who, placement=_placement())
+
+
+def _placement() -> str | None:
+    return forms.text("placement").strip() or None
 
 
 # What each form does, and what the page says afterwards.
 ACTIONS: dict[str, tuple[Callable[[str], object], str]] = {
     "pin": (_pin, "The article is pinned."),
-    "unpin": (lambda who: service().editorial.unpin(forms.text("article_id"), who=who), "The article is unpinned."),
+    "unpin": (_unpin, "The article is unpinned."),
     "block": (lambda who: service().editorial.block(forms.text("article_id"), who=who), "The article is blocked."),
     "unblock": (lambda who: service().editorial.unblock(forms.text("article_id"), who=who), "The block is lifted."),
     "cap_category": (_cap_category, "The category is capped."),
     "lift_category": (_lift_category, "The category's cap is lifted."),
     "cap_frequency": (_cap_frequency, "The frequency cap is set."),
-    "lift_frequency": (lambda who: service().editorial.cap_frequency(None, who=who), "The frequency cap is lifted."),
+    "lift_frequency": (_lift_frequency, "The frequency cap is lifted."),
 }

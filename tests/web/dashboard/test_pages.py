@@ -1,3 +1,4 @@
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -5,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recommender.errors import BrokenModel
+from recommender.records import Rules
 from recommender.store.log import figures
 from recommender.web.dashboard.rules import ACTIONS
 from tests.helpers import articles, sqlite_only, traffic
@@ -15,8 +17,10 @@ HEALTH = "/dashboard/health"
 
 def test_each_page_helps_when_it_is_empty(service):
     visitor = admin(service)
-    hints = ["articles import", "No impressions", "No article is live", "Nothing is pinned", "experiments start"]
-    for path, hint in zip(PATHS, [*hints, "No campaigns", "No job has run"], strict=True):
+    hints = ["articles import", "No impressions", "No story is being tested", "No article is live"]
+    for path, hint in zip(
+        PATHS, [*hints, "Nothing is pinned", "experiments start", "No campaigns", "No job has run"], strict=True
+    ):
         assert hint in visitor.read(path)
     service.put_articles(articles(2))
     assert "No feature has a share yet" in visitor.read("/dashboard/why")
@@ -166,3 +170,30 @@ def test_rewards_count_by_their_size_and_sign(open_service, clock, sql, shift):
     visitor = admin(service)
     assert "less often" not in visitor.read("/")
     assert "Pin or block" not in visitor.read("/dashboard/winners")
+
+
+def test_the_headlines_page_has_each_variants_rate_and_chance(service, clock):
+    variants = [{"id": "dull", "title": "<b>Dull"}, {"id": "good", "title": "Good"}]
+    service.put_articles([{"id": "s", "title": "Story", "variants": variants}])
+    shown = traffic(service, clock, lambda _, item: item.variant_id == "good", 100)
+    service.refresh()
+    good = sum(item.variant_id == "good" for _, item in shown)
+    page = admin(service).read("/dashboard/headlines")
+    assert re.search(
+        rf"Good good 100.* over 99% {good} of {good} .* <b>Dull dull 0.* under 1% 0 of {100 - good} ", page
+    )
+
+
+@sqlite_only
+def test_a_rule_can_be_set_and_lifted_for_one_placement(service):
+    service.put_articles(articles(2))
+    visitor, fields = (
+        admin(service),
+        {"article_id": "a1", "position": 1, "hours": 2, "category": "news", "slots": 1, "times": 3},
+    )
+    for action in ("pin", "cap_category", "cap_frequency"):
+        visitor.post(RULES, do=action, placement="Front", **fields)
+    assert visitor.read(RULES).count("· in front") == 3
+    for action in ("unpin", "lift_category", "lift_frequency"):
+        visitor.post(RULES, do=action, placement="front", **fields)
+    assert service.editorial.rules() == Rules()

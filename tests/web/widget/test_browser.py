@@ -314,15 +314,68 @@ def test_a_conflict_is_not_sent_again(world, page):
     assert reports() == ["clicks"]
 
 
+def card_ids(page):
+    return page.locator(".recommender-item").evaluate_all("cards => cards.map(card => card.dataset.articleId)")
+
+
+def test_a_pages_elements_share_a_call_and_show_no_story_twice(world, page):
+    shared, alone = posts(page, "pages"), posts(page, "recommendations")
+    own = token("front", user={"placement": "signed"})
+    boxes = [
+        widget(token("front"), "data-placement=top data-count=4"),
+        widget(own, "data-placement=ignored data-count=2 data-max-age-hours=24"),
+        widget(token("front"), """data-where-not='{"category": "news"}'""", where=["news", "odd"]),
+    ]
+    visit(world, page, "".join(boxes))
+    assert (len(shared), alone, len(set(card_ids(page)))) == (1, [], 9)
+    query = "SELECT placement, category, count(*) FROM impression_log WHERE user_id = 'front' GROUP BY 1, 2 ORDER BY 3"
+    assert world.sql(query) == [("signed", "news", 2), (None, "odd", 3), ("top", "news", 4)]
+
+    page.evaluate(
+        "html => document.body.insertAdjacentHTML('beforeend', html)", widget(token("front"), "id=late data-count=50")
+    )
+    page.evaluate("recommender.fill(late)")
+    assert len(set(card_ids(page))) == len(card_ids(page)) > 9
+
+
+def test_a_faulty_element_does_not_empty_the_others(world, page):
+    boxes = [widget(token("mixed")), widget(token("mixed"), "data-count=999"), widget(token("mixed"))]
+    visit(world, page, "".join(boxes))
+    expect(page.get_by_text("Fallback")).to_have_count(1)
+    assert len(set(card_ids(page))) == world.sql.count("impression_log WHERE user_id = 'mixed'") == 6
+
+
+def test_reading_time_counts_while_the_reader_is_there(world, page):
+    page.clock.install()
+    visit(world, page, widget(token("timed"), "data-count=1"))
+    [article] = card_ids(page)
+    page.evaluate("addEventListener('click', event => event.preventDefault())")
+    page.locator("a.recommender-link").click()
+    sent = posts(page, "outcomes")
+    visit(world, page, widget(token("timed"), f"data-related-to={article}"))
+    page.clock.fast_forward(60_000)
+    page.mouse.move(5, 5)
+    page.clock.fast_forward(1_000_000)  # of which the reader may have spent 90 seconds reading
+    page.evaluate("dispatchEvent(new Event('pagehide'))")
+    query = """SELECT i.article_id, o.name, o.value FROM outcome_log o
+        JOIN impression_log i ON i.impression_id = o.impression_id WHERE i.user_id = 'timed'"""
+    wait(page, lambda: world.sql(query))
+    [(read, name, seconds)] = world.sql(query)
+    assert (read, name, len(sent), page.evaluate("localStorage.length")) == (article, "read_seconds", 1, 0)
+    assert 150 <= seconds < 240
+
+
 def test_the_demos_news_site_and_a_link_to_it(world, page):
     page.set_viewport_size({"width": 375, "height": 700})
     page.goto(world.site)
     page.get_by_text("Woman, 58").click()
     page.wait_for_url("**/?reader=woman-58")
-    expect(page.locator(".recommender-item")).to_have_count(6)
+    expect(page.locator(".recommender-item")).to_have_count(14)
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     assert SECRET not in page.content()
-    story = page.locator(".recommender-item:has(img):has(a[href*='/articles/a']) .recommender-title").first
+    story = page.locator(
+        ".recommender-item:not([data-variant-id]):has(img):has(a[href*='/articles/a']) .recommender-title"
+    ).first
     title = story.text_content()
     story.click()
     expect(page.locator("article h1")).to_have_text(title)
