@@ -247,8 +247,12 @@ def as_sent(session: Session, versions: Sequence[ArticleVersion]) -> list[Articl
 
 def listed_after(session: Session, after: str, most: int) -> list[ArticleVersion]:
     """Return the first `most` listed articles whose ids come after this one, in the order of the ids' bytes."""
-    sql = f"SELECT {_COLUMNS} FROM listed_articles WHERE article_id > :after ORDER BY article_id LIMIT :most"
-    return [ArticleVersion._make(row) for row in session.run(sql, after=after, most=most)]
+    # Given `listed_articles` itself, PostgreSQL would walk the index from its start for every page.
+    sql = f"""SELECT {_COLUMNS} FROM article_versions one
+        WHERE article_id > :after AND status = 'listed' AND ended IS NULL
+            AND id IN (SELECT max(id) FROM current_articles WHERE article_id = one.article_id)
+        ORDER BY article_id LIMIT :most"""
+    return list(map(ArticleVersion._make, session.run(sql, after=after, most=most).all()))
 
 
 def id_at(session: Session, url: str) -> str | None:
