@@ -10,6 +10,8 @@
   const SEEN_MS = 1000;
   const LOOK_MS = 250;
   const MODULES = 20; // in one call
+  const ANONYMOUS = "anonymous"; // in place of a token
+  const READER_KEY = "recommender:reader";
   const CLICKS_KEY = "recommender:clicks";
   const CLICK_KEPT_MS = 10 * 60_000; // for its page to open
   const IDLE_MS = 90_000; // without a scroll, a key or the pointer, after which the reader has gone
@@ -34,10 +36,14 @@
   const reported = new Set(); // this page's reads, each as a reader and an article
   let waiting = []; // the modules that will share the next call
   let reading = null; // times the article on the screen, if a card led to it
+  let ownToken = null; // an anonymous reader's
+  let thisPage = null; // {url, article: the id of the article that has that URL, found: resolves once that is known}
 
   // A body of plain text needs no preflight, and keepalive lets a call outlive the page.
   const post = (call, body, options) =>
     fetch(new URL(call, SERVICE), { method: "POST", body: JSON.stringify(body), credentials: "omit", ...options });
+
+  const deadline = ({ dataset }) => AbortSignal.timeout(Number(dataset.timeout) || TIMEOUT_MS);
 
   // Reports count once however often they are sent. A refusal, such as a 409, is final.
   async function report(call, body) {
@@ -165,6 +171,41 @@
     element.dispatchEvent(new CustomEvent(`recommender:${name}`, { bubbles: true, detail }));
   }
 
+  // Returns an element's token. An anonymous reader's is made up here, and kept for later pages if the browser allows.
+  function tokenOf({ dataset }) {
+    if (dataset.recommender !== ANONYMOUS) return dataset.recommender;
+    if (!ownToken) {
+      const digits = Array.from(crypto.getRandomValues(new Uint8Array(16)), (byte) => byte.toString(16).padStart(2, "0"));
+      ownToken = `${ANONYMOUS}.${digits.join("")}`;
+      try {
+        ownToken = localStorage.getItem(READER_KEY) ?? ownToken;
+        localStorage.setItem(READER_KEY, ownToken);
+      } catch {
+        // The reader is then new on each page.
+      }
+    }
+    return ownToken;
+  }
+
+  // Asks which article this page is, once for each URL. After a failure it is taken to be none.
+  function findPage(element) {
+    const url = document.querySelector('link[rel~="canonical"]')?.href || location.href;
+    if (thisPage?.url !== url) {
+      const page = (thisPage = { url });
+      page.found = post("article", { token: tokenOf(element), url }, { signal: deadline(element) })
+        .then((response) => response.json())
+        .then(({ article_id }) => (page.article = article_id))
+        .catch(() => null);
+    }
+    return thisPage.found;
+  }
+
+  // Returns the articles that an element names. An anonymous one that names none stands for the page's own.
+  function named({ dataset: { recommender, read, relatedTo } }) {
+    const own = recommender === ANONYMOUS && !read && !relatedTo ? thisPage?.article : null;
+    return { read: read || own, relatedTo: relatedTo === "" ? own : relatedTo };
+  }
+
   // A token's `sub`, which a renewed one shares. One that cannot be read is like no other.
   function readerOf(token) {
     try {
@@ -178,7 +219,7 @@
   // If the token now names another reader, or nobody, drops the last reader's cards and call. Says whether it did.
   function changeReader(element) {
     const state = states.get(element);
-    const reader = readerOf(element.dataset.recommender);
+    const reader = readerOf(tokenOf(element));
     if (reader === state.reader) return false;
     Object.assign(state, { reader, call: null });
     clear(state);
@@ -254,7 +295,8 @@
       document.addEventListener("prerenderingchange", () => reportRead(element), { once: true });
       return;
     }
-    const { recommender: token, read, relatedTo } = element.dataset;
+    const token = tokenOf(element);
+    const { read, relatedTo } = named(element);
     const article = read || relatedTo;
     if (!token || !article) return;
     const impression = swapClick(article);
@@ -268,7 +310,9 @@
     report("reads", { token, reads: [{ article_id: article }] });
   }
 
-  function question({ dataset }) {
+  function question(element) {
+    const { dataset } = element;
+    const { read, relatedTo } = named(element);
     const json = (name) => {
       try {
         return dataset[name] ? JSON.parse(dataset[name]) : undefined;
@@ -277,16 +321,16 @@
       }
     };
     // The read may be committed only after this request is answered. What it is related to is never offered anyway.
-    const alsoExcluded = dataset.read && dataset.read !== dataset.relatedTo;
+    const alsoExcluded = read && read !== relatedTo;
     return {
-      token: dataset.recommender,
+      token: tokenOf(element),
       count: json("count") ?? 3,
       placement: dataset.placement || undefined,
       where: json("where"),
       where_not: json("whereNot"),
       max_age_hours: json("maxAgeHours"),
-      exclude: alsoExcluded ? [dataset.read].concat(json("exclude") ?? []) : json("exclude"),
-      related_to: dataset.relatedTo || undefined,
+      exclude: alsoExcluded ? [read].concat(json("exclude") ?? []) : json("exclude"),
+      related_to: relatedTo || undefined,
       defer: "defer" in dataset && dataset.defer !== "false",
     };
   }
@@ -294,7 +338,7 @@
   // Resolves to a module's items. The modules that are asked for in one task share a call for each reader.
   function ask(element, body) {
     if (!waiting.length) queueMicrotask(askTogether);
-    const signal = AbortSignal.timeout(Number(element.dataset.timeout) || TIMEOUT_MS);
+    const signal = deadline(element);
     return new Promise((resolve, reject) => {
       signal.addEventListener("abort", () => reject(signal.reason));
       waiting.push({ element, body, signal, resolve, reject });
@@ -350,6 +394,10 @@
 
   // Resolves to the items shown, of which there are none if the element has its own content.
   async function fill(element) {
+    if (element.dataset.recommender === ANONYMOUS) {
+      stateOf(element); // so that `start` does not fill it too
+      await findPage(element);
+    }
     reportRead(element);
     if (element.matches(NO_BOX)) return [];
     const state = stateOf(element);
