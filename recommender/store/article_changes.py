@@ -12,7 +12,7 @@ from recommender.bandit.features.attributes import attribute_name, refuse_vector
 from recommender.errors import InvalidInput
 from recommender.records import Article, check_id, parse_article
 from recommender.runtime.validation import convert
-from recommender.store import article_contents, catalogue
+from recommender.store import catalogue
 from recommender.store.catalogue import ArticleVersion
 from recommender.store.engine.database import Database, Session
 from recommender.store.log import staging
@@ -69,26 +69,17 @@ def apply_in_steps(
 
     After each step, `seen` gets how many changes it took, and the versions that they gave.
     """
+
+    def again(session: Session, ids: set[str]) -> list[ArticleVersion]:
+        return [one for chunk in changes.chunks(PER_COMMIT, ids) for one in _versions(session, chunk, now())]
+
     with staging.staged(database, now) as stage:
-        with database.read() as session:
-            began_at = catalogue.revision(session)
+        stage.again = again
         for chunk in changes.chunks(PER_COMMIT):
             with database.read() as session:
                 versions = _versions(session, chunk, now())
             stage.put(versions)
             seen(len(chunk), versions)
-
-        def catch_up(session: Session) -> None:
-            """Stage again the changes to those articles that others have written to meanwhile."""
-            session.lock("catalogue")
-            if overtaken := catalogue.changed_since(session, began_at):
-                catalogue.withdraw(session, stage.change, list(overtaken))
-                for chunk in changes.chunks(PER_COMMIT, overtaken):
-                    again = _versions(session, chunk, now())
-                    stage.embedded = article_contents.first_embedded((one.content for one in again), stage.embedded)
-                    catalogue.add(session, stage.change, catalogue.changed(session, again))
-
-        stage.last_step = catch_up
     with database.read() as session:
         return catalogue.size_of(session, stage.change)
 

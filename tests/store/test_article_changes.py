@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from recommender import InvalidInput, NotFound
 from recommender.service import articles as calls
+from recommender.store.log import staging
 from tests.helpers import sqlite_only
 
 WHOLE = {
@@ -94,6 +95,18 @@ def test_an_update_during_an_import_loses_the_fields_of_neither(service, stored,
     assert service.get_article("a") == replace(stored, title="New", value=5, text="Later")
     assert [(one.title, one.value) for one in service.articles()] == [("New", 5), ("B", 1), ("Too", 4), (None, 3)]
     assert sql.count("article_versions WHERE article_id = 'a'") == 3
+
+
+def test_a_large_put_is_not_undone_by_an_update_that_came_while_it_was_staged(service, stored, monkeypatch):
+    def put_and_update(stage, versions, put=staging.Stage.put):
+        count = put(stage, versions)
+        service.update_article("a", value=5)
+        return count
+
+    monkeypatch.setattr(staging, "PUT_AT_ONCE", 0)
+    monkeypatch.setattr(staging.Stage, "put", put_and_update)
+    service.put_articles([{"id": "a", "title": "New"}])
+    assert service.get_article("a") == type(stored)("a", "New")
 
 
 def test_a_file_changes_only_its_columns_unless_it_replaces(service, stored):

@@ -1,6 +1,5 @@
 """Tidies the URLs of articles and of feeds."""
 
-import re
 from urllib.parse import urljoin, urlsplit
 
 from recommender import limits
@@ -25,4 +24,9 @@ def without_campaign(url: str) -> str:
 
 def without_secrets(url: str) -> str:
     """Return a feed's URL as it may be shown: without its user, password, query and fragment."""
-    return re.split("[?#;]", re.sub("//[^/]*@", "//", url, count=1))[0]
+    try:
+        parts = urlsplit(url)
+        _ = parts.port  # This fails where a mark in a password has cut the host short.
+    except ValueError:
+        return "a URL that is not valid"
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"

@@ -5,6 +5,7 @@ and Atom, but it would expand entities and guess at a broken document, so it get
 """
 
 import io
+import re
 from typing import Any
 
 import feedparser
@@ -14,6 +15,12 @@ from recommender.errors import InvalidInput, quoted
 from recommender.files.feeds.items import Item
 from recommender.files.feeds.links import web_address
 from recommender.files.feeds.markup import Plain, plain
+
+# What is said of a picture, which feedparser would take for the title, summary or categories of the item itself.
+_CAPTIONS = etree.XPath(
+    "//item/image | //media:content/*[not(self::media:thumbnail)]",
+    namespaces={"media": "http://search.yahoo.com/mrss/"},
+)
 
 
 def items(document: bytes, encoding: str | None) -> list[Item]:
@@ -52,10 +59,17 @@ def _parse(document: bytes, encoding: str | None) -> Any:
 
 def _syndicated(root: Any) -> list[Item]:
     """Return the items of RSS or Atom."""
+    for caption in _CAPTIONS(root):
+        caption.getparent().remove(caption)
+    for author in root.iterfind(".//item/author"):  # feedparser leaves a part of a long address in the name
+        author.text = re.sub(r"\A\s*[^\s@]+@\S+\s*(?:\((.*)\)\s*)?\Z", r"\1", author.text or "")
     document = io.BytesIO(etree.tostring(root, encoding="utf-8"))
-    feed = feedparser.parse(document, sanitize_html=False, resolve_relative_uris=False)
-    if feed.bozo:
-        raise InvalidInput(f"is not valid RSS or Atom ({str(feed.bozo_exception)[:200]})")
+    try:
+        feed = feedparser.parse(document, sanitize_html=False, resolve_relative_uris=False)
+        if feed.bozo:
+            raise feed.bozo_exception
+    except Exception as error:  # it fails in many ways on elements that are out of place
+        raise InvalidInput(f"is not valid RSS or Atom ({type(error).__name__}: {str(error)[:200]})") from None
     # An Atom feed's authors are those of any entry that names none.
     authors = feed.feed.get("authors", []) if feed.version.startswith("atom") else []
     return [_entry(number, entry, authors) for number, entry in enumerate(feed.entries, 1)]

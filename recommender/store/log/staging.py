@@ -34,12 +34,15 @@ class Stage:
 
     `used` has the ids of the shared rows that its new impressions point at. Only those are stored, since a row that is
     skipped may be of a reader who has been erased.
+
+    `again` gives afresh the import's versions of some articles, which others have changed since the `revision` at which
+    it began.
     """
 
-    def __init__(self, database: Database, change: int) -> None:
-        self.database, self.change, self.used = database, change, IdSet()
+    def __init__(self, database: Database, change: int, revision: int) -> None:
+        self.database, self.change, self.revision, self.used = database, change, revision, IdSet()
         self.embedded: article_contents.Embedded | None = None
-        self.last_step: Callable[[Session], None] | None = None  # runs in the transaction that reveals the work
+        self.again: Callable[[Session, set[str]], Sequence[ArticleVersion]] | None = None
 
     def needed(self, rows: Mapping[int, T]) -> dict[int, T]:
         """Return those of these shared rows that are `used`."""
@@ -57,6 +60,17 @@ class Stage:
         with self.write() as session:
             catalogue.add(session, self.change, new)
         return len(new)
+
+    def catch_up(self, session: Session) -> None:
+        """Stage again the articles that others have changed, in the transaction that then reveals the import."""
+        if self.again is None:
+            return
+        session.lock("catalogue")
+        if overtaken := catalogue.changed_since(session, self.revision):
+            catalogue.withdraw(session, self.change, list(overtaken))
+            versions = self.again(session, overtaken)
+            self.embedded = article_contents.first_embedded((one.content for one in versions), self.embedded)
+            catalogue.add(session, self.change, catalogue.changed(session, versions))
 
 
 class Known(NamedTuple):
@@ -102,11 +116,10 @@ def staged(database: Database, now: Callable[[], float], draft: imports.Draft | 
         discard(database)
         try:
             with database.write() as session:
-                stage = Stage(database, catalogue.begin_change(session, now()))
+                stage = Stage(database, catalogue.begin_change(session, now()), catalogue.revision(session))
             yield stage
             with database.write() as session:
-                if stage.last_step:
-                    stage.last_step(session)
+                stage.catch_up(session)
                 if session.scalar(sa.select(article_versions.c.id).filter_by(change=stage.change).limit(1)):
                     catalogue.publish(session, stage.change, now(), stage.embedded)
                 else:
@@ -144,6 +157,7 @@ def put_articles(database: Database, versions: Sequence[ArticleVersion], now: Ca
     latest = list({one.article_id: one for one in versions}.values())
     pieces = [latest[start : start + steps.WRITTEN] for start in range(0, len(latest), steps.WRITTEN)]
     with staged(database, now) as stage:
+        stage.again = lambda _, ids: [one for one in latest if one.article_id in ids]
         pieces = [piece for piece in pieces if stage.put(piece)]
     for piece in pieces:
         with stage.write() as session:

@@ -157,7 +157,12 @@ def test_the_scheduler_polls_and_a_job_that_does_not_is_late(open_service, publi
 def test_the_commands_import_a_url_and_poll_from_cron(command_line, publisher, monkeypatch):
     publisher.pages["/rss"] = rss(("a", "A"))
     assert command_line(f"articles import {publisher.url}/rss --json")["changed"] == 1
-    assert "hush" not in command_line("articles import ftp://ana:hush@127.0.0.1/rss", fails=True)
+    host = publisher.url.removeprefix("http://")
+    for wrong in (f"ftp://ana:hush@{host}/rss", f"http://ana:hush/@{host}/rss", f"http://{host}?to=a@b&key=hush"):
+        assert "hush" not in command_line(f"articles import {wrong}", fails=True)
+        monkeypatch.setenv("RECOMMENDER_FEEDS", json.dumps([wrong]))
+        assert "hush" not in command_line("jobs --run feeds", fails=True)
+        monkeypatch.delenv("RECOMMENDER_FEEDS")
     monkeypatch.setenv("RECOMMENDER_FEEDS", json.dumps([f"{publisher.url}/rss"]))
     publisher.pages["/rss"] = rss(("b", "B"))
     assert command_line("jobs --run feeds") == "Polled 1 feed: 1 article new or changed.\n"

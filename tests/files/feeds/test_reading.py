@@ -81,6 +81,15 @@ def test_only_web_addresses_are_kept_and_an_id_is_never_resolved():
     assert fields("<guid>https://news.example/b</guid>")["url"] == "https://news.example/b"
 
 
+def test_a_pictures_caption_is_not_taken_for_the_story():
+    item = """<guid>a</guid><image><title>Logo</title></image><author>ana@news.example (Ana Ruiz)</author>
+        <content xmlns="http://search.yahoo.com/mrss/" url="https://news.example/a.jpg">
+            <description>Photo: Agency</description><keywords>stock</keywords></content>
+        <title>Cup final</title><description>Leeds won.</description>"""
+    read = fields(item)
+    assert (read["title"], read["text"], read["attributes"]) == ("Cup final", "Leeds won.", {"author": "Ana Ruiz"})
+
+
 def test_a_long_id_becomes_its_digest_and_the_first_of_two_items_counts():
     link = "https://news.example/" + "%D0%B0" * 50
     assert fields(f"<link>{link}</link>") == {"id": hashlib.sha256(link.encode()).hexdigest(), "url": link}
