@@ -10,10 +10,8 @@ from recommender.cli.options import EXISTING_FILE, file_options, open_service
 from recommender.cli.output import attributes_taken, json_option, progress, report
 
 
-class _FileOrUrl(click.ParamType):
+class _FileOrUrl(click.Path):
     """Gives an http or https URL as text, and anything else as a file's path."""
-
-    name = "file"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if "://" not in str(value):

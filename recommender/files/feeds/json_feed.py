@@ -18,7 +18,7 @@ class _Authored(Struct, kw_only=True):
 
     @property
     def names(self) -> list[str | None]:
-        return [one.name for one in self.authors or [self.author] if one]
+        return [one.name for one in self.authors or filter(None, [self.author])]
 
 
 class _Entry(_Authored):
