@@ -74,7 +74,7 @@ def served_regret(tests):
 
 
 def headlines(arguments):
-    """Print the clicks that a headline test loses. It takes the path of the Upworthy archive, as performance.md says."""
+    """Print the clicks that a headline test loses. It needs `--upworthy`."""
     tests = read_tests(arguments.upworthy)[1::2]  # the constants were chosen on the other half
     header("Each test has", "Tests", "Ours", "Beta Thompson sampling", "Ratio")
     with ProcessPoolExecutor(2, initializer=threadpool_limits, initargs=(1,)) as pool:

@@ -37,14 +37,14 @@ def test_two_servers_and_two_schedulers_act_as_one(url, key, sql):
             return sql.one("SELECT coalesce(max(model_version), 0) FROM model_versions")
 
         with Readers(*servers) as readers:  # who take the servers in turn, so that clicks reach either
-            eventually(lambda: newest() > 4, seconds=120)  # the jobs give way to every other test
+            eventually(lambda: newest() > 4)
             schedulers[0].kill()
             last = newest()
-            eventually(lambda: newest() > last + 2, seconds=120)
+            eventually(lambda: newest() > last + 2)
         readers.check(sql)
         assert sql("SELECT reason FROM exclusions") == []
         learnt = [(len(readers.shown), len(readers.clicked))]
-        eventually(lambda: sql("SELECT impressions, clicks FROM model_versions WHERE active = 1") == learnt, 120)
+        eventually(lambda: sql("SELECT impressions, clicks FROM model_versions WHERE active = 1") == learnt)
         assert sql("SELECT sum(impressions), sum(clicks) FROM daily_ctr") == learnt
         schedulers[1].terminate()
         assert schedulers[1].wait(30) == 0

@@ -431,9 +431,10 @@ def posts(page, call):
 
 
 def test_an_articles_page_is_reported_once_and_is_not_offered_on_itself(world, page):
-    reads, asked = posts(page, "reads"), posts(page, "recommendations")
+    reads, pages = posts(page, "reads"), posts(page, "pages")
     options = ("data-related-to=bare", "data-read=bare data-exclude='[\"script\"]'")
     visit(world, page, "".join(widget(token("viewer"), one, ["odd"]) for one in options))
+    [asked] = (one["modules"] for one in pages)
     assert {one.get("related_to"): one.get("exclude") for one in asked} == {"bare": None, None: ["bare", "script"]}
     page.evaluate("recommender.fill(document.querySelector('div'))")
     wait(page, lambda: read_by(world, "viewer") == ["bare"])
