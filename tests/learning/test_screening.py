@@ -5,6 +5,7 @@ import csv
 import pytest
 
 from recommender import NotFound
+from recommender.bandit.training import tuning
 from tests.helpers import sqlite_only, traffic
 
 RATES = {f"a{n}": rate for n, rate in enumerate([0.3, 0.28, 0.26, 0.24, 0.22, 0.2, 0.1, 0.05])}
@@ -120,6 +121,7 @@ def test_a_dead_tracker_is_held_back_for_its_device_alone_until_clicks_return(se
     learnt = go_on(service, clock, lambda user, item: usual(user, item) * (user["device"] != "phone"))
     [hold] = service.exclusions()
     assert (hold.cause, hold.segment, hold.until) == ("clicks vanished", {"device": "phone"}, None)
+    assert hold.reason.endswith("% to nearly nothing")
     assert "where device = phone" in service.alarms()["clicks_collapsed"]
     assert (learnt.impressions, learnt.reason) == (300, "clicks have collapsed")
     assert service.predict(DEVICES[0]) == pytest.approx(before, abs=0.03)
@@ -160,6 +162,18 @@ def test_a_level_that_lasts_is_learnt_and_nothing_is_forgotten(service, clock, s
     facts = service.describe_model()[1]
     assert (len(facts["new_levels"]), len(facts["forgotten"])) == (1, 1)
     assert check_reports(sql)[0] == 7200
+
+
+@sqlite_only
+def test_tuning_works_after_a_lower_level_has_been_learnt(service, clock, monkeypatch):
+    monkeypatch.setattr(tuning, "MOST_ROUNDS", 1)
+    for hours in (7, 0):
+        traffic(service, clock, lambda *one: usual(*one) / 4, 400, DEVICES, hours, count=3)
+        service.refresh()
+        clock.advance(hours=hours)
+    assert service.describe_model()[1]["new_levels"]
+    rates = [one.ctr for one in service.tune().tuning.evidence]
+    assert max(RATES.values()) / 2 > max(rates) >= min(rates) > min(RATES.values()) / 4
 
 
 @sqlite_only

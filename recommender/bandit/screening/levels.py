@@ -12,6 +12,7 @@ from scipy.special import rel_entr, xlogy
 from recommender.bandit.screening.traffic import Traffic, grouped
 
 FALL, RISE = 0.5, 2.0  # ratios to the usual click rate, between which nothing is held
+LOWEST = 0.02  # a ratio below which levels are not told apart, so that earlier clicks still count for something
 DEAD = 0.06  # a ratio that no change of taste explains
 EVIDENCE, RECOVERY_EVIDENCE = 10.0, 8.0  # logs of likelihood ratios
 LASTING_SECONDS = 6 * 3600  # after which a change is the new level
@@ -26,7 +27,7 @@ FAMILIES = (
     *((), ("device",), ("placement",), ("gender",), ("age_band",), ("region",), ("device", "placement")),
     *(("gender", "age_band", "device", "region", "placement"), ("article_id",)),
 )
-_RATIOS = (0.02, 0.25, 4.0, 20.0)  # the changes that the scan looks for
+_RATIOS = (LOWEST, 0.25, 4.0, 20.0)  # the changes that the scan looks for
 _SLOTS, _MOST_SUSPECTS = 256, 24
 _UNKNOWN_CLICKS = 0.25
 
@@ -157,7 +158,7 @@ class Levels:
 
     def _level(self, rows: np.ndarray, usual: float) -> float:
         rate = min((self._clicks[rows].sum() + 0.5) / (self._shown[rows].sum() + 1), 0.99)
-        return float(max(rate / (1 - rate) * (1 - min(usual, 0.99)) / usual, _RATIOS[0]))
+        return float(max(rate / (1 - rate) * (1 - min(usual, 0.99)) / usual, LOWEST))
 
     def _by_article(self, rows: np.ndarray, usual: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return each article's clicks in some rows, those usual, and how many it had or was to have before."""

@@ -58,7 +58,8 @@ class SurrogateSite:
             tally = Tally(FeatureSpace(), lookups.profiles, lookups.articles)
             tally.add(events)
             model = Logistic.fit(tally.counts(), crosses=True, seed=0)
-        weights = events.impressions / events.impressions.sum()
+        weights = events.impressions.clip(0)  # A click that is read at a lower level has negative impressions.
+        weights = weights / weights.sum()
         known, surprises, shares = _new_articles(model, lookups, events, weights, rng)
         click_rate = float(np.clip(events.rewards.sum() / events.impressions.sum(), 1e-6, 0.99))
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from recommender.bandit.screening.levels import Change
+from recommender.bandit.screening.levels import LOWEST, Change
 from recommender.runtime.clock import MINUTE
 from recommender.store import counters
 from recommender.store.engine import steps
@@ -126,4 +126,5 @@ def _revise(session: Session, since: float, until: float | None) -> None:
 
 def reason(change: Change) -> str:
     """Say how a click rate changed."""
-    return f"the click rate went from {change.usual:.1%} to {change.rate:.1%}"
+    rate = f"{change.rate:.1%}" if change.level > LOWEST else "nearly nothing"
+    return f"the click rate went from {change.usual:.1%} to {rate}"
