@@ -18,12 +18,11 @@ from recommender.runtime.workers import one_core
 from recommender.store import catalogue
 from recommender.store.catalogue import ArticleVersion
 from recommender.store.engine.database import Database
-from recommender.store.log import sampling
-from recommender.store.log.evidence import StoredLookups
+from recommender.store.log.evidence import CELL, StoredLookups, latest_impressions
 
 SAMPLE = 100_000  # the most impressions that are compared, of the file and of the log
 
-_CELL = attrgetter("profile", "article_version", "position", "age_seconds")
+_CELL = attrgetter(*CELL)
 
 T = TypeVar("T")
 
@@ -56,7 +55,7 @@ def vet(
     The file's profiles, and its article versions outside the catalogue, come in chunks by id. They are not stored yet.
     """
     parts = [one.events for one in samples if len(one.events.profile)]
-    if not parts or not (log := sampling.sample(database, SAMPLE)).rewards.any():
+    if not parts or not (log := latest_impressions(database, SAMPLE)).rewards.any():
         return
     stored, file = StoredLookups(database), Events.joined(parts)
     with database.read() as session:  # which finds the staged versions too

@@ -12,19 +12,21 @@ from recommender.bandit.features.counts import NO_EVENTS, Events
 from recommender.bandit.features.delays import Delays
 from recommender.bandit.training.forgetting import Calendar
 from recommender.bandit.training.learning_step import CHUNK, Chunk
-from recommender.bandit.training.tuning import TrafficRate
+from recommender.bandit.training.surrogate_site import TrafficRate
 from recommender.runtime.clock import DAY, MINUTE
 from recommender.runtime.workers import Workers
-from recommender.store import catalogue
+from recommender.store import catalogue, counters
 from recommender.store.archive import archive_index
 from recommender.store.engine.database import Database, Session
-from recommender.store.log import batches, exclusions, findings, impression_log, rows
+from recommender.store.log import batches, exclusions, findings, impression_log, rows, sampling
 from recommender.store.log.batches import IN_SPAN, Batches, Span
 from recommender.store.log.labels import labeller
+from recommender.store.log.rules import Rule
+
+CELL = ("profile", "article_version", "position", "age_seconds")  # the columns with which `Events` begins
 
 _TIMED_CLICKS = 100_000
 _RECENT = 20_000  # impressions that tell how many articles are on offer
-_COLUMNS = ("profile", "article_version", "position", "age_seconds")
 
 
 def click_delays(session: Session, now: float, known: Delays) -> Delays:
@@ -65,13 +67,13 @@ def unsettled(
         known = {row.id: (row.placement, row.last_shown) for row in session.run(sql, **parameters)}
     if not known:
         return
-    unsettled = unsettled[np.isin(unsettled.ids, list(known))]
+    unsettled, reader = unsettled[np.isin(unsettled.ids, list(known))], _Reader(database)
     for piece in unsettled.pieces(CHUNK):
         placements, shown_at = map(np.array, zip(*map(known.__getitem__, piece.ids.tolist()), strict=True))
         share = np.zeros(len(piece))
         for placement in delays.shares.keys() & set(placements.tolist()):
             share[placements == placement] = delays.share(placement, now - shown_at[placements == placement])
-        events, batch, time, weight, odds = _read(database, piece[share > 0])
+        events, batch, time, weight, odds = reader.read(piece[share > 0])
         if len(batch):
             yield replace(events, impressions=events.impressions * share[share > 0][batch]).weighted(weight, odds), time
 
@@ -125,18 +127,26 @@ class StoredLog(StoredLookups):
         """Yield the events in chunks of about `chunk` impressions, weighted by the calendar if there is one."""
         alive = self.batches[self.batches.seconds >= calendar.first_day * DAY] if calendar else self.batches
         pieces = alive.pieces(chunk, whole_minutes=chunk >= CHUNK)
-        read = partial(_chunk, self.database, calendar, self.uniform, self.workers.remote)
+        read = partial(_chunk, _Reader(self.database, self.uniform), calendar, self.workers.remote)
         return (one for one in self.workers.map(read, pieces) if len(one.events.profile))
 
     def sample(self, days: int, impressions: int) -> tuple[Events, np.ndarray]:
         """Return the events of the latest days or, where those are too many, of minutes spread evenly over them."""
-        recent = self.batches[self.batches.seconds > self.batches.seconds.max(initial=0) - days * DAY]
-        if np.ptp(recent.seconds if recent else [0]) < DAY:  # no swing can show in less
-            return NO_EVENTS, np.zeros(0)
-        golden = (recent.minutes * 0.6180339887498949) % 1  # any stretch of minutes gets its share of the low values
-        parts = [_read(self.database, one) for one in recent[golden * recent.size < impressions].pieces(CHUNK)]
+        parts = list(
+            map(_Reader(self.database).read, sampling.over_days(self.batches, days, impressions).pieces(CHUNK))
+        )
         events = Events.joined([NO_EVENTS, *(one.events.weighted(one.weight, one.odds) for one in parts)])
         return events, np.concatenate([np.zeros(0), *(one.time for one in parts)])
+
+
+def latest_impressions(database: Database, size: int) -> Events:
+    """Return a sample of about so many settled impressions, each in one row with its reward if that is above 0."""
+    with database.read() as session:
+        sealed = batches.sealed(session, Span(0, counters.get(session, counters.SCREENED)))
+    if not sealed.size:
+        return NO_EVENTS
+    found = rows.impressions(database, sampling.of_the_latest(sealed, size), (*CELL, "weight", "reward"))
+    return Events(*[*(found[name] for name in CELL), found["weight"], found["weight"] * found["reward"].clip(0)])
 
 
 class _Read(NamedTuple):
@@ -149,37 +159,46 @@ class _Read(NamedTuple):
     odds: np.ndarray  # of a click at that time, as a ratio to those at its segment's present level
 
 
-def _chunk(database: Database, calendar: Calendar | None, uniform: bool | None, summed: bool, piece: Batches) -> Chunk:
-    events, batch, time, weight, odds = _read(database, piece, uniform)
+class _Reader:
+    """Reads events at the levels that stood when it was made: all, or only the random slates', or only the others."""
+
+    def __init__(self, database: Database, uniform: bool | None = None) -> None:
+        self._database, self._uniform = database, uniform
+        with database.read() as session:
+            self._changes = [hold.change for hold in findings.holds(session) if hold.rescales()]
+
+    def read(self, piece: Batches) -> _Read:
+        """Return the events of some batches."""
+        names = ("batch", "signals", "shown_at", "weight", *CELL, *["is_uniform"] * (self._uniform is not None))
+        both = rows.events(self._database, piece, names)
+        if self._uniform is not None:
+            wanted = both["is_uniform"] == self._uniform
+            both = {name: column[wanted] for name, column in both.items()}
+        cell = (both[name] for name in CELL)
+        events = Events(*[*cell, both["is_shown"].astype(float), both["reward"], both["signals"]])
+        odds = self._earlier_levels(events.profile, both["shown_at"])
+        return _Read(events, both["batch"], both["shown_at"] / DAY, both["weight"], odds)
+
+    def _earlier_levels(self, profiles: np.ndarray, shown_at: np.ndarray) -> np.ndarray:
+        """Return for each event by what factor its segments' lasting changes since then have divided the odds."""
+        odds = np.ones(len(profiles))
+        if not self._changes:
+            return odds
+        labels = labeller(self._database, "profiles", profiles)
+
+        def has(name: str, value: str) -> np.ndarray:
+            values, index = labels(name)
+            return np.asarray(values == value)[index]
+
+        for change in self._changes:
+            odds[Rule(None, None, change.since, change.segment).covers(shown_at, has)] /= change.level
+        return odds
+
+
+def _chunk(reader: _Reader, calendar: Calendar | None, summed: bool, piece: Batches) -> Chunk:
+    events, batch, time, weight, odds = reader.read(piece)
     if calendar:
         weight = weight * calendar.weight((piece.minutes + 1) * MINUTE / DAY)[batch]
         odds = odds * calendar.swing.odds(time)
     chunk = Chunk.of(events, weight, odds)
     return chunk._replace(events=chunk.events.summed()) if summed else chunk
-
-
-def _read(database: Database, piece: Batches, uniform: bool | None = None) -> _Read:
-    """Return the events of some batches: all, or only those of the random slates, or only the others."""
-    names = ("batch", "signals", "shown_at", "weight", *_COLUMNS, *["is_uniform"] * (uniform is not None))
-    both = rows.events(database, piece, names)
-    if uniform is not None:
-        both = {name: column[both["is_uniform"] == uniform] for name, column in both.items()}
-    cell = (both[name] for name in _COLUMNS)
-    events = Events(*[*cell, both["is_shown"].astype(float), both["reward"], both["signals"]])
-    odds = _earlier_levels(database, events.profile, both["shown_at"])
-    return _Read(events, both["batch"], both["shown_at"] / DAY, both["weight"], odds)
-
-
-def _earlier_levels(database: Database, profiles: np.ndarray, shown_at: np.ndarray) -> np.ndarray:
-    """Return for each event by what factor the lasting changes in its segments since then have divided the odds."""
-    with database.read() as session:
-        changes = [hold.change for hold in findings.holds(session) if hold.rescales()]
-    odds = np.ones(len(profiles))
-    for change in changes:
-        if (earlier := shown_at < change.since).any():
-            labels = labeller(database, "profiles", profiles)
-            for name, value in change.segment.items():
-                values, index = labels(name)
-                earlier &= (values == value)[index]
-            odds[earlier] /= change.level
-    return odds

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -63,14 +63,9 @@ def with_user_ids(session: Session, batches: Batches, names: Sequence[str]) -> t
 
     Here `batch` is an id.
     """
-    which, parameters = session.among("i.batch", batches.ids[batches.files == 0])
-    source = f"FROM impressions i {OUTCOME} WHERE {which} AND i.deferred = 0 AND i.learn = 1"
-    *read, user_ids = session.columns(
-        [_integer(session, SQL, name) for name in names], source, "i.user_id", **parameters
-    )
-    return {
-        name: one / _UNITS[name][0] if name in _UNITS else one for name, one in zip(names, read, strict=True)
-    }, user_ids
+    here = batches[batches.files == 0]
+    *read, user_ids = _query(session, here, names, "i.user_id", "AND i.learn = 1")
+    return {name: _from_units(name, one) for name, one in zip(names, read, strict=True)}, user_ids
 
 
 def histories(database: Database, batches: Batches) -> dict[int, bytes]:
@@ -116,8 +111,7 @@ def _read(database: Database, batches: Batches, names: Sequence[str], of_outcome
     for name in names:
         unit, shift = _UNITS.get(name, (0, 0))
         more = [(part[name] * unit + shift).astype(np.int64) if unit else part[name] for part in parts]
-        whole = np.concatenate([found[name], *more]) if more else found[name]
-        columns[name] = whole / unit if unit else whole
+        columns[name] = _from_units(name, np.concatenate([found[name], *more]) if more else found[name])
     if "batch" in names:
         columns["batch"] = batches.index_of(columns["batch"])
     return columns
@@ -150,23 +144,43 @@ def _from_archive(
     return [archived.columns(place, names, of_outcomes, rules, every) for place in places]
 
 
-def _integer(session: Session, sql: dict[str, str], name: str) -> str:
-    """Return SQL for a column as a whole number. `sql` has the columns that are not simply the impression's."""
-    value = sql.get(name, f"i.{name}")
-    return truncated(session, "{} * {} + {}".format(value, *_UNITS[name])) if name in _UNITS else value
-
-
 def _select(names: Sequence[str], of_outcomes: bool, every: bool, session: Session, batches: Batches) -> Columns:
-    batch, numbers = "o.batch" if of_outcomes else "i.batch", [name for name in names if name != "reader"]
-    which, parameters = session.among(batch, batches.ids)
+    numbers, text = [name for name in names if name != "reader"], READER if "reader" in names else None
     included = exclusions.condition(session)
-    which += " AND i.deferred = 0" + ("" if every else f" AND i.learn = 1 {included}")
-    sql = SQL | {"batch": batch, "excluded": f"CASE WHEN coalesce(i.weight, 1) > 0 {included} THEN 0 ELSE 1 END"}
+    excluded = f"CASE WHEN coalesce(i.weight, 1) > 0 {included} THEN 0 ELSE 1 END"
+    only = "" if every else f"AND i.learn = 1 {included}"
+    read = _query(session, batches, numbers, text, only, of_outcomes, excluded=excluded)
+    return dict(zip(numbers, read, strict=False)) | ({"reader": reader_digests(read[-1])} if text else {})
+
+
+def _query(
+    session: Session,
+    batches: Batches,
+    names: Sequence[str],
+    text: str | None,
+    only: str,
+    of_outcomes: bool = False,
+    **more: str,
+) -> list[Any]:
+    """Return columns as whole numbers, and then a list for the SQL `text` if there is one.
+
+    `only` is a condition that begins with AND, and `more` has the SQL of further columns.
+    """
+    batch = "o.batch" if of_outcomes else "i.batch"
+    which, parameters = session.among(batch, batches.ids)
+    which += f" AND i.deferred = 0 {only}"
     if of_outcomes:
         source = f"FROM outcomes o CROSS JOIN impressions i WHERE {which} AND i.id = o.impression"
     else:
         source = f"FROM impressions i {OUTCOME * ('reward' in names)} WHERE {which}"
+    sql = SQL | {"batch": batch} | more
+    integers = [_in_units(session, name, sql.get(name, f"i.{name}")) for name in names]
+    return session.columns(integers, source, text, **parameters)
 
-    integers = [_integer(session, sql, name) for name in numbers]
-    read = session.columns(integers, source, READER if "reader" in names else None, **parameters)
-    return dict(zip(numbers, read, strict=False)) | ({"reader": reader_digests(read[-1])} if "reader" in names else {})
+
+def _in_units(session: Session, name: str, value: str) -> str:
+    return truncated(session, "{} * {} + {}".format(value, *_UNITS[name])) if name in _UNITS else value
+
+
+def _from_units(name: str, whole: np.ndarray) -> np.ndarray:
+    return whole / _UNITS[name][0] if name in _UNITS else whole
