@@ -1,7 +1,5 @@
 """This module screens new impressions before anything learns from them or counts them."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from recommender.bandit.features.delays import Delays
@@ -14,13 +12,11 @@ from recommender.store.engine.database import Database, Session
 from recommender.store.log import batches, exclusions, findings, screened
 from recommender.store.log.batches import Span
 from recommender.store.log.findings import Hold, NamedRobot
-from recommender.store.log.readers import reader_digests
-from recommender.store.log.rules import covered
 from recommender.store.log.screened import Window
 
 MOST_NEW_HOLDS = 8  # from one window
 # Robots' clicks that a model has learnt from wait for the nightly refit, unless they are many and the log is short.
-NOTABLE_CLICKS, SHORT_LOG = 5, 1_000_000
+NOTABLE_CLICKS, LONGEST_LOG_TO_REFIT = 5, 1_000_000
 ALARM_SECONDS, DEAD_ALARM_SECONDS = DAY, 7 * DAY
 
 
@@ -36,7 +32,7 @@ def screen(database: Database, delays: Delays, logged: int, now: float) -> int:
         for piece in screened.pieces(database, Span(done, epoch)):
             window = screened.window(database, piece, done, delays, now)
             if len(window.traffic):
-                _screen(database, window, logged < SHORT_LOG, now)
+                _screen(database, window, logged < LONGEST_LOG_TO_REFIT, now)
         if epoch > done:
             with database.write() as session:
                 counters.put(session, {counters.SCREENED: epoch})
@@ -69,12 +65,13 @@ def described(hold: Hold) -> str:
 def _screen(database: Database, window: Window, refit_is_cheap: bool, now: float) -> None:
     traffic, weights = window.traffic, influence.weights(window.traffic)
     screened.store_weights(database, window, weights)
-    before = _excluded(database, window, exclusions.NOT_HOLDS)
-    found = robots(traffic, ~_excluded(database, window, [exclusions.OPERATOR]))
+    by_operator = screened.excluded(database, window, exclusions.OPERATOR)
+    before = by_operator | screened.excluded(database, window, exclusions.ROBOT)
+    found = robots(traffic, ~by_operator)
     counting = set(traffic.reader[~before].tolist()) if found else set()
     new = [NamedRobot(window.user_ids[one.reader], *one[1:]) for one in found if one.reader in counting]
     findings.add_robots(database, new, now)
-    after = _excluded(database, window, exclusions.NOT_HOLDS) if new else before
+    after = before | screened.excluded(database, window, exclusions.ROBOT) if new else before
     weights = np.where(window.is_new, weights, window.weights)
     if refit_is_cheap and (weights * traffic.clicks) @ (after & ~before & window.was_screened) >= NOTABLE_CLICKS:
         with database.write() as session:
@@ -82,15 +79,6 @@ def _screen(database: Database, window: Window, refit_is_cheap: bool, now: float
     # A robot that the operator has included again is no reason for a hold either.
     people = ~after & ~np.isin(traffic.reader, [one.reader for one in found])
     _follow_levels(database, window, Levels(traffic, weights * people), now)
-
-
-def _excluded(database: Database, window: Window, causes: Sequence[str]) -> np.ndarray:
-    traffic = window.traffic
-    with database.read() as session:
-        rules = exclusions.rules(session, traffic.time.item(0), traffic.time.item(-1), causes)
-    if not rules:
-        return np.zeros(len(traffic), bool)
-    return covered(rules, traffic.time, np.append(reader_digests(window.user_ids), 0)[traffic.reader], traffic.has)
 
 
 def _follow_levels(database: Database, window: Window, levels: Levels, now: float) -> None:

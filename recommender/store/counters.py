@@ -10,7 +10,7 @@ from recommender.store.tables import counters
 TALLIED = "tallied"  # the last epoch that is in the tallies
 SCREENED = "screened"  # the last epoch that has been screened, and so may be tallied and learnt from
 REVISIONS = "revisions"  # rises when events that a model may have passed over, or learnt from, change sides
-UNDONE = "undone"  # rises when an import has been undone
+UNDONE = "undone"  # counts the imports that have been undone, for `exclusions.digest`
 ERASURES = "erasures"  # rises whenever profiles, eligible sets or inline articles are deleted
 REDACTIONS = "redactions"  # rises when an erasure has been through the model versions
 FOLDED = "folded"  # the last epoch that is in readers' ignores

@@ -52,7 +52,10 @@ class Exclusion:
 
 def add(session: Session, rule: Rule, reason: str | None, now: float, cause: str = OPERATOR, **more: float) -> int:
     """Store an exclusion, and return its id. `more` are other columns."""
-    outdated.mark(session, rule.since, rule.until, urgent=cause != ROBOT)
+    if cause in HOLDS:
+        outdated.revise(session, rule.since, rule.until)
+    else:
+        outdated.mark(session, rule.since, rule.until, urgent=cause != ROBOT)
     row = {"user_id": rule.user_id, "since": rule.since, "until": rule.until, **rule.segment, **more}
     return session.create("exclusions", **row, cause=cause, reason=reason, created_at=now)
 
@@ -93,7 +96,10 @@ def segment_of(row: Any) -> dict[str, str]:
 
 
 def digest(session: Session) -> int:
-    """Return a number that changes whenever the operator adds or removes an exclusion, or undoes an import."""
+    """Return a number that changes whenever the operator adds or removes an exclusion, or undoes an import.
+
+    The models are then refitted with nothing forgotten, as what looked like moving tastes may have been those events.
+    """
     ids = session.run(sa.select(_X.id).filter_by(cause=OPERATOR).order_by("id")).scalars().all()
     return fingerprint([*ids, -undone] if (undone := counters.get(session, counters.UNDONE)) else ids)[0]
 

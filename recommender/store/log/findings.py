@@ -8,7 +8,6 @@ import sqlalchemy as sa
 
 from recommender.bandit.screening.levels import LOWEST, Change
 from recommender.runtime.clock import MINUTE
-from recommender.store import counters
 from recommender.store.engine import steps
 from recommender.store.engine.database import Database, Session
 from recommender.store.log import exclusions, outdated
@@ -95,7 +94,6 @@ def add_hold(session: Session, change: Change, now: float) -> Hold:
     """Hold back a segment's impressions from a change on."""
     change = change._replace(since=change.since - _MILLISECOND)
     rule, cause = Rule(None, change.since, None, change.segment), VANISHED if change.level < 1 else EXPLODED
-    _revise(session, change.since, None)
     number = exclusions.add(session, rule, reason(change), now, cause, usual=change.usual, level=change.level)
     return Hold(number, change, None)
 
@@ -103,25 +101,19 @@ def add_hold(session: Session, change: Change, now: float) -> Hold:
 def update_hold(session: Session, hold: Hold, change: Change | None, now: float) -> Hold | None:
     """Store how a hold now stands. Without a change it is deleted, and one that is lasting is lifted."""
     if change is None:
-        _revise(session, hold.change.since, hold.change.until)
+        outdated.revise(session, hold.change.since, hold.change.until)
         session.run(table.delete().filter_by(id=hold.id))
         return None
     if change.until is not None:
         change = change._replace(until=change.until - _MILLISECOND)
     if change.lasting != hold.change.lasting:
-        _revise(session, change.since, None)
+        outdated.revise(session, change.since, None)
     elif change.until is not None:
-        _revise(session, change.until, None)
+        outdated.revise(session, change.until, None)
     lifted_at = (hold.lifted_at or now) if change.lasting else None
     columns = {"until": change.until, "level": change.level, "lifted_at": lifted_at, "reason": reason(change)}
     session.run(table.update().filter_by(id=hold.id), **columns)
     return Hold(hold.id, change, lifted_at)
-
-
-def _revise(session: Session, since: float, until: float | None) -> None:
-    """Have the tallies and the models made again, if they have been through a period."""
-    if outdated.mark(session, since, until):
-        counters.add(session, counters.REVISIONS)
 
 
 def reason(change: Change) -> str:

@@ -23,6 +23,12 @@ def mark(session: Session, since: float | None, until: float | None, urgent: boo
     return bool(days)
 
 
+def revise(session: Session, since: float | None, until: float | None) -> None:
+    """Have the tallies and also the models made again, if they have been through a period."""
+    if mark(session, since, until):
+        counters.add(session, counters.REVISIONS)
+
+
 def days(session: Session) -> list[tuple[int, bool, list[int]]]:
     """Return each listed day, whether it is urgent, and the entries to `clear` once it has been counted."""
     entries: dict[int, list[tuple[int, int]]] = {}

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -12,9 +13,11 @@ from recommender.bandit.screening.traffic import Traffic, grouped
 from recommender.runtime.clock import DAY
 from recommender.store.engine import steps
 from recommender.store.engine.database import Database
-from recommender.store.log import batches, rows
+from recommender.store.log import batches, exclusions, rows
 from recommender.store.log.batches import Batches, Span
 from recommender.store.log.labels import labeller
+from recommender.store.log.readers import reader_digests
+from recommender.store.log.rules import covered
 
 PIECE = 200_000  # new impressions that are screened at once
 CONTEXT, CONTEXT_DAYS = 30_000, 7  # the most earlier ones that they are compared with, and how old those may be
@@ -34,6 +37,11 @@ class Window:
     weights: np.ndarray  # as stored
     is_new: np.ndarray
     was_screened: np.ndarray  # once settled, and so may have been learnt from
+
+    @cached_property
+    def digests(self) -> np.ndarray:
+        """Return the digest of each row's user id, or 0 if it has none."""
+        return np.append(reader_digests(self.user_ids), 0)[self.traffic.reader]
 
 
 def pieces(database: Database, span: Span) -> Iterator[Batches]:
@@ -74,6 +82,14 @@ def window(database: Database, piece: Batches, screened: int, delays: Delays, no
     traffic = Traffic(time, reader, columns["position"], eligible_set, clicks, predicted, due, labels, start)
     stored = batch, columns["article_version"], columns["weight"]
     return Window(traffic, user_ids, *stored, np.isin(batch, piece.ids), was_screened)
+
+
+def excluded(database: Database, window: Window, cause: str) -> np.ndarray:
+    """Return a mask of the window's rows that the exclusions of one cause now cover."""
+    traffic = window.traffic
+    with database.read() as session:
+        rules = exclusions.rules(session, traffic.time.item(0), traffic.time.item(-1), [cause])
+    return covered(rules, traffic.time, window.digests, traffic.has) if rules else np.zeros(len(traffic), bool)
 
 
 def store_weights(database: Database, window: Window, weights: np.ndarray) -> None:

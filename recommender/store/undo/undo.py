@@ -32,7 +32,6 @@ def undo(database: Database, number: int, now: float, most_reads: int) -> Import
             from_archive.delete_rows(added, file)
         first_seen.restore(database, *added.period, now)
         with database.write() as session:
-            counters.add(session, counters.REVISIONS)
             counters.add(session, counters.UNDONE)
         erasure.erase_remains(database)
         with database.write() as session:
