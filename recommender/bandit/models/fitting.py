@@ -5,10 +5,9 @@ from collections.abc import Callable
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.linalg import LinearOperator, cg
-from scipy.special import gammaln
 
 from recommender.bandit.features.counts import Counts
-from recommender.bandit.models import design
+from recommender.bandit.models import design, scatter
 from recommender.bandit.models.base import Ageing, Trend
 from recommender.bandit.models.covariance import Covariance
 from recommender.bandit.models.posterior import Posterior, article_blocks
@@ -24,7 +23,6 @@ ACTIVITY_HALF_LIFE_DAYS = 0.5
 NOTABLE = 1000  # recent impressions that count as much as an own coefficient of one prior deviation
 BLOCK_CLICKS, BLOCK_SHARE = 40, 0.01  # a trend is judged on at least so many clicks, and so much of all there are
 MOMENTUM_BLOCKS = 4
-STEADY_VARIANCE, SHIFTED_VARIANCE = 0.03, 0.4  # of the ratio of an article's click rate to the predicted one
 _FRESH = Ageing()
 
 # (utilities, impressions, rewards) -> the total loss, and each cell's first and second derivative
@@ -95,10 +93,9 @@ class Fit:
         observed = float(self.counts.rewards.sum())
         expected = observed + float(slope.sum())
         blocks = max(self._blocks_of_evidence, self._blocks_for(expected))
-        by_article = (
-            np.bincount(self.counts.article, one) for one in (self.counts.rewards, slope + self.counts.rewards)
-        )
-        return Trend(float(-slope @ shift), float(bend @ shift**2), blocks, expected, observed, _scatter(*by_article))
+        rewards, article = self.counts.rewards, self.counts.article
+        scattered = scatter.log_ratio(np.bincount(article, rewards), np.bincount(article, slope + rewards))
+        return Trend(float(-slope @ shift), float(bend @ shift**2), blocks, expected, observed, scattered)
 
     def information(self) -> float:
         """Return what the top position has told about utilities, for each impression at any position."""
@@ -227,21 +224,6 @@ class Fit:
         curvature = self._blocks.gather(index[product.row], index[product.col], product.data)
         curvature[self._blocks.diagonal] = bend @ self._cells
         return curvature + self._old_in_blocks
-
-
-def _scatter(observed: np.ndarray, expected: np.ndarray) -> float:
-    """Return a log likelihood ratio for each article's clicks having a factor of their own, apart from a common one."""
-    if min(observed.sum(), expected.sum()) <= 0:
-        return 0.0
-    even = expected.clip(1e-9) * observed.sum() / expected.sum()
-
-    def fit(variance: float) -> float:
-        """Return the restricted likelihood, in which the common factor costs one article's evidence."""
-        shape, clicks = 1 / variance, observed.clip(0)
-        each = gammaln(clicks + shape) - gammaln(shape) - shape * np.log1p(even / shape) - clicks * np.log(shape + even)
-        return float(each.sum() - np.log((even / (1 + even * variance)).sum()) / 2)
-
-    return fit(SHIFTED_VARIANCE) - fit(STEADY_VARIANCE)
 
 
 def _largest(values: np.ndarray, count: int) -> np.ndarray:

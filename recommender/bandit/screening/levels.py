@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import rel_entr, xlogy
 
+from recommender.bandit.models import scatter
 from recommender.bandit.screening.traffic import Traffic, grouped
 
 FALL, RISE = 0.5, 2.0  # ratios to the usual click rate, between which nothing is held
@@ -184,7 +185,8 @@ class Levels:
         if flooded or clicks.sum() <= DEAD / 2 * expected.sum():
             return True
         if falls:
-            return _effective_number(expected) >= FEWEST_ARTICLES and _unevenness(clicks, expected, known) < UNEVEN
+            many = _effective_number(expected) >= FEWEST_ARTICLES
+            return many and scatter.standard_errors(clicks, expected, known) < UNEVEN
         risen = np.count_nonzero(trust * _evidence(clicks, expected, _RATIOS[2]) > 3)
         return max(float(risen), _effective_number((clicks - expected).clip(0))) >= FEWEST_ARTICLES - 1
 
@@ -216,9 +218,8 @@ class Levels:
             return True
         if clicks.sum() - 2 * clicks.sum() ** 0.5 <= DEAD * expected.sum() or self._is_flooded(segment, rows):
             return False
-        return (
-            _effective_number(expected) < FEWEST_ARTICLES - 1 or _unevenness(clicks, expected, known) > CLEARLY_UNEVEN
-        )
+        few = _effective_number(expected) < FEWEST_ARTICLES - 1
+        return few or scatter.standard_errors(clicks, expected, known) > CLEARLY_UNEVEN
 
 
 def _evidence(clicks: np.ndarray, expected: np.ndarray, ratio: float) -> np.ndarray:
@@ -228,12 +229,3 @@ def _evidence(clicks: np.ndarray, expected: np.ndarray, ratio: float) -> np.ndar
 
 def _effective_number(amounts: np.ndarray) -> float:
     return float(amounts.sum() ** 2 / max(amounts @ amounts, 1e-12))
-
-
-def _unevenness(clicks: np.ndarray, expected: np.ndarray, known: np.ndarray) -> float:
-    """Return in standard errors how much more the articles' clicks differ than one common ratio would explain."""
-    even = expected * clicks.sum() / expected.sum()
-    variance = even + even**2 * (0.03 + 1 / known)
-    weight = 1 / (1 + even * (0.3 + 1 / known)) ** 2  # so that no one article decides
-    excess = weight @ ((clicks - even) ** 2 - variance - (clicks - even))
-    return float(excess / np.sqrt(2 * (weight * variance) @ (weight * variance) + 1e-12))
