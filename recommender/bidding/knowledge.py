@@ -65,13 +65,13 @@ class Knowledge:
         memory = self.memory
         if location not in memory.counts and len(memory.counts) - (SHARED in memory.counts) >= MOST_LOCATIONS:
             location = SHARED
-        rounded = round(bid / self._step) * self._step
-        memory.total += trials or clicks
+        rounded, outcomes = round(bid / self._step) * self._step, trials or clicks
+        memory.total += outcomes
         if not memory.history.add(location, rounded, trials, clicks, at):
-            memory.forgotten += trials or clicks
+            memory.forgotten += outcomes
             return
         count(memory.counts.setdefault(location, {}), rounded, trials, clicks)
-        memory.lessons[location] = memory.lessons.get(location, 0) + (trials or clicks)
+        memory.lessons[location] = memory.lessons.get(location, 0) + outcomes
         if memory.shared and (location == SHARED or self._pools):
             count(self._unweighed, bid, trials, clicks)
             if len(self._unweighed) >= _MOST_UNWEIGHED:

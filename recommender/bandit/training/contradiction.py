@@ -46,8 +46,9 @@ class _Halves(NamedTuple):
     @classmethod
     def of(cls, events: Events, lookups: Lookups) -> "_Halves":
         half = np.random.default_rng(0).permutation(len(events.profile)) % 2 == 0
-        model, held_out = _fit(events[half], lookups), events[~half].summed()
-        return cls(events[half], model, held_out, gate.predict(_POLICY, model, held_out, lookups))
+        fitted, held_out = events[half], events[~half].summed()
+        model = _fit(fitted, lookups)
+        return cls(fitted, model, held_out, gate.predict(_POLICY, model, held_out, lookups))
 
 
 def contradiction(file: Events, log: Events, lookups: Lookups) -> str | None:
@@ -147,7 +148,6 @@ def _opposite_tastes(cells: Events, prediction: Prediction, model: Model, lookup
 
     They are its tastes as a whole, and then the part of them that each visitor attribute accounts for.
     """
-
     whole = "", np.log(prediction.rates / prediction.averages)
     for which, tastes in chain([whole], _tastes_by_attribute(cells, model, lookups)):
         lost = gate.loss(cells, prediction, prediction._replace(rates=prediction.rates * np.exp(-2 * tastes)))
