@@ -118,13 +118,12 @@ class Levels:
         starts = np.unique(np.searchsorted(time, time[rows[:: -(-len(rows) // _SLOTS)]]))
         slot, edges = np.searchsorted(starts, rows, "right") - 1, [*starts.tolist(), len(time)]
         clicks, predicted, seen = self._clicks[rows], self._predicted[rows], set[int]()
-        for family in FAMILIES:
-            codes = [labels[name][1][rows] for name in family] or [0 * rows]
-            group = grouped(*codes) if len(codes) > 1 else codes[0]
-            large = np.flatnonzero(np.maximum(np.bincount(group, predicted), np.bincount(group, clicks)) >= EVIDENCE)
-            among = np.isin(group, large)
-            cell, shape = np.searchsorted(large, group[among]) * len(starts) + slot[among], (len(large), len(starts))
-            sums = [np.bincount(cell, one[among], shape[0] * shape[1]).reshape(shape) for one in (clicks, predicted)]
+        for family, group in self._families(rows):
+            is_large = np.maximum(np.bincount(group, predicted), np.bincount(group, clicks)) >= EVIDENCE
+            large = np.flatnonzero(is_large)
+            # The small segments share the first row of the sums, which is dropped.
+            cell, shape = (np.cumsum(is_large) * is_large)[group] * len(starts) + slot, (len(large) + 1, len(starts))
+            sums = [np.bincount(cell, one, shape[0] * shape[1]).reshape(shape)[1:] for one in (clicks, predicted)]
             for ratio in _RATIOS:
                 running = np.pad(np.cumsum(_evidence(sums[0], sums[1], ratio), axis=1), ((0, 0), (1, 0)))
                 gains = running - np.minimum.accumulate(running, axis=1)
@@ -137,6 +136,15 @@ class Levels:
                         seen.add(key)
                         segment = {name: str(labels[name][0][labels[name][1][rows[members[0]]]]) for name in family}
                         yield _Suspect(gains[index, end], segment, edges[start], edges[end], ratio < 1)
+
+    def _families(self, rows: np.ndarray) -> Iterator[tuple[tuple[str, ...], np.ndarray]]:
+        """Yield each family with the number of each row's segment, unless an earlier one parts the rows alike."""
+        codes = {name: index[rows] for name, (_, index) in self._traffic.labels.items()}
+        varying, seen = {name for name, own in codes.items() if np.ptp(own)}, set[frozenset[str]]()
+        for family in FAMILIES:
+            if (key := frozenset(varying.intersection(family))) not in seen:
+                seen.add(key)
+                yield family, grouped(0 * rows, *(codes[name] for name in family if name in key))
 
     def _inside(self, segment: Mapping[str, str]) -> np.ndarray:
         inside = self._shown > 0

@@ -60,6 +60,13 @@ def grouped(*keys: np.ndarray) -> np.ndarray:
     group = keys[0] + 1
     for key in keys[1:]:
         if int(group.max(initial=0)) >= 2**31:
-            group = np.unique(group, return_inverse=True)[1]
+            group = _ranks(group)
         group = group * (int(key.max(initial=0)) + 2) + key + 1
-    return np.unique(group, return_inverse=True)[1]
+    return _ranks(group)
+
+
+def _ranks(numbers: np.ndarray) -> np.ndarray:
+    """Return the place of each of some whole numbers from 0 among the distinct ones, without sorting small ones."""
+    if numbers.max(initial=0) > 4 * len(numbers):
+        return np.unique(numbers, return_inverse=True)[1]
+    return np.asarray(np.cumsum(np.bincount(numbers) > 0)[numbers] - 1)

@@ -1,6 +1,7 @@
 """Reads the impressions that are to be screened, and stores their weights, with raw bulk SQL."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -63,8 +64,7 @@ def window(database: Database, piece: Batches, screened: int, delays: Delays, no
         columns, names = rows.with_user_ids(session, every, _COLUMNS + _FRACTIONS)
     order = np.argsort(columns["shown_at"], kind="stable")
     columns = {name: column[order] for name, column in columns.items()}
-    user_ids = list(filter(None, dict.fromkeys(names)))
-    numbers = dict(zip([None, *user_ids], itertools.count(-1)))
+    numbers = defaultdict[str | None, int](itertools.count().__next__, {None: -1})
     reader = np.fromiter(map(numbers.__getitem__, names), np.int64, len(names))[order]
 
     visitor = labeller(database, "profiles", columns["profile"])
@@ -78,10 +78,10 @@ def window(database: Database, piece: Batches, screened: int, delays: Delays, no
         due[waiting] = delays.share(placements[number], now - time[waiting])
     clicks, predicted = columns["reward"].clip(0), columns["predicted_ctr"].clip(0, 1)
     start = float((earlier if earlier.size >= CONTEXT else every).seconds.min())
-    eligible_set = np.unique(columns["eligible_set"], return_inverse=True)[1]
+    eligible_set = grouped(columns["eligible_set"])
     traffic = Traffic(time, reader, columns["position"], eligible_set, clicks, predicted, due, labels, start)
     stored = batch, columns["article_version"], columns["weight"]
-    return Window(traffic, user_ids, *stored, np.isin(batch, piece.ids), was_screened)
+    return Window(traffic, list(filter(None, numbers)), *stored, np.isin(batch, piece.ids), was_screened)
 
 
 def excluded(database: Database, window: Window, cause: str) -> np.ndarray:
