@@ -78,7 +78,7 @@ def window(database: Database, piece: Batches, screened: int, delays: Delays, no
         due[waiting] = delays.share(placements[number], now - time[waiting])
     clicks, predicted = columns["reward"].clip(0), columns["predicted_ctr"].clip(0, 1)
     start = float((earlier if earlier.size >= CONTEXT else every).seconds.min())
-    eligible_set = grouped(columns["eligible_set"])
+    eligible_set = np.unique(columns["eligible_set"], return_inverse=True)[1]
     traffic = Traffic(time, reader, columns["position"], eligible_set, clicks, predicted, due, labels, start)
     stored = batch, columns["article_version"], columns["weight"]
     return Window(traffic, list(filter(None, numbers)), *stored, np.isin(batch, piece.ids), was_screened)
