@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import rel_entr, xlogy
 
+from recommender.bandit.models import scatter
 from recommender.bandit.screening.traffic import Traffic, grouped
 
 FALL, RISE = 0.5, 2.0  # ratios to the usual click rate, between which nothing is held
+LOWEST = 0.02  # a ratio below which levels are not told apart, so that earlier clicks still count for something
 DEAD = 0.06  # a ratio that no change of taste explains
 EVIDENCE, RECOVERY_EVIDENCE = 10.0, 8.0  # logs of likelihood ratios
 LASTING_SECONDS = 6 * 3600  # after which a change is the new level
@@ -26,7 +28,7 @@ FAMILIES = (
     *((), ("device",), ("placement",), ("gender",), ("age_band",), ("region",), ("device", "placement")),
     *(("gender", "age_band", "device", "region", "placement"), ("article_id",)),
 )
-_RATIOS = (0.02, 0.25, 4.0, 20.0)  # the changes that the scan looks for
+_RATIOS = (LOWEST, 0.25, 4.0, 20.0)  # the changes that the scan looks for
 _SLOTS, _MOST_SUSPECTS = 256, 24
 _UNKNOWN_CLICKS = 0.25
 
@@ -116,13 +118,12 @@ class Levels:
         starts = np.unique(np.searchsorted(time, time[rows[:: -(-len(rows) // _SLOTS)]]))
         slot, edges = np.searchsorted(starts, rows, "right") - 1, [*starts.tolist(), len(time)]
         clicks, predicted, seen = self._clicks[rows], self._predicted[rows], set[int]()
-        for family in FAMILIES:
-            codes = [labels[name][1][rows] for name in family] or [0 * rows]
-            group = grouped(*codes) if len(codes) > 1 else codes[0]
-            large = np.flatnonzero(np.maximum(np.bincount(group, predicted), np.bincount(group, clicks)) >= EVIDENCE)
-            among = np.isin(group, large)
-            cell, shape = np.searchsorted(large, group[among]) * len(starts) + slot[among], (len(large), len(starts))
-            sums = [np.bincount(cell, one[among], shape[0] * shape[1]).reshape(shape) for one in (clicks, predicted)]
+        for family, group in self._families(rows):
+            is_large = np.maximum(np.bincount(group, predicted), np.bincount(group, clicks)) >= EVIDENCE
+            large = np.flatnonzero(is_large)
+            # The small segments share the first row of the sums, which is dropped.
+            cell, shape = (np.cumsum(is_large) * is_large)[group] * len(starts) + slot, (len(large) + 1, len(starts))
+            sums = [np.bincount(cell, one, shape[0] * shape[1]).reshape(shape)[1:] for one in (clicks, predicted)]
             for ratio in _RATIOS:
                 running = np.pad(np.cumsum(_evidence(sums[0], sums[1], ratio), axis=1), ((0, 0), (1, 0)))
                 gains = running - np.minimum.accumulate(running, axis=1)
@@ -135,6 +136,15 @@ class Levels:
                         seen.add(key)
                         segment = {name: str(labels[name][0][labels[name][1][rows[members[0]]]]) for name in family}
                         yield _Suspect(gains[index, end], segment, edges[start], edges[end], ratio < 1)
+
+    def _families(self, rows: np.ndarray) -> Iterator[tuple[tuple[str, ...], np.ndarray]]:
+        """Yield each family with the number of each row's segment, unless an earlier one parts the rows alike."""
+        codes = {name: index[rows] for name, (_, index) in self._traffic.labels.items()}
+        varying, seen = {name for name, own in codes.items() if np.ptp(own)}, set[frozenset[str]]()
+        for family in FAMILIES:
+            if (key := frozenset(varying.intersection(family))) not in seen:
+                seen.add(key)
+                yield family, grouped(0 * rows, *(codes[name] for name in family if name in key))
 
     def _inside(self, segment: Mapping[str, str]) -> np.ndarray:
         inside = self._shown > 0
@@ -157,7 +167,7 @@ class Levels:
 
     def _level(self, rows: np.ndarray, usual: float) -> float:
         rate = min((self._clicks[rows].sum() + 0.5) / (self._shown[rows].sum() + 1), 0.99)
-        return float(max(rate / (1 - rate) * (1 - min(usual, 0.99)) / usual, _RATIOS[0]))
+        return float(max(rate / (1 - rate) * (1 - min(usual, 0.99)) / usual, LOWEST))
 
     def _by_article(self, rows: np.ndarray, usual: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return each article's clicks in some rows, those usual, and how many it had or was to have before."""
@@ -183,7 +193,8 @@ class Levels:
         if flooded or clicks.sum() <= DEAD / 2 * expected.sum():
             return True
         if falls:
-            return _effective_number(expected) >= FEWEST_ARTICLES and _unevenness(clicks, expected, known) < UNEVEN
+            many = _effective_number(expected) >= FEWEST_ARTICLES
+            return many and scatter.standard_errors(clicks, expected, known) < UNEVEN
         risen = np.count_nonzero(trust * _evidence(clicks, expected, _RATIOS[2]) > 3)
         return max(float(risen), _effective_number((clicks - expected).clip(0))) >= FEWEST_ARTICLES - 1
 
@@ -215,9 +226,8 @@ class Levels:
             return True
         if clicks.sum() - 2 * clicks.sum() ** 0.5 <= DEAD * expected.sum() or self._is_flooded(segment, rows):
             return False
-        return (
-            _effective_number(expected) < FEWEST_ARTICLES - 1 or _unevenness(clicks, expected, known) > CLEARLY_UNEVEN
-        )
+        few = _effective_number(expected) < FEWEST_ARTICLES - 1
+        return few or scatter.standard_errors(clicks, expected, known) > CLEARLY_UNEVEN
 
 
 def _evidence(clicks: np.ndarray, expected: np.ndarray, ratio: float) -> np.ndarray:
@@ -227,12 +237,3 @@ def _evidence(clicks: np.ndarray, expected: np.ndarray, ratio: float) -> np.ndar
 
 def _effective_number(amounts: np.ndarray) -> float:
     return float(amounts.sum() ** 2 / max(amounts @ amounts, 1e-12))
-
-
-def _unevenness(clicks: np.ndarray, expected: np.ndarray, known: np.ndarray) -> float:
-    """Return in standard errors how much more the articles' clicks differ than one common ratio would explain."""
-    even = expected * clicks.sum() / expected.sum()
-    variance = even + even**2 * (0.03 + 1 / known)
-    weight = 1 / (1 + even * (0.3 + 1 / known)) ** 2  # so that no one article decides
-    excess = weight @ ((clicks - even) ** 2 - variance - (clicks - even))
-    return float(excess / np.sqrt(2 * (weight * variance) @ (weight * variance) + 1e-12))

@@ -1,8 +1,10 @@
 """Reads the impressions that are to be screened, and stores their weights, with raw bulk SQL."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -12,9 +14,11 @@ from recommender.bandit.screening.traffic import Traffic, grouped
 from recommender.runtime.clock import DAY
 from recommender.store.engine import steps
 from recommender.store.engine.database import Database
-from recommender.store.log import batches, rows
+from recommender.store.log import batches, exclusions, rows
 from recommender.store.log.batches import Batches, Span
 from recommender.store.log.labels import labeller
+from recommender.store.log.readers import reader_digests
+from recommender.store.log.rules import covered
 
 PIECE = 200_000  # new impressions that are screened at once
 CONTEXT, CONTEXT_DAYS = 30_000, 7  # the most earlier ones that they are compared with, and how old those may be
@@ -34,6 +38,11 @@ class Window:
     weights: np.ndarray  # as stored
     is_new: np.ndarray
     was_screened: np.ndarray  # once settled, and so may have been learnt from
+
+    @cached_property
+    def digests(self) -> np.ndarray:
+        """Return the digest of each row's user id, or 0 if it has none."""
+        return np.append(reader_digests(self.user_ids), 0)[self.traffic.reader]
 
 
 def pieces(database: Database, span: Span) -> Iterator[Batches]:
@@ -55,8 +64,7 @@ def window(database: Database, piece: Batches, screened: int, delays: Delays, no
         columns, names = rows.with_user_ids(session, every, _COLUMNS + _FRACTIONS)
     order = np.argsort(columns["shown_at"], kind="stable")
     columns = {name: column[order] for name, column in columns.items()}
-    user_ids = list(filter(None, dict.fromkeys(names)))
-    numbers = dict(zip([None, *user_ids], itertools.count(-1)))
+    numbers = defaultdict[str | None, int](itertools.count().__next__, {None: -1})
     reader = np.fromiter(map(numbers.__getitem__, names), np.int64, len(names))[order]
 
     visitor = labeller(database, "profiles", columns["profile"])
@@ -73,7 +81,15 @@ def window(database: Database, piece: Batches, screened: int, delays: Delays, no
     eligible_set = np.unique(columns["eligible_set"], return_inverse=True)[1]
     traffic = Traffic(time, reader, columns["position"], eligible_set, clicks, predicted, due, labels, start)
     stored = batch, columns["article_version"], columns["weight"]
-    return Window(traffic, user_ids, *stored, np.isin(batch, piece.ids), was_screened)
+    return Window(traffic, list(filter(None, numbers)), *stored, np.isin(batch, piece.ids), was_screened)
+
+
+def excluded(database: Database, window: Window, cause: str) -> np.ndarray:
+    """Return a mask of the window's rows that the exclusions of one cause now cover."""
+    traffic = window.traffic
+    with database.read() as session:
+        rules = exclusions.rules(session, traffic.time.item(0), traffic.time.item(-1), [cause])
+    return covered(rules, traffic.time, window.digests, traffic.has) if rules else np.zeros(len(traffic), bool)
 
 
 def store_weights(database: Database, window: Window, weights: np.ndarray) -> None:
