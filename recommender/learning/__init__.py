@@ -90,9 +90,9 @@ class Learning:
     def _learn(self, chosen: list[Lineage], refit: bool) -> Learnt:
         self.settle(thorough=refit)
         with self._database.read() as session:
-            alarm = " and ".join(name.replace("_", " have ") for name in screening.alarms(session, self._now()))
+            alarm = screening.summary(session, self._now())
         with one_core():
-            return [self._learner(lineage).learn(self._now(), refit, alarm or None) for lineage in chosen][-1]
+            return [self._learner(lineage).learn(self._now(), refit, alarm) for lineage in chosen][-1]
 
     def _trim_histories(self) -> None:
         """Delete what a higher `reader_history` has left."""

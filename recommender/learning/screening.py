@@ -41,14 +41,26 @@ def screen(database: Database, delays: Delays, logged: int, now: float) -> int:
 
 def alarms(session: Session, now: float) -> dict[str, str]:
     """Return why each of `clicks_collapsed` and `clicks_exploded` is raised, if it is."""
-    reasons: dict[str, list[str]] = {}
+    return {
+        f"clicks_{how}": "; ".join(f"clicks have {how} {described(hold)}" for hold in holds)
+        for how, holds in _alarming(session, now).items()
+    }
+
+
+def summary(session: Session, now: float) -> str | None:
+    """Say in a few words which alarms are raised, if any is."""
+    return " and ".join(f"clicks have {how}" for how in _alarming(session, now)) or None
+
+
+def _alarming(session: Session, now: float) -> dict[str, list[Hold]]:
+    """Return the holds that raise an alarm, by whether clicks have "collapsed" or "exploded"."""
+    found: dict[str, list[Hold]] = {}
     for hold in findings.holds(session):
         change = hold.change
-        dead, name = change.level <= DEAD, "collapsed" if change.level < 1 else "exploded"
-        seconds = DEAD_ALARM_SECONDS if dead else 0 if change.lasting else ALARM_SECONDS
+        seconds = DEAD_ALARM_SECONDS if change.level <= DEAD else 0 if change.lasting else ALARM_SECONDS
         if change.until is None and now < change.since + seconds:
-            reasons.setdefault(f"clicks_{name}", []).append(f"clicks have {name} {described(hold)}")
-    return {name: "; ".join(parts) for name, parts in reasons.items()}
+            found.setdefault("collapsed" if change.level < 1 else "exploded", []).append(hold)
+    return found
 
 
 def described(hold: Hold) -> str:

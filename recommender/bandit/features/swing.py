@@ -1,7 +1,7 @@
 """Estimates how the odds of a click swing over the day, apart from what was shown and to whom."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -68,13 +68,16 @@ def _hourly_effects(events: Events, slot: np.ndarray, slots: int) -> np.ndarray:
     """Return the (slots,) effects of a logistic regression that also has the article, profile, age and position."""
     from scipy.optimize import minimize  # which is slow to load, and of no use to a web worker
 
+    # The fit passes over its rows many times. As signals, the slots keep cells apart when they are summed.
+    events = replace(events, rewards=events.rewards.clip(0), signals=slot).summed()
+    slot = events.signals
     others = events.article_version, events.profile, age_step(events.age_seconds), position_step(events.position)
     indexes = [slot, *(np.unique(one, return_inverse=True)[1] for one in others)]
     sizes = [slots, *(int(one.max()) + 1 for one in indexes[1:])]
     columns = (np.column_stack(indexes) + np.cumsum([0, *sizes[:-1]])).ravel()
     starts = np.arange(0, len(columns) + 1, len(sizes))
     design = sp.csr_array((np.ones(len(columns)), columns, starts), (len(slot), sum(sizes)))
-    shown, clicks, precision = events.impressions, events.rewards.clip(0), np.repeat(_DEVIATIONS, sizes) ** -2.0
+    shown, clicks, precision = events.impressions, events.rewards, np.repeat(_DEVIATIONS, sizes) ** -2.0
     base = logit(np.clip(clicks.sum() / shown.sum(), 1e-6, 0.99))
 
     def loss(scaled: np.ndarray) -> tuple[float, np.ndarray]:
