@@ -8,7 +8,7 @@ import click
 
 from recommender import limits
 from recommender.cli.options import OUTPUT_FILE, file_options, open_service, time_option
-from recommender.cli.output import attributes_taken, json_option, listing, progress, report
+from recommender.cli.output import attributes_taken, json_option, left_out, listing, noted, progress, report
 from recommender.files.exporting import ACTIONS, FORMATS
 
 
@@ -19,10 +19,15 @@ def log() -> None:
 
 @log.command("import")
 @file_options
+@click.option(
+    "--impression-type", metavar="VALUE", help="The event_type of impressions, if clicks have their own rows."
+)
+@click.option("--click-type", metavar="VALUE", help="The event_type of those clicks.")
+@click.option("--undated", type=click.DateTime(), metavar="TIME", help="The time of DSJSON lines that have none.")
 @click.option("--force", is_flag=True, help="Import a file even if it contradicts the log.")
 @json_option
 def import_log(file: Path, as_json: bool, **options: Any) -> None:
-    """Add impressions and clicks from a CSV, JSON Lines, Parquet or DSJSON file.
+    """Add impressions and clicks from CSV, JSON, Parquet, a workbook or DSJSON. FILE may be - for standard input.
 
     A table has the columns shown_at, article_id and clicked, and optionally user_id, position and propensity. Any
     other named column is a visitor attribute. Files of `log export`, Personalizer and Vowpal Wabbit are recognised.
@@ -31,7 +36,7 @@ def import_log(file: Path, as_json: bool, **options: Any) -> None:
     with progress("Checking", "Storing", "rows") as advance:
         done = open_service(create=True).import_log(file, advance, **options)
     text = f"Added {done.impressions:,} impressions and {done.clicks:,} clicks."
-    text += attributes_taken(done.attributes) + _left_out(done.left_out)
+    text += attributes_taken(done.attributes) + left_out(done.left_out)
     if done.repeated:
         text += " This file has been imported before."
     elif done.rows > done.impressions:
@@ -42,7 +47,7 @@ def import_log(file: Path, as_json: bool, **options: Any) -> None:
         text += f" Articles that are not in the catalogue, and will not be shown: {done.unknown_articles:,}."
     if done.id:
         text += f" This is import {done.id}."
-    report(done, as_json, text)
+    report(done, as_json, text + noted(done.notes))
 
 
 @log.command()
@@ -81,16 +86,12 @@ def export(file: Path, format: str | None, actions: int, as_json: bool, **period
     """Write the log, with its archive, to a .csv, .parquet or .dsjson file. Add .gz to gzip it."""
     with progress("Reading", "Writing", "impressions") as advance:
         done = open_service().exports.write(file, format, actions=actions, progress=advance, **period)
-    text = f"Wrote {done.impressions:,} impressions to {file}.{_left_out(done.left_out)}"
+    text = f"Wrote {done.impressions:,} impressions to {file}.{left_out(done.left_out)}"
     if done.unsettled:
         text += f" Still in their click window, with settled = 0: {done.unsettled:,}."
     if done.sampled:
         text += f" Lines with only {actions:,} of their eligible articles (see --actions): {done.sampled:,}."
     report(done, as_json, text)
-
-
-def _left_out(counts: dict[str, int]) -> str:
-    return f" Left out: {', '.join(f'{reason} ({count:,})' for reason, count in counts.items())}." if counts else ""
 
 
 @log.command()

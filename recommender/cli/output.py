@@ -40,6 +40,16 @@ def attributes_taken(names: Sequence[str]) -> str:
     return f" Attributes: {first_names(names)}." if names else ""
 
 
+def left_out(counts: Mapping[str, int]) -> str:
+    """Return a sentence, to be appended, that counts what was left out for each reason."""
+    return f" Left out: {', '.join(f'{reason} ({count:,})' for reason, count in counts.items())}." if counts else ""
+
+
+def noted(notes: Sequence[str]) -> str:
+    """Return a line, to be appended, for each note on how a file was read."""
+    return "".join(f"\nNote: {note}" for note in notes)
+
+
 def interval(estimate: Any, style: str) -> str | None:
     """Format an estimate and its interval with a format spec, or return None if there is no estimate."""
     return estimate and f"{estimate.value:{style}} ({estimate.low:{style}} to {estimate.high:{style}})"

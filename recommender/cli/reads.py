@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from recommender.cli.options import file_options, open_service
-from recommender.cli.output import first_names, json_option, progress, report
+from recommender.cli.output import first_names, json_option, left_out, progress, report
 from recommender.errors import plural
 
 
@@ -19,13 +19,14 @@ def reads() -> None:
 @file_options
 @json_option
 def import_reads(file: Path, as_json: bool, **options: Any) -> None:
-    """Add page views from a CSV, JSON Lines or Parquet file. Import the articles first.
+    """Add page views from CSV, JSON, Parquet or a workbook. Import the articles first.
 
-    It has the columns user_id and article_id, and optionally read_at. Other columns are ignored.
+    FILE may be - for standard input. It has the columns user_id and article_id, and optionally read_at. Other columns
+    are ignored.
     """
     with progress("Checking", "Storing", "rows") as advance:
         done = open_service(create=True).import_reads(file, advance, **options)
-    text = f"Recorded {plural(done.recorded, 'read')} from {plural(done.rows, 'row')}."
+    text = f"Recorded {plural(done.recorded, 'read')} from {plural(done.rows, 'row')}.{left_out(done.left_out)}"
     if done.recorded + done.anonymous + done.unknown < done.rows:
         text += " The setting reader_history is 0, so no reads are kept."
     if done.anonymous:

@@ -60,15 +60,17 @@ def uplift(
 ) -> None:
     """Find for whom a treatment works, from a file of a randomised trial or from an --experiment.
 
-    A CSV, JSON Lines or Parquet file needs --treatment, --control and --outcome. Every other column describes the
-    rows, so --ignore those that were measured after the treatment. In an experiment a row is a reader, described by
-    their visitor attributes, and the outcome is their clicks.
+    A file is CSV, JSON, Parquet or a workbook, or - for standard input. It needs --treatment, --control and --outcome.
+    Every other column describes the rows, so --ignore those that were measured after the treatment. In an experiment a
+    row is a reader, described by their visitor attributes, and the outcome is their clicks.
     """
     from recommender.files.uplift import experiment_trial, open_new, read_trial  # DuckDB is slow to import
     from recommender.files.writing import check_target
 
     if (score is None) != (output is None):
         raise click.UsageError("--score and --output go together")
+    if str(train) == str(score) == "-":
+        raise click.UsageError("only one of the two files can be standard input")
     plot, options = plot_path(plot, "uplift.png", as_json), FileOptions(**reading)
     inputs = [path for path in (train, score) if path]
     if output:
@@ -79,8 +81,8 @@ def uplift(
         trial = read_trial(train, options, treatment, control, treated, outcome)
     elif train or experiment is None:
         raise click.UsageError("give either a file or --experiment NAME")
-    elif treatment is not None or outcome is not None:
-        raise click.UsageError("--treatment and --outcome are for a file; an experiment has its arms and its clicks")
+    elif treatment is not None or outcome is not None or options.where:
+        raise click.UsageError("--treatment, --outcome and --where are for a file; an experiment has arms and clicks")
     else:
         with open_service() as service:  # It is closed before the fit, which is long.
             readers = service.experiments.readers(experiment)

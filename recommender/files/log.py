@@ -93,8 +93,7 @@ class LogFile:
             ORDER BY id"""
 
     def _id(self, name: str) -> str:
-        cell = id_text(self._table, name)
-        return f"nullif({cell}, 'NA')" if name == "user_id" else cell
+        return id_text(self._table, name)
 
     def _read_profiles(self, attributes: AttributeColumns) -> None:
         """Check each distinct combination of cells once, as a request would be, and make the view `checked`."""

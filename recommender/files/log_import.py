@@ -11,12 +11,15 @@ import msgspec
 
 from recommender import limits
 from recommender.bandit.features.attributes import fingerprint
-from recommender.files import dsjson, exported, formats, importing, log
+from recommender.errors import InvalidInput
+from recommender.files import dsjson, event_rows, exported, formats, importing, log
 from recommender.files.exported import ExportedLog
+from recommender.files.formats import Connection
 from recommender.files.importing import ARTICLES_PER_COMMIT, LogImported, Now, Progress, Versions
-from recommender.files.options import FileOptions
+from recommender.files.options import LogOptions
+from recommender.files.source import MissingColumns
 from recommender.files.spool import Spool
-from recommender.files.table import open_table, workspace
+from recommender.files.table import Table, workspace
 from recommender.files.vetting import vet
 from recommender.store import catalogue
 from recommender.store.catalogue import ArticleVersion
@@ -32,51 +35,75 @@ _AS_LOGGED = ("line", "event_id", "slot", "shown_at", "position", "propensity", 
 
 
 def import_log(
-    database: Database, path: Path, options: FileOptions, force: bool, now: Now, progress: Progress
+    database: Database, path: Path, options: LogOptions, force: bool, now: Now, progress: Progress
 ) -> LogImported:
     """Add the impressions and outcomes of a plain log, an export or a DSJSON file, all or none.
 
     Without `force`, raises `Conflict` for a file that plainly contradicts the log.
     """
-    beginning = formats.beginning(path, options.encoding)
-    if dsjson.recognised(path, beginning):
-        add = _import_dsjson
-    else:
-        add = _import_export if exported.recognised(beginning) else _import_plain
-    draft = Draft(path.name.encode(errors="replace").decode(), force)
-    return replace(add(database, path, options, draft, now, progress), id=draft.id)
+    draft = Draft(Path(formats.name_of(path)).name.encode(errors="replace").decode(), force)
+    with workspace(path, options) as (connection, scratch):
+        path = formats.rereadable(path, scratch)
+        beginning = formats.beginning(path, options.encoding)
+        if dsjson.recognised(formats.format_of(path, options), beginning):
+            reader = dsjson.DsjsonReader(path, options, now())
+            imported = _import_dsjson(database, reader, Spool(connection, scratch), draft, now, progress)
+        else:
+            table = _load(connection, path, scratch, options, verbatim=exported.recognised(beginning))
+            add = _import_export if table.columns.keys() >= set(exported.REQUIRED) else _import_plain
+            imported = add(database, table, draft, now, progress)
+            imported = replace(imported, left_out=imported.left_out | table.left_out, notes=table.notes)
+    return replace(imported, id=draft.id)
 
 
-def _import_plain(
-    database: Database, path: Path, options: FileOptions, draft: Draft, now: Now, progress: Progress
-) -> LogImported:
-    with open_table(path, options, log.REQUIRED, log.OPTIONAL) as table:
-        file = log.LogFile(table, now())
-        with (table.scratch / "copy").open("rb") as copy:
-            draft.digest = hashlib.file_digest(copy, "sha256").hexdigest()
-        with staging.staged(database, now, draft) as stage:
-            with database.read() as session:
-                if imports.has_file(session, draft.digest):  # other options would make other ids of the same rows
-                    return LogImported(file.rows, 0, 0, repeated=True)
-            listed = importing.versions_shown(stage, file.first_shown())
-            versions = [(number, one.born) for number, one in listed.values()]
-            imported = _add_rows(stage, draft, file, versions, (), progress)
+def _load(connection: Connection, path: Path, scratch: Path, options: LogOptions, verbatim: bool) -> Table:
+    """Load a log as a table with a row for each impression."""
+    if options.undated:
+        raise InvalidInput("is not DSJSON, so --undated does not apply")
+    if options.impression_type and options.click_type:
+        table = Table(connection, path, scratch, options, event_rows.REQUIRED, (*log.OPTIONAL, "clicked"))
+        event_rows.join_clicks(table, options.impression_type, options.click_type)
+        return table
+    if options.impression_type or options.click_type:
+        raise InvalidInput("--impression-type and --click-type go together")
+    try:
+        return Table(connection, path, scratch, options, log.REQUIRED, log.OPTIONAL, verbatim)
+    except MissingColumns as error:
+        hint = ". If clicks have rows of their own, pass --impression-type and --click-type"
+        raise InvalidInput(f"{error}{hint * ('clicked' in error.lacking)}") from None
+
+
+def _digest(table: Table) -> str:
+    """Return a digest of a file's content and, if only some of its rows are read, of which those are."""
+    with (table.scratch / "copy").open("rb") as copy:
+        digest = hashlib.file_digest(copy, "sha256")
+    if table.left_out:
+        digest.update(str(table.one("SELECT count(*), sum(hash(record)) FROM cells")).encode())
+    return digest.hexdigest()
+
+
+def _import_plain(database: Database, table: Table, draft: Draft, now: Now, progress: Progress) -> LogImported:
+    file, draft.digest = log.LogFile(table, now()), _digest(table)
+    with staging.staged(database, now, draft) as stage:
+        with database.read() as session:
+            if imports.has_file(session, draft.digest):  # other options would make other ids of the same rows
+                return LogImported(file.rows, 0, 0, repeated=True)
+        listed = importing.versions_shown(stage, file.first_shown())
+        versions = [(number, one.born) for number, one in listed.values()]
+        imported = _add_rows(stage, draft, file, versions, (), progress)
     return replace(imported, unknown_articles=_unknown(listed), attributes=table.attributes)
 
 
-def _import_export(
-    database: Database, path: Path, options: FileOptions, draft: Draft, now: Now, progress: Progress
-) -> LogImported:
-    with open_table(path, options, exported.REQUIRED, (*log.OPTIONAL, *exported.COLUMNS), verbatim=True) as table:
-        file = ExportedLog(table, now())
-        with staging.staged(database, now, draft) as stage:
-            first_shown = file.first_shown()
-            # The id of an inline article may be an erased reader's, so it waits for a new impression.
-            own = {one.id for some in file.articles(ARTICLES_PER_COMMIT) for one, inline in some if not inline}
-            listed = _versions_shown(stage, first_shown, own)
-            versions = list(_as_shown(file, first_shown, listed))
-            imported = _add_rows(stage, draft, file, versions, _outside_catalogue(file), progress)
-            listed |= _versions_shown(stage, first_shown, _add_outside_catalogue(stage, file) - own)
+def _import_export(database: Database, table: Table, draft: Draft, now: Now, progress: Progress) -> LogImported:
+    file = ExportedLog(table, now())
+    with staging.staged(database, now, draft) as stage:
+        first_shown = file.first_shown()
+        # The id of an inline article may be an erased reader's, so it waits for a new impression.
+        own = {one.id for some in file.articles(ARTICLES_PER_COMMIT) for one, inline in some if not inline}
+        listed = _versions_shown(stage, first_shown, own)
+        versions = list(_as_shown(file, first_shown, listed))
+        imported = _add_rows(stage, draft, file, versions, _outside_catalogue(file), progress)
+        listed |= _versions_shown(stage, first_shown, _add_outside_catalogue(stage, file) - own)
     return replace(imported, unknown_articles=_unknown(listed))
 
 
@@ -135,18 +162,16 @@ def _add_outside_catalogue(stage: Stage, file: ExportedLog) -> set[str]:
 
 
 def _import_dsjson(
-    database: Database, path: Path, options: FileOptions, draft: Draft, now: Now, progress: Progress
+    database: Database, reader: dsjson.DsjsonReader, spool: Spool, draft: Draft, now: Now, progress: Progress
 ) -> LogImported:
-    with workspace(path, options) as (connection, scratch):
-        reader = dsjson.DsjsonReader(options, now())
-        with Spool(connection, scratch) as spool:
-            names = _fill(spool, reader.decisions(path))
-        events, repeats = spool.sort()
-        with staging.staged(database, now, draft) as stage:
-            chunks = spool.events(IMPRESSIONS_PER_COMMIT)
-            imported, samples = importing.add_events(stage, draft, chunks, events, progress)
-            vet(database, draft.file, samples, spool.defined("profiles", IMPRESSIONS_PER_COMMIT), _inline(spool))
-            _add_shared_rows(stage, spool)
+    with spool:
+        names = _fill(spool, reader.decisions())
+    events, repeats = spool.sort()
+    with staging.staged(database, now, draft) as stage:
+        chunks = spool.events(IMPRESSIONS_PER_COMMIT)
+        imported, samples = importing.add_events(stage, draft, chunks, events, progress)
+        vet(database, draft.file, samples, spool.defined("profiles", IMPRESSIONS_PER_COMMIT), _inline(spool))
+        _add_shared_rows(stage, spool)
     left_out = imported.left_out | reader.left_out | ({"repeats of an event": repeats} if repeats else {})
     return replace(imported, attributes=names, left_out=left_out)
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from recommender.errors import InvalidInput, quoted
@@ -10,7 +10,7 @@ from recommender.files import times
 from recommender.files.importing import Now, Progress
 from recommender.files.log import id_check
 from recommender.files.options import FileOptions
-from recommender.files.table import Table, matches, open_table
+from recommender.files.table import NOT_GIVEN, Table, matches, open_table
 from recommender.files.values import id_text
 from recommender.records import Read, ReadsRecorded
 from recommender.runtime.clock import DAY, moment
@@ -19,8 +19,6 @@ REQUIRED = ("user_id", "article_id")
 OPTIONAL = ("read_at",)
 READS_PER_CALL = 5000
 _NAMED = 20  # unknown articles
-# These are how analytics tools write that they do not know the reader. As ids, they would make one reader of them all.
-_NOBODY = "('na', 'n/a', '#n/a', 'null', 'none', 'undefined', '(not set)', '-')"
 _TIME_NAME = re.compile(r"time|date|\b(ts|day|when)\b|[_ ](at|on)$", re.IGNORECASE)
 _BLANK = r"[\pZ\t-\r\x1c-\x1f\x85]+"
 
@@ -38,6 +36,7 @@ class ReadsImported:
     unknown: int
     unknown_articles: list[str]  # the first few of their ids
     undated: int  # rows that have a reader and no time
+    left_out: dict[str, int] = field(default_factory=dict)  # rows that are not among `rows`, by the reason
 
 
 def import_reads(
@@ -61,7 +60,7 @@ def import_reads(
             recorded, unknown = recorded + counts.recorded, unknown + counts.unknown
             named = list(dict.fromkeys(named + counts.unknown_articles))[:_NAMED]
             progress(done := done + len(chunk), total)
-    return ReadsImported(rows, recorded, rows - total, unknown, named, undated)
+    return ReadsImported(rows, recorded, rows - total, unknown, named, undated, dict(table.left_out))
 
 
 def _refuse_unnamed_times(table: Table) -> None:
@@ -82,7 +81,7 @@ def _check(table: Table, now: float) -> None:
         CREATE TABLE reads AS SELECT record, {id_text(table, "user_id")} AS user_id,
             {id_text(table, "article_id")} AS article_id, {times.seconds(table, ["read_at"])[0]} AS read_at,
             {table.text("read_at")} NOT NULL AS dated
-        FROM cells WHERE lower({table.text("user_id")}) NOT IN {_NOBODY}""")
+        FROM cells WHERE lower({table.text("user_id")}) NOT IN {NOT_GIVEN}""")
     table.refuse(
         "reads",
         [

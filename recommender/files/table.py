@@ -2,7 +2,8 @@
 
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from fnmatch import fnmatchcase
@@ -13,13 +14,19 @@ import duckdb
 
 from recommender.bandit.features.attributes import NAMES, attribute_name
 from recommender.errors import InvalidInput, quoted
-from recommender.files import formats
-from recommender.files.formats import Column, Connection
+from recommender.files import delimited, formats, json_rows, parquet, workbooks
+from recommender.files.formats import Connection, literal
 from recommender.files.options import FileOptions
+from recommender.files.source import Column, Load, Source, require
 
 _FETCH = 10_000
 _NOTHING = r"('NULL', '\N', 'NaN', 'nan')"  # how databases and data frames write an empty cell
+# These are how people and analytics tools write one. In an attribute they may be a value: NA is also Namibia.
+NOT_GIVEN = "('na', 'n/a', '#n/a', '<na>', 'nat', 'nan', 'null', '\\n', 'none', 'undefined', '(not set)', '-')"
+NO_DATE = "0000-00-00([ T]00:00:00[.0Z]*)?"  # how MySQL writes a time that is not set
 _VERBATIM = ("id", "article_id", "title")
+_SCALARS = (*_VERBATIM, "user_id", "url", "text")
+_READERS = {"csv": delimited.load, "json": json_rows.load, "parquet": parquet.load, "xlsx": workbooks.load}
 
 
 class Table:
@@ -27,6 +34,9 @@ class Table:
 
     `verbatim` keeps each cell as it was written as well. `shared` says that the options are for several files, so a
     column that they rename need not be in this one. `only_known` leaves out the columns that would be attributes.
+
+    `left_out` counts, by the reason, the rows that have been taken out of the view. `notes` has sentences about what
+    the user might not expect of how the file was read.
     """
 
     def __init__(
@@ -42,6 +52,7 @@ class Table:
         only_known: bool = False,
     ) -> None:
         self.connection, self.options, self.scratch = connection, options, scratch
+        self.left_out, self.notes, self._optional = Counter[str](), list[str](), optional
         renamed = {attribute_name(ours): theirs for ours, theirs in options.columns.items()}
         needed = [renamed.get(name, name) for name in required]
 
@@ -51,20 +62,25 @@ class Table:
                 present |= {_loose(theirs) for ours, theirs in renamed.items() if _loose(ours) in present}
             return [name for name in needed if _loose(name) not in present]
 
-        source = formats.load(connection, path, scratch, options.encoding, missing, verbatim)
+        def missing_outermost(header: Sequence[str]) -> list[str]:
+            outer = set(map(_loose, header))
+            return [name for name in missing(header) if _loose(name.partition(".")[0]) not in outer]
+
+        source = _load(Load(connection, path, scratch / "copy", options, missing_outermost, verbatim))
+        self._locate, self.semicolons, self._kept = source.locate, source.semicolons, source.filled
+        self.header = source.columns  # all of them, under the file's names
+        columns = _with_nested(source.columns, list(renamed.values()))
         if shared:
-            header = {_loose(column.name) for column in source.columns}
+            header = {_loose(column.name) for column in columns}
             renamed = {ours: theirs for ours, theirs in renamed.items() if _loose(theirs) in header}
             needed = [renamed.get(name, name) for name in required]
         needed += [name for name in renamed.values() if name not in needed]
-        formats.require([column.name for column in source.columns], missing)
-        self._locate, self.semicolons = source.locate, source.semicolons
-        self.header = source.columns  # all of them, under the file's names
-        connection.execute(f"CREATE VIEW cells AS SELECT rowid AS record, * FROM source WHERE {source.filled}")
+        require([column.name for column in columns], missing)
+        self.keep("true")
 
         known = {_loose(name): name for name in (*required, *optional, *NAMES, "age")}
         self.columns: dict[str, Column] = {}
-        for column in source.columns:
+        for column in columns:
             if new_names := [ours for ours, theirs in renamed.items() if _loose(theirs) == _loose(column.name)]:
                 for name in new_names:
                     self._add(name, column)
@@ -74,15 +90,50 @@ class Table:
                 name = known.get(_loose(column.name)) or attribute_name(column.name)
                 if name not in renamed:
                     self._add(name, column)
-        formats.require(list(self.columns), lambda names: [name for name in required if name not in names])
+        require(list(self.columns), lambda names: [name for name in required if name not in names])
         self.attributes = [name for name in self.columns if name not in (*required, *optional)]
+        if not shared:
+            self.refuse_unknown([*options.lists, *options.as_text])
+        for name, values in options.where.items():
+            listed = values if isinstance(values, list) else [values]
+            self.keep(self.holds(self._named(name), listed), f"rows with another {name.strip()}")
+        self._refuse_nested()
 
     def text(self, name: str) -> str:
         """Return SQL for a column, which is NULL if the file does not have it."""
         if name not in self.columns:
             return "NULL::VARCHAR"
         cell = self.columns[name].text
-        return cell if name in _VERBATIM else f"CASE WHEN {cell} NOT IN {_NOTHING} THEN {cell} END"
+        if name in _VERBATIM:
+            return cell
+        if name in self._optional:
+            not_given = f"lower({cell}) IN {NOT_GIVEN} OR regexp_full_match({cell}, '{NO_DATE}')"
+            return f"CASE WHEN strlen({cell}) > 30 THEN {cell} WHEN NOT ({not_given}) THEN {cell} END"
+        return f"CASE WHEN {cell} NOT IN {_NOTHING} THEN {cell} END"
+
+    def keep(self, condition: str, reason: str | None = None) -> None:
+        """Narrow the view `cells` to the records where a condition holds, and count the others under `reason`."""
+        condition = f"coalesce({condition}, false)"
+        if reason:
+            self.left_out += {reason: self.one(f"SELECT count(*) FROM cells WHERE NOT {condition}")[0]}
+        self._kept += f" AND {condition}"
+        view = f"FROM (SELECT rowid AS record, * FROM source) WHERE {self._kept}"
+        self.connection.execute(f"CREATE OR REPLACE VIEW cells AS {view}")
+
+    def holds(self, column: Column, values: Sequence[object]) -> str:
+        """Return SQL that tells whether a column has one of some values, whatever the case. "" is an empty cell."""
+        wanted = ", ".join(f"lower({literal(str(value).strip())})" for value in values)
+        return f"(lower(coalesce({column.text}, '')) IN ({wanted}))" if values else "false"
+
+    def setting(self, settings: Mapping[str, str], name: str) -> str | None:
+        """Return what an option says of a column, which it may call by our name or by the file's."""
+        names = (_loose(name), _loose(self.columns[name].name))
+        return next((one for key, one in settings.items() if _loose(key) in names), None)
+
+    def refuse_unknown(self, names: Sequence[str]) -> None:
+        """Raise unless each name is that of a column, so that a misspelt option is not passed over."""
+        for name in names:
+            self._named(name)
 
     def one(self, sql: str) -> tuple[Any, ...]:
         """Return the first row of a query."""
@@ -114,6 +165,21 @@ class Table:
             (value,) = self.one(f"SELECT {self.text(name)} FROM cells WHERE record = {record}")
             raise self.fault(record, name, "is empty" if value is None else f"{quoted(value)} {reason}")
 
+    def _named(self, name: str) -> Column:
+        """Return the column that an option calls by our name or by the file's, even if it is ignored."""
+        columns = {column.name: column for column in self.header} | self.columns
+        if found := {_loose(key): column for key, column in columns.items()}.get(_loose(name)):
+            return found
+        have = ", ".join(quoted(column.name) for column in self.header[:20])
+        raise InvalidInput(f"has no column {quoted(name)}, only {have}")
+
+    def _refuse_nested(self) -> None:
+        """Refuse an object or a list where one value belongs, since its JSON would pass for text."""
+        reason = "is not one value. To take a part of it, give the path, as in --column title=title.rendered"
+        typed = {name: self.columns[name].json for name in _SCALARS if name in self.columns.keys() - self.attributes}
+        if checks := [(name, f"{cell}[1] IN ('{{', '[')", reason) for name, cell in typed.items() if cell]:
+            self.refuse("cells", checks)
+
     def _ignored(self, name: str) -> bool:
         name = name.strip().casefold()
         nameless = not name or re.fullmatch(r"unnamed: \d+", name)
@@ -126,6 +192,33 @@ class Table:
             text, typed = f"coalesce({first.text}, {column.text})", f"coalesce({first.json}, {column.json})"
             column = Column(first.name, text, typed)
         self.columns[name] = column
+
+
+def _load(file: Load) -> Source:
+    """Load a file with the reader of its format, which is CSV if nothing tells it."""
+    if (kind := formats.format_of(file.path, file.options)) == "dsjson":
+        raise InvalidInput("is DSJSON, which only log import reads")
+    if formats.suffix(file.path) == ".zip" and not kind:
+        raise InvalidInput("is a zip archive; unpack it first")
+    if file.options.sheet is not None and kind not in ("xlsx", "json"):
+        raise InvalidInput("has no sheets, as it is neither a workbook nor JSON")
+    try:
+        return _READERS[kind or "csv"](file)
+    except InvalidInput as error:
+        if not kind:
+            error.args = (f"{error}. It was read as CSV; --format names another format",)
+        raise
+
+
+def _with_nested(columns: list[Column], paths: Sequence[str]) -> list[Column]:
+    """Return the columns, with those that paths such as `title.rendered` lead into replaced by those parts."""
+    named, parts = {_loose(column.name): column for column in columns}, dict[str, list[Column]]()
+    for path in dict.fromkeys(paths):
+        head, *keys = path.split(".")
+        if _loose(path) not in named and (outer := named.get(_loose(head))) and outer.json:
+            part = f"nullif(json_extract({outer.json}, {literal(json_rows.pointer(*keys))})::VARCHAR, 'null')"
+            parts.setdefault(outer.name, []).append(json_rows.column(path, part))
+    return [one for column in columns for one in parts.get(column.name, [column])]
 
 
 @contextmanager
@@ -147,15 +240,16 @@ def workspace(path: Path, options: FileOptions) -> Iterator[tuple[Connection, Pa
     ):
         connection.execute("SET enable_progress_bar = false")
         try:
-            connection.execute(f"SET GLOBAL TimeZone = {formats.literal(options.timezone)}")
+            connection.execute(f"SET GLOBAL TimeZone = {literal(options.timezone)}")
         except duckdb.Error:
             raise InvalidInput(f"{quoted(options.timezone)} is not a name such as Europe/Paris", "timezone") from None
         try:
             yield connection, Path(scratch)
         except InvalidInput as error:
-            raise InvalidInput(str(error), str(path)) from None
+            raise InvalidInput(str(error), formats.name_of(path)) from None
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
-            raise InvalidInput(f"cannot be worked on in {scratch}: {str(error).splitlines()[0]}", str(path)) from None
+            reason = f"cannot be worked on in {scratch}: {str(error).splitlines()[0]}"
+            raise InvalidInput(reason, formats.name_of(path)) from None
 
 
 def chunks(connection: Connection, sql: str, size: int) -> Iterator[list[Any]]:

@@ -7,17 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from recommender import limits
 from recommender.bandit.features.attributes import Attributes, attribute_name, values_of
 from recommender.errors import InvalidInput, quoted
-from recommender.files import writing
+from recommender.files import lists, writing
 from recommender.files.formats import literal
 from recommender.files.options import FileOptions
 from recommender.files.table import Table, matches, open_table
-from recommender.files.values import NO_NUMBER, decimal_mark, spelt_as_number
+from recommender.files.values import NO_NUMBER, decimal_mark, is_named_text, parse_json, spelt_as_number, stray_cell
 from recommender.uplift.columns import OTHER, Category, Feature, Flags, Floats, label
 
 SCORE = "uplift"
@@ -44,6 +45,7 @@ def read_trial(
     if treatment == outcome:
         raise InvalidInput("--treatment and --outcome name the same column")
     with open_table(path, options, [treatment, outcome], [], shared=True) as table:
+        table.refuse_unknown([*options.lists, *options.as_text])
         arms, spellings = _arms(table, treatment, control, treated)
         cell = f"coalesce({table.text(treatment)}, '')"
         is_treated, is_control = (f"{cell} IN ({', '.join(map(literal, arm))})" for arm in spellings)
@@ -51,16 +53,20 @@ def read_trial(
         amount = _numbers(table, outcome, "trial", "is not a number, true, false, yes or no", gaps=False)
 
         notes = _unused_globs(options.ignore, [column.name for column in table.header])
+        notes += [f"Left out: {reason} ({count:,})." for reason, count in table.left_out.items()]
         others = f"SELECT {cell}, count(*) FROM cells WHERE NOT ({is_treated} OR {is_control}) GROUP BY 1"
         for value, count in table.connection.execute(f"{others} ORDER BY 2 DESC, 1 LIMIT 8").fetchall():
             notes.append(f"Rows left out, as {quoted(value)} is neither arm: {count:,}.")
         columns: dict[str, NDArray[Any]] = {}
         for name in table.attributes:
-            if number := _number_sql(table, name, "trial"):
+            named = is_named_text(table, name) or table.setting(options.lists, name)
+            if not named and (number := _number_sql(table, name, "trial")):
                 columns[name] = _fetch(table, number, "trial")
-            else:
-                columns[name] = _fetch_text(table, name, "trial")
-                notes += _nearly_numbers(table, name)
+                continue
+            columns[name] = _fetch_text(table, name, "trial")
+            notes += lists.hint(table, name)
+            if not named and (stray := stray_cell(table, name, "trial")):  # no error, since nothing is stored
+                notes.append(f"{stray}, so the whole column was read as text.")
         flags = _fetch(table, is_treated, "trial") == 1
         return TrialRows(columns, flags, _fetch(table, amount, "trial"), arms, outcome, notes)
 
@@ -143,7 +149,8 @@ class NewRows:
 
 @contextmanager
 def open_new(path: Path, options: FileOptions, features: Sequence[Feature]) -> Iterator[NewRows]:
-    """Load a file of rows to score, which must have a column for each feature."""
+    """Load a file of rows to score, which must have a column for each feature. `where` is for the trial alone."""
+    options = msgspec.structs.replace(options, where={})
     with open_table(path, options, [feature.name for feature in features], [], verbatim=True, shared=True) as table:
         yield NewRows(table, features)
 
@@ -215,15 +222,6 @@ def _not_a_number(table: Table, name: str) -> str:
     return f"NOT {fits[comma > point]}"
 
 
-def _nearly_numbers(table: Table, name: str) -> list[str]:
-    """Return a note if a few stray cells turned amounts into categories. It is no error, as they may be codes."""
-    cell = table.text(name)
-    strays, first = table.one(f"SELECT count(*), min((record, {cell})) FROM spelt WHERE {_not_a_number(table, name)}")
-    if not strays or strays > table.one(f"SELECT count({cell}) FROM trial")[0] / 2:
-        return []
-    return [f"{table.fault(first[0], name, quoted(first[1]))} is not a number, so the whole column was read as text."]
-
-
 def _unused_globs(globs: Sequence[str], names: Collection[str]) -> list[str]:
     """Return a note for each --ignore that matches nothing.
 
@@ -239,8 +237,22 @@ def _fetch(table: Table, sql: str, view: str) -> Floats:
 
 
 def _fetch_text(table: Table, name: str, view: str) -> NDArray[np.object_]:
-    """Return a column as text. Equal cells share one string, which keeps a long column small."""
+    """Return a column as text. Equal cells share one string, which keeps a long column small.
+
+    A list is one value, as it is for an experiment: its items in order, joined with commas.
+    """
     query = f"SELECT coalesce({table.text(name)}, '') AS cell FROM {view} ORDER BY record"
     cells = table.connection.execute(query).fetchnumpy()["cell"]
-    shared: dict[str, str] = {}
-    return np.array([shared.setdefault(cell, cell) for cell in cells], object)
+    separator = lists.separator(table, name)
+    if typed := table.columns[name].json:
+        listed = f"SELECT DISTINCT {table.text(name)}, {typed} FROM {view} WHERE prefix({typed}, '[')"
+        shared = {cell: _joined(parse_json(one)) for cell, one in table.connection.execute(listed).fetchall()}
+    else:
+        shared = {}
+    for cell in set(cells) - shared.keys():
+        shared[cell] = _joined(lists.values(cell, separator)) if separator and cell else cell
+    return np.array([shared[cell] for cell in cells], object)
+
+
+def _joined(value: Any) -> str:
+    return ",".join(sorted(set(map(label, value)) - {""})) if isinstance(value, list) else value

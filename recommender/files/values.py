@@ -3,12 +3,15 @@
 import math
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import msgspec
 
 from recommender.bandit.features.attributes import NAMES
-from recommender.errors import InvalidInput
+from recommender.errors import InvalidInput, quoted
+from recommender.files import lists
 from recommender.files.table import Table
 
 NO_NUMBER = r"(?i)n/?a|nan|null|none|-|#[a-z/0!?]+"
@@ -23,15 +26,13 @@ Reader = Callable[[str], Any]
 
 
 def reader(table: Table, name: str) -> tuple[str, Reader]:
-    """Return SQL for a column, and what turns one of its cells into a value.
+    """Return SQL for a column of numbers, and what turns one of its cells into a value.
 
-    A CSV column is numeric if all its cells are.
+    The latter is `str` for a column of CSV whose cells are not all numbers.
     """
-    if typed := table.columns[name].json:
-        return typed, parse_json
     text = table.text(name)
-    if name in NAMES:  # a column of whole numbers with gaps is often saved as 17.0
-        return rf"regexp_replace({text}, '^(\d+)[.,]0$', '\1')", str
+    if typed := table.columns[name].json:
+        return f"CASE WHEN {text} NOT NULL THEN {typed} END", _json_number
     if not (decimal := decimal_mark(table, name)):
         return text, str
     not_of_the_number = re.compile(rf"[^\d{decimal}eE+-]")
@@ -40,6 +41,67 @@ def reader(table: Table, name: str) -> tuple[str, Reader]:
         return None if re.fullmatch(NO_NUMBER, cell) else float(not_of_the_number.sub("", cell).replace(",", "."))
 
     return text, number
+
+
+def _json_number(cell: str) -> Any:
+    """Return the value of a cell of JSON, in which a number may be in quotes."""
+    value = parse_json(cell)
+    with suppress(TypeError, ValueError):
+        return float(value) if isinstance(value, str) else value
+    return value
+
+
+def is_named_text(table: Table, name: str) -> bool:
+    """Tell whether the user has said that a column is text."""
+    return table.setting(dict.fromkeys(table.options.as_text, ""), name) is not None
+
+
+def _attribute_reader(table: Table, name: str, nested: bool) -> tuple[str, Reader]:
+    """Return SQL for a column of attributes, and what turns one of its cells into a value."""
+    text, typed = table.text(name), table.columns[name].json
+    separator = None if nested else lists.separator(table, name)
+    if typed:
+        read = partial(_typed_value, separator=separator, as_text=is_named_text(table, name))
+        sql = typed
+    elif separator:
+        sql, read = text, partial(lists.values, separator=separator)
+    elif is_named_text(table, name):
+        sql, read = text, str
+    elif name in NAMES:  # a column of whole numbers with gaps is often saved as 17.0
+        sql, read = rf"regexp_replace({text}, '^(\d+)[.,]0$', '\1')", str
+    else:
+        sql, read = reader(table, name)
+        if read is not str:
+            return sql, read
+        if stray := stray_cell(table, name):
+            raise InvalidInput(f"{stray}, as most of this column is. Correct it, or pass --as-text {quoted(name)}")
+    table.notes += [] if nested else lists.hint(table, name)
+    return sql, read
+
+
+def _typed_value(cell: str, separator: str | None, as_text: bool) -> Any:
+    value = parse_json(cell)
+    if separator and isinstance(value, str) and value.strip():
+        return lists.values(value.strip(), separator)
+    return str(value) if as_text and type(value) in (int, float) else value
+
+
+def stray_cell(table: Table, name: str, view: str = "cells") -> InvalidInput | None:
+    """Return a fault at the first cell that is no number, if at least half of a column's cells are.
+
+    Digits that are no quantity, such as 02134, show that the column holds codes, and then there is no fault.
+    """
+    point, comma = (spelt_as_number("cell", decimal) for decimal in ".,")
+    counted = f"""(SELECT {table.text(name)} AS cell, min(record) AS record, count(*) AS rows FROM {view} GROUP BY cell)
+        WHERE NOT regexp_full_match(cell, '{NO_NUMBER}')"""
+    rows, points, commas, codes, *firsts = table.one(rf"""
+        SELECT sum(rows), coalesce(sum(rows) FILTER ({point}), 0), coalesce(sum(rows) FILTER ({comma}), 0),
+            bool_or(regexp_full_match(cell, '\d+') AND NOT {point}),
+            min((record, cell)) FILTER (NOT {point}), min((record, cell)) FILTER (NOT {comma})
+        FROM {counted}""")
+    if codes or not (first := firsts[commas > points]) or 2 * max(points, commas) < rows:
+        return None
+    return table.fault(first[0], name, f"{quoted(first[1])} is not a number")
 
 
 def spelt_as_number(cell: str, decimal: str) -> str:
@@ -88,7 +150,7 @@ class AttributeColumns:
 
     def __init__(self, table: Table, nested: Sequence[str]) -> None:
         self._names, self._nested = table.attributes, nested
-        readers = [reader(table, name) for name in self._names]
+        readers = [_attribute_reader(table, name, name in nested) for name in self._names]
         self.sql, self._readers = [sql for sql, _ in readers], [read for _, read in readers]
 
     def read(self, cells: Sequence[str | None]) -> dict[str, Any]:

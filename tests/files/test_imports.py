@@ -190,7 +190,7 @@ def test_a_bad_log_is_traced_and_leaves_nothing(service, sql, content, message):
         ("a.csv", "id,metadata\na,{", "line 2, column 'metadata'"),
         ("a.csv.gz", gzip.compress(b"id\na\n", mtime=0)[:-6], "cannot be read"),
         ("a.parquet", "id\na", "not a whole Parquet file"),
-        ("a.xlsx", "id\na", "save it as"),
+        ("a.xlsx", "id\na", "cannot be read as a workbook"),
     ],
 )
 def test_a_bad_article_file_is_traced_and_leaves_nothing(service, sql, monkeypatch, name, content, message):
