@@ -1,11 +1,12 @@
 """Tells a file's format from its name, and opens it, be it gzipped, a pipe or standard input."""
 
 import gzip
+import io
 import shutil
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
@@ -47,18 +48,19 @@ def name_of(path: Path) -> str:
 @contextmanager
 def opened(path: Path, encoding: str | None) -> Iterator[Any]:
     """Open a file unpacked, as text or, without an encoding, as bytes. A failure to read it is `InvalidInput`."""
-    mode = "rb" if encoding is None else "rt"
     try:
-        try:
-            if path == STANDARD_INPUT:
-                file = open(sys.stdin.fileno(), mode, encoding=encoding, closefd=False)  # noqa: SIM115
-            else:
-                opener: Any = gzip.open if path.name.lower().endswith(".gz") else open
-                file = opener(path, mode, encoding=encoding)
-        except LookupError:
-            raise InvalidInput(f"there is no text encoding {quoted(encoding)}") from None
-        with file:
-            yield file
+        with _unpacked(path) as file:
+            if encoding is None:
+                yield file
+                return
+            try:
+                text = io.TextIOWrapper(file, encoding)
+            except LookupError:
+                raise InvalidInput(f"there is no text encoding {quoted(encoding)}") from None
+            try:
+                yield text
+            finally:
+                text.detach()  # or it would close standard input
     except UnicodeError:
         name = str(encoding).removesuffix("-sig")
         raise InvalidInput(f"is not {name} text; name its --encoding, such as cp1252 or utf-16") from None
@@ -92,6 +94,14 @@ def beginning(path: Path, encoding: str) -> str:
 def literal(text: object) -> str:
     """Return text as an SQL string."""
     return "'" + str(text).replace("'", "''") + "'"
+
+
+def _unpacked(path: Path) -> AbstractContextManager[Any]:
+    if path != STANDARD_INPUT:
+        return gzip.open(path) if path.name.lower().endswith(".gz") else path.open("rb")
+    if sys.stdin is None:
+        raise InvalidInput("is closed")
+    return nullcontext(sys.stdin.buffer)
 
 
 def _is_file(path: Path) -> bool:

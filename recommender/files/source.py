@@ -44,7 +44,7 @@ class Source:
     columns: list[Column]
     filled: str  # SQL: is this record more than a blank?
     locate: Callable[[int], str]
-    semicolons: bool = False  # as spreadsheets save where the comma marks decimals
+    thousands_points: bool = False  # whether 1.200 may be written for 1200, as where the comma marks decimals
 
 
 class MissingColumns(InvalidInput):

@@ -67,7 +67,7 @@ class Table:
             return [name for name in missing(header) if _loose(name.partition(".")[0]) not in outer]
 
         source = _load(Load(connection, path, scratch / "copy", options, missing_outermost, verbatim))
-        self._locate, self.semicolons, self._kept = source.locate, source.semicolons, source.filled
+        self._locate, self.thousands_points, self._kept = source.locate, source.thousands_points, source.filled
         self.header = source.columns  # all of them, under the file's names
         columns = _with_nested(source.columns, list(renamed.values()))
         if shared:

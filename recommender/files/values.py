@@ -112,7 +112,7 @@ def spelt_as_number(cell: str, decimal: str) -> str:
 
 def decimal_mark(table: Table, name: str, view: str = "cells") -> str | None:
     """Return the decimal mark of a column of text whose cells are all numbers or marks such as n/a, or else None."""
-    marks = ".," if table.semicolons else ","
+    marks = ".," if table.thousands_points else ","
     point, comma, unclear = table.one(f"""
         SELECT bool_and({spelt_as_number("cell", ".")}), bool_and({spelt_as_number("cell", ",")}),
             min((record, cell)) FILTER (regexp_matches(cell, '[{marks}]'))

@@ -1,6 +1,7 @@
 """Loads one sheet of an Excel or OpenDocument workbook, by writing its cells as CSV."""
 
 import csv
+import re
 import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 UNPACKED_BYTES = 512 * 2**20
 MOST_CELLS = 20_000_000  # of a sheet, from its first cell to its last and counting the empty ones
+_THOUSANDS = re.compile(r"\s*[-+]?\d{1,3}\.\d{3}\s*")  # ambiguous as text, though never as a stored number
 
 Merge = tuple[tuple[int, int], tuple[int, int]]  # the row and column of its first cell and its last, from 0
 
@@ -36,14 +38,20 @@ def load(file: Load) -> Source:
         raise InvalidInput("has a password; save the workbook without one") from None
     except (CalamineError, zipfile.BadZipFile) as error:
         raise InvalidInput(f"cannot be read as a workbook ({error}). If it is text, pass --format csv") from None
-    rows = _rows(sheet, [one for one in merges if one[0][0] >= header.last], file.options.decimal)
+    rows = _rows(sheet, [one for one in merges if one[0][0] >= header.last])
+    mark, typed_points = file.options.decimal or ".", False
     with file.copy.open("w", encoding="utf-8", newline="") as text:
         writer = csv.writer(text, lineterminator="\n")
         writer.writerow(" ".join(name.split()) for name in header.names)
-        writer.writerows(islice(rows, header.last, None))
+        for row in islice(rows, header.last, None):
+            writer.writerow([_text(cell, mark) for cell in row])
+            typed_points |= any(type(cell) is str and _THOUSANDS.fullmatch(cell) for cell in row)
     source = delimited.load_rows(file, header._replace(first=1, last=1), quoting=True)
-    name = quoted(sheet.name)
-    return replace(source, locate=lambda record: f"sheet {name}, row {header.last + record + 1}")
+
+    def locate(record: int) -> str:
+        return f"sheet {quoted(sheet.name)}, row {header.last + record + 1}"
+
+    return replace(source, locate=locate, thousands_points=typed_points)
 
 
 def _check_size(path: Path) -> None:
@@ -70,8 +78,8 @@ def _find_sheet(workbook: "CalamineWorkbook", file: Load) -> tuple["CalamineShee
         sheet, merges = _open_sheet(workbook, name)
         if sheet.height * sheet.width > MOST_CELLS:
             raise InvalidInput(f"sheet {quoted(name)} spans more than {MOST_CELLS:,} cells; save it as CSV")
-        top = enumerate(islice(_rows(sheet, [], None), HEADER_WITHIN_LINES), 1)
-        rows = [Header(number, number, ",", cells) for number, cells in top if "".join(cells).strip()]
+        top = ([_text(cell, ".") for cell in row] for row in islice(_rows(sheet, []), HEADER_WITHIN_LINES))
+        rows = [Header(number, number, ",", cells) for number, cells in enumerate(top, 1) if "".join(cells).strip()]
         if rows and not file.missing((header := delimited.best_header(rows, file.missing)).names):
             found[name] = sheet, merges, header
         tried += rows
@@ -93,24 +101,23 @@ def _open_sheet(workbook: "CalamineWorkbook", name: str) -> tuple["CalamineSheet
         return workbook.get_sheet_by_name(name, load_merged_cells=False), []
 
 
-def _rows(sheet: "CalamineSheet", merges: list[Merge], decimal: str | None) -> Iterator[list[str]]:
-    """Yield a sheet's rows as text, from its very first. A cell that is merged downwards counts in each of its rows."""
+def _rows(sheet: "CalamineSheet", merges: list[Merge]) -> Iterator[list[Any]]:
+    """Yield a sheet's rows, from its very first. A cell that is merged downwards counts in each of its rows."""
     left = sheet.start[1] if sheet.start else 0
     starting = defaultdict[int, list[tuple[int, int]]](list)
     for (top, column), (bottom, _) in merges:
         if 0 <= column - left < sheet.width:
             starting[top].append((column - left, bottom))
-    carried: list[tuple[int, int, str]] = []
-    for index, row in enumerate(sheet.iter_rows(preserve_errors=True)):
-        cells = [_text(cell, decimal) for cell in row]
+    carried: list[tuple[int, int, Any]] = []
+    for index, cells in enumerate(sheet.iter_rows(preserve_errors=True)):
         carried = [one for one in carried if one[1] >= index]
-        for column, _, text in carried:
-            cells[column] = text
+        for column, _, cell in carried:
+            cells[column] = cell
         carried += [(column, bottom, cells[column]) for column, bottom in starting.get(index, ())]
         yield cells
 
 
-def _text(cell: Any, decimal: str | None) -> str:
+def _text(cell: Any, mark: str) -> str:
     """Return a cell as CSV would have it. A number gets the decimal mark that the user named for those in text."""
     match cell:
         case str():
@@ -118,7 +125,7 @@ def _text(cell: Any, decimal: str | None) -> str:
         case bool():
             return "true" if cell else "false"
         case float() if abs(cell) >= 1e15:  # a spreadsheet keeps 15 digits, so as an id this is seen to be rounded
-            return f"{cell:.14e}".replace(".", decimal or ".")
+            return f"{cell:.14e}".replace(".", mark)
         case float():
-            return str(int(cell)) if cell.is_integer() else repr(cell).replace(".", decimal or ".")
+            return str(int(cell)) if cell.is_integer() else repr(cell).replace(".", mark)
     return str(getattr(cell, "value", cell))  # an error such as #N/A has its text as `value`

@@ -128,6 +128,14 @@ def test_a_workbooks_cells_keep_their_types(service):
     assert (second.title, second.value, second.attributes) == ("1984", 2, {"score": 2.5, "paid": "false"})
 
 
+@sqlite_only
+def test_a_point_is_ambiguous_only_in_a_number_that_was_typed_as_text(service):
+    service.import_articles(workbook(One=[["id", "n"], ["k1", 1.125]]))
+    assert service.get_article("k1").attributes == {"n": 1.125}
+    with pytest.raises(InvalidInput, match=r"row 2, column 'n': '1.125' is ambiguous"):
+        service.import_articles(workbook(One=[["id", "n"], ["k1", "1.125"]]))
+
+
 def test_a_merged_cell_counts_in_each_of_its_rows():
     rows = [[], [None, "id", "title"], [None, "k1", "Same"], [None, "k2"], [None, "k3"]]
     name = workbook(change=lambda book: book["One"].merge_cells("C3:C4"), One=rows)
