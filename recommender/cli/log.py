@@ -23,7 +23,7 @@ def log() -> None:
     "--impression-type", metavar="VALUE", help="The event_type of impressions, if clicks have their own rows."
 )
 @click.option("--click-type", metavar="VALUE", help="The event_type of those clicks.")
-@click.option("--undated", type=click.DateTime(), metavar="TIME", help="The time of DSJSON lines that have none.")
+@time_option("undated", "The time of DSJSON lines that have none (UTC by default).")
 @click.option("--force", is_flag=True, help="Import a file even if it contradicts the log.")
 @json_option
 def import_log(file: Path, as_json: bool, **options: Any) -> None:

@@ -98,7 +98,7 @@ def load_rows(file: Load, header: Header, quoting: bool) -> Source:
     is_header = " AND ".join(f"c{at} IS NOT DISTINCT FROM {trimmed(literal(name))}" for at, name in enumerate(names))
     original = "original_c" if file.verbatim else "c"
     columns = [Column(name, f"c{at}", original=f"{original}{at}") for at, name in enumerate(names)]
-    return Source(columns, f"{filled} AND NOT ({is_header})", locate, header.separator == ";")
+    return Source(columns, f"{filled} AND NOT ({is_header})", locate, header.separator != ",")
 
 
 def _first_rows(path: Path) -> list[Header]:
@@ -125,24 +125,24 @@ def _unquote_top(path: Path, lines: int) -> None:
 def _records(path: Path, header: Header, quoting: bool) -> Iterator[tuple[int, list[str]]]:
     """Yield each record with its first line, which DuckDB does not tell, by walking the file again."""
     csv.field_size_limit(LONGEST_LINE)
-    line, rule = header.last + 1, csv.QUOTE_MINIMAL if quoting else csv.QUOTE_NONE
-    lines = (text for _, text in _lines(path, header))
-    reader = csv.reader(lines, delimiter=header.separator, strict=True, skipinitialspace=True, quoting=rule)
+    line, lines = header.last + 1, (text for _, text in _lines(path, header))
+    quote = '"' if quoting else None
+    reader = csv.reader(lines, delimiter=header.separator, strict=True, skipinitialspace=True, quotechar=quote)
     try:
         for cells in reader:
             if cells:
                 yield line, cells
             line = header.last + reader.line_num + 1
     except csv.Error as error:
-        reason = f"a quote is stray or never closed ({error}). If quotes are plain text here, pass --no-quotes"
-        raise InvalidInput(f"line {line}: {reason if quoting else error}") from None
+        reason = f"a quote is stray or never closed, or the row is over {LONGEST_LINE:,} bytes ({error})"
+        raise InvalidInput(f"line {line}: {reason}. If quotes are plain text here, pass --no-quotes") from None
 
 
 def _has_quoting(path: Path, header: Header) -> bool:
     """Tell whether quotes enclose cells, as spreadsheets write them, or are plain text, as in a database's dump.
 
     They are text in a file that has a broken quoted cell, although each of its lines is a whole row. Only tabs are
-    written without quoting, so with another separator such a file is refused.
+    written without quoting. With another separator, such a file is refused if the cell would swallow a whole line.
     """
     tabs = header.separator == "\t"
     # DuckDB refuses a broken cell itself, unless an odd quote makes it run on into the following lines.
@@ -152,6 +152,8 @@ def _has_quoting(path: Path, header: Header) -> bool:
         return True
     if tabs:
         return False
+    if '"' in next((line for number, line in _lines(path, header) if number > broken and line.strip()), ""):
+        return True  # a cell of two lines often has just as many commas as two rows
     raise InvalidInput(
         f"line {broken}: a quote is not closed on its line, although every line looks like a whole row. Pass"
         " --no-quotes if quotes are plain text here, or --quotes if the cell goes on"

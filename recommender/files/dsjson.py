@@ -31,6 +31,7 @@ from recommender.runtime.validation import convert, decode
 
 POSITION = "Position"  # the namespace in which an export tells Vowpal Wabbit the place in the slate
 _CACHED_BYTES = 2**22  # of text, in each of the three caches
+_UNLABELLED = "events without a label"
 _FOR_TABLES = ("columns", "where", "lists", "as_text", "sheet", "time_format", "impression_type", "click_type")
 T = TypeVar("T")
 
@@ -120,8 +121,9 @@ class DsjsonReader:
         if line.skip or (line.pdrop or 0) >= 1:
             return "events marked not to be learnt from"
         if all(one.cost is None for one in (line, *(line.slots or ()))):
-            return "events without a label"
-        if not (actions := self._actions_of(bytes(line.context.pop("_multi", None) or _numbered(line)))):
+            return _UNLABELLED
+        multi = bytes(line.context.pop("_multi")) if "_multi" in line.context else _numbered(line)
+        if not (actions := self._actions_of(multi)):
             return "events without actions"
 
         if line.position:
@@ -130,7 +132,8 @@ class DsjsonReader:
         event_id = None if line.event_id in (None, "") else check_id(str(line.event_id), "EventId")
         decision = partial(LoggedDecision, number, event_id, shown_at=self._time(line.time, number), actions=actions)
         if line.slots:
-            return [decision(**one) for one in self._slots(line, decode(shared, dict[str, Any]), actions)]
+            slots = self._slots(line, decode(shared, dict[str, Any]), actions)
+            return [decision(**one) for one in slots] or _UNLABELLED
         return [decision(**self._choice(line, shared, len(actions)))]
 
     def _choice(self, line: Line, shared: bytes, count: int) -> dict[str, Any]:
@@ -168,12 +171,12 @@ class DsjsonReader:
             own = [at for at, one in enumerate(actions) if one.slot in (None, index)]
             ranked, chances = listed(slot.actions), listed(slot.chances)
             # A log may list the chosen action alone.
-            included = within("c._slots._inc", convert, about.get("_inc"), list[int] | int | None)
-            included = range(len(own)) if included in (None, []) else listed(included)
-            if not ranked or not {*ranked, *included} <= set(range(len(own))):
+            named = within("c._slots._inc", convert, about.get("_inc"), list[int] | int | None)
+            places = range(len(own)) if named in (None, []) else set(listed(named))
+            if not ranked or not set(ranked) <= set(range(len(own))):
                 raise InvalidInput(f"must name some of the {len(own):,} actions in c._multi", "_outcomes._a")
-            ranked = [own[at] for at in ranked]
-            allowed = set(ranked) if len(ranked) > 1 else {*ranked, *{own[at] for at in included} - taken}
+            ranked, included = [own[at] for at in ranked], {one for at, one in enumerate(own) if at in places}
+            allowed = set(ranked) if len(ranked) > 1 else {*ranked, *included - taken}
             taken.add(ranked[0])
             if (cost := line.cost if is_slate else slot.cost) is not None:
                 name = check_id(str(about.get("_id") or slot.name or index + 1), "c._slots._id")

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ _SPACE = re.compile(r"\s*")
 def load(file: Load) -> Source:
     """Load a file, whose columns are the keys of all its rows."""
     path = formats.copy(file.path, file.copy, file.options.encoding)
-    if _is_lines(path):
+    if file.options.sheet is None and _is_lines(path):
         return _load_lines(file.connection, path, lambda record: f"line {record + 1}")
     if path.stat().st_size > DOCUMENT_BYTES:
         raise InvalidInput(f"is over {DOCUMENT_BYTES // 2**20} MiB, which only JSON with one object a line may be")
@@ -84,19 +84,29 @@ def _load_lines(connection: Connection, path: Path, locate: Callable[[int], str]
     if not names:
         raise InvalidInput("is empty")
     check_width(len(names))
-    cells = ", ".join(f"nullif(cells[{index + 1}]::VARCHAR, 'null') AS c{index}" for index in range(len(names)))
+    cells = ", ".join(f"{_given(f'cells[{index + 1}]')} AS c{index}" for index in range(len(names)))
     sql = f"""CREATE TABLE source AS SELECT line NOT NULL AS filled, {cells}
         FROM (SELECT line, json_extract(line, ?) AS cells FROM lines)"""
-    connection.execute(sql, [list(map(pointer, names))]).execute("DROP TABLE lines")
-    return Source([column(name, f"c{index}") for index, name in enumerate(names)], "filled", locate)
+    connection.execute(sql, [list(map(_pointer, names))]).execute("DROP TABLE lines")
+    return Source([_column(name, f"c{index}") for index, name in enumerate(names)], "filled", locate)
 
 
-def pointer(*keys: str) -> str:
+def part(name: str, outer: str, keys: Sequence[str]) -> Column:
+    """Return the column that some keys lead to, within the JSON of the column `outer`."""
+    return _column(name, _given(f"json_extract({outer}, {literal(_pointer(*keys))})"))
+
+
+def _pointer(*keys: str) -> str:
     """Return the JSON pointer that leads through some keys."""
     return "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys)
 
 
-def column(name: str, cell: str) -> Column:
+def _given(cell: str) -> str:
+    """Return SQL for JSON as text, which is NULL for null, and for the NaN that Python writes in a gap."""
+    return f"nullif(nullif({cell}::VARCHAR, 'null'), 'NaN')"
+
+
+def _column(name: str, cell: str) -> Column:
     """Return a column, given SQL for its cells as JSON."""
     text = f"({cell} ->> '$')"
     return Column(name, trimmed(text), cell, text)

@@ -216,8 +216,7 @@ def _with_nested(columns: list[Column], paths: Sequence[str]) -> list[Column]:
     for path in dict.fromkeys(paths):
         head, *keys = path.split(".")
         if _loose(path) not in named and (outer := named.get(_loose(head))) and outer.json:
-            part = f"nullif(json_extract({outer.json}, {literal(json_rows.pointer(*keys))})::VARCHAR, 'null')"
-            parts.setdefault(outer.name, []).append(json_rows.column(path, part))
+            parts.setdefault(outer.name, []).append(json_rows.part(path, outer.json, keys))
     return [one for column in columns for one in parts.get(column.name, [column])]
 
 

@@ -61,7 +61,7 @@ def _attribute_reader(table: Table, name: str, nested: bool) -> tuple[str, Reade
     text, typed = table.text(name), table.columns[name].json
     separator = None if nested else lists.separator(table, name)
     if typed:
-        read = partial(_typed_value, separator=separator, as_text=is_named_text(table, name))
+        read: Reader = partial(_typed_value, separator=separator, as_text=is_named_text(table, name))
         sql = typed
     elif separator:
         sql, read = text, partial(lists.values, separator=separator)

@@ -109,7 +109,8 @@ def _rows(sheet: "CalamineSheet", merges: list[Merge]) -> Iterator[list[Any]]:
         if 0 <= column - left < sheet.width:
             starting[top].append((column - left, bottom))
     carried: list[tuple[int, int, Any]] = []
-    for index, cells in enumerate(sheet.iter_rows(preserve_errors=True)):
+    rows: Iterator[list[Any]] = sheet.iter_rows(preserve_errors=True)
+    for index, cells in enumerate(rows):
         carried = [one for one in carried if one[1] >= index]
         for column, _, cell in carried:
             cells[column] = cell

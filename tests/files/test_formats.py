@@ -66,6 +66,12 @@ def test_a_quote_that_swallows_rows_of_csv_is_named_and_an_option_settles_it():
     assert titles("a.csv", quotes=True) == [("k1", "Never again\nk2,Dry week\nk3,On 12")]
 
 
+def test_a_cell_of_two_lines_is_not_taken_for_two_rows():
+    assert titles(save('id,title\nk1,"Tide turns\nat last, at last"\n', "a.csv")) == [
+        ("k1", "Tide turns\nat last, at last")
+    ]
+
+
 @pytest.mark.parametrize("top", ['"Our\nstories"\nid,title', '"Stories\nid,title', 'id,"Title\n"'])
 def test_quotes_in_and_above_the_header_lose_no_row(top):
     assert titles(save(f"{top}\nk1,Tide turns\nk2,Café opens\n", "a.csv")) == CLEAN
@@ -84,6 +90,10 @@ def test_quotes_in_and_above_the_header_lose_no_row(top):
 )
 def test_json_in_any_layout(text):
     assert titles(save(gzip.compress(text.encode()), "a.json.gz")) == CLEAN
+
+
+def test_the_nan_of_a_data_frame_is_no_title():
+    assert titles(save('[{"id": "k1", "title": NaN}]', "a.json")) == [("k1", None)]
 
 
 def test_a_part_of_a_json_value_is_named_by_its_path():

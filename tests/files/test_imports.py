@@ -187,6 +187,7 @@ def test_a_bad_log_is_traced_and_leaves_nothing(service, sql, content, message):
         ("a.csv", "id,value\na,1\nb,#DIV/0!", "line 3, column 'value'"),
         ("a.csv", "id,words\na,1\nTotal,1", "line 3, column 'id': 'Total' looks like"),
         ("a.csv", "id;words\na;300\nb;1.250", "line 3, column 'words': .* --decimal"),
+        ("a.tsv", "id\twords\na\t300\nb\t1.250", "line 3, column 'words': .* --decimal"),
         ("a.csv", "id,metadata\na,{", "line 2, column 'metadata'"),
         ("a.csv.gz", gzip.compress(b"id\na\n", mtime=0)[:-6], "cannot be read"),
         ("a.parquet", "id\na", "not a whole Parquet file"),
