@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from recommender.cli.options import file_options, open_service
-from recommender.cli.output import attributes_taken, json_option, progress, report
+from recommender.cli.output import attributes_taken, json_option, left_out, noted, progress, report
 
 
 @click.group()
@@ -18,7 +18,7 @@ def articles() -> None:
 @file_options
 @json_option
 def import_articles(file: Path, as_json: bool, **options: Any) -> None:
-    """Add or replace articles from a CSV, JSON Lines or Parquet file.
+    """Add or replace articles from CSV, JSON, Parquet or a workbook. FILE may be - for standard input.
 
     It has the column id, and optionally title, url, text, embedding, published_at, expires_at, value and metadata. Any
     other named column is an attribute.
@@ -30,4 +30,4 @@ def import_articles(file: Path, as_json: bool, **options: Any) -> None:
     if done.not_live:
         days = service.settings.max_article_age_days
         text += f" Not live now: {done.not_live:,} (unpublished, expired, or over max_article_age_days = {days:g})."
-    report(done, as_json, text)
+    report(done, as_json, text + left_out(done.left_out) + noted(done.notes))

@@ -19,6 +19,7 @@ class ArticleFile:
     """Checks a table of articles, and gives them out in the file's order. Rows that are the same count once."""
 
     def __init__(self, table: Table) -> None:
+        times.leave_out_unset(table, "published_at", "drafts, whose published_at is 0000-00-00")
         self._table, self._attributes = table, AttributeColumns(table, nested=["attributes"])
         self._value: Reader
         value, self._value = reader(table, "value") if "value" in table.columns else ("NULL", str)

@@ -37,6 +37,8 @@ class ArticlesImported:
     changed: int  # new, or different from what was stored
     not_live: int  # expired, or not yet published
     attributes: list[str]
+    left_out: dict[str, int] = field(default_factory=dict)  # rows, by the reason
+    notes: list[str] = field(default_factory=list)  # what the user might not expect of how the file was read
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class LogImported:
     archived_clicks: int = 0  # new clicks that were left out, as their impressions are in the archive
     left_out: dict[str, int] = field(default_factory=dict)  # lines, by the reason
     id: int | None = None  # by which it can be undone, if it added anything
+    notes: list[str] = field(default_factory=list)  # what the user might not expect of how the file was read
 
 
 def import_articles(
@@ -68,7 +71,7 @@ def import_articles(
                 lives = (one.life(max_age_days) for one in versions)
                 not_live += sum(not start <= moment < end for start, end in lives)
                 progress(done, file.rows)
-    return ArticlesImported(done, changed, not_live, table.attributes)
+    return ArticlesImported(done, changed, not_live, table.attributes, dict(table.left_out), table.notes)
 
 
 def add_events(

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from recommender.errors import InvalidInput
 from recommender.evaluation import off_policy
 from recommender.evaluation.off_policy import Evaluation
-from recommender.files.options import FileOptions
+from recommender.files.options import LogOptions
 from recommender.records import LATEST
 from recommender.runtime.clock import period
 from recommender.runtime.validation import convert
@@ -53,11 +53,11 @@ class LogCalls(Parts):
     ) -> "LogImported":
         """Add a file's impressions and clicks, all or none. Rows that are in the log already are skipped.
 
-        Without `force`, raises `Conflict` for a file that plainly contradicts the log.
+        Without `force`, raises `Conflict` for a file that plainly contradicts the log. The options are `LogOptions`.
         """
         from recommender.files import log_import
 
-        checked, force = convert(options, FileOptions), convert(force, bool)
+        checked, force = convert(options, LogOptions), convert(force, bool)
         self._learning.settle()
         imported = log_import.import_log(self._database, Path(path), checked, force, self._now, progress or silent)
         imported_clicks.add_reads(self._database, self._now(), self.settings.reader_history)
