@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from recommender.errors import InvalidInput
@@ -26,6 +26,8 @@ class ArticlesImported:
     changed: int  # new, or different from what was stored
     not_live: int  # expired, not yet published, or left retired
     attributes: list[str]
+    left_out: dict[str, int] = field(default_factory=dict)  # rows, by the reason
+    notes: list[str] = field(default_factory=list)  # what the user might not expect of how the file was read
 
 
 @dataclass(frozen=True)
@@ -41,12 +43,13 @@ class ArticleImport:
 
     def of_file(self, path: Path) -> ArticlesImported:
         """Import a table or a feed from a file."""
-        if documents.is_feed(path, self.options.encoding):
+        if not self.options.format and documents.is_feed(path, self.options.encoding):
             with _naming(str(path)):
                 return self._feed(documents.read_file(path), "")
         with open_table(path, self.options, articles.REQUIRED, articles.OPTIONAL) as table:
             file = articles.ArticleFile(table, self.whole)
-            return replace(self._store(file, file.rows), attributes=table.attributes)
+            imported = self._store(file, file.rows)
+        return replace(imported, attributes=table.attributes, left_out=dict(table.left_out), notes=table.notes)
 
     def of_url(self, url: str) -> ArticlesImported:
         """Fetch a feed, and import it."""

@@ -17,6 +17,7 @@ from recommender.store.article_changes import Change
 REQUIRED = ("id",)
 OPTIONAL = ("title", "url", "published_at", "expires_at", "value", "metadata", "text", "embedding", "variants")
 TIMES = ("published_at", "expires_at")
+_KEYED = "metadata."
 
 
 class ArticleFile:
@@ -26,6 +27,7 @@ class ArticleFile:
     """
 
     def __init__(self, table: Table, whole: bool) -> None:
+        times.leave_out_unset(table, "published_at", "drafts, whose published_at is 0000-00-00")
         self._table, self._whole, self._keys = table, whole, _metadata_keys(table)
         table.attributes = [name for name in table.attributes if name not in self._keys]
         self._attributes = AttributeColumns(table, nested=["attributes"])
@@ -37,12 +39,13 @@ class ArticleFile:
         published_at, expires_at = times.seconds(table, TIMES)
         keys = [table.columns[name].json or f"to_json({table.text(name)})::VARCHAR" for name in self._keys]
         others = "".join(f", {sql} AS a{index}" for index, sql in enumerate([*keys, *self._attributes.sql]))
+        absent = ", ".join(f"({column.absent})::INT" for column in table.columns.values())
         table.connection.execute(f"""
             CREATE TABLE articles AS SELECT min(record) AS record, {id_text(table, "id")} AS id,
                 {table.text("title")} AS title, {table.text("url")} AS url, {value} AS value,
                 {_json_text(table, "metadata")} AS metadata, {_json_text(table, "variants")} AS variants,
                 {published_at} AS published_at, {expires_at} AS expires_at,
-                hash({table.text("text")}, {table.text("embedding")}) AS content {others}
+                hash({table.text("text")}, {table.text("embedding")}) AS content, concat({absent}) AS absent {others}
             FROM cells GROUP BY ALL ORDER BY record""")
         no_value = f"regexp_full_match(a.value, '{NO_NUMBER}')"
         if self._value is str:
@@ -80,9 +83,10 @@ class ArticleFile:
         return {record: cells for record, *cells in self._table.connection.execute(sql).fetchall()}
 
     def _change(self, row: tuple[Any, ...], text: str | None, embedding: str | None) -> Change:
-        """Return a row as a change that gives a field, or a key, for each column. An empty cell clears it."""
-        record, id, title, url, value, metadata, variants, published, expires, *cells = row
+        """Return a row as a change that gives a field or a key for each of its columns. An empty cell clears it."""
+        record, id, title, url, value, metadata, variants, published, expires, absent, *cells = row
         fault, keys = partial(self._table.attribute_fault, record), len(self._keys)
+        present = {name for name, lacking in zip(self._table.columns, absent, strict=True) if lacking == "0"}
         try:
             fields = {
                 "title": title,
@@ -95,21 +99,29 @@ class ArticleFile:
                 "metadata": _read("metadata", parse_json, metadata),
                 "variants": _read("variants", parse_json, variants),
             }
-            given = {name: one for name, one in fields.items() if name in self._table.columns}
+            given = {name: one for name, one in fields.items() if name in present}
             if keys and isinstance(whole := fields["metadata"] or {}, dict):
-                pairs = zip(self._keys.items(), cells, strict=False)
-                given["metadata"] = whole | {key: _read(name, parse_json, cell) for (name, key), cell in pairs}
-            given["attributes"] = dict.fromkeys(self._table.attributes) | self._attributes.read(cells[keys:])
+                parts = ((name, cell) for name, cell in zip(self._keys, cells, strict=False) if name in present)
+                given["metadata"] = whole | {self._keys[name]: _read(name, parse_json, cell) for name, cell in parts}
+            emptied = {name: None for name in self._table.attributes if name in present}
+            given["attributes"] = emptied | self._attributes.read(cells[keys:])
         except InvalidInput as error:
             raise fault(error) from None
         return Change(id, given, fault, self._whole)
 
 
 def _metadata_keys(table: Table) -> dict[str, str]:
-    """Return the key of `metadata` that each column such as `metadata.image` gives, in the letter case that it had."""
+    """Return the key of `metadata` that each column such as `metadata.image` gives.
+
+    A key keeps its letter case, except in a header such as `Metadata.Image`, whose capitals are only its style.
+    """
     spelt = {name: column.name for name, column in table.columns.items()}
     spelt |= {attribute_name(ours): ours for ours in table.options.columns}
-    return {name: spelt[name].strip().partition(".")[2] for name in table.attributes if name.startswith("metadata.")}
+    return {
+        name: (spelt[name].strip() if _KEYED in spelt[name] else name).removeprefix(_KEYED)
+        for name in table.attributes
+        if name.startswith(_KEYED)
+    }
 
 
 def _read(name: str, read: Reader, cell: str | None) -> Any:

@@ -38,6 +38,7 @@ class LogImported:
     archived_clicks: int = 0  # new clicks that were left out, as their impressions are in the archive
     left_out: dict[str, int] = field(default_factory=dict)  # lines, by the reason
     id: int | None = None  # by which it can be undone, if it added anything
+    notes: list[str] = field(default_factory=list)  # what the user might not expect of how the file was read
 
 
 def add_events(

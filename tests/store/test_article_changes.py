@@ -119,12 +119,21 @@ def test_a_file_changes_only_its_columns_unless_it_replaces(service, stored):
 
 
 @sqlite_only
+def test_a_key_that_a_row_of_json_leaves_out_stays_and_a_null_clears(service, stored):
+    rows = [{"id": "a", "title": "New", "url": None, "tier": None}, {"id": "b", "text": "B", "category": "Arts"}]
+    imported(service, json.dumps(rows), "articles.json")
+    assert service.get_article("a") == replace(stored, title="New", url=None, attributes={"Category": "Sports"})
+
+
+@sqlite_only
 def test_a_file_gives_keys_of_metadata_and_variants(service, stored):
     text = 'id,picture,metadata.imageAlt,variants\na,b.jpg,7,"[{""id"": ""c"", ""title"": ""C""}]"\n'
     assert imported(service, text, columns={"metadata.image": "picture"}).attributes == []
     article = service.get_article("a")
     assert article.metadata == {"image": "b.jpg", "imageAlt": "7", "teaser": "Read"}
     assert ([one.title for one in article.variants], article.attributes) == (["C"], stored.attributes)
+    imported(service, "ID,METADATA.IMAGE\na,c.jpg\n")
+    assert service.get_article("a").metadata == article.metadata | {"image": "c.jpg"}
     with pytest.raises(InvalidInput, match=r"line 2, column 'variants.*is required"):
         imported(service, 'id,variants\na,"[{""id"": ""c""}]"\n')
 
@@ -143,6 +152,7 @@ def test_a_vector_among_the_attributes_is_pointed_to_embedding(service, stored):
         lambda: service.put_articles([article]),
         lambda: service.update_article(**article),
         lambda: service.recommend("u", articles=[article]),
+        lambda: imported(service, f'id,topics\na,"{VECTOR}"\n'),
         lambda: imported(service, json.dumps(article), "nested.jsonl"),
         lambda: imported(service, json.dumps({"id": "a", "topics": VECTOR}), "flat.jsonl"),
     ):

@@ -38,6 +38,9 @@ def test_every_call_works_through_a_generated_client(url, open_service, monkeypa
         assert call("put_articles", body="Articles", articles=[article]).stored == 1
         assert call("get_article", name).attributes["category"] == "news"
         assert call("get_article", "missing", fails=True).status == 404
+        assert call("update_article", name, body="ArticleChange", value=2).url == article["url"]
+        assert [one.value for one in call("list_articles").articles] == [2]
+        assert call("reader_article", body="ReaderAddress", token=signed, url=article["url"]).article_id == name
 
         requests = [
             {"user_id": f"r{number}", "user": {"age": 34}, "where": {"category": ["news"]}} for number in range(3)

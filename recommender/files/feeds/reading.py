@@ -21,8 +21,8 @@ def changes(document: bytes, base: str = "", options: FileOptions = _DEFAULTS) -
 
     `base` is the URL that relative links start from. Raise `InvalidInput` naming the place of any fault.
     """
-    if options.columns or options.ignore:
-        raise InvalidInput("is a feed, which has no columns to rename or ignore")
+    if options != FileOptions(encoding=options.encoding, timezone=options.timezone):
+        raise InvalidInput("is a feed, which takes none of a table's options but --encoding and --timezone")
     items, zone = _items(documents.unpacked(document), options.encoding), _zone(options.timezone)
     if len(items) > MOST_ITEMS:
         raise InvalidInput(f"has more than {MOST_ITEMS:,} items")
