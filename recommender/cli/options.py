@@ -65,11 +65,11 @@ def reading_options(command: Command) -> Command:
     )
 
 
-def file_options(command: Command) -> Command:
+def file_options(command: Command, kind: click.Path = EXISTING_FILE) -> Command:
     """Add the argument FILE, which may be - for standard input, and the options for reading it and its times."""
     return _decorated(
         command,
-        click.argument("file", type=EXISTING_FILE),
+        click.argument("file", type=kind),
         reading_options,
         click.option("--timezone", default="UTC", show_default=True, help="Of times that state none."),
         click.option("--date-order", type=click.Choice(["dmy", "mdy"]), help="For dates such as 01/02/2026."),

@@ -84,11 +84,12 @@ def _load_lines(connection: Connection, path: Path, locate: Callable[[int], str]
     if not names:
         raise InvalidInput("is empty")
     check_width(len(names))
-    cells = ", ".join(f"{_given(f'cells[{index + 1}]')} AS c{index}" for index in range(len(names)))
+    cells = ", ".join(f"cells[{index + 1}]::VARCHAR AS c{index}" for index in range(len(names)))
     sql = f"""CREATE TABLE source AS SELECT line NOT NULL AS filled, {cells}
         FROM (SELECT line, json_extract(line, ?) AS cells FROM lines)"""
     connection.execute(sql, [list(map(_pointer, names))]).execute("DROP TABLE lines")
-    return Source([_column(name, f"c{index}") for index, name in enumerate(names)], "filled", locate)
+    columns = [_column(name, _given(f"c{at}"))._replace(absent=f"c{at} IS NULL") for at, name in enumerate(names)]
+    return Source(columns, "filled", locate)
 
 
 def part(name: str, outer: str, keys: Sequence[str]) -> Column:

@@ -35,6 +35,7 @@ class Column(NamedTuple):
     text: str
     json: str | None = None
     original: str | None = None  # the cells as they are in the file
+    absent: str = "false"  # whether a row lacks the column altogether, as one of JSON may
 
 
 @dataclass(frozen=True)

@@ -190,7 +190,7 @@ class Table:
             if column.json is None:
                 raise InvalidInput(f"the columns {quoted(first.name)} and {quoted(column.name)} are both {name}")
             text, typed = f"coalesce({first.text}, {column.text})", f"coalesce({first.json}, {column.json})"
-            column = Column(first.name, text, typed)
+            column = Column(first.name, text, typed, absent=f"{first.absent} AND {column.absent}")
         self.columns[name] = column
 
 
@@ -216,7 +216,9 @@ def _with_nested(columns: list[Column], paths: Sequence[str]) -> list[Column]:
     for path in dict.fromkeys(paths):
         head, *keys = path.split(".")
         if _loose(path) not in named and (outer := named.get(_loose(head))) and outer.json:
-            parts.setdefault(outer.name, []).append(json_rows.part(path, outer.json, keys))
+            parts.setdefault(outer.name, []).append(
+                json_rows.part(path, outer.json, keys)._replace(absent=outer.absent)
+            )
     return [one for column in columns for one in parts.get(column.name, [column])]
 
 

@@ -20,12 +20,12 @@ S = TypeVar("S", bound=Struct)
 _LEFT_ALONE = (bytes, bytearray, memoryview, Decimal)  # or they would pass as text
 
 
-def convert(sent: object, kind: type[T]) -> T:
-    """Check Python values against a type. numpy's scalars and arrays count as Python's."""
+def convert(sent: object, kind: type[T], strict: bool = True) -> T:
+    """Check Python values against a type. numpy's values count as Python's and, unless `strict`, text as numbers."""
     with suppress(TypeError, RecursionError):  # the checks that follow name the value at fault
         sent = msgspec.to_builtins(sent, builtin_types=_LEFT_ALONE, enc_hook=_plain)
     try:
-        return msgspec.convert(sent, kind)
+        return msgspec.convert(sent, kind, strict=strict)
     except msgspec.ValidationError as error:
         raise _invalid(error) from None
     except UnicodeError:

@@ -155,7 +155,7 @@ class Personalizer:
 def _request(call: RankingCall, slots: Sequence[serving.Slot]) -> CheckedRequest:
     event_id = check_id(call.event_id or uuid.uuid4().hex, "eventId")
     articles = [_article(one, f"actions[{index}].features") for index, one in enumerate(call.actions)]
-    inline = InlineArticles.of(articles, "actions")
+    inline = InlineArticles.of(articles, "actions", flattened=True)
     slots = [slot._replace(defer=bool(call.defer_activation)) for slot in slots]
     return CheckedRequest(event_id, None, slots, inline, learn=True).repeatable(event_id)
 

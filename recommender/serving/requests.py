@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from recommender import limits
-from recommender.bandit.features.attributes import Profile, check_text, fingerprint
+from recommender.bandit.features.attributes import Profile, check_text, fingerprint, refuse_vectors
 from recommender.bandit.features.filters import canonical_filter, canonical_refusal
 from recommender.errors import InvalidInput, quoted
 from recommender.records import Article, Module, PageRequest, Request, check_id, parse_article
@@ -27,8 +27,11 @@ class InlineArticles(NamedTuple):
     size: int  # about how many bytes they take in the log
 
     @classmethod
-    def of(cls, articles: Sequence[Article], field: str) -> "InlineArticles":
-        """Check a request's inline articles. An error names the article within `field`."""
+    def of(cls, articles: Sequence[Article], field: str, flattened: bool = False) -> "InlineArticles":
+        """Check a request's inline articles. An error names the article within `field`.
+
+        Attributes that were `flattened` from nested features hold no vector, whatever their lists look like.
+        """
         values = sum(
             len(one) if type(one) is list else 1 for article in articles for one in article.attributes.values()
         )
@@ -40,6 +43,8 @@ class InlineArticles(NamedTuple):
                 if article.id in by_id:
                     raise InvalidInput(f"{quoted(article.id)} is given twice", "id")
                 by_id[article.id] = _article(article)
+                if not flattened:
+                    refuse_vectors(article.attributes)
             except InvalidInput as error:
                 raise error.within(f"{field}[{index}]") from None
         ordered = [by_id[name] for name in sorted(by_id)]

@@ -16,7 +16,7 @@ from recommender.records import Hours, Id, Ids, Module, PageRequest, Read, Reque
 from recommender.runtime.clock import DAY
 from recommender.serving.requests import profile_of
 from recommender.settings import Settings
-from recommender.web.rates import RateLimit
+from recommender.web.anonymous_rates import ReaderLimit
 from recommender.web.tokens import Reader, Tokens
 
 BODY_BYTES = 16 * 2**10
@@ -93,10 +93,11 @@ class ReaderAuth:
     """Checks the calls that browsers make with a reader token."""
 
     def __init__(self, settings: Settings) -> None:
-        self._tokens = Tokens(settings.token_secret.get_secret_value() if settings.token_secret else None)
+        secret = settings.token_secret.get_secret_value() if settings.token_secret else None
+        self._tokens = Tokens(secret, settings.anonymous_where if settings.anonymous_readers else None)
         self._origins = frozenset(settings.cors_origins)
         self._grace = settings.attribution_days * DAY
-        self._rates = defaultdict[type, RateLimit](lambda: RateLimit(settings.reader_calls_per_minute))
+        self._rates = defaultdict[type, ReaderLimit](lambda: ReaderLimit(settings))
 
     def cors(self, header: Header) -> dict[str, str]:
         """Return the headers that any answer to a reader's call needs."""
