@@ -27,6 +27,7 @@ ERRORS = {
 CALLER_ERRORS = {"anyone": [], "serve": [401, 503], "admin": [401, 403, 503], "reader": [401, 403, 429, 503]}
 EXAMPLES = {
     "Request": {"user_id": "u1", "user": {"gender": "female", "age": 34}, "count": 3},
+    "PageRequest": {"user_id": "u1", "modules": [{"placement": "top", "count": 3}, {"placement": "more", "count": 6}]},
     "Requests": {"requests": [{"user_id": "u1", "user": {"placement": "newsletter"}, "count": 5}]},
     "Articles": {"articles": [{"id": "a1", "title": "Cup final", "attributes": {"category": "sports"}}]},
     "ArticleChange": {"title": "Cup final goes to penalties", "attributes": {"tier": "free"}},

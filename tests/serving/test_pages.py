@@ -8,6 +8,7 @@ from recommender import Conflict, InvalidInput
 from recommender.store.engine.database import Database
 from recommender.web.app import create_app
 from tests.helpers import articles, sqlite_only, traffic
+from tests.web.widget.signing import SECRET, token
 
 FRONT = [{"placement": "Top", "count": 2}, {"placement": "sports", "count": 2, "where": {"category": "sports"}}]
 
@@ -169,3 +170,38 @@ def test_a_malformed_page_names_the_place_and_logs_nothing(service, sql, modules
     )
     assert (raised.value.field, answer.status_code, answer.json["field"]) == (field, 400, field)
     assert sql.count("impressions") == 0
+
+
+@sqlite_only
+def test_rules_for_a_placement_are_set_and_lifted_over_http(service):
+    client = create_app(service).test_client()
+    client.environ_base["HTTP_AUTHORIZATION"] = f"Bearer {service.keys.create('admin')}"
+    bodies = {
+        "pins/a1": {"until": "2027-01-01T00:00:00Z"},
+        "category-caps/news": {"slots": 1},
+        "frequency-cap": {"times": 2},
+    }
+    for path, body in bodies.items():
+        rules = client.put(f"/v1/rules/{path}", json=body | {"placement": "top"}).json
+    assert (rules["pins"][0]["placement"], rules["category_caps"], rules["frequency_cap"]) == ("top", {}, None)
+    assert rules["placements"] == {"top": {"category_caps": {"news": 1}, "frequency_cap": {"times": 2, "hours": 24}}}
+    assert all(client.delete(f"/v1/rules/{path}?placement=other").json == rules for path in bodies)
+    for path in bodies:
+        rules = client.delete(f"/v1/rules/{path}?placement=top").json
+    assert not any(rules.values())
+
+
+@sqlite_only
+def test_a_browser_can_only_narrow_its_tokens_filters_and_speaks_for_one_reader(open_service, service, clock):
+    client = create_app(open_service(token_secret=SECRET)).test_client()
+    clock.advance(hours=3)
+    service.put_articles([{"id": name, "attributes": {"tier": name}} for name in ("free", "gold", "staff")])
+    signed = token(where_not={"tier": "staff"}, max_age_hours=2)
+
+    def ask(**module):
+        return client.post("/v1/reader/pages", json={"token": signed, "modules": [{"count": 20, **module}]})
+
+    items = ask(where_not={"Tier": ["gold"]}, max_age_hours=100).json["modules"][0]["items"]
+    assert [item["article_id"] for item in items] == ["free"]
+    assert ask(token=token("another")).status_code == 403
+    assert ask(where_not={"tier": {}}).json["field"] == "modules[0].where_not.tier"

@@ -57,6 +57,11 @@ def test_every_call_works_through_a_generated_client(url, open_service, monkeypa
         call("reader_activate", body="ReaderActivations", token=signed, impression_ids=[item.impression_id])
         call("reader_click", body="ReaderClick", token=signed, impression_id=item.impression_id)
         assert sql.count("impression_log") == 5
+        for page in (
+            call("recommend_page", body="PageRequest", user_id="front", modules=[{"placement": "top"}, {}]),
+            call("reader_page", body="ReaderPage", token=token("front"), modules=[{"placement": "top"}, {}]),
+        ):
+            assert [len(module.items) for module in page.modules] == [1, 0]
 
         assert call("record_reads", body="Reads", reads=[{"user_id": "new/1", "article_id": name}]).recorded == 1
         assert call("reader_read", body="ReaderReads", token=signed, reads=[{"article_id": name}]).recorded == 1
@@ -70,8 +75,8 @@ def test_every_call_works_through_a_generated_client(url, open_service, monkeypa
 
         until = datetime.now(UTC).replace(microsecond=0) + timedelta(days=1)
         assert call("pin", name, body="Pinning", until=until.isoformat()).pins[0].until == until
-        call("cap_category", "news", body="CategoryCap", slots=1)
-        call("cap_frequency", body="FrequencyCap", times=2)
+        call("cap_category", "news", body="CategoryCapping", slots=1)
+        call("cap_frequency", body="FrequencyCapping", times=2)
         assert call("get_rules").frequency_cap.times == 2
         for rule in ("unpin", "block", "unblock"):
             call(rule, name)

@@ -6,18 +6,36 @@ from msgspec import Meta, Struct
 from werkzeug.exceptions import Unauthorized
 
 from recommender import limits
-from recommender.records import CategoryCap, FrequencyCap, Rules, Time
+from recommender.records import CategoryCap, FrequencyCap, Id, Rules, Time
 from recommender.serving.editorial import Change
 from recommender.web.routes import Call, bearer, route
 
 AUDITED = 1000
 
 
-class Pinning(Struct, forbid_unknown_fields=True):
+class Scope(Struct, forbid_unknown_fields=True, kw_only=True):
+    """A rule is for one placement or, without one, for the whole site."""
+
+    placement: Id | None = None
+
+
+class Pinning(Scope):
     """The article has this position until a time."""
 
     until: Time
     position: Annotated[int, Meta(ge=1, le=limits.COUNT)] = 1
+
+
+class CategoryCapping(CategoryCap, frozen=True):
+    """A category may take at most so many places of a slate, in one placement or anywhere."""
+
+    placement: Id | None = None
+
+
+class FrequencyCapping(FrequencyCap, frozen=True):
+    """An article that a reader has ignored so often, in one placement or anywhere, is not shown to them there."""
+
+    placement: Id | None = None
 
 
 class Audit(Struct):
@@ -44,13 +62,13 @@ def get_audit(call: Call) -> Audit:
 @route("PUT", "/v1/rules/pins/{id}", "admin", errors=[404, 409])
 def pin(call: Call, body: Pinning, id: str) -> Rules:
     """Pin an article for a time"""
-    return call.service.editorial.pin(id, body.until, body.position, _who(call))
+    return call.service.editorial.pin(id, body.until, body.position, _who(call), body.placement)
 
 
 @route("DELETE", "/v1/rules/pins/{id}", "admin", errors=[400])
-def unpin(call: Call, id: str) -> Rules:
-    """Unpin an article"""
-    return call.service.editorial.unpin(id, _who(call))
+def unpin(call: Call, query: Scope, id: str) -> Rules:
+    """Unpin an article, in one placement or in all"""
+    return call.service.editorial.unpin(id, _who(call), query.placement)
 
 
 @route("PUT", "/v1/rules/blocks/{id}", "admin", errors=[400, 404, 409])
@@ -69,27 +87,27 @@ def unblock(call: Call, id: str) -> Rules:
 
 
 @route("PUT", "/v1/rules/category-caps/{category}", "admin", errors=[409])
-def cap_category(call: Call, body: CategoryCap, category: str) -> Rules:
+def cap_category(call: Call, body: CategoryCapping, category: str) -> Rules:
     """Limit a category's places in a slate"""
-    return call.service.editorial.cap_category(category, body.slots, _who(call))
+    return call.service.editorial.cap_category(category, body.slots, _who(call), body.placement)
 
 
 @route("DELETE", "/v1/rules/category-caps/{category}", "admin", errors=[400])
-def lift_category_cap(call: Call, category: str) -> Rules:
+def lift_category_cap(call: Call, query: Scope, category: str) -> Rules:
     """Lift a category's cap"""
-    return call.service.editorial.cap_category(category, None, _who(call))
+    return call.service.editorial.cap_category(category, None, _who(call), query.placement)
 
 
 @route("PUT", "/v1/rules/frequency-cap", "admin")
-def cap_frequency(call: Call, body: FrequencyCap) -> Rules:
+def cap_frequency(call: Call, body: FrequencyCapping) -> Rules:
     """Limit how often a reader is shown an article that they ignore"""
-    return call.service.editorial.cap_frequency(body.times, body.hours, _who(call))
+    return call.service.editorial.cap_frequency(body.times, body.hours, _who(call), body.placement)
 
 
-@route("DELETE", "/v1/rules/frequency-cap", "admin")
-def lift_frequency_cap(call: Call) -> Rules:
+@route("DELETE", "/v1/rules/frequency-cap", "admin", errors=[400])
+def lift_frequency_cap(call: Call, query: Scope) -> Rules:
     """Lift the frequency cap"""
-    return call.service.editorial.cap_frequency(None, who=_who(call))
+    return call.service.editorial.cap_frequency(None, who=_who(call), placement=query.placement)
 
 
 def _who(call: Call) -> str:

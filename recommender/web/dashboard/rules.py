@@ -29,14 +29,11 @@ def rules(fault: Problem | None = None) -> str:
     page = min(max(request.args.get("page", 1, int), 1), pages)
     blocks = current.blocks[(page - 1) * BLOCKS_A_PAGE : page * BLOCKS_A_PAGE]
     _, done = ACTIONS.get(request.args.get("done", ""), (None, None))
+    by_placement = {"": current.category_caps} | {name: one.category_caps for name, one in current.placements.items()}
     return render_template(
         "rules.html",
         rules=current,
-        category_caps=[
-            (placement, *cap)
-            for placement, caps in (("", current), *current.placements.items())
-            for cap in caps.category_caps.items()
-        ],
+        category_caps=[(placement, *cap) for placement, caps in by_placement.items() for cap in caps.items()],
         blocks=blocks,
         block_page=page,
         block_pages=pages,
