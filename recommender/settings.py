@@ -2,6 +2,7 @@
 
 import difflib
 import os
+import re
 import tomllib
 from typing import Any
 
@@ -27,6 +28,7 @@ class Settings(BaseSettings):
     policy_options: dict[str, Any] = {}
     uniform_share: float = Field(0.01, ge=0, le=1)
     seed: int | None = Field(None, ge=0)
+    objective: dict[str, float] = {"click": 1}
 
     max_article_age_days: float = Field(30, gt=0)
     reader_history: int = Field(MOST_READS, ge=0, le=5000)
@@ -59,6 +61,15 @@ class Settings(BaseSettings):
     def late_seconds(self) -> float:
         """Return for how long there may be no refresh before the jobs count as late."""
         return max(5 * self.refresh_seconds, 300)
+
+    @field_validator("objective")
+    @classmethod
+    def _weighs_named_outcomes(cls, weights: dict[str, float]) -> dict[str, float]:
+        if not all(re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name) for name in weights):
+            raise ValueError("each name must be 1 to 64 letters, digits, underscores, dots or hyphens")
+        if min(weights.values(), default=0) < 0 or not any(weights.values()):
+            raise ValueError("each weight must be at least 0, and one must be above 0")
+        return weights
 
     @field_validator("cors_origins")
     @classmethod

@@ -27,6 +27,11 @@ def test_arguments_beat_the_environment_which_beats_the_file(monkeypatch):
     [
         ("", {"uniform_share": 2}, "uniform_share"),
         ("", {"half_life_days": float("nan")}, "half_life_days"),
+        ("", {"objective": {}}, "objective: .*one must be above 0"),
+        ("", {"objective": {"click": 0}}, "objective: .*one must be above 0"),
+        ("", {"objective": {"click": 1, "left": -1}}, "objective: .*at least 0"),
+        ("", {"objective": {"click": float("inf")}}, "objective.click: .*finite"),
+        ("", {"objective": {"read seconds": 1}}, "objective: .*each name"),
         ("", {"polcy": "x"}, "polcy: is unknown"),
         ("polcy = 'x'", {}, "polcy: is unknown"),
         ("policy = ", {}, "recommender.toml"),
