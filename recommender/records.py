@@ -38,6 +38,15 @@ Count = Annotated[int, Meta(ge=1, le=limits.COUNT)]
 Hours = Annotated[float, Meta(gt=0, le=limits.HOURS)]
 
 Reward = Annotated[float, Meta(ge=-1, le=1)]
+OutcomeName = Annotated[
+    str,
+    Meta(
+        min_length=1,
+        max_length=limits.OUTCOME_NAME_LENGTH,
+        description="Letters, digits, underscores, dots and hyphens. It cannot be `click` or `objective`.",
+    ),
+]
+OutcomeValue = Annotated[float, Meta(ge=0, le=limits.VALUE)]
 
 EARLIEST, LATEST = datetime(1000, 1, 1, tzinfo=UTC), datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
 _FLOAT32 = np.finfo(np.float32)  # the model works with these

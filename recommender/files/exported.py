@@ -25,7 +25,7 @@ COLUMNS = (
     *("category", "subcategory", "source", "author", "position", "propensity", "policy", "model_version", "clicked"),
     *("clicked_at", "reward", "settled", "placement", "predicted_ctr", "is_uniform", "eligible_count", "learn"),
     *("excluded", "visitor_attributes", "article_attributes", "experiment", "arm", "age_seconds"),
-    *("variant_id", "variant_propensity"),
+    *("variant_id", "variant_propensity", "outcomes"),
 )
 REQUIRED = (*log.REQUIRED, "impression_id", "visitor_attributes")
 # Text that already begins with apostrophes gets one more, so that reading can always take one off.

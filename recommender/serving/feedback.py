@@ -1,4 +1,4 @@
-"""Records that impressions were seen, clicked or rewarded."""
+"""Records that impressions were seen, clicked or rewarded, or had a named outcome."""
 
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 from recommender.bandit.readers.history import article_key
 from recommender.errors import Conflict, Expired, InvalidInput, NotFound, RecommenderError, quoted
 from recommender.runtime.clock import DAY
+from recommender.serving.outcomes import NewOutcomes, Outcome
+from recommender.settings import Settings
 from recommender.store import editorial
 from recommender.store.archive import archive_index
 from recommender.store.editorial import Sighting
@@ -24,6 +26,7 @@ class Feedback:
     user_id: str | None = None  # whose impressions they must be
     earliest_counts: bool = False  # Personalizer's rule: a different reward that comes later is passed over
     only_check: bool = False  # store nothing
+    outcome: Outcome | None = None  # of the one impression that was seen
 
     @classmethod
     def clicks(cls, ids: Sequence[str], user_id: str | None) -> "Feedback":
@@ -44,7 +47,7 @@ def record(
     session: Session,
     group: Mapping[int, Feedback],
     now: float,
-    attribution_days: float,
+    settings: Settings,
     window: Callable[[int | None, str], float],
     counts_sightings: bool,
 ) -> tuple[dict[int, RecommenderError | None], list[Row]]:
@@ -57,6 +60,8 @@ def record(
     )
     seen: dict[str, Shown] = {}
     rewards: dict[str, float] = {}
+    sent = [one.outcome for one in group.values() if one.outcome]
+    outcomes = NewOutcomes(session, sent, {*settings.objective, *settings.reader_outcomes})
 
     def fault(name: str, feedback: Feedback) -> RecommenderError | None:
         if name not in found and archive_index.of_impression(session, name):
@@ -67,12 +72,14 @@ def record(
             return InvalidInput("can be below 0 only for an inline article", "value")
         first, reward = rewards.get(name, shown.reward), feedback.rewards.get(name)
         if first is not None and reward not in (None, first) and not feedback.earliest_counts:
-            outcome = "a click" if first == 1 else f"a reward of {first:g}"
-            return Conflict(f"{quoted(name)} already has {outcome}, and can have only one outcome", "impression_id")
+            had = "a click" if first == 1 else f"a reward of {first:g}"
+            reason = f"{quoted(name)} already has {had}, and can have only one outcome that is a click or a reward"
+            return Conflict(reason, "impression_id")
         is_new = (reward is not None and shown.reward is None) or (shown.deferred and name in feedback.seen)
-        if is_new and now - shown.shown_at > attribution_days * DAY:
-            return Expired(f"{quoted(name)} was shown more than {attribution_days:g} days ago", "impression_id")
-        return None
+        is_new |= bool(feedback.outcome and outcomes.is_new(feedback.outcome))
+        if is_new and now - shown.shown_at > (days := settings.attribution_days) * DAY:
+            return Expired(f"{quoted(name)} was shown more than {days:g} days ago", "impression_id")
+        return outcomes.fault(feedback.outcome) if feedback.outcome else None
 
     faults: dict[int, RecommenderError | None] = {}
     for index, one in group.items():
@@ -80,9 +87,13 @@ def record(
         if not faults[index] and not one.only_check:
             seen |= {name: found[name] for name in one.seen if found[name].deferred}
             rewards = {name: value for name, value in one.rewards.items() if found[name].reward is None} | rewards
+            if one.outcome:
+                outcomes.add(one.outcome)
     if seen:
         found |= (seen := impression_log.activate(session, seen, now, window))
-    impression_log.add_rewards(session, {name: (found[name], value) for name, value in rewards.items()}, now)
+    batches = impression_log.feedback_batches(session, {name: found[name] for name in (*rewards, *outcomes.ids())}, now)
+    impression_log.add_rewards(session, {name: (found[name], value) for name, value in rewards.items()}, batches, now)
+    outcomes.store(batches, now)
     clicked = [found[name] for name, value in rewards.items() if value > 0 and found[name].user_id]
     if counts_sightings:
         named = (one for one in seen.values() if one.user_id and not one.offered)

@@ -89,7 +89,7 @@ class GroupHandler:
                 stored += ids
             if told:
                 capped = bool(snapshot.state.rules.frequency_caps())
-                faults, rows = feedback.record(session, told, now, self._settings.attribution_days, window, capped)
+                faults, rows = feedback.record(session, told, now, self._settings, window, capped)
                 results |= faults
             asked = {name for one in viewed.values() if one.known is None for name in one.article_ids()}
             found = reads.known_articles(session, asked) if asked else set()

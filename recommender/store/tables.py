@@ -46,6 +46,8 @@ impressions = _table(
     text="id request_id user_id policy variant_id",
 )
 outcomes = _table("outcomes", whole="batch", real="reward clicked_at shown_at", text="impression user_id article_id")
+named_outcomes = _table("named_outcomes", whole="batch", real="value previous recorded_at", text="impression name")
+outcome_names = _table("outcome_names", text="name")
 batches = _table(
     "batches", whole="id epoch day size staged arm file", real="first_shown last_shown settles_at", text="placement"
 )
@@ -84,8 +86,9 @@ models = _table(
     whole="id parent epoch exclusions revisions logged logged_at_refit impressions clicks format size_bytes",
     real="tuned_value created_at seconds latest",
     text="policy kind recipe policy_options delays forgetting swing tuned_option tuning",
-    binary="payload settled_payload readership",
+    binary="payload settled_payload readership outcome_model",
 )
+outcome_sums = _table("outcome_sums", whole="inline", text="line", binary="payload")
 active_models = _table("active_models", whole="version held", text="policy")
 verdicts = _table("verdicts", whole="version rejected", text="reason")
 runs = _table(

@@ -1,8 +1,9 @@
 """Reads impressions from the archive's files, as `rows` and an import read them from the database."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -11,6 +12,7 @@ from recommender.runtime.clock import MINUTE
 from recommender.store.archive import archive_index, parquet
 from recommender.store.archive.archive_index import ArchiveFile
 from recommender.store.engine.database import Session
+from recommender.store.log import named_outcomes
 from recommender.store.log.batches import Batches
 from recommender.store.log.impression_log import IMPORTED
 from recommender.store.log.rules import Rule, covered
@@ -39,9 +41,11 @@ def columns(
     With `every`, those that are not learnt from come too.
     """
     batches, listed = place.batches, bool(place.batches.files[0])
-    stored = {name: parquet.FIELDS.get(name, name) for name in names if name not in ("batch", "excluded")}
+    outcomes = {name: outcome for name in names if (outcome := named_outcomes.name_in(name))}
+    stored = {name: parquet.FIELDS.get(name, name) for name in names if name not in ("batch", "excluded", *outcomes)}
     keys = (["minute", "arm_id"] if listed else ["batch"]) + ["outcome_batch"] * of_outcomes
-    table = parquet.read(place.file, [*stored.values(), *keys, *_judged_by(rules)], np.unique(batches.minutes))
+    read = [*stored.values(), *keys, *_judged_by(rules), *[parquet.OUTCOMES] * bool(outcomes)]
+    table = parquet.read(place.file, read, np.unique(batches.minutes))
     if of_outcomes:
         table = table.filter(pc.is_valid(table["outcome_batch"]))
     if listed:
@@ -53,6 +57,8 @@ def columns(
     left_out = excluded(table, rules)
     wanted = (ours[index] == theirs) & (every | (_array(table, "learn") == 1) & ~left_out)
     arrays = {name: _array(table, column)[wanted] for name, column in stored.items()}
+    if outcomes:
+        arrays |= zip(outcomes, _outcome_values(table[parquet.OUTCOMES].filter(wanted), outcomes.values()), strict=True)
     if "excluded" in names:
         arrays["excluded"] = left_out[wanted].astype(np.int64)
     if "named" in arrays:
@@ -127,6 +133,13 @@ def excluded(table: pa.Table, rules: Sequence[Rule]) -> np.ndarray:
 def _judged_by(rules: Sequence[Rule]) -> list[str]:
     segments = {name for one in rules for name in one.segment}
     return ["learn", parquet.WEIGHT, *(["seconds", "reader", "named"] if rules else []), *segments]
+
+
+def _outcome_values(texts: pa.ChunkedArray, names: Iterable[str]) -> list[np.ndarray]:
+    """Return for each name its (rows,) values in a column of JSON objects, with 0 where a row lacks it."""
+    encoded = texts.fill_null("{}").combine_chunks().dictionary_encode()
+    distinct, index = list(map(msgspec.json.decode, encoded.dictionary.to_pylist())), encoded.indices.to_numpy()
+    return [np.array([one.get(name, 0) for one in distinct], float)[index] for name in names]
 
 
 def _array(table: pa.Table, name: str) -> np.ndarray:

@@ -6,8 +6,10 @@ Most of its statements are bulk reads and writes that share conditions, so they 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from recommender.bandit.features.attributes import ARTICLE_COLUMNS, VISITOR_COLUMNS
@@ -18,7 +20,7 @@ from recommender.store import counters, tables
 from recommender.store.archive import archive_index, parquet
 from recommender.store.engine import steps
 from recommender.store.engine.database import Database, Session
-from recommender.store.log import batches, logged_histories, rows
+from recommender.store.log import batches, logged_histories, named_outcomes, rows
 from recommender.store.log.batches import Batches
 from recommender.store.log.readers import READER, reader_digests
 
@@ -103,6 +105,7 @@ def table(session: Session, moved: Batches, stored: Mapping[str, Any]) -> pa.Tab
         "clicked": pa.array(columns["reward"].to_numpy() > 0).cast(pa.int8()),
         "shown_at": _times(columns["seconds"]),
         "clicked_at": _times(columns["clicked_at"]),
+        parquet.OUTCOMES: _outcomes(session, moved, columns["impression_id"]),
     }
     for key in _DESCRIBED:
         columns |= described(session, key, columns[key].to_numpy())
@@ -152,7 +155,7 @@ def delete_moved(database: Database) -> None:
 
 
 def delete_remains(database: Database, recent: float) -> None:
-    """Delete the replies and outcomes of impressions that have moved.
+    """Delete the replies, rewards and named outcomes of impressions that have moved.
 
     A click since `recent` stays, as it still hides its article from its reader.
     """
@@ -163,6 +166,8 @@ def delete_remains(database: Database, recent: float) -> None:
     gone = """(shown_at < :recent OR user_id IS NULL OR reward <= 0)
         AND NOT EXISTS (SELECT 1 FROM batches b WHERE b.id = batch)"""
     steps.delete(database, "outcomes", "impression", gone, recent=recent)
+    gone = "NOT EXISTS (SELECT 1 FROM impressions i WHERE i.id = impression)"
+    steps.delete(database, "named_outcomes", "impression", gone)
 
 
 def _check_quiet(session: Session, day: int, epoch: int) -> None:
@@ -190,6 +195,13 @@ def _contents(session: Session, histories: pa.ChunkedArray) -> pa.Array:
     ids = histories.fill_null(0).to_numpy()
     stored = logged_histories.by_id(session, ids)
     return pa.array([stored.pop(one, None) for one in ids.tolist()], pa.binary())
+
+
+def _outcomes(session: Session, moved: Batches, impression_ids: pa.Array) -> pa.Array:
+    """Return the named outcomes of each of the batches' impressions as JSON, if it has any."""
+    found = named_outcomes.of_batches(session, moved.ids)
+    texts = pa.array([msgspec.json.encode(one, order="sorted").decode() for one in found.values()], pa.string())
+    return texts.take(pc.index_in(impression_ids, pa.array(list(found), pa.string())))
 
 
 def _times(seconds: pa.Array) -> pa.Array:

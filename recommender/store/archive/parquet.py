@@ -28,8 +28,12 @@ TIME = pa.timestamp("us", "UTC")
 ERASED = -1  # in `named`, which is otherwise 1 if the impression has a user id and 0 if not
 CONTENT = "history_content"  # what `history` points at, in only the first row of each group that has that id
 WEIGHT = "reader_weight"  # which bounds the reader's influence, and is empty for 1
+OUTCOMES = "outcomes"  # a JSON object of the named outcomes, which is empty if there are none
 # Earlier releases' files lack these columns, which read as empty.
-ADDED = ("history", "signals", CONTENT, WEIGHT, "variant_id", "variant_propensity", "variant_number", "variant_cohort")
+ADDED = (
+    *("history", "signals", CONTENT, WEIGHT, OUTCOMES),
+    *("variant_id", "variant_propensity", "variant_number", "variant_cohort"),
+)
 
 VISITOR = (*VISITOR_COLUMNS, "visitor_attributes")
 ARTICLE = ("article_id", *ARTICLE_COLUMNS, "article_attributes")
@@ -55,6 +59,7 @@ SCHEMA = pa.schema(
         "variant_id": pa.string(),
         "variant_propensity": pa.float64(),
         **dict.fromkeys(("variant_number", "variant_cohort"), pa.int32()),
+        OUTCOMES: pa.string(),
     }
 )
 # `FIELDS` gives the column that holds each field of `Impression`, and its weight. A deferred one is never archived.

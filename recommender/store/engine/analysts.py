@@ -21,6 +21,7 @@ VIEWS = (
     "editorial_log",
     "read_log",
     "variant_results",
+    "outcome_log",
 )
 
 _OURS = "c.relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())"

@@ -293,16 +293,24 @@ def activate(
     return moved
 
 
-def add_rewards(session: Session, rewards: Mapping[str, tuple[Shown, float]], now: float) -> None:
-    """Store each reward in its impression's batch, to be learnt from with it, or in a new one if that is sealed."""
+def feedback_batches(session: Session, impressions: Mapping[str, Shown], now: float) -> dict[str, int]:
+    """Return the batch for each impression's feedback: its own, to be learnt from with it, or a new one if sealed."""
     late: dict[tuple[float, int | None], int] = {}  # by when the impression was shown, so that the two fade alike
-    outcomes = []
-    for name, (shown, reward) in rewards.items():
-        batch, shown_at = shown.batch, shown.shown_at
-        if shown.epoch is not None:
-            if (period := (shown_at // MINUTE, shown.arm)) not in late:
-                late[period] = add_batch(session, (shown_at, shown_at), now, size=0, arm=shown.arm)
-            batch = late[period]
-        clicked_at = now if reward > 0 else None
-        outcomes.append(OutcomeRow(name, batch, reward, clicked_at, shown.user_id, shown.article_id, shown_at))
-    add_outcomes(session, outcomes)
+    batches = {}
+    for name, shown in impressions.items():
+        period = shown.shown_at // MINUTE, shown.arm
+        if shown.epoch is not None and period not in late:
+            late[period] = add_batch(session, (shown.shown_at, shown.shown_at), now, size=0, arm=shown.arm)
+        batches[name] = shown.batch if shown.epoch is None else late[period]
+    return batches
+
+
+def add_rewards(
+    session: Session, rewards: Mapping[str, tuple[Shown, float]], batches: Mapping[str, int], now: float
+) -> None:
+    """Store each reward in the batch that `feedback_batches` gave its impression."""
+    rows = [
+        OutcomeRow(name, batches[name], reward, now if reward > 0 else None, one.user_id, one.article_id, one.shown_at)
+        for name, (one, reward) in rewards.items()
+    ]
+    add_outcomes(session, rows)

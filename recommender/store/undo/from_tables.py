@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from recommender.store.engine import steps
 from recommender.store.engine.database import Session
 from recommender.store.log import exclusions, outdated
-from recommender.store.tables import batches, days, impressions, outcomes
+from recommender.store.tables import batches, days, impressions, named_outcomes, outcomes
 from recommender.store.tables import exclusions as exclusions_table
 from recommender.store.undo.added import Added
 
@@ -18,7 +18,7 @@ _SAME_TIME = 3e-3  # seconds, as screening rounds times and begins an exclusion 
 def delete_batches(added: Added, only_outcomes: bool = False) -> None:
     """Delete the import's batches one at a time, or only those that have no impression.
 
-    An impression takes its outcome with it, wherever that came from.
+    An impression takes its reward and its named outcomes with it, wherever those came from.
     """
     for batch in added.batches.tolist():
         own = sa.select(impressions.c.id).filter_by(batch=batch)
@@ -31,7 +31,8 @@ def delete_batches(added: Added, only_outcomes: bool = False) -> None:
             session.run(sa.delete(outcomes).filter_by(batch=batch))  # some stay after their batch is archived
             if row := session.run(sa.select(batches).filter_by(id=batch)).first():
                 outdated.mark(session, row.last_shown, row.last_shown + 1e-3)
-                session.run(sa.delete(outcomes).where(outcomes.c.impression.in_(own)))
+                for table in (outcomes, named_outcomes):
+                    session.run(sa.delete(table).where(table.c.impression.in_(own)))
                 session.run(sa.delete(impressions).filter_by(batch=batch))
                 session.run(sa.delete(batches).filter_by(id=batch))
                 shorten_day(session, row.day, row.last_shown)

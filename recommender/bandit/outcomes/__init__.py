@@ -1,0 +1,1 @@
+"""This package learns how much of each named outcome an article earns for each of its clicks."""
