@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from recommender.bandit.features.delays import Delays
+from recommender.bandit.outcomes.objective import CLICK
 from recommender.bandit.policies import make_policy
 from recommender.bandit.training.forgetting import Calendar
 from recommender.errors import NotFound
@@ -77,9 +78,11 @@ class Learning:
             stored = versions.get(session, version)
             model = versions.load(session, stored.version, make_policy(stored.policy).model_type)
             learnt = versions.provenance_of(session, stored.version)
+            outcomes = versions.outcome_model_of(session, stored.version)
             days, holds = batches.days(session)[0], findings.holds(session)
         calendar = Calendar(days, learnt.latest, self._settings.half_life_days, learnt.forgetting)
         facts = {
+            **(outcomes.summary() if outcomes else {"objective": {CLICK: 1.0}}),
             "click_delay_95": learnt.delays.windows(),
             "time_of_day": {f"{hour:02}:00": one for hour, one in enumerate(learnt.swing.log_odds)},
             "forgotten": calendar.account(),

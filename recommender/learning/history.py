@@ -22,7 +22,7 @@ from recommender.settings import Settings
 from recommender.store import counters, versions
 from recommender.store.engine.database import Database
 from recommender.store.log import batches, evidence, exclusions
-from recommender.store.log.batches import Span
+from recommender.store.log.batches import Batches, Span
 from recommender.store.versions import Provenance
 
 FROZEN_SECONDS = 2 * DAY  # without a new version, after which a rejection no longer holds back the next refit
@@ -75,6 +75,16 @@ class StoredHistory:
         """Tell whether what is learnt from has changed since the newest version."""
         return bool(self._before and not self._same_events(self._before))
 
+    @property
+    def basis(self) -> tuple[int, int]:
+        """Return numbers that change whenever settled events come to count, or cease to."""
+        return self._exclusions, self._revisions
+
+    def sealed(self, after: int) -> Batches:
+        """Return the batches that the lineage learns from, and that were sealed after an epoch."""
+        with self._database.read() as session:
+            return batches.sealed(session, Span(after, self.epoch)).without(self._lineage.rivals)
+
     def state(self, nightly: bool) -> LearningState | None:
         """Return the newest version's state, with its model if that can be refreshed, or None if nothing is new."""
         if not (before := self._before):
@@ -88,7 +98,7 @@ class StoredHistory:
             return state._replace(forgetting=state.forgetting.without([(a / DAY, b / DAY) for a, b in held]))
         if nightly or before.recipe != self._recipe:
             return state
-        self._new = self._sealed(before.epoch)
+        self._new = self._log(before.epoch)
         with self._database.read() as session:
             if not self._new.batches and not (before.delays.shares and batches.after(session, self.epoch)):
                 return None
@@ -106,7 +116,7 @@ class StoredHistory:
         return Calendar(self._days, self.latest, self._settings.half_life_days, forgetting, swing)
 
     def log(self, whole: bool) -> Log:
-        return self._sealed(0) if whole else self._new
+        return self._log(0) if whole else self._new
 
     def unsettled(self, refit: bool) -> Unsettled:
         learns, rivals = self._settings.learn_click_delays, self._lineage.rivals
@@ -133,9 +143,7 @@ class StoredHistory:
         return None
 
     def _same_events(self, version: Provenance) -> bool:
-        return (version.exclusions, version.revisions) == (self._exclusions, self._revisions)
+        return (version.exclusions, version.revisions) == self.basis
 
-    def _sealed(self, after: int) -> BatchLog:
-        with self._database.read() as session:
-            sealed = batches.sealed(session, Span(after, self.epoch))
-        return BatchLog(self._database, sealed.without(self._lineage.rivals), self._workers)
+    def _log(self, after: int) -> BatchLog:
+        return BatchLog(self._database, self.sealed(after), self._workers)

@@ -4,28 +4,43 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
+from recommender.bandit.features.delays import Delays
 from recommender.bandit.features.pool import Pool
 from recommender.bandit.models import codec
 from recommender.bandit.models.base import Model
+from recommender.bandit.outcomes.model import OutcomeModel
 from recommender.bandit.readers.readership import Readership
 from recommender.bandit.training import tuning
 from recommender.bandit.training.learning_step import StepResult, step
 from recommender.errors import BrokenModel
 from recommender.learning.history import BatchLog, StoredHistory
 from recommender.learning.lineages import Lineage
+from recommender.learning.outcome_models import NextOutcomeModel
 from recommender.learning.readerships import NextReadership
 from recommender.learning.results import Learnt, Tuned
 from recommender.runtime.workers import Threads, Workers
 from recommender.settings import Settings
-from recommender.store import counters, versions
+from recommender.store import counters, outcome_sums, versions
 from recommender.store.engine.database import Database
+from recommender.store.erasure import from_versions
+from recommender.store.erasure.from_versions import Stored
 from recommender.store.log import batches, evidence
 from recommender.store.log.batches import Span
+from recommender.store.outcome_sums import StoredSums
 from recommender.store.versions import Payloads, Verdict
+
+
+class _Companions(NamedTuple):
+    """This is what is learnt and stored beside a click model."""
+
+    readership: Readership | None
+    outcome_model: OutcomeModel | None
+    sums: StoredSums | None
 
 
 class Learner:
@@ -44,12 +59,16 @@ class Learner:
                 result = self._step(history, refit)
             known = 0 if refit or history.exclusions_changed else history.previous
             readership = NextReadership(self._database, self._settings, known)
-            if not result:
-                if not readership.has_new_views():
-                    return Learnt(None, "refresh")
-                return self._republish(readership, now, started) if known else self.learn(now, True, alarm)
+            outcomes = NextOutcomeModel(self._database, self._settings, self._lineage, history)
+            if not (result or readership.has_new_views() or outcomes.is_due()):
+                return Learnt(None, "refresh")
+            if not (result or known):
+                return self.learn(now, True, alarm)
+            companions = _Companions(readership.learn(now), *outcomes.learn(refit))
+            if not result:  # No impression has settled, but page views or outcomes have come.
+                return Learnt(self._publish(history, None, companions, Verdict(), now, started), "refresh")
             verdict = Verdict(result.fitted.rejected, result.fitted.reason or alarm)
-            if version := self._publish(history, result, _dumped(readership.learn(now)), verdict, now, started):
+            if version := self._publish(history, result, companions, verdict, now, started):
                 return Learnt(version, result.kind, result.fitted.impressions, result.fitted.clicks, *verdict)
 
     def tune(self, now: float, seconds: float) -> Tuned:
@@ -90,39 +109,39 @@ class Learner:
     def _publish(
         self,
         history: StoredHistory,
-        result: StepResult,
-        readership: bytes | None,
+        result: StepResult | None,
+        companions: _Companions,
         verdict: Verdict,
         now: float,
         started: float,
     ) -> int | None:
-        """Store a step's models as a version, and return its number, or None if its parent is no longer the newest."""
-        served, settled, settings = result.with_unsettled, result.state.model, self._settings
-        assert settled
-        payloads = Payloads(self._checked(served or settled), codec.dump(settled) if served else None)
-        provenance, seconds = history.provenance(result), time.perf_counter() - started
+        """Store a step's models as a version, and return its number, or None if its parent is no longer the newest.
+
+        Without a step's result the version has the newest one's click model, and None means that there is none.
+        """
+        served, settled = (result.with_unsettled, result.state.model) if result else (None, None)
+        clicks = self._checked(served or settled) if settled else None, _dumped(served and settled)
+        with_terms: Stored = [*clicks, _dumped(companions.outcome_model)]
+        delays, name, settings = result.state.delays if result else Delays(), self._lineage.name, self._settings
+        readership, seconds = _dumped(companions.readership), time.perf_counter() - started
         with self._database.exclusive(versions.LOCK):
             with self._database.read() as session:
                 overtaken = counters.get(session, counters.REDACTIONS) != history.redactions
             if overtaken:  # by an erasure. Fitting again instead might never end on a site that erases often.
-                payloads, delays = versions.without_erased(self._database, payloads, provenance.delays)
-                provenance = provenance._replace(delays=delays)
+                with_terms, delays = from_versions.without_erased(self._database, with_terms, delays)
+            payloads, version = Payloads(with_terms[0], with_terms[1], readership, with_terms[2]), None
             with self._database.write() as session:
-                version = versions.publish(
-                    session, provenance, payloads, readership, self._options, now, seconds, verdict
-                )
-                versions.prune(session, self._lineage.name, settings.keep_versions, settings.keep_nightly_versions)
+                if result:
+                    provenance = history.provenance(result)._replace(delays=delays)
+                    version = versions.publish(session, provenance, payloads, self._options, now, seconds, verdict)
+                elif versions.newest(session, name):  # or its experiment was stopped meanwhile
+                    version = versions.republish(session, name, self._options, now, payloads, seconds)
+                if version:
+                    outcome_sums.store(session, name, companions.sums)
+                if overtaken:
+                    outcome_sums.delete_inline(session)
+                versions.prune(session, name, settings.keep_versions, settings.keep_nightly_versions)
         return version
-
-    def _republish(self, following: NextReadership, now: float, started: float) -> Learnt:
-        """Publish the newest model again with what page views have shown, although no impression has settled."""
-        readership, name, settings = _dumped(following.learn(now)), self._lineage.name, self._settings
-        with self._database.exclusive(versions.LOCK), self._database.write() as session:
-            if not versions.newest(session, name):  # its experiment was stopped meanwhile
-                return Learnt(None, "refresh")
-            version = versions.republish(session, name, self._options, now, readership, time.perf_counter() - started)
-            versions.prune(session, name, settings.keep_versions, settings.keep_nightly_versions)
-        return Learnt(version, "refresh")
 
     def _options(self, tuned: tuning.Tuning | None) -> str:
         """Return the policy's options that are in force, as JSON."""
@@ -140,5 +159,5 @@ class Learner:
         return payload
 
 
-def _dumped(readership: Readership | None) -> bytes | None:
-    return codec.dump(readership) if readership else None
+def _dumped(model: object) -> bytes | None:
+    return None if model is None else codec.dump(model)

@@ -16,6 +16,7 @@ from recommender.bandit.features.attributes import Attributes, fingerprint
 from recommender.bandit.features.pool import Pool
 from recommender.bandit.features.swing import Swing
 from recommender.bandit.models.base import Model
+from recommender.bandit.outcomes.model import OutcomeModel, valued
 from recommender.bandit.policies.base import Policy
 from recommender.bandit.readers.matching import Match, Matcher, crowd_signals, logged_signals
 from recommender.bandit.readers.readership import Describe, Readership, with_live_articles
@@ -60,6 +61,7 @@ class ServedModel(NamedTuple):
     click_windows: Mapping[str, float]  # by placement, as learnt
     readership: Readership | None = None
     swing: Swing = Swing()
+    outcome_model: OutcomeModel | None = None
 
     @classmethod
     def empty(cls, lineage: Lineage) -> "ServedModel":
@@ -124,7 +126,8 @@ class Selector:
         # An arm that does not learn needs no random slates, and as a control it is purer without them.
         share = uniform_share if served.policy.heeds_clicks or not served.lineage.arm else 0
         readership = None if candidate_pool.is_inline else served.readership
-        self.pool = replace(candidate_pool.pool, signals=crowd_signals(readership, candidate_pool.pool))
+        pool = valued(candidate_pool.pool, served.outcome_model)
+        self.pool = replace(pool, signals=crowd_signals(readership, candidate_pool.pool))
         self.chooser = Chooser(served.policy, served.model, self.pool, share)
         self.matcher: Matcher | None = None  # made when a reader with a history first comes
         self._unfiltered = _Filtered(self.chooser.everything, {})

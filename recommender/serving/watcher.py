@@ -148,9 +148,11 @@ def _current(session: Session, served: ServedModel) -> ServedModel:
         try:
             model = versions.load(session, version, lineage.policy.model_type)
             readership, learnt = versions.readership_of(session, version), versions.provenance_of(session, version)
+            outcome_model = versions.outcome_model_of(session, version)
         except BrokenModel as error:
             log.error("model version is unusable", model_version=version, reason=str(error))
             continue
         policy = tuning.applied(lineage.policy, lineage.options, versions.tuning_of(session, version, lineage.name))
-        return ServedModel(lineage, wanted, version, model, policy, learnt.delays.windows(), readership, learnt.swing)
+        windows = learnt.delays.windows()
+        return ServedModel(lineage, wanted, version, model, policy, windows, readership, learnt.swing, outcome_model)
     return served._replace(wanted=wanted)

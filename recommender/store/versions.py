@@ -1,9 +1,9 @@
-"""Stores, prunes and redacts model versions, and records which one is active in each lineage.
+"""Stores and prunes model versions, and records which one is active in each lineage.
 
 Only an erasure changes a stored version. The column `policy`, and arguments of that name, hold a lineage's name.
 """
 
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
@@ -14,16 +14,15 @@ import sqlalchemy as sa
 from recommender.bandit.features.delays import Delays
 from recommender.bandit.features.swing import Swing
 from recommender.bandit.models import codec
+from recommender.bandit.outcomes.model import OutcomeModel
 from recommender.bandit.readers.readership import Readership
 from recommender.bandit.training.forgetting import Forgetting
 from recommender.bandit.training.tuning import Tuning
 from recommender.errors import BrokenModel, NotFound
 from recommender.runtime.clock import DAY, moment
-from recommender.store import counters
+from recommender.store import outcome_sums
 from recommender.store.engine import steps
-from recommender.store.engine.database import Database, Session
-from recommender.store.erasure import model_terms, shared_rows
-from recommender.store.erasure.terms import Term
+from recommender.store.engine.database import Session
 from recommender.store.tables import active_models, arms, experiments, impressions, models, runs, verdicts
 
 LOCK = "versions"  # held to store a version, and by an erasure while it redacts them
@@ -51,10 +50,12 @@ class Provenance(NamedTuple):
 
 
 class Payloads(NamedTuple):
-    """Holds the encoded model that is served and, where that counts unsettled impressions, the one to build on."""
+    """Holds a version's encoded models, under the names of their columns."""
 
-    payload: bytes
-    settled_payload: bytes | None
+    payload: bytes | None  # the click model that is served. A stored version always has one.
+    settled_payload: bytes | None  # the one to build on, if the one that is served counts unsettled impressions
+    readership: bytes | None
+    outcome_model: bytes | None
 
 
 class Verdict(NamedTuple):
@@ -146,7 +147,7 @@ def load(session: Session, version: int, kind: type, settled: bool = False) -> A
     if row.format != codec.FORMAT:
         raise BrokenModel(f"model version {version} has format {row.format}, which this release cannot read")
     for name, form in _DOCUMENTS.items():
-        if (text := getattr(row, name)) is not None and _decoded(text, form) is None:
+        if (text := getattr(row, name)) is not None and decoded(text, form) is None:
             raise BrokenModel(f"the column {name} of model version {version} is damaged")
     try:
         return codec.load(row.model, kind)
@@ -160,9 +161,15 @@ def readership_of(session: Session, version: int) -> Readership | None:
     return codec.load(stored, Readership) if stored else None
 
 
+def outcome_model_of(session: Session, version: int) -> OutcomeModel | None:
+    """Return a version's outcome model, if it weighs more than clicks. Raise `BrokenModel` if that is damaged."""
+    stored = session.scalar(sa.select(models.c.outcome_model).filter_by(id=version))
+    return None if stored is None else codec.load(stored, OutcomeModel)
+
+
 def tuning_of(session: Session, version: int, lineage: str) -> Tuning | None:
     """Return a version's tuning, if it is of this lineage. What was tuned for one policy says nothing of another."""
-    return _decoded(session.scalar(sa.select(models.c.tuning).filter_by(id=version, policy=lineage)), Tuning)
+    return decoded(session.scalar(sa.select(models.c.tuning).filter_by(id=version, policy=lineage)), Tuning)
 
 
 def every(session: Session) -> list[ModelVersion]:
@@ -193,17 +200,17 @@ def _accepted(lineage: str | sa.ScalarSelect[Any], *names: str) -> sa.Select[*tu
 
 def _provenance(row: Sequence[Any]) -> Provenance:
     stored = Provenance(*row)
-    return stored._replace(**{name: _decoded(getattr(stored, name), kind) or kind() for name, kind in _LEARNT.items()})
+    return stored._replace(**{name: decoded(getattr(stored, name), kind) or kind() for name, kind in _LEARNT.items()})
 
 
 def _version(row: Any) -> ModelVersion:
     facts = row._asdict() | {"policy": row.policy or row.line, "created_at": moment(row.created_at)}
     facts |= {"active": row.held is not None, "held": bool(row.held), "rejected": bool(row.rejected)}
-    facts |= {"policy_options": _decoded(row.policy_options, dict) or {}, "tuning": _decoded(row.tuning, Tuning)}
+    facts |= {"policy_options": decoded(row.policy_options, dict) or {}, "tuning": decoded(row.tuning, Tuning)}
     return ModelVersion(**facts)
 
 
-def _decoded(stored: str | None, kind: type[T]) -> T | None:
+def decoded(stored: str | None, kind: type[T]) -> T | None:
     """Decode a column of JSON, or return None if it is missing or damaged.
 
     `load` refuses a damaged version, but listing it or replacing it must still work.
@@ -214,8 +221,9 @@ def _decoded(stored: str | None, kind: type[T]) -> T | None:
         return None
 
 
-def _delays(stored: str | None) -> Delays:
-    return _decoded(stored, Delays) or Delays()
+def size_of(payloads: Iterable[bytes | None]) -> int:
+    """Return how many bytes some encoded models take."""
+    return sum(len(one or b"") for one in payloads)
 
 
 # Storing and activating
@@ -225,7 +233,6 @@ def publish(
     session: Session,
     provenance: Provenance,
     payloads: Payloads,
-    readership: bytes | None,
     options: Options,
     now: float,
     seconds: float,
@@ -236,7 +243,7 @@ def publish(
     latest, _ = newest(session, provenance.policy) or (0, None)
     if provenance.parent not in (None, latest):
         return None
-    columns = _columns(provenance, payloads, readership, tuning_of(session, latest, provenance.policy), options)
+    columns = _columns(provenance, payloads, tuning_of(session, latest, provenance.policy), options)
     version = session.create("models", created_at=now, seconds=seconds, **columns)
     if verdict.reason:
         session.run(verdicts.insert(), version=version, rejected=int(verdict.rejected), reason=verdict.reason)
@@ -244,22 +251,20 @@ def publish(
 
 
 def republish(
-    session: Session, lineage: str, options: Options, now: float, change: Tuning | bytes | None, seconds: float = 0
+    session: Session, lineage: str, options: Options, now: float, change: Tuning | Payloads, seconds: float = 0
 ) -> int:
-    """Store the newest version's model again, as a new version with another tuning, or else another readership."""
+    """Store the newest version's click model again, with another tuning, or else with the rest of other payloads."""
     session.lock("models")
     latest = newest(session, lineage)
     assert latest
     parent, provenance = latest
-    *payloads, readership = session.run(
-        sa.select(*models.c[*Payloads._fields, "readership"]).filter_by(id=parent)
-    ).one()
+    payloads = Payloads(*session.run(sa.select(*models.c[Payloads._fields]).filter_by(id=parent)).one())
     if isinstance(change, Tuning):
         kind = "tune"
     else:
-        kind, readership = "refresh", change
+        kind, payloads = "refresh", change._replace(payload=payloads.payload, settled_payload=payloads.settled_payload)
     tuned = change if isinstance(change, Tuning) else tuning_of(session, parent, lineage)
-    columns = _columns(provenance._replace(kind=kind, parent=parent), Payloads(*payloads), readership, tuned, options)
+    columns = _columns(provenance._replace(kind=kind, parent=parent), payloads, tuned, options)
     return _follow(session, lineage, session.create("models", created_at=now, seconds=seconds, **columns))
 
 
@@ -278,20 +283,14 @@ def resume(session: Session, lineage: str) -> ModelVersion:
     return activate(session, latest[0], held=False)
 
 
-def _columns(
-    provenance: Provenance, payloads: Payloads, readership: bytes | None, tuned: Tuning | None, options: Options
-) -> dict[str, Any]:
+def _columns(provenance: Provenance, payloads: Payloads, tuned: Tuning | None, options: Options) -> dict[str, Any]:
     """Return a new version's row, but for its times."""
-    columns = provenance._asdict() | _sized(payloads, len(readership or b""))
+    columns = provenance._asdict() | payloads._asdict()
     columns |= {name: _json(getattr(provenance, name)) for name in _LEARNT}
-    columns |= {"readership": readership, "policy_options": options(tuned), "format": codec.FORMAT}
+    columns |= {"size_bytes": size_of(payloads), "policy_options": options(tuned), "format": codec.FORMAT}
     if tuned:
         columns |= {"tuned_option": tuned.option, "tuned_value": tuned.value, "tuning": _json(tuned)}
     return columns
-
-
-def _sized(payloads: Payloads, readership_bytes: Any) -> dict[str, Any]:
-    return payloads._asdict() | {"size_bytes": readership_bytes + sum(len(one or b"") for one in payloads)}
 
 
 def _json(value: object) -> str:
@@ -350,60 +349,9 @@ def delete_lineages(session: Session, lineages: Sequence[str]) -> None:
         session.lock("models")
         session.run(active_models.delete().where(active_models.c.policy.in_(lineages)))
         _delete(session, models.c.policy.in_(lineages))
+        outcome_sums.delete(session, lineages)
 
 
 def _delete(session: Session, which: sa.ColumnElement[bool]) -> None:
     session.run(models.delete().where(which))
     session.run(verdicts.delete().where(verdicts.c.version.not_in(sa.select(models.c.id))))
-
-
-# Redacting, for an erasure
-
-
-def terms(database: Database) -> set[Term]:
-    """Return the terms that any version has."""
-    contents = _contents(database)
-    return {term for _, payloads, text in contents for term in model_terms.of(map(_readable, payloads), _delays(text))}
-
-
-def redact(database: Database, gone: Set[Term]) -> None:
-    """Remove terms from every version, and empty what is too damaged to be searched. The caller holds `LOCK`."""
-    for version, payloads, text in _contents(database):
-        redacted, delays = _without(payloads, _delays(text), gone)
-        new_text = _json(delays) if _decoded(text, Delays) else ""
-        if (redacted, new_text) != (payloads, text):
-            with steps.write(database) as session:
-                columns = _sized(redacted, sa.func.coalesce(sa.func.length(models.c.readership), 0))
-                session.run(models.update().filter_by(id=version).values(delays=new_text, **columns))
-    with steps.write(database) as session:
-        counters.add(session, counters.REDACTIONS)
-
-
-def without_erased(database: Database, payloads: Payloads, delays: Delays) -> tuple[Payloads, Delays]:
-    """Remove from a fit's result the terms that have been erased since it read them."""
-    return _without(payloads, delays, shared_rows.absent(database, model_terms.of(payloads, delays)))
-
-
-def _without(payloads: Payloads, delays: Delays, gone: Set[Term]) -> tuple[Payloads, Delays]:
-    served, settled = (one and model_terms.without(one, gone) for one in map(_readable, payloads))
-    return Payloads(served or b"", settled), model_terms.delays_without(delays, gone)
-
-
-def _readable(payload: bytes | None) -> bytes | None:
-    """Return a payload as it is, or an empty one, which is just as unusable, if it is damaged."""
-    try:
-        if payload:
-            codec.load_plain(payload)
-    except BrokenModel:
-        return b""
-    return payload
-
-
-def _contents(database: Database) -> Iterator[tuple[int, Payloads, str]]:
-    """Yield each version with its payloads and its click delays, reading one at a time."""
-    first, after = sa.select(*models.c["id", "delays", *Payloads._fields]).order_by("id").limit(1), 0
-    while True:
-        with database.read() as session:
-            if not (row := session.run(first.where(models.c.id > after)).first()):
-                return
-        yield (after := row.id), Payloads(row.payload, row.settled_payload), row.delays

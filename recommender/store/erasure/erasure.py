@@ -11,7 +11,7 @@ from itertools import chain
 from recommender.store import versions
 from recommender.store.archive import archive_index, shipping
 from recommender.store.engine.database import Database
-from recommender.store.erasure import from_archive, from_tables, replacing, shared_rows
+from recommender.store.erasure import from_archive, from_tables, from_versions, replacing, shared_rows
 from recommender.store.log import exclusions, staging, tallies
 from recommender.store.readers import merging
 
@@ -78,10 +78,10 @@ def _erase_from_summaries(database: Database) -> None:
     with database.exclusive(exclusions.LOCK), database.exclusive(tallies.LOCK), database.exclusive(versions.LOCK):
         with database.read() as session:
             segments = exclusions.labels(session)
-        in_versions, placements = versions.terms(database), from_tables.placements(database)
+        in_versions, placements = from_versions.terms(database), from_tables.placements(database)
         gone = shared_rows.absent(database, chain(placements, segments, tallies.labels(database), in_versions))
         from_tables.forget_placements(database, gone)
         tallies.forget_labels(database, gone)
         with database.write() as session:
             exclusions.forget_labels(session, gone)
-        versions.redact(database, gone & in_versions)
+        from_versions.redact(database, gone & in_versions)
