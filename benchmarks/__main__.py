@@ -17,6 +17,7 @@ NAMES = (
     "readers",
     "histories",
     "delay",
+    "outcomes",
     *UNATTENDED,
     *OF_POLICIES,
     "tuning",

@@ -11,7 +11,7 @@ import click
 from recommender.cli.options import open_service
 from recommender.cli.output import cell, interval, json_option, listing, report, table
 from recommender.cli.plots import drawing, plot_option, plot_path
-from recommender.evaluation.experiment_analysis import ExperimentReport
+from recommender.evaluation.experiment_analysis import ExperimentReport, OutcomeResult
 from recommender.evaluation.experiments import LEARN_FROM
 from recommender.simulation.comparing import parse_policy
 
@@ -93,6 +93,8 @@ def report_experiment(name: str | None, plot: Path | None, as_json: bool) -> Non
     text = f"{result.name}, from {cell(result.started_at)} to {cell(result.stopped_at or result.as_of)}.\n"
     text += "Settled impressions only. The 95% intervals hold at every look.\n\n" + table(rows)
     text += f"\n\nDifference and lift are in clicks for each reader, against {result.arms[0].name}."
+    for outcome, arms in result.outcomes.items():
+        text += f"\n\n{outcome}, for each reader:\n\n{table(list(map(_outcome_row, arms)))}"
     if result.sample_ratio_mismatch:
         text += (
             f"\n\nSample-ratio mismatch (p = {result.sample_ratio_p:.1g}): the readers are not split as planned."
@@ -102,6 +104,10 @@ def report_experiment(name: str | None, plot: Path | None, as_json: bool) -> Non
         _draw(result, plot)
         text += f"\n\nPlot: {plot}"
     report(result, as_json, text)
+
+
+def _outcome_row(result: OutcomeResult) -> dict[str, Any]:
+    return vars(result) | {"difference": interval(result.difference, "+.4g"), "lift": interval(result.lift, "+.1%")}
 
 
 def _draw(result: ExperimentReport, path: Path) -> None:

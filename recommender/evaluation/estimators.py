@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
-from scipy.special import betaincinv, stdtrit
+from scipy.special import betaincinv, gammaincinv, stdtrit
 
 from recommender.errors import InvalidInput
 
@@ -13,7 +13,7 @@ LEAST_EFFECTIVE = 50
 OVERLAP = 0.1  # how far the mean weight may clearly be from 1
 
 SHOWN, WEIGHT, EARNED, ROBUST, KEPT, KEPT_EARNED = range(6)  # the rows of `Sums.clusters`
-DIRECT, SQUARES, KEPT_SQUARES, IMPRESSIONS, REWARDS, OUTSIDE = range(6)  # of `Sums.totals`
+DIRECT, SQUARES, KEPT_SQUARES, IMPRESSIONS, REWARDS, REWARD_SQUARES, NEGATIVE, ABOVE_ONE = range(8)  # of `Sums.totals`
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Estimates:
 
 @dataclass(frozen=True)
 class Sums:
-    """Sums are all that the estimators need: (6, CLUSTERS) by cluster of readers, and (6,) totals."""
+    """Sums are all that the estimators need: (6, CLUSTERS) by cluster of readers, and (8,) totals."""
 
     clusters: np.ndarray
     totals: np.ndarray
@@ -47,7 +47,7 @@ class Sums:
     @classmethod
     def empty(cls) -> "Sums":
         """Return the sums of no impressions."""
-        return cls(np.zeros((6, CLUSTERS)), np.zeros(6))
+        return cls(np.zeros((6, CLUSTERS)), np.zeros(8))
 
     @classmethod
     def of(
@@ -68,7 +68,8 @@ class Sums:
             sums.clusters[ROBUST] = sums.clusters[EARNED] + _by_cluster(cluster, copies * direct - counted * predicted)
             sums.totals[DIRECT] = copies @ direct
         sums.totals[[SQUARES, IMPRESSIONS, REWARDS]] = counted @ weights, sums.clusters[SHOWN].sum(), copies @ rewards
-        sums.totals[OUTSIDE] = rewards.min(initial=0) < 0 or rewards.max(initial=0) > 1
+        sums.totals[REWARD_SQUARES] = copies @ rewards**2
+        sums.totals[[NEGATIVE, ABOVE_ONE]] = rewards.min(initial=0) < 0, rewards.max(initial=0) > 1
         return sums
 
     @classmethod
@@ -92,7 +93,7 @@ class Sums:
             results = dict.fromkeys(names, refusal)
         else:
             parts = {"ips": (earned, shown), "snips": (earned, weight), "dr": (robust, shown)}
-            results |= {name: _interval(*one, effective, not totals[OUTSIDE]) for name, one in parts.items()}
+            results |= {name: _interval(*one, effective, totals) for name, one in parts.items()}
             mean, variance, _ = _ratio(weight, shown)
             if mean + 3 * variance**0.5 < 1:  # IPS counts what the log lacks as no reward
                 ips, snips = cast(Estimate, results["ips"]), cast(Estimate, results["snips"])
@@ -102,7 +103,7 @@ class Sums:
             assert isinstance(doubly_robust, Estimate)
             results["dm"] = Estimate(direct, min(direct, doubly_robust.low), max(direct, doubly_robust.high))
         if (replayed := kept.sum() ** 2 / (totals[KEPT_SQUARES] or 1)) >= LEAST_EFFECTIVE:
-            results["replay"] = _interval(kept_earned, kept, replayed, not totals[OUTSIDE])
+            results["replay"] = _interval(kept_earned, kept, replayed, totals)
         else:
             results["replay"] = f"it kept {replayed:,.0f} impressions of random slates, and needs {LEAST_EFFECTIVE}"
         return Estimates(
@@ -178,15 +179,29 @@ def exact_bounds(rate: float, size: float) -> tuple[float, float]:
     return low, high
 
 
-def _interval(top: np.ndarray, bottom: np.ndarray, effective: float, bounded: bool) -> Estimate:
+def _skewed_bounds(mean: float, variance: float, largest: float) -> tuple[float, float]:
+    """Return Fay and Feuer's 95% interval for a sum of rare amounts. It allows for one more as large as the largest."""
+    low = float(gammaincinv(mean**2 / variance, 0.025) * variance / mean) if mean and variance else 0.0
+    mean, variance = mean + largest, variance + largest**2
+    return low, float(gammaincinv(mean**2 / variance, 0.975) * variance / mean)
+
+
+def _interval(top: np.ndarray, bottom: np.ndarray, effective: float, totals: list[float]) -> Estimate:
     """Return a ratio with Student's interval, widened to the exact binomial one at the effective sample size.
+
+    If rewards pass 1, it is widened to a gamma interval instead, which reaches further up than down.
 
     A few heavy weights that happened to get no click leave the variance too low. The effective size still has them.
     """
     value, variance, freedom = _ratio(top, bottom)
     half = float(stdtrit(freedom, 0.975) * variance**0.5)
-    if not bounded:
+    if totals[NEGATIVE]:
         return Estimate(value, value - half, value + half)
+    if totals[ABOVE_ONE]:
+        mean, event = max(value, 0), totals[REWARD_SQUARES] / totals[REWARDS]
+        largest = max(float((top - value * bottom).max() / bottom.sum()), event / effective)
+        low, high = _skewed_bounds(mean, max(variance, mean * (event - mean) / effective), largest)
+        return Estimate(value, min(max(min(low, value - half), 0), value), max(high, value + half))
     rate = min(max(value, 0), 1)
     size = min(effective, rate * (1 - rate) / variance) if variance and 0 < rate < 1 else effective
     low, high = exact_bounds(rate, size)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import partial
 from typing import Annotated, Any
@@ -10,6 +10,8 @@ from typing import Annotated, Any
 import numpy as np
 from msgspec import Meta, Struct
 
+from recommender.bandit.outcomes.credibility import event_size
+from recommender.bandit.outcomes.objective import OBJECTIVE, Objective, names_in, total
 from recommender.bandit.policies import make_policy
 from recommender.bandit.training.learning_step import CHUNK
 from recommender.errors import InvalidInput, quoted
@@ -21,7 +23,7 @@ from recommender.runtime.validation import convert
 from recommender.runtime.workers import Workers
 from recommender.store.engine.database import Database
 from recommender.store.experiments import Arm, Experiment
-from recommender.store.log import batches, rows
+from recommender.store.log import batches, named_outcomes, rows
 from recommender.store.log.batches import Batches
 
 MOST_ARMS = 8
@@ -57,6 +59,18 @@ class ArmResult:
 
 
 @dataclass(frozen=True)
+class OutcomeResult:
+    """This says how one arm did on a named outcome or on the objective, as `ArmResult` does for clicks."""
+
+    arm: str
+    total: float
+    per_reader: float
+    difference: Estimate | None
+    lift: Estimate | None
+    verdict: str
+
+
+@dataclass(frozen=True)
 class Look:
     """A look holds the differences as they stood at the end of a day."""
 
@@ -76,6 +90,8 @@ class ExperimentReport:
     sample_ratio_mismatch: bool
     sample_ratio_p: float
     history: list[Look]
+    # These are under each outcome's name, and under `objective` if that weighs more than clicks.
+    outcomes: dict[str, list[OutcomeResult]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -88,6 +104,7 @@ class ReaderTotals:
     profile: np.ndarray  # at the first impression
     impressions: np.ndarray
     clicks: np.ndarray
+    outcomes: np.ndarray  # (entries, names)
 
     def summed(self, daily: bool = True) -> "ReaderTotals":
         """Merge each reader's entries, by day or altogether. Those that merge must be in order of time."""
@@ -95,7 +112,8 @@ class ReaderTotals:
         reader, day = self.reader[order], self.day[order]
         starts = np.flatnonzero(np.append(len(order) > 0, (reader[1:] != reader[:-1]) | daily & (day[1:] != day[:-1])))
         firsts = (one[order[starts]] for one in (self.reader, self.day, self.arm, self.profile))
-        return ReaderTotals(*firsts, *(np.add.reduceat(one[order], starts) for one in (self.impressions, self.clicks)))
+        sums = (np.add.reduceat(one[order], starts) for one in (self.impressions, self.clicks, self.outcomes))
+        return ReaderTotals(*firsts, *sums)
 
 
 def check_name(name: object, field: str) -> str:
@@ -133,48 +151,64 @@ def settled(database: Database, experiment: Experiment, now: float) -> Batches:
         return batches.of_arms(session, now, [arm.id for arm in experiment.arms])
 
 
-def readers(database: Database, workers: Workers, log: Batches) -> ReaderTotals:
-    """Return each reader's daily totals in some batches."""
-    parts = [_readers(database, log[:0]), *workers.map(partial(_readers, database), log.pieces(CHUNK)[::-1])]
+def readers(database: Database, workers: Workers, log: Batches, names: Sequence[str] = ()) -> ReaderTotals:
+    """Return each reader's daily totals in some batches, with those of the named outcomes."""
+    read = partial(_readers, database, names)
+    parts = [read(log[:0]), *workers.map(read, log.pieces(CHUNK)[::-1])]
     return ReaderTotals(*map(np.concatenate, zip(*(vars(one).values() for one in parts), strict=True))).summed()
 
 
-def report(experiment: Experiment, seen: ReaderTotals, now: float) -> ExperimentReport:
-    """Compare the arms, now and at the end of earlier days."""
+def report(
+    database: Database, workers: Workers, experiment: Experiment, objective: Objective, now: float
+) -> ExperimentReport:
+    """Compare the arms on clicks, now and at the end of earlier days, and on each other outcome now."""
+    with database.read() as session:
+        names = sorted({*named_outcomes.names(session), *names_in(objective)})
+    seen = readers(database, workers, settled(database, experiment, now), names)
     starts = np.flatnonzero(np.append(len(seen.reader) > 0, seen.reader[1:] != seen.reader[:-1]))
     members = [seen.arm[starts] == arm.id for arm in experiment.arms]
 
-    def look(day: float) -> tuple[list[Moments], list[tuple[Estimate | None, Estimate | None]]]:
-        clicks, arrived = np.add.reduceat(seen.clicks * (seen.day <= day), starts), seen.day[starts] <= day
-        first, *others = moments = [Moments.of(clicks[one & arrived]) for one in members]
-        return moments, [(None, None), *(sequential.compare(one, first, len(others)) for one in others)]
+    counts = [int(one.sum()) for one in members]
+    chance = sequential.mismatch(np.array(counts), np.array([arm.share for arm in experiment.arms]))
+    mismatch = chance < sequential.MISMATCH_ALPHA
 
-    moments, compared = look(np.inf)
-    shares = np.array([arm.share for arm in experiment.arms])
-    chance = sequential.mismatch(np.array([one.readers for one in moments]), shares)
-    mismatch, results = chance < sequential.MISMATCH_ALPHA, []
-    for arm, own, (gap, lift) in zip(experiment.arms, moments, compared, strict=True):
-        verdict = "baseline" if arm is experiment.arms[0] else "not to be trusted" if mismatch else _verdict(gap)
-        shown, clicks = int(seen.impressions[seen.arm == arm.id].sum()), float(seen.clicks[seen.arm == arm.id].sum())
-        figures = own.readers, shown, clicks, own.mean
-        results.append(ArmResult(arm.name, arm.policy, arm.share, *figures, gap, lift, verdict))
+    def look(amounts: np.ndarray, day: float = np.inf, unit: float | None = None) -> list[OutcomeResult]:
+        """Compare the arms on (entries,) amounts up to the end of a day. Without a `unit`, the amounts show it."""
+        totals, arrived = np.add.reduceat(amounts * (seen.day <= day), starts), seen.day[starts] <= day
+        first, *others = moments = [Moments.of(totals[one & arrived]) for one in members]
+        unit, results = unit or event_size(np.abs(totals)), []
+        for arm, own, its in zip(experiment.arms, moments, members, strict=True):
+            gap, lift = (None, None) if own is first else sequential.compare(own, first, len(others), unit)
+            verdict = "baseline" if own is first else "not to be trusted" if mismatch else _verdict(gap)
+            results.append(OutcomeResult(arm.name, float(totals[its].sum()), own.mean, gap, lift, verdict))
+        return results
+
+    results = []
+    for arm, count, one in zip(experiment.arms, counts, look(seen.clicks, unit=1), strict=True):
+        figures = count, int(seen.impressions[seen.arm == arm.id].sum()), one.total, one.per_reader
+        results.append(ArmResult(arm.name, arm.policy, arm.share, *figures, one.difference, one.lift, one.verdict))
     days, history = np.unique(seen.day), []
     for day in days[:: -1 - len(days) // MOST_LOOKS][::-1].tolist():
-        gaps = {arm.name: gap for arm, (gap, _) in zip(experiment.arms[1:], look(day)[1][1:], strict=True)}
-        history.append(Look(moment(day * DAY), gaps))
+        history.append(Look(moment(day * DAY), {one.arm: one.difference for one in look(seen.clicks, day, 1)[1:]}))
+    amounts = dict(zip(names, seen.outcomes.T, strict=True))
+    if names_in(objective):
+        amounts = {OBJECTIVE: total(objective, seen.clicks, amounts), **amounts}
+    outcomes = {name: look(one) for name, one in amounts.items()}
     times = experiment.started_at, experiment.stopped_at, moment(now)
-    return ExperimentReport(experiment.name, *times, results, mismatch, chance, history)
+    return ExperimentReport(experiment.name, *times, results, mismatch, chance, history, outcomes)
 
 
 def _verdict(gap: Estimate | None) -> str:
     return "too early" if not gap else "better" if gap.low > 0 else "worse" if gap.high < 0 else "no clear difference"
 
 
-def _readers(database: Database, piece: Batches) -> ReaderTotals:
+def _readers(database: Database, names: Sequence[str], piece: Batches) -> ReaderTotals:
     """Return the totals of one piece of the log, for readers who have an id."""
-    columns = rows.impressions(database, piece, ("batch", "reader", "named", "profile", "reward"))
+    wanted = [named_outcomes.COLUMN + name for name in names]
+    columns = rows.impressions(database, piece, ("batch", "reader", "named", "profile", "reward", *wanted))
     order = np.argsort(columns["batch"], kind="stable")
     named = order[columns["named"][order] == 1]
     batch, reader, profile, reward = (columns[name][named] for name in ("batch", "reader", "profile", "reward"))
     day, ones = piece.seconds[batch] // DAY, np.ones(len(batch), np.int64)
-    return ReaderTotals(reader, day, piece.arms[batch], profile, ones, reward).summed()
+    outcomes = np.array([columns[name][named] for name in wanted]).reshape(len(wanted), len(named)).T
+    return ReaderTotals(reader, day, piece.arms[batch], profile, ones, reward, outcomes).summed()

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from recommender.bandit.features.attributes import Attributes
+from recommender.bandit.outcomes.objective import Objective
 from recommender.errors import InvalidInput, quoted
 from recommender.evaluation import experiment_analysis
 from recommender.evaluation.experiment_analysis import ExperimentReport
@@ -26,13 +27,14 @@ class Experiments:
         self,
         database: Database,
         workers: Workers,
+        objective: Objective,
         now: Callable[[], float],
         prepare: Callable[[Experiment], None],
         changed: Callable[[], None],
     ) -> None:
         """Take `prepare`, which fits the arms' first models, and `changed`, which is told of each start and stop."""
         self._database, self._workers, self._now = database, workers, now
-        self._prepare, self._changed = prepare, changed
+        self._objective, self._prepare, self._changed = objective, prepare, changed
 
     def start(
         self, name: str, arms: Sequence[str | Mapping[str, Any]], control: float = 0.0, learn_from: str = "own"
@@ -66,25 +68,22 @@ class Experiments:
 
     def report(self, name: str | None = None) -> ExperimentReport:
         """Report on an experiment, by default the latest."""
-        now = self._now()
-        experiment, seen = self._totals(name, now)
-        report = experiment_analysis.report(experiment, seen, now)
+        experiment = self._get(name)
+        report = experiment_analysis.report(self._database, self._workers, experiment, self._objective, self._now())
         with self._database.write() as session:
             experiments.keep_report(session, experiment, msgspec.json.encode(report).decode())
         return report
 
     def readers(self, name: str | None = None) -> tuple[list[Attributes], np.ndarray, np.ndarray]:
         """Return, for each reader, the attributes at their first impression, their arm's name, and their clicks."""
-        experiment, daily = self._totals(name, self._now())
-        seen = daily.summed(daily=False)
+        settled = experiment_analysis.settled(self._database, experiment := self._get(name), self._now())
+        seen = experiment_analysis.readers(self._database, self._workers, settled).summed(daily=False)
         ids, index = np.unique(seen.profile, return_inverse=True)
         profiles = StoredLookups(self._database).profiles(ids.tolist())
         arms = np.searchsorted([arm.id for arm in experiment.arms], seen.arm)
         names = np.array([arm.name for arm in experiment.arms])[arms]
         return [profiles[one] for one in index.tolist()], names, seen.clicks
 
-    def _totals(self, name: str | None, now: float) -> tuple[Experiment, experiment_analysis.ReaderTotals]:
+    def _get(self, name: str | None) -> Experiment:
         with self._database.read() as session:
-            experiment = experiments.get(session, name)
-        settled = experiment_analysis.settled(self._database, experiment, now)
-        return experiment, experiment_analysis.readers(self._database, self._workers, settled)
+            return experiments.get(session, name)

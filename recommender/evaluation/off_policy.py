@@ -10,14 +10,19 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from recommender.bandit.features.counts import Events
+from recommender.bandit.features.swing import Swing
 from recommender.bandit.models.logistic import Logistic
+from recommender.bandit.outcomes.model import OutcomeModel
+from recommender.bandit.outcomes.sums import Impressions, OutcomeSums, Rises
 from recommender.bandit.policies import make_policy
 from recommender.bandit.policies.base import Policy
 from recommender.bandit.training import learning_step
+from recommender.bandit.training.forgetting import Forgetting
 from recommender.bandit.training.in_memory import InMemoryTrainer
 from recommender.evaluation.breakdown import Breakdown
 from recommender.evaluation.eligibility import Imported, LoggedEligibility
 from recommender.evaluation.estimators import Estimates, Sums
+from recommender.evaluation.goals import Goal
 from recommender.evaluation.past_readers import PastReaders
 from recommender.evaluation.scoring import COLUMNS, Models, Rows, Scoring
 from recommender.runtime.clock import DAY
@@ -26,7 +31,7 @@ from recommender.settings import Settings
 from recommender.store import experiments
 from recommender.store.engine.database import Database
 from recommender.store.experiments import Arm
-from recommender.store.log import batches, rows
+from recommender.store.log import batches, named_outcomes, rows
 from recommender.store.log.batches import Batches
 from recommender.store.log.evidence import StoredLookups
 
@@ -42,10 +47,11 @@ Period = tuple[Iterable[Batches | Rows], bool]  # its pieces, and whether it is 
 
 @dataclass(frozen=True)
 class Evaluation(Estimates):
-    """An evaluation estimates a policy's clicks, or rewards, for each impression, overall and by segment."""
+    """An evaluation estimates a policy's clicks, or another outcome, for each impression, overall and by segment."""
 
     policy: str
     policy_options: Mapping[str, Any]
+    outcome: str
     periods: int
     without_propensity: int
     sampled: bool
@@ -59,6 +65,7 @@ class PieceResult(NamedTuple):
     sums: dict[str | None, Sums]
     events: Events
     kept: Events | None  # by replay
+    outcomes: tuple[Impressions, list[Rises]] | None  # if the goal has any
     last: float
     impressions: int
     judged: int
@@ -73,6 +80,7 @@ class Task:
     database: Database
     policy: Policy
     uniform_share: float
+    goal: Goal
     since: float
     until: float
     imported: Imported
@@ -84,11 +92,13 @@ class Task:
 
     def read(self, piece: Batches) -> Rows:
         """Read a piece's impressions, in an order that does not depend on where they are stored."""
-        columns = rows.impressions(self.database, piece, ["chosen", *COLUMNS])
+        named = [named_outcomes.COLUMN + name for name in self.goal.names]
+        columns = rows.impressions(self.database, piece, ["chosen", *COLUMNS, *named])
+        outcomes = np.array(list(map(columns.pop, named))).reshape(len(named), len(columns["history"])).T
         packed = np.full(len(columns["history"]), None)
         if columns["history"].any():
             packed[:] = list(map(rows.histories(self.database, piece).get, columns["history"].tolist()))
-        ours, logged = columns.pop("chosen"), Rows(**columns, packed_history=packed)
+        ours, logged = columns.pop("chosen"), Rows(**columns, packed_history=packed, outcomes=outcomes)
         # The caller chose these for certain, as in apprentice mode, so they say nothing of any other choice.
         certain = (ours == 0) & (logged.article_version < 0) & (logged.propensity == 1)
         logged = replace(logged, propensity=logged.propensity * ~certain)
@@ -97,7 +107,9 @@ class Task:
         order = np.argsort(key)
         same = np.flatnonzero(np.diff(key[order]) == 0)
         tied = order[places := np.union1d(same, same + 1)]
-        order[places] = tied[np.lexsort((*(getattr(logged, name)[tied] for name in COLUMNS), key[tied]))]
+        order[places] = tied[
+            np.lexsort((*outcomes[tied].T, *(getattr(logged, name)[tied] for name in COLUMNS), key[tied]))
+        ]
         return logged[order[logged.shown_at[order] < self.until]]
 
     def __call__(self, piece: Batches | Rows) -> PieceResult | None:
@@ -110,7 +122,9 @@ class Task:
         without_propensity = int(wanted.sum()) - len(judged)
         count, sums, kept, sampled = self._score(judged)
         events = logged[slice(None if self.learns else 0)].events().summed()
-        return PieceResult(sums, events, kept, logged.shown_at[-1], len(logged), count, without_propensity, sampled)
+        outcomes = logged.outcome_evidence() if self.learns and self.goal.names else None
+        sizes = len(logged), count, without_propensity
+        return PieceResult(sums, events, kept, outcomes, logged.shown_at[-1], *sizes, sampled)
 
     def _score(self, judged: Rows) -> tuple[int, dict[str | None, Sums], Events | None, bool]:
         """Return how many of the rows were scored, and then the results of `Scoring.run`."""
@@ -125,29 +139,31 @@ class Task:
         budget, rng = int(self.situations * len(judged)) + 1, np.random.default_rng(len(judged))
         personal = judged.history.any() or judged.signals.any()
         readership = self.past_readers.readership(eligibility.pool, judged.shown_at) if personal else None
-        scoring = Scoring(
-            self.policy, self.uniform_share, judged, eligibility, profiles, segments, budget, rng, readership
-        )
-        return len(judged), *scoring.run(self.models)
+        target = self.policy, self.uniform_share, self.goal, self.models
+        return len(judged), *Scoring(*target, judged, eligibility, profiles, segments, budget, rng, readership).run()
 
 
 class Trainers:
-    """These train the three models. Those that `models` has given out stay as they were."""
+    """These train the three click models and the outcome model. Those that `models` has given out stay as they were."""
 
-    def __init__(self, policy: Policy, lookups: StoredLookups, half_life: float) -> None:
+    def __init__(self, policy: Policy, goal: Goal, lookups: StoredLookups, half_life: float) -> None:
         trainer = partial(InMemoryTrainer, lookups=lookups, keeps=learning_step.SHORT_LOG, half_life=half_life)
         self._judge, self._replayed = trainer(make_policy("point_estimate")), trainer(policy)
         self._target = self._judge if policy.recipe() == self._judge.policy.recipe() else trainer(policy)
+        self._outcomes, self._sums = OutcomeModel(dict(goal.objective)), OutcomeSums.empty(goal.names)
+        self._lookups = lookups
         self._waiting: list[PieceResult] = []
         self.scored_periods: set[int] = set()  # their number is the seed of the next step
 
     def models(self) -> Models:
         """Return the models as they are now."""
-        return Models(self._target.model, cast(Logistic, self._judge.model), self._replayed.model)
+        return Models(self._target.model, cast(Logistic, self._judge.model), self._replayed.model, self._outcomes)
 
     def add(self, result: PieceResult) -> None:
         """Hold a piece's events for the next step, and take it now if they are many."""
-        self._waiting.append(result)
+        if result.outcomes:
+            self._sums = self._sums.sampling(result.outcomes[1]).recapped().added(*result.outcomes)
+        self._waiting.append(result._replace(outcomes=None))
         if sum(one.impressions for one in self._waiting) >= LARGEST_STEP:
             self.learn()
 
@@ -161,6 +177,9 @@ class Trainers:
             trainer.learn(events, time, len(self.scored_periods))
         if kept and self._replayed.policy.heeds_clicks:
             self._replayed.learn(Events.joined(kept), time, len(self.scored_periods))
+        if self._sums.names:
+            fading = self._judge.calendar(Forgetting(), Swing()).weight
+            self._outcomes = OutcomeModel.fitted(self._outcomes.objective, self._sums, self._lookups.articles, fading)
 
 
 def evaluate(
@@ -170,6 +189,7 @@ def evaluate(
     name: str,
     options: Mapping[str, Any],
     times: tuple[float, float, float],
+    outcome: str,
     by: str | None,
     periods: int | None,
     progress: Callable[[int, int], None],
@@ -177,6 +197,7 @@ def evaluate(
     """Estimate how the named policy would have done on the settled log. `times` are since, until and now."""
     (since, until, now), policy, lookups = times, make_policy(name, options), StoredLookups(database)
     with database.read() as session:
+        goal = Goal.of(outcome, settings.objective, named_outcomes.names(session))
         arms = [arm for one in experiments.every(session) for arm in one.arms if arm.policy != name]
         settled = batches.settled(session, now, until).without([arm.id for arm in arms if _is_fixed(arm)])
     inside = settled.minutes >= since // 60
@@ -187,8 +208,9 @@ def evaluate(
     share, situations = settings.uniform_share if policy.heeds_clicks else 0, max(SITUATIONS / max(size, 1), 0.005)
     imported = _imported(database, workers, pieces, since, until)
     breakdown = _breakdown(by, lookups, pieces[-1]) if by and pieces else None
-    task = Task(database, policy, share, since, until, imported, situations, PastReaders(database, until), breakdown)
-    trainers = Trainers(policy, lookups, settings.half_life_days)
+    past_readers = PastReaders(database, until)
+    task = Task(database, policy, share, goal, since, until, imported, situations, past_readers, breakdown)
+    trainers = Trainers(policy, goal, lookups, settings.half_life_days)
 
     sums: dict[str | None, Sums] = defaultdict(Sums.empty)
     done, judged, unusable, sampled, total = 0, 0, 0, False, size + sum(piece.size for piece in warm)
@@ -203,7 +225,7 @@ def evaluate(
 
     overall, segments = _estimates(sums, judged, unusable)
     return Evaluation(
-        **vars(overall), policy=name, policy_options=options, periods=len(trainers.scored_periods),
+        **vars(overall), policy=name, policy_options=options, outcome=outcome, periods=len(trainers.scored_periods),
         without_propensity=unusable, sampled=sampled, by=breakdown.name if breakdown else by, segments=segments,
     )  # fmt: skip
 

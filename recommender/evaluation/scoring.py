@@ -16,6 +16,8 @@ from recommender.bandit.features.space import Visitor
 from recommender.bandit.features.vocabulary import rows_of
 from recommender.bandit.models.base import Model
 from recommender.bandit.models.logistic import Logistic, LogisticScorer
+from recommender.bandit.outcomes.model import OutcomeModel, valued
+from recommender.bandit.outcomes.sums import Impressions, Rises
 from recommender.bandit.policies.base import Policy
 from recommender.bandit.readers.history import History
 from recommender.bandit.readers.matching import Match, Matcher, crowd_signals
@@ -23,6 +25,7 @@ from recommender.bandit.readers.readership import Readership
 from recommender.bandit.slates.candidate_sets import CandidateSet
 from recommender.bandit.slates.chooser import Chooser, Shift
 from recommender.evaluation.estimators import CLUSTERS, DIRECT, ROBUST, SHOWN, Sums
+from recommender.evaluation.goals import Goal
 
 _MATCHED_AT_ONCE = 500
 
@@ -45,6 +48,7 @@ class Rows:
     weight: np.ndarray  # in learning, which bounds its reader's influence
     history: np.ndarray  # the id of the reader's logged history, or 0
     packed_history: np.ndarray  # of objects: that history as bytes, or None
+    outcomes: np.ndarray  # (rows, names) values of the named outcomes that were read
 
     def __len__(self) -> int:
         return len(self.reward)
@@ -58,12 +62,19 @@ class Rows:
         cell = self.profile, self.article_version, self.position, self.age_seconds
         return Events(*cell, shown, shown * self.reward, self.signals)
 
+    def outcome_evidence(self) -> tuple[Impressions, list[Rises]]:
+        """Return the rows as the outcome model learns from them, with each name's values as rises from 0."""
+        cell, ones = (self.article_version, self.shown_at, self.weight), np.ones(len(self))
+        rises = [Rises(*(one[values > 0] for one in (*cell, values, 0 * ones, ones))) for values in self.outcomes.T]
+        return Impressions(*cell, ones, self.reward), rises
+
     def history_at(self, row: int) -> History | None:
         """Return what was known of a row's reader when it was shown."""
         return History.unpacked(packed) if (packed := self.packed_history[row]) else None
 
 
-COLUMNS = [one.name for one in fields(Rows) if one.name != "packed_history"]  # those that are numbers in the log
+# These are the fields that are one number in the log.
+COLUMNS = [one.name for one in fields(Rows) if one.name not in ("packed_history", "outcomes")]
 
 
 class Eligibility(Protocol):
@@ -89,6 +100,7 @@ class Models(NamedTuple):
     target: Model
     judge: Logistic  # the click model of the direct and doubly robust estimates
     replayed: Model  # has learnt from the events that replay kept
+    outcomes: OutcomeModel
 
 
 class Segments(NamedTuple):
@@ -105,6 +117,8 @@ class Scoring:
 
     policy: Policy
     uniform_share: float
+    goal: Goal
+    models: Models
     rows: Rows  # all with a propensity
     eligibility: Eligibility
     profiles: Sequence[Attributes]  # the distinct ones, in order of id
@@ -113,23 +127,24 @@ class Scoring:
     rng: np.random.Generator
     readership: Readership | None = None  # from before the first row, if any row has signals
 
-    def run(self, models: Models) -> tuple[dict[str | None, Sums], Events, bool]:
+    def run(self) -> tuple[dict[str | None, Sums], Events, bool]:
         """Return each segment's sums (under None, all), the events that replay keeps, and whether it sampled."""
-        rows, pool, segments = self.rows, self._pool, self.segments
+        rows, pool, segments, models = self.rows, self._pool, self.segments, self.models
+        per_click = models.outcomes.per_click(pool, self.goal.measure)
         judge, of_articles = LogisticScorer(models.judge, pool), segments and segments.of_articles
         chosen = self._situations(np.arange(len(rows)), models.target, models.judge)
         target, predicted, direct = np.zeros((3, len(chosen.rows)))
         (mass, value), positions = np.zeros((2, len(pool))), rows.position[chosen.rows]
         for part, visitor, match, table, place, column, inside in self._tables(chosen, models.target):
             shift = match.shift(judge.effects.weights(visitor)) if match else 0
-            rates = judge.rates_by_position(judge.effects.utilities(visitor) + shift, len(table))
+            rates = judge.rates_by_position(judge.effects.utilities(visitor) + shift, len(table)) * per_click
             target[part], predicted[part] = table[place, column] * inside, rates[place, column]
             direct[part] = np.einsum("pa,pa->p", table, rates)[place] * (positions[part] == place + 1)
             if of_articles:
                 slots = np.bincount(place, chosen.copies[part], len(table))
                 mass, value = mass + slots @ table, value + slots @ (table * rates)
 
-        rewards, weights = rows.reward[chosen.rows], target / rows.propensity[chosen.rows]
+        rewards, weights = self._measured[chosen.rows], target / rows.propensity[chosen.rows]
         parts = (chosen.cluster, rewards, weights, predicted, direct * (not of_articles), chosen.copies)
         sums: dict[str | None, Sums] = {None: Sums.of(*parts[:4], direct, chosen.copies)}
         spread = sums[None].clusters[SHOWN] / chosen.copies.sum()
@@ -150,7 +165,7 @@ class Scoring:
         picked = self.rng.random(len(chance)) < chance
         kept, copies = self.rows[chosen.rows[picked]], chosen.copies[picked]
         # Where fewer articles were eligible an event is likelier to be kept, and must count for less.
-        parts = (chosen.cluster[picked], kept.reward, copies / kept.propensity)
+        parts = (chosen.cluster[picked], self._measured[chosen.rows[picked]], copies / kept.propensity)
         sums[None] += Sums.of_replay(*parts)
         for _, name, members in self._split(chosen.rows[picked]):
             sums[name] = sums.get(name, Sums.empty()) + Sums.of_replay(*(part[members] for part in parts))
@@ -168,7 +183,7 @@ class Scoring:
     def _situations(self, index: np.ndarray, model: Model, judge: Model) -> "_Situations":
         """Group requests that look the same to both models into situations, which share one table of propensities.
 
-        With more than the budget a sample is taken, and those with clicks are the last to be left out.
+        With more than the budget a sample is taken, and those that have earned anything are the last to be left out.
         """
         rows, numbers = self.rows, dict[tuple[Visitor, Visitor], int]()
         profiles = self.profiles if len(index) else []
@@ -184,7 +199,7 @@ class Scoring:
         key = (self.eligibility.candidate_set[index] * len(numbers) + visitor) * len(sets) + which
         order = np.argsort(key)
         situation = np.cumsum(np.diff(key[order], prepend=-1) > 0) - 1
-        chance, clicked = np.ones(len(order)), rows.reward[index[order]] != 0
+        chance, clicked = np.ones(len(order)), ((rows.reward != 0) | (self._measured != 0))[index[order]]
         if len(order) and situation[-1] >= self.budget:
             chance = _chances(np.bincount(situation, clicked + max(clicked.mean(), 1e-4)), self.budget)
             taken = (self.rng.random(len(chance)) < chance)[situation]
@@ -235,7 +250,12 @@ class Scoring:
 
     @cached_property
     def _pool(self) -> Pool:
-        return replace(self.eligibility.pool, signals=crowd_signals(self.readership, self.eligibility.pool))
+        pool = valued(self.eligibility.pool, self.models.outcomes)
+        return replace(pool, signals=crowd_signals(self.readership, self.eligibility.pool))
+
+    @cached_property
+    def _measured(self) -> np.ndarray:
+        return self.goal.measured(self.rows.reward, self.rows.outcomes)
 
 
 class _Situations(NamedTuple):

@@ -14,7 +14,7 @@ FEWEST_READERS = 30
 
 
 class Moments(NamedTuple):
-    """These are the moments of the clicks of an arm's readers."""
+    """These are the moments of the clicks, or of another outcome, of an arm's readers."""
 
     readers: int
     mean: float
@@ -27,10 +27,13 @@ class Moments(NamedTuple):
         return cls(count, float(clicks.mean()) if count else 0.0, float(clicks.var(ddof=1)) if count > 1 else 0.0)
 
 
-def compare(arm: Moments, control: Moments, comparisons: int = 1) -> tuple[Estimate | None, Estimate | None]:
-    """Return the difference in clicks for each reader, and the lift over the control. Each is None if it is too early.
+def compare(
+    arm: Moments, control: Moments, comparisons: int = 1, unit: float = 1.0
+) -> tuple[Estimate | None, Estimate | None]:
+    """Return the difference for each reader, and the lift over the control. Each is None if it is too early.
 
-    The interval is Robbins's normal mixture boundary, with the accumulated variance as its clock.
+    The interval is Robbins's normal mixture boundary, with the accumulated variance as its clock. The clock counts in
+    amounts of `unit`, so while a few large amounts make up most of the total it has hardly run, and intervals are wide.
     """
     if min(arm.readers, control.readers) < FEWEST_READERS or not arm.variance + control.variance:
         return None, None
@@ -38,7 +41,7 @@ def compare(arm: Moments, control: Moments, comparisons: int = 1) -> tuple[Estim
     pooled = (arm.readers * arm.variance + control.readers * control.variance) / readers
     # A small arm with few clicks understates its own variance.
     variance = max(arm.variance / arm.readers + control.variance / control.readers, pooled / size)
-    clock = variance * size**2 + MIXTURE
+    clock = variance * (size / unit) ** 2 + MIXTURE
     errors = np.sqrt(clock * np.log(clock / MIXTURE * (comparisons / ALPHA) ** 2) / (clock - MIXTURE))
     gap, half = arm.mean - control.mean, float(errors * variance**0.5)
     difference = Estimate(gap, gap - half, gap + half)

@@ -35,8 +35,7 @@ def latest(database: Database, settings: Settings, experiment: Experiment, now: 
         arms = [arm.id for arm in experiment.arms]
         if _final(stored, settings) or not dashboard.arms_within(session, arms, MOST_LIVE):
             return stored
-    settled = experiment_analysis.settled(database, experiment, now)
-    return experiment_analysis.report(experiment, experiment_analysis.readers(database, Threads(), settled), now)
+    return experiment_analysis.report(database, Threads(), experiment, settings.objective, now)
 
 
 def renew(database: Database, settings: Settings, now: float, report: Callable[[str], object]) -> Renewed:

@@ -6,6 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from recommender.bandit.outcomes.objective import CLICK
 from recommender.errors import InvalidInput
 from recommender.evaluation import off_policy
 from recommender.evaluation.off_policy import Evaluation
@@ -33,11 +34,15 @@ class LogCalls(Parts):
         *,
         since: datetime | None = None,
         until: datetime | None = None,
+        outcome: str = CLICK,
         by: str | None = None,
         periods: int | None = None,
         progress: "Progress | None" = None,
     ) -> Evaluation:
-        """Estimate from the log how many clicks for each impression a policy would have earned."""
+        """Estimate from the log what a policy would have earned for each impression.
+
+        `outcome` is `click`, the name of another outcome, or `objective` for the weighted total.
+        """
         start, end = period(since, until)
         if periods is not None and convert(periods, int) < 1:
             raise InvalidInput("must be at least 1", "periods")
@@ -45,7 +50,7 @@ class LogCalls(Parts):
         database, workers, report = self._database, self._workers, progress or silent
         with one_core():
             return off_policy.evaluate(
-                database, self.settings, workers, policy, options or {}, times, by, periods, report
+                database, self.settings, workers, policy, options or {}, times, outcome, by, periods, report
             )
 
     def import_log(

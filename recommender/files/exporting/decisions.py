@@ -58,7 +58,8 @@ class Decisions:
 
     def _lines(self, table: pa.Table) -> Iterator[bytes]:
         columns = {name: table[parquet.FIELDS.get(name, name)].fill_null(0).to_numpy() for name in COLUMNS}
-        logged = Rows(**columns, packed_history=np.array(table[parquet.CONTENT].to_pylist(), object))
+        histories = np.array(table[parquet.CONTENT].to_pylist(), object)
+        logged = Rows(**columns, packed_history=histories, outcomes=np.zeros((len(table), 0)))
         with self._database.read() as session:
             eligibility = LoggedEligibility(session, logged, self._imported)
         table, logged, pool = table.filter(eligibility.known), eligibility.rows, eligibility.pool
