@@ -76,7 +76,7 @@ def record(
             reason = f"{quoted(name)} already has {had}, and can have only one outcome that is a click or a reward"
             return Conflict(reason, "impression_id")
         is_new = (reward is not None and shown.reward is None) or (shown.deferred and name in feedback.seen)
-        is_new |= bool(feedback.outcome and outcomes.is_new(feedback.outcome))
+        is_new = is_new or bool(feedback.outcome and outcomes.is_new(feedback.outcome))
         if is_new and now - shown.shown_at > (days := settings.attribution_days) * DAY:
             return Expired(f"{quoted(name)} was shown more than {days:g} days ago", "impression_id")
         return outcomes.fault(feedback.outcome) if feedback.outcome else None

@@ -9,7 +9,7 @@ from recommender.web.reader_auth import Signed
 from recommender.web.routes import Call, route
 
 
-class Outcome(Struct, forbid_unknown_fields=True):
+class NamedOutcome(Struct, forbid_unknown_fields=True):
     """This impression had a named outcome, such as seconds read or a subscription."""
 
     impression_id: Id
@@ -26,7 +26,7 @@ class ReaderOutcome(Signed):
 
 
 @route("POST", "/v1/outcomes", "serve", errors=[404, 410])
-def record_outcome(call: Call, body: Outcome) -> Pending[None]:
+def record_outcome(call: Call, body: NamedOutcome) -> Pending[None]:
     """Record a named outcome
 
     An outcome that is sent again counts once, with the largest of its values. It needs no click, and it activates a

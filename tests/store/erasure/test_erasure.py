@@ -8,9 +8,8 @@ from recommender.bandit.features.pool import Pool
 from recommender.bandit.models import codec
 from recommender.bandit.policies import POLICIES
 from recommender.bandit.training import learning_step
-from recommender.store import versions
 from recommender.store.archive import shipping
-from recommender.store.erasure import from_tables, replacing
+from recommender.store.erasure import from_tables, from_versions, replacing
 from recommender.store.log import tallies
 from recommender.web.app import create_app
 from tests.helpers import articles, as_json, by_segment, eventually, sqlite_only
@@ -99,7 +98,7 @@ def test_what_two_ids_shared_goes_with_the_second(service, sql, clock):
         (from_tables, "sweep"),
         (from_tables, "forget"),
         (tallies, "forget_labels"),
-        (versions, "redact"),
+        (from_versions, "redact"),
     ],
 )
 def test_an_interrupted_erasure_is_finished_by_the_next(service, sql, clock, monkeypatch, module, step):
