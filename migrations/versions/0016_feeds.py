@@ -6,7 +6,7 @@ from alembic import op
 from recommender.migrations.parts import Key, keyed, on_postgresql, optional, required
 
 revision = "0016"
-down_revision = "0014"
+down_revision = "0015"
 
 
 def upgrade() -> None:

@@ -7,6 +7,7 @@ from recommender.web.api import (
     bidding,
     clicks,
     editorial,
+    outcomes,
     readers,
     reads,
     recommendations,
@@ -15,6 +16,9 @@ from recommender.web.api import (
 )
 from recommender.web.routes import Route
 
-_MODULES = recommendations, clicks, reads, articles, editorial, bidding, readers, anonymous, users, status, metrics
+_MODULES = (
+    *(recommendations, clicks, outcomes, reads, articles, editorial, bidding),
+    *(readers, anonymous, users, status, metrics),
+)
 
 ROUTES = [value for module in _MODULES for value in vars(module).values() if isinstance(value, Route)]
