@@ -18,6 +18,8 @@ NAMES = (
     "histories",
     "delay",
     "outcomes",
+    "headlines",
+    "pages",
     *UNATTENDED,
     *OF_POLICIES,
     "tuning",
@@ -53,6 +55,7 @@ if __name__ == "__main__":
     parser.add_argument("--hillstrom", metavar="FILE", help="the e-mail experiment, for `uplift`")
     parser.add_argument("--coat", metavar="FOLDER", help="the Coat ratings, for `debiasing`")
     parser.add_argument("--readers", metavar="FOLDER", help="what real people liked, for `readers`")
+    parser.add_argument("--upworthy", metavar="FILE", help="real headline tests, for `headlines`")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - set(NAMES):
         parser.error(f"unknown: {', '.join(unknown)}")

@@ -2,15 +2,15 @@
 
 import difflib
 import os
-import re
 import tomllib
 from typing import Any
 
-from pydantic import Field, HttpUrl, SecretStr, ValidationError, field_validator
+from pydantic import Field, HttpUrl, PositiveFloat, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError, TomlConfigSettingsSource
 
 from recommender.bandit.features.filters import canonical_filter
 from recommender.bandit.models.debiasing import Imputation
+from recommender.bandit.outcomes.objective import CLICK, check_name
 from recommender.bandit.readers.history import MOST_READS
 from recommender.bandit.training.forgetting import HALF_LIFE_DAYS
 from recommender.errors import InvalidInput
@@ -58,6 +58,7 @@ class Settings(BaseSettings):
     anonymous_readers: bool = False
     anonymous_where: dict[str, Any] = {}
     anonymous_calls_per_minute: int = Field(6000, ge=1)
+    reader_outcomes: dict[str, PositiveFloat] = {"read_seconds": 3600}
     apprentice_mode: bool = False
 
     archive_url: str | None = Field(None, repr=False)
@@ -73,8 +74,8 @@ class Settings(BaseSettings):
     @field_validator("objective")
     @classmethod
     def _weighs_named_outcomes(cls, weights: dict[str, float]) -> dict[str, float]:
-        if not all(re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", name) for name in weights):
-            raise ValueError("each name must be 1 to 64 letters, digits, underscores, dots or hyphens")
+        for name in weights.keys() - {CLICK}:
+            check_name(name)
         if min(weights.values(), default=0) < 0 or not any(weights.values()):
             raise ValueError("each weight must be at least 0, and one must be above 0")
         return weights
@@ -89,6 +90,11 @@ class Settings(BaseSettings):
     def _is_a_filter(cls, where: dict[str, Any]) -> dict[str, Any]:
         canonical_filter(where)
         return where
+
+    @field_validator("reader_outcomes")
+    @classmethod
+    def _bounds_named_outcomes(cls, largest: dict[str, float]) -> dict[str, float]:
+        return {check_name(name): value for name, value in largest.items()}
 
     @field_validator("cors_origins")
     @classmethod

@@ -54,6 +54,8 @@ def demo(port: int | None, seconds: float | None) -> None:
             "refresh_seconds": 10,
             "tune_seconds": 5,
             "uniform_share": 0.02,  # the user's own page is a random one this often
+            "objective": {"click": 1, "read_seconds": 0.02},
+            "feeds": [f"{site_url}/feed.json"],
             "token_secret": secret,
             "cors_origins": [site_url],
         }
@@ -99,7 +101,7 @@ def _server(database: Path, client: "Client", port: int, settings: dict[str, Any
         f"RECOMMENDER_{name.upper()}": value if isinstance(value, str) else json.dumps(value)
         for name, value in settings.items()
     }
-    environment["TMPDIR"] = str(database.parent)
+    environment |= {"TMPDIR": str(database.parent), "no_proxy": HOST}
     command, log = [sys.executable, "-m", "recommender", "serve", "--port", str(port)], database.with_name("server.log")
     with (
         log.open("wb") as output,

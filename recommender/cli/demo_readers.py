@@ -81,6 +81,10 @@ class SimulatedReaders:
         self._version = answers[-1]["model_version"]
         return clicked
 
+    def seconds_read(self) -> float:
+        """Draw the time that a reader spends on a story."""
+        return round(self._rng.gamma(3, 20), 1)
+
     def wins(self, bid: float) -> bool:
         """Draw whether a bid earns a click."""
         return bool(self._rng.random() < expit(5 * (bid - 0.9)))
@@ -109,7 +113,9 @@ def play_the_past(readers: SimulatedReaders, site_url: str, settings: dict[str, 
                 service.experiments.stop()
             service.record_reads(readers.page_views(60 * VIEWS_A_SECOND))
             answers = service.recommend_many(readers.requests(60 * REQUESTS_A_SECOND))
-            service.click(readers.clicks(msgspec.to_builtins(answers)))
+            service.click(clicked := readers.clicks(msgspec.to_builtins(answers)))
+            for impression in clicked:
+                service.outcome(impression, "read_seconds", readers.seconds_read())
             for _ in range(BIDS_A_MINUTE):
                 bid = service.campaigns.bid(CAMPAIGN)
                 service.campaigns.outcome(bid.bid_id, readers.wins(bid.bid))
@@ -122,13 +128,15 @@ def play_the_past(readers: SimulatedReaders, site_url: str, settings: dict[str, 
 
 
 def visit(readers: SimulatedReaders, client: Client, seconds: float) -> None:
-    """Send page views, requests, clicks and bids to the server in real time, for that many seconds."""
+    """Send page views, requests, clicks, reading times and bids to the server in real time, for that many seconds."""
     started = time.monotonic()
     for second in range(int(seconds)):
         client.call("/v1/reads", {"reads": readers.page_views(VIEWS_A_SECOND)})
         answers = client.call("/v1/recommendations/batch", {"requests": readers.requests(REQUESTS_A_SECOND)})["answers"]
         for impression in readers.clicks(answers):
             client.call("/v1/clicks", {"impression_id": impression})
+            outcome = {"impression_id": impression, "name": "read_seconds", "value": readers.seconds_read()}
+            client.call("/v1/outcomes", outcome)
         if second % (60 // BIDS_A_MINUTE) == 0:
             _bid(readers, client)
         time.sleep(max(started + second + 1 - time.monotonic(), 0))

@@ -10,7 +10,7 @@ from flask import Flask, Response, redirect, render_template, request
 from werkzeug import Response as AnyResponse
 
 from recommender.bandit.features.attributes import fingerprint
-from recommender.cli.demo_stories import catalogue
+from recommender.cli.demo_stories import catalogue, stories
 from recommender.cli.demo_topics import TOPICS
 from recommender.web.tokens import Tokens
 
@@ -75,6 +75,13 @@ def news_site(service_url: str, secret: str) -> Flask:
         response = redirect("/", 303)
         response.delete_cookie("demo_visit")
         return response
+
+    @app.get("/feed.json")
+    def feed() -> dict[str, Any]:
+        """List the stories as a JSON Feed, which the service polls."""
+        listed = stories(request.host_url.rstrip("/"))
+        items = [{"id": one["id"], "title": one["title"], "url": one["url"], "summary": one["text"]} for one in listed]
+        return {"version": "https://jsonfeed.org/version/1.1", "title": "The Daily Draw", "items": items}
 
     @app.get("/pictures/<path:id>")
     def picture(id: str) -> Response:

@@ -71,7 +71,8 @@ def explain(
     snapshot: Snapshot, now: float, arm: str | None, visitor: Attributes, article_id: str | None
 ) -> Explanation:
     """Rank the live articles for a reader, and explain the score of `article_id`, by default that of the best."""
-    selector, pool = _selector(snapshot, arm), snapshot.pool
+    selector = _selector(snapshot, arm)
+    pool = selector.pool  # whose values include what a click is worth under the objective
     served, encoded = selector.served, selector.chooser.visitor(visitor)
     rates = selector.chooser.scorer.click_rates(encoded)
     order = np.argsort(-rates * pool.values, kind="stable")

@@ -52,7 +52,12 @@ class Parts:
         self._learning = Learning(self._database, self.settings, self._workers, self._now)
         self._watcher = Watcher(self._database, self.settings, self._learning.site, real_time=clock is None)
         self.experiments = Experiments(
-            self._database, self._workers, self._now, self._learning.prepare, self._watcher.changed
+            self._database,
+            self._workers,
+            self.settings.objective,
+            self._now,
+            self._learning.prepare,
+            self._watcher.changed,
         )
         rng = np.random.default_rng(self.settings.seed)
         handler = GroupHandler(self._database, self._watcher, self.settings, self._now, rng)

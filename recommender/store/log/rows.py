@@ -8,7 +8,7 @@ import numpy as np
 
 from recommender.runtime.clock import DAY
 from recommender.store.engine.database import Database, Session
-from recommender.store.log import exclusions, logged_histories
+from recommender.store.log import exclusions, logged_histories, named_outcomes
 from recommender.store.log.batches import Batches, still_there, truncated
 from recommender.store.log.readers import READER, reader_digests
 
@@ -42,7 +42,7 @@ def impressions(database: Database, batches: Batches, names: Sequence[str], ever
     Each has shape (n,). `batch` is an index of `batches`, and what is missing is 0.
 
     `reader` is a digest of the user id or, without one, of the request. `reward` is all that has come so far.
-    `excluded` is 1 where an exclusion covers the impression.
+    `excluded` is 1 where an exclusion covers the impression. `outcome NAME` is the value of a named outcome.
     """
     return _read(database, batches, names, False, every)
 
@@ -111,7 +111,7 @@ def _read(database: Database, batches: Batches, names: Sequence[str], of_outcome
     parts = _from_archive(database, archived, names, of_outcomes, every)
     columns = {}
     for name in names:
-        unit, shift = _UNITS.get(name, (0, 0))
+        unit, shift = _units(name)
         more = [(part[name] * unit + shift).astype(np.int64) if unit else part[name] for part in parts]
         columns[name] = _from_units(name, np.concatenate([found[name], *more]) if more else found[name])
     if "batch" in names:
@@ -176,13 +176,20 @@ def _query(
     else:
         source = f"FROM impressions i {OUTCOME * ('reward' in names)} WHERE {which}"
     sql = SQL | {"batch": batch} | more
-    integers = [_in_units(session, name, sql.get(name, f"i.{name}")) for name in names]
+    integers = [_integer(session, sql, name) for name in names]
     return session.columns(integers, source, text, **parameters)
 
 
-def _in_units(session: Session, name: str, value: str) -> str:
-    return truncated(session, "{} * {} + {}".format(value, *_UNITS[name])) if name in _UNITS else value
+def _integer(session: Session, sql: dict[str, str], name: str) -> str:
+    """Return SQL for a column as a whole number. `sql` has the columns that are not simply the impression's."""
+    outcome, (unit, shift) = named_outcomes.name_in(name), _units(name)
+    value = named_outcomes.value_sql(outcome) if outcome else sql.get(name, f"i.{name}")
+    return truncated(session, f"{value} * {unit} + {shift}") if unit else value
 
 
 def _from_units(name: str, whole: np.ndarray) -> np.ndarray:
-    return whole / _UNITS[name][0] if name in _UNITS else whole
+    return whole / unit if (unit := _units(name)[0]) else whole
+
+
+def _units(name: str) -> tuple[float, float]:
+    return (2**23, 0.5) if named_outcomes.name_in(name) else _UNITS.get(name, (0, 0))
