@@ -13,7 +13,12 @@ from recommender import Recommender
 from recommender.bandit import headlines as allocation
 
 UPDATES = 20  # in a test
-LENGTHS = {"5,000 readers": 5000, "As many as the real test had": None, "60,000 readers": 60_000}
+CASES = {  # the readers of a test, and how many times its click rates fall
+    "5,000 readers": (5000, 1),
+    "As many as the real test had": (None, 1),
+    "60,000 readers": (60_000, 1),
+    "As many as the real test, and rates that fall to a fifth": (None, 5),
+}
 SERVED_TESTS, SERVED_READERS = 60, 5000
 
 
@@ -37,12 +42,13 @@ def _ours(shown, clicks, rng):
     return allocation.standing(shown, clicks).shares
 
 
-def regret(rule, tests, readers):
-    """Return the mean clicks that a test loses against its best variant."""
+def regret(rule, tests, readers, fading=1):
+    """Return the mean clicks that a test loses against its best variant. All rates fall by `fading` over a test."""
     rng, lost = np.random.default_rng(0), 0
-    for rates, real in tests:
-        shown, clicks = np.zeros((2, allocation.stage(readers or real) + 1, len(rates)))
-        for _ in range(UPDATES):
+    for first, real in tests:
+        shown, clicks = np.zeros((2, allocation.stage(readers or real) + 1, len(first)))
+        for update in range(UPDATES):
+            rates = first * fading ** (0.5 - update / UPDATES)
             given = rng.multinomial((readers or real) // UPDATES, rule(shown, clicks, rng))
             cohort = allocation.stage(shown.sum())
             shown[cohort] += given
@@ -78,8 +84,8 @@ def headlines(arguments):
     tests = read_tests(arguments.upworthy)[1::2]  # the constants were chosen on the other half
     header("Each test has", "Tests", "Ours", "Beta Thompson sampling", "Ratio")
     with ProcessPoolExecutor(2, initializer=threadpool_limits, initargs=(1,)) as pool:
-        for name, readers in LENGTHS.items():
-            ours, theirs = pool.map(regret, (_ours, _thompson), [tests] * 2, [readers] * 2)
+        for name, (readers, fading) in CASES.items():
+            ours, theirs = pool.map(regret, (_ours, _thompson), [tests] * 2, [readers] * 2, [fading] * 2)
             row(name, f"{len(tests):,}", f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.2f}")
         few = tests[:SERVED_TESTS]
         ours, theirs = (

@@ -1,6 +1,6 @@
 """Judges the stories whose variants are being tested, from the tallies, and stores how each stands."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -38,8 +38,8 @@ def _counts(results: Sequence[VariantResult]) -> list[tuple[str, str, int, int]]
 
 def _standing(tested: Sequence[Variant], counted: Sequence[Counted]) -> tuple[list[float], list[float]]:
     """Return each variant's chance of being the best, and its share."""
-    columns: Mapping[str, int] = {one.id: column for column, one in enumerate(tested)}
-    rows = {cohort: row for row, cohort in enumerate({one.cohort for one in counted})}
+    columns = {one.id: column for column, one in enumerate(tested)}
+    rows = {cohort: row for row, cohort in enumerate(sorted({one.cohort for one in counted}, key=int))}
     impressions, clicks = np.zeros((2, len(rows), len(columns)))
     for one in counted:
         if one.variant_id in columns:

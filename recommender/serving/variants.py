@@ -56,4 +56,5 @@ def _distribution(stored: str | None, tested: VariantShares) -> tuple[list[str],
     """Return the ids of a story's variants, the share of each, and the cohort of those who get one now."""
     ids = [one.id for one in catalogue.variants_of(stored)]
     shares = headlines.with_newcomers(ids, dict(zip(tested.ids, tested.shares, strict=True)))
-    return ids, shares, fingerprint([headlines.stage(tested.impressions), sorted(ids)])[0] % 2**31
+    # Cohorts sort by stage, and a change of variants begins a new one within a stage.
+    return ids, shares, headlines.stage(tested.impressions) * 2**20 + fingerprint(sorted(ids))[0] % 2**20

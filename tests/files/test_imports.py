@@ -10,7 +10,8 @@ import duckdb
 import pytest
 
 from recommender import InvalidInput, NotFound
-from recommender.files import importing, log_import
+from recommender.files import log_import
+from recommender.store import article_changes
 from tests.helpers import articles, as_json, as_time, sqlite_only
 
 LOG = """shown_at,article_id,clicked,user_id,position,propensity,gender,age,town,income
@@ -195,7 +196,7 @@ def test_a_bad_log_is_traced_and_leaves_nothing(service, sql, content, message):
     ],
 )
 def test_a_bad_article_file_is_traced_and_leaves_nothing(service, sql, monkeypatch, name, content, message):
-    monkeypatch.setattr(importing, "ARTICLES_PER_COMMIT", 1)
+    monkeypatch.setattr(article_changes, "PER_COMMIT", 1)
     with pytest.raises(InvalidInput, match=message):
         service.import_articles(save(content, name))
     assert not any(stored(sql))

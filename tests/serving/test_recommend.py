@@ -48,6 +48,7 @@ def test_an_answer_is_in_the_log_with_its_attributes_as_they_were(service, sql, 
         "policy": "thompson", "model_version": 0, "clicked": 1, "reward": 1, "settled": 1, "placement": "home",
         "predicted_ctr": pytest.approx(0.047, abs=0.001), "is_uniform": 0, "eligible_count": 1, "learn": 1,
         "excluded": 0, "experiment": None, "arm": None, "weight": 1, "exclusion_id": None, "exclusion_cause": None,
+        "variant_id": None, "variant_propensity": None,
     }  # fmt: skip
     [(day, *rest)] = sql("SELECT * FROM daily_ctr")
     assert (str(day), *rest) == ("2026-03-14", "home", "sports", "wire", 1, 1, 1)

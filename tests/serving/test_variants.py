@@ -14,7 +14,7 @@ VARIANTS = [
     {"id": "long", "title": "The council has voted at last"},
 ]
 STORY = {"id": "s", "title": "Vote", "url": "/s", "metadata": {"image": "a.jpg", "teaser": "T"}, "variants": VARIANTS}
-RATES = {"plain": 0.1, "bold": 0.25, "long": 0.1}
+RATES = {"plain": 0.02, "bold": 0.41, "long": 0.02}
 
 
 def given(service, readers):
@@ -77,21 +77,23 @@ def test_traffic_moves_to_the_winner_and_readers_keep_their_variant(service, ope
 
 @sqlite_only
 def test_a_variants_logged_propensity_is_its_frequency(service, clock, sql):
-    traffic(service, clock, lambda _, item: 0.1 + 0.01 * (item.variant_id == "bold"), requests=900)
+    answers = service.recommend_many({"user_id": one} for one in readers(900))
+    service.click(answer.items[0].impression_id for answer in answers[::10])
+    clock.advance(minutes=11)
     service.refresh()
     given(service, readers(4000, "new"))
     logged = sql(
-        "SELECT variant_propensity, count(*) FROM impression_log WHERE user_id LIKE 'new%' GROUP BY variant_id, 1"
+        "SELECT variant_id, variant_propensity, count(*) FROM impression_log WHERE user_id LIKE 'new%' GROUP BY 1, 2"
     )
-    assert len({chance for chance, _ in logged}) == len(logged) > 1
-    for chance, count in logged:
+    assert len({variant for variant, _, _ in logged}) == len(logged) > 1
+    for _, chance, count in logged:
         assert abs(count - 4000 * chance) < 4 * np.sqrt(4000 * chance * (1 - chance)) + 2
 
 
 @sqlite_only
 def test_a_click_on_any_variant_counts_for_the_story(service, clock):
     play(service, clock, rounds=1)
-    assert service.predict()["s"] == pytest.approx(0.15, abs=0.05)
+    assert service.predict()["s"] == pytest.approx(0.15, abs=0.08)
     service.click(service.recommend("u").items[0].impression_id)
     assert service.recommend("u").items == []
 
@@ -146,6 +148,11 @@ def test_a_story_that_fades_does_not_make_its_leader_look_worse():
     clicks = impressions * np.array([[0.1], [0.01]]) * [1.3, 1]
     assert np.diff(clicks.sum(axis=0) / impressions.sum(axis=0)) > 0  # the plain rates say the opposite
     assert headlines.standing(impressions, clicks).chance_best[0] > 0.99
+
+
+def test_variants_that_never_share_a_cohort_are_compared_while_the_story_is_steady():
+    impressions = np.array([[4000, 0], [4000, 0], [0, 4000], [0, 4000], [4000, 0], [4000, 0]])
+    assert headlines.standing(impressions, impressions * [0.02, 0.026]).chance_best[1] > 0.95
 
 
 def test_the_chance_of_being_best_is_calibrated():

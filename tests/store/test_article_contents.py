@@ -11,8 +11,7 @@ import pyarrow.parquet
 import pytest
 
 from recommender import Article, InvalidInput, limits
-from recommender.files import importing
-from recommender.store import catalogue
+from recommender.store import article_changes, catalogue
 from recommender.store.erasure import terms
 from recommender.store.erasure.replacing import _Redactor
 from recommender.store.log import staging
@@ -78,7 +77,7 @@ def test_bad_ones_are_named_and_store_nothing(service, sql):
 @pytest.mark.parametrize("how", ["at once", "staged", "imported"])
 def test_listed_embeddings_keep_one_length_and_can_all_be_switched(service, sql, monkeypatch, how):
     monkeypatch.setattr(staging, "PUT_AT_ONCE", 0 if how == "staged" else 100)
-    monkeypatch.setattr(importing, "ARTICLES_PER_COMMIT", 1)
+    monkeypatch.setattr(article_changes, "PER_COMMIT", 1)
     put = (lambda rows: service.import_articles(json_lines(rows))) if how == "imported" else service.put_articles
 
     with pytest.raises(InvalidInput, match="length 3 for the article 'b', but 2 for 'a'"):
@@ -90,7 +89,7 @@ def test_listed_embeddings_keep_one_length_and_can_all_be_switched(service, sql,
     assert stored(sql) == (5, 5)
 
     service.retire_articles(["d"])
-    put([*embedded(3, "a", "b"), {"id": "c"}])
+    put([*embedded(3, "a", "b"), {"id": "c", "embedding": None}])
     put(embedded(3, "e"))
     with pytest.raises(InvalidInput, match="length 2 for the article 'd', but 3"):
         put(embedded(2, "d"))

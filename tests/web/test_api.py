@@ -42,7 +42,7 @@ def test_an_articles_life(client, name, path):
         "id": name, "title": "<b>'; --", "url": "/a", "attributes": {"Category": "Arts"},
         "metadata": {"image": [1, None]}, "value": 2, "published_at": "2026-03-14T00:00:00Z", "expires_at": None,
     }  # fmt: skip
-    article |= {"text": "Zürich wins.", "embedding": [0.1, -2.0]}
+    article |= {"text": "Zürich wins.", "embedding": [0.1, -2.0], "variants": None}
     assert client.put("/v1/articles", json={"articles": [article]}).json == {"stored": 1}
     assert client.get(f"/v1/articles/{path}").json == article
     answer = client.post(RECOMMEND, json={"user_id": "u", "where": {"category": ["arts"]}, "request_id": "r"}).json
@@ -53,6 +53,7 @@ def test_an_articles_life(client, name, path):
         "article_id": name,
         "position": 1,
         "propensity": 1,
+        "variant_id": None,
         **{key: article[key] for key in ("title", "url", "metadata")},
     }
     assert [client.post("/v1/clicks", json=click).status_code for _ in range(2)] == [204, 204]

@@ -25,7 +25,7 @@ def test_every_call_works_through_a_generated_client(url, open_service, monkeypa
         tags = {one["operationId"]: one["tags"][0] for methods in paths.values() for one in methods.values()}
         called = set()
 
-        def call(name, *ids, body=None, fails=False, **fields):
+        def call(name, /, *ids, body=None, fails=False, **fields):
             sent = {"body": getattr(models, body).from_dict(fields)} if body else {}
             function = importlib.import_module(f"generated.api.{tags[name]}.{name}").sync_detailed
             response = function(*ids, client=client, **sent)
@@ -56,7 +56,11 @@ def test_every_call_works_through_a_generated_client(url, open_service, monkeypa
         [item] = call("reader_recommend", body="ReaderRequest", token=signed, defer=True).items
         call("reader_activate", body="ReaderActivations", token=signed, impression_ids=[item.impression_id])
         call("reader_click", body="ReaderClick", token=signed, impression_id=item.impression_id)
-        assert sql.count("impression_log") == 5
+        call("record_outcome", body="NamedOutcome", impression_id=clicked, name="subscribed")
+        call(
+            "reader_outcome", body="ReaderOutcome", token=signed, impression_id=item.impression_id, name="read_seconds"
+        )
+        assert (sql.count("impression_log"), sql.count("outcome_log")) == (5, 2)
         for page in (
             call("recommend_page", body="PageRequest", user_id="front", modules=[{"placement": "top"}, {}]),
             call("reader_page", body="ReaderPage", token=token("front"), modules=[{"placement": "top"}, {}]),

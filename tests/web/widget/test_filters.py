@@ -1,7 +1,7 @@
 """A token's filter can only be narrowed, and large filters use up a reader's rate, on Flask and on the fast path."""
 
 import json
-from functools import partial
+from functools import partialmethod
 
 import pytest
 from hypothesis import example, given, reject
@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 from recommender.bandit.features.filters import canonical_filter
 from recommender.errors import InvalidInput
-from recommender.web import reader_auth
 from recommender.web.rates import RateLimit
 from tests.helpers import sqlite_only
 from tests.web.widget.signing import SECRET, token
@@ -92,7 +91,7 @@ def test_a_bad_filter_is_refused_whichever_side_has_it(open_client, sql):
 
 @sqlite_only
 def test_large_filters_use_up_the_rate_and_ordinary_ones_do_not(open_client, monkeypatch):
-    monkeypatch.setattr(reader_auth, "RateLimit", partial(RateLimit, now=lambda: 0))
+    monkeypatch.setattr(RateLimit, "__init__", partialmethod(RateLimit.__init__, now=lambda: 0))
     ask, large = open_client(reader_calls_per_minute=20), [f"{number:0100}" for number in range(95)]
     assert 9 * 2**10 < len(json.dumps(large)) < 10 * 2**10
 
