@@ -32,6 +32,7 @@ EXAMPLES = {
     "Articles": {"articles": [{"id": "a1", "title": "Cup final", "attributes": {"category": "sports"}}]},
     "ArticleChange": {"title": "Cup final goes to penalties", "attributes": {"tier": "free"}},
     "Reads": {"reads": [{"user_id": "u1", "article_id": "a1"}]},
+    "NamedOutcome": {"impression_id": "019b7f3c1a205be0417c9d2e88f3a160", "name": "read_seconds", "value": 42},
     "Merge": {"into": "u1"},
     "CampaignOptions": {"revenue": 2.5, "min_bid": 0.05, "max_bid": 2, "daily_budget": 500},
     "BidRequest": {"location": "leeds"},

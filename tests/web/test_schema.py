@@ -43,6 +43,7 @@ def state(service):
         "/v1/rules/blocks/{id}": {"id": "b"},
         "/v1/reads": {"reads": [{"user_id": "w", "article_id": "a"}]},
         "/v1/reader/reads": {"reads": [{"article_id": "a"}], "user_id": "u"},
+        "/v1/reader/outcomes": {"name": "read_seconds", "value": 42},
         "/v1/rewards": {"impression_id": service.recommend("v").items[0].impression_id, "value": 0.5},
         "/v1/campaigns/{id}": {"revenue": 2, "max_bid": 1},
         "/v1/bids/{id}/outcome": {"id": service.campaigns.bid("a").bid_id},
