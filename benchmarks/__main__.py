@@ -20,6 +20,7 @@ NAMES = (
     "outcomes",
     "headlines",
     "pages",
+    "audiences",
     *UNATTENDED,
     *OF_POLICIES,
     "tuning",

@@ -32,7 +32,7 @@ def ranking(arguments):
     results = {one.policy: one for one in compare(news, list(POLICIES), SEEDS)}
     header("Policy", "Lift over random", "Regret")
     for one in sorted(results.values(), key=lambda one: one.regret.value):
-        row(f"`{one.policy}`", f"{one.lift.value:.2f}", f"{one.regret.value:,.0f}")
+        row(f"`{one.policy}`", f"{one.lift.value:+.0%}", f"{one.regret.value:,.0f}")
     print()
     header("Site", "Policy", "Against", "More clicks, with the 95% interval")
     duels = {
@@ -77,7 +77,7 @@ def challenge(arguments):
         row(
             f"`{one.policy}`",
             f"{one.clicks_by_seed[0]:,.0f}",
-            f"{one.lift.value:.2f}",
+            f"{one.lift.value:+.0%}",
             f"{one.slowest_choosing_ms:.0f} ms",
             f"{one.slowest_learning_ms:.0f} ms",
         )

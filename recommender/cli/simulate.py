@@ -67,7 +67,7 @@ def simulate(
 
 def _row(result: Result, tune: bool) -> dict[str, str | None]:
     tuned = " ".join(f"{value:g}" for value in result.tuned_by_seed if value is not None) or None
-    figures = {"ctr": result.ctr.shown(".3%"), "lift": result.lift.shown(".2f"), "regret": result.regret.shown(",.0f")}
+    figures = {"ctr": result.ctr.shown(".3%"), "lift": result.lift.shown("+.0%"), "regret": result.regret.shown(",.0f")}
     return {"policy": result.policy, **figures, **({"tuned": tuned} if tune else {})}
 
 

@@ -8,17 +8,20 @@ from recommender import limits
 from recommender.bandit.features.attributes import VISITOR_COLUMNS, check_text
 from recommender.errors import InvalidInput, quoted
 from recommender.evaluation.experiment_analysis import ExperimentReport
-from recommender.reports import experiment_reports, headlines, health, traffic, why, winners
+from recommender.records import check_id
+from recommender.reports import audiences, experiment_reports, headlines, health, traffic, why, winners
+from recommender.reports.audiences import HeatMap
 from recommender.reports.health import Health
 from recommender.reports.sign_ins import SignIns
 from recommender.reports.traffic import Traffic
-from recommender.reports.winners import ArticleRankings, Heading, HeatMap
-from recommender.runtime.clock import DAY, moment
+from recommender.reports.winners import ArticleRankings, Heading
+from recommender.runtime.clock import moment
 from recommender.serving.requests import profile_of
 from recommender.serving.snapshot import Snapshot
 from recommender.settings import Settings
 from recommender.store import dashboard, experiments
 from recommender.store.engine.database import Database
+from recommender.store.log.figures import Period
 
 __all__ = ["Overview", "SignIns"]
 
@@ -40,14 +43,15 @@ class Overview:
         return traffic.traffic(self._database, self._now(), minutes)
 
     def heat_map(self, days: int, attribute: str) -> HeatMap:
-        """Return click rates by a visitor attribute and by category, over that many UTC days, today included."""
+        """Return what each value of a visitor attribute likes, over that many UTC days or, for 1, the last 24 hours."""
         if attribute not in VISITOR_COLUMNS:
             raise InvalidInput(f"{quoted(attribute)} is not one of {', '.join(VISITOR_COLUMNS)}", "attribute")
-        return winners.heat_map(self._database, self._days(days), attribute)
+        return audiences.heat_map(self._database, Period.last(days, self._now()), attribute)
 
     def articles(self, days: int) -> ArticleRankings:
-        """Return the most clicked articles and the newest, over that many UTC days."""
-        return winners.articles(self._database, self._days(days), self._now(), self._settings.max_article_age_days)
+        """Return the most clicked articles and the newest, over the same period as `heat_map`."""
+        now = self._now()
+        return winners.articles(self._database, Period.last(days, now), now, self._settings.max_article_age_days)
 
     def headline_tests(self) -> list[headlines.HeadlineTest]:
         """Return the latest tests between stories' variants: the running ones first, and the busiest of those first."""
@@ -68,11 +72,22 @@ class Overview:
         return why.model(self._snapshot(self._now()), arm)
 
     def explain(
-        self, user: Mapping[str, Any] | None = None, article_id: str | None = None, arm: str | None = None
+        self,
+        user: Mapping[str, Any] | None = None,
+        article_id: str | None = None,
+        arm: str | None = None,
+        user_id: str | None = None,
     ) -> why.Explanation:
-        """Return the best articles for a reader, and each feature's share in one of them, by default the first."""
-        now, visitor = self._now(), profile_of(user).attributes
-        return why.explain(self._snapshot(now), now, arm, visitor, article_id)
+        """Say why a reader got an article or would get it, by default their first, or why they do not.
+
+        With `user_id` it is that reader, who has the attributes of their last request unless `user` gives some.
+        """
+        for name, field in ((user_id, "user_id"), (article_id, "article")):
+            if name is not None:
+                check_id(name, field)
+        profile, snapshot = profile_of(user) if user else None, self._snapshot(now := self._now())
+        with self._database.read() as session:
+            return why.Explainer(session, self._settings, snapshot, now, arm, user_id).explain(profile, article_id)
 
     def health(self) -> Health:
         """Return the state of the model versions and the jobs."""
@@ -87,7 +102,3 @@ class Overview:
     def renew_reports(self, report: Callable[[str], object]) -> experiment_reports.Renewed:
         """Run the reports job, which calls `report` (`Experiments.report`) wherever the stored report is behind."""
         return experiment_reports.renew(self._database, self._settings, self._now(), report)
-
-    def _days(self, count: int) -> list[int]:
-        today = int(self._now() // DAY)
-        return list(range(today - count + 1, today + 1))

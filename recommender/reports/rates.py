@@ -10,7 +10,7 @@ from recommender.evaluation.estimators import Estimate, exact_bounds
 class Rate:
     """A rate holds counts of impressions and clicks. A reward counts as that part of a click."""
 
-    impressions: int = 0
+    impressions: float = 0  # a fraction where a prior counts as some
     clicks: float = 0
     losses: float = 0  # the sizes of the rewards below 0
 

@@ -23,7 +23,7 @@ class Step:
     start: datetime
     policy: Rate
     uniform: Rate
-    other: Rate  # imported, pinned, or chosen by the caller
+    other: Rate  # imported, pinned, chosen by the caller, or in a control arm
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def traffic(database: Database, now: float, minutes: int) -> Traffic:
     length = next((one for one in STEPS if span // one < MOST_STEPS), STEPS[-1])
     sums: defaultdict[tuple[int, str], list[tuple[int, float, float]]] = defaultdict(list)
     for (minute, kind), counts in totals.sums.items():
-        sums[minute // length * length, kind].append(counts)
+        sums[minute // length * length, kind].append(counts[:3])
 
     def step(start: int, over: list[int]) -> Step:
         rates = (Rate(*map(sum, zip(*(row for one in over for row in sums[one, kind]), strict=True))) for kind in KINDS)

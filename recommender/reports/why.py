@@ -1,34 +1,68 @@
-"""Explain why a reader gets an article.
+"""Explain why a reader got an article, or would get it now.
 
-This reads the snapshot's scorers, and never uses its choosers to choose, because they belong to the writer thread.
+What they got comes from the log, with the rules, history and signals of that moment. What they would get comes from the
+code that serves, and is never logged. One function explains both.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import islice
 
+import msgspec
 import numpy as np
 
-from recommender.bandit.features.attributes import VISITOR_COLUMNS, Attributes
-from recommender.bandit.features.pool import Pool
+from recommender.bandit.features.attributes import VISITOR_COLUMNS, Attributes, Profile, column_values, values_of
 from recommender.bandit.models import shares
-from recommender.bandit.models.shares import Shares
-from recommender.errors import InvalidInput, NotFound, quoted
-from recommender.reports.winners import MOST_ARTICLES, Heading
+from recommender.bandit.models.shares import Share, Shares
+from recommender.bandit.readers import signals
+from recommender.bandit.readers.history import CLICKED, History
+from recommender.errors import InvalidInput, NotFound, plural, quoted
+from recommender.records import Rules
+from recommender.reports import reasons
+from recommender.reports.appraisal import Appraisal
+from recommender.reports.reasons import Appeal
+from recommender.reports.winners import MOST_ARTICLES, Heading, why_not_live
+from recommender.runtime.clock import DAY, moment
+from recommender.serving import histories
+from recommender.serving.decisions import Decider
+from recommender.serving.requests import CheckedRequest
 from recommender.serving.selector import Selector
+from recommender.serving.slots import UNFILTERED, Slot
 from recommender.serving.snapshot import Snapshot
+from recommender.settings import Settings
+from recommender.store import catalogue, editorial
+from recommender.store.catalogue import ArticleVersion
+from recommender.store.engine.database import Session
+from recommender.store.log import impression_log, logged_histories, visits
+from recommender.store.log.impression_log import EligibleSet, Impression
 
-MOST_FIELDS, MOST_SUGGESTIONS = 10, 200
+MOST_FIELDS, MOST_SUGGESTIONS, MOST_SHOWN = 10, 200, 20
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """A prediction is an article's expected click rate for one reader, and its rank among the live articles."""
+    """A prediction is an article's expected click rate for one reader, and its rank among those that they may get."""
 
     article: Heading
-    rank: int
+    rank: int | None  # None if they cannot get it now
     value: float
     ctr: float
     bounds: tuple[float, float] | None
+
+
+@dataclass(frozen=True)
+class Placing:
+    """A placing is an article at a position of a reader's slate, with the reason for it."""
+
+    article: Heading
+    position: int
+    placement: str
+    shown_at: datetime | None  # None if it is only what they would get
+    clicked: bool
+    reason: str
+    ctr: float
+    shares: Shares | None
 
 
 @dataclass(frozen=True)
@@ -44,71 +78,203 @@ class ServedSummary:
 
 @dataclass(frozen=True)
 class Explanation:
-    """An explanation lists a reader's best articles, and splits one article's score between its features."""
+    """An explanation says what a reader got and would get, and why one article is among those or is not."""
 
+    model: ServedSummary
+    visitor: Attributes
+    reads: int
+    shown: list[Placing]  # lately, with the latest slate first
+    slate: list[Placing]  # one that they could get now
     best: list[Prediction]  # by click rate times value
-    chosen: Prediction | None  # None if no article is live
+    chosen: Prediction | None  # None if there is no article to explain
+    placing: Placing | None  # where that one was shown or would be, if anywhere
+    reason: str | None
     shares: Shares | None  # None if the model has no features
     unknown: list[str]  # the visitor's values that have no effect
     live: int
 
 
-def model(snapshot: Snapshot, arm: str | None) -> ServedSummary:
-    """Describe an arm's model, and suggest visitor attributes that it knows."""
+def model(snapshot: Snapshot, arm: str | None, user_id: str | None = None) -> ServedSummary:
+    """Describe the model of an arm or a reader, and suggest visitor attributes that it knows."""
     arms = [one.name for one in snapshot.state.experiment.arms] if snapshot.state.experiment else []
-    selector = _selector(snapshot, arm)
+    selector = _selector(snapshot, arm, user_id)
     known = selector.served.model.space.context.attributes
-    fields = {
-        name: sorted(islice((one for one in attribute.features if not one.startswith("\0")), MOST_SUGGESTIONS))
-        for name, attribute in islice(known.items(), MOST_FIELDS)
-    }
-    name = arms[snapshot.selectors.index(selector)] if arms else None
-    fields = fields or {attribute: [] for attribute in VISITOR_COLUMNS}
-    return ServedSummary(selector.served.lineage.policy_name, selector.served.model_version, name, arms, fields)
+    fields: dict[str, list[str]] = {}
+    for name in [*VISITOR_COLUMNS, *islice((one for one in known if one not in VISITOR_COLUMNS), MOST_FIELDS)]:
+        values = (one for one in known[name].features if not one.startswith("\0")) if name in known else ()
+        fields[name] = sorted(islice(values, MOST_SUGGESTIONS))
+    own = arms[snapshot.selectors.index(selector)] if arms else None
+    return ServedSummary(selector.served.lineage.policy_name, selector.served.model_version, own, arms, fields)
 
 
-def explain(
-    snapshot: Snapshot, now: float, arm: str | None, visitor: Attributes, article_id: str | None
-) -> Explanation:
-    """Rank the live articles for a reader, and explain the score of `article_id`, by default that of the best."""
-    selector = _selector(snapshot, arm)
-    pool = selector.pool  # whose values include what a click is worth under the objective
-    served, encoded = selector.served, selector.chooser.visitor(visitor)
-    rates = selector.chooser.scorer.click_rates(encoded)
-    order = np.argsort(-rates * pool.values, kind="stable")
-    order = order[~np.isin(order, pool.columns_of(snapshot.expired(now)))]
-    ranks = list(range(min(len(order), MOST_ARTICLES)))
-    if article_id is not None:
-        if not (asked := np.flatnonzero(np.isin(order, pool.columns_of([article_id]))).tolist()):
-            raise NotFound(f"{quoted(article_id)} is unknown, blocked or not live", "article")
-        ranks += asked
-    unknown = shares.unknown(served.model.space.context, visitor)
-    if not ranks:
-        return Explanation([], None, None, unknown, 0)
+class Explainer:
+    """Explains one reader's slates at one moment. Without a user id, it is a first-time reader."""
 
-    columns = order[ranks]
-    ids, attributes = [pool.ids[one] for one in columns], [pool.attributes[one] for one in columns]
-    signals = None if selector.pool.signals is None else selector.pool.signals[columns]
-    few = Pool(ids, attributes, pool.values[columns], pool.age_seconds[columns], signals)
-    scorer = served.policy.scorer(served.model, few)
-    bounds = shares.bounds(scorer, len(columns), encoded)
-    predictions = [
-        Prediction(
-            Heading.of(snapshot.articles[column].version),
-            rank + 1,
-            float(pool.values[column]),
-            float(rates[column]),
-            None if bounds is None else tuple(bounds[index].tolist()),
+    def __init__(
+        self, session: Session, settings: Settings, snapshot: Snapshot, now: float, arm: str | None, user_id: str | None
+    ) -> None:
+        self._session, self._settings, self._now, self._reader = session, settings, now, user_id or ""
+        self._summary, self._snapshot = model(snapshot, arm, user_id), snapshot.trial(_selector(snapshot, arm, user_id))
+        self._selector, self._rules = self._snapshot.selectors[0], snapshot.state.rules.at(now)
+        self._reads = visits.reads_of(session, self._reader)
+        visit = self._reader, None
+        self._match = histories.matches(session, settings, self._snapshot.selector, [visit]).get(visit)
+
+    def explain(self, profile: Profile | None, article_id: str | None) -> Explanation:
+        """Explain an article, by default the first that the reader got last. They keep that request's attributes."""
+        logged = visits.latest(self._session, self._reader, self._now, MOST_SHOWN) if self._reader else []
+        profiles = impression_log.profiles(self._session, [one.profile for one, _ in logged])
+        shown = [self._logged(one, clicked, profiles.get(one.profile, {})) for one, clicked in logged]
+        profile = profile or Profile.of(profiles.get(logged[0][0].profile, {}) if logged else {})
+        slate, excluded = self._next_slate(profile)
+
+        pool, chooser, visitor = self._selector.pool, self._selector.chooser, profile.attributes
+        encoded = chooser.visitor(visitor)
+        order = np.argsort(
+            -chooser.click_rates(encoded, chooser.shift(encoded, self._match)) * pool.values, kind="stable"
         )
-        for index, (rank, column) in enumerate(zip(ranks, columns, strict=True))
-    ]
-    chosen = 0 if article_id is None else len(predictions) - 1
-    parts = shares.shares(served.model, scorer, chosen, visitor)
-    return Explanation(predictions[: chosen or None], predictions[chosen], parts, unknown, len(order))
+        order = order[~np.isin(order, excluded)].tolist()
+        ranks = {pool.ids[column]: rank for rank, column in enumerate(order, 1)}
+        articles = self._selector.candidate_pool.articles
+        best = self._predictions([articles[one].version for one in order[:MOST_ARTICLES]], visitor, ranks)[0]
+
+        placing = next((one for one in shown + slate if article_id in (None, one.article.id)), None)
+        chosen = reason = parts = None
+        if placing:
+            rank, reason, parts = ranks.get(placing.article.id), placing.reason, placing.shares
+            chosen = Prediction(placing.article, rank, self._value(placing.article.id), placing.ctr, None)
+        elif article_id is not None:
+            if article_id not in (current := catalogue.current(self._session, [article_id])):
+                raise NotFound(f"there is no article {quoted(article_id)}", "article")
+            version = current[article_id][1]
+            (chosen,), appraisal = self._predictions([version], visitor, ranks)
+            appeal = self._appeal(appraisal, version, self._match.history if self._match else None, self._now)
+            reason, parts = self._why_not(version, profile, slate, ranks, appeal), appraisal.shares(0)
+        unknown = shares.unknown(self._selector.served.model.space.context, visitor)
+        return Explanation(
+            self._summary, visitor, len(self._reads), shown, slate, best, chosen, placing, reason, parts, unknown,
+            len(order),
+        )  # fmt: skip
+
+    def _next_slate(self, profile: Profile) -> tuple[list[Placing], list[int]]:
+        """Choose a slate as a request would, and return it with the columns that the reader may not get."""
+        slot = Slot(profile, MOST_ARTICLES, UNFILTERED, ())
+        request = CheckedRequest(self._reader, None, [slot], None, learn=False)
+        decider = Decider(self._snapshot, self._now, self._settings, np.random.default_rng(0))
+        decider.look_up(self._session, [request])
+        (decision,), pool = filter(None, decider.decide(request)), self._selector.pool
+        if not decision.versions:
+            return [], list(range(len(pool)))
+        (entry,), history = decider.entries.slates, self._match.history if self._match else None
+        eligible = msgspec.json.decode(entry.eligible_set[1], type=EligibleSet)
+        placings = [
+            self._placing(one, version, profile.attributes, self._signals([version]), eligible, self._rules, history)
+            for one, version in zip(entry.impressions, decision.versions, strict=True)
+        ]
+        return placings, pool.columns_of(eligible.exclude) + (self._match.withheld if self._match else [])
+
+    def _logged(self, shown: Impression, clicked: bool, visitor: Attributes) -> Placing:
+        session, set_id, history_id = self._session, shown.eligible_set or 0, shown.history or 0
+        version = catalogue.by_number(session, [shown.article_version])[shown.article_version]
+        eligible = impression_log.eligible_sets(session, [set_id]).get(set_id)
+        rules = editorial.rules(session, eligible.rules if eligible else 0).at(shown.shown_at)
+        packed = logged_histories.by_id(session, np.array([history_id])).get(history_id)
+        values = signals.unpacked(np.array([shown.signals or 0]))
+        history = History.unpacked(packed) if packed else None
+        return self._placing(shown, version, visitor, values, eligible, rules, history, clicked)
+
+    def _placing(
+        self,
+        shown: Impression,
+        version: ArticleVersion,
+        visitor: Attributes,
+        values: np.ndarray,
+        eligible: EligibleSet | None,
+        rules: Rules,
+        history: History | None,
+        clicked: bool | None = None,
+    ) -> Placing:
+        """Explain an impression with (1, signals) values. `clicked` is None if it has not really been shown."""
+        appraisal = Appraisal(self._selector, visitor, [version], [shown.age_seconds], values)
+        placement = _placement(visitor)
+        pins = [
+            one for one in rules.pins if one.article_id == version.article_id and one.placement in (placement, None)
+        ]
+        pin = min(pins, key=lambda one: one.placement is None, default=None)
+        reason = reasons.chosen(shown, eligible, pin, self._appeal(appraisal, version, history, shown.shown_at))
+        when = None if clicked is None else moment(shown.shown_at)
+        rate, parts = float(appraisal.rates[0]), appraisal.shares(0)
+        return Placing(Heading.of(version), shown.position, placement, when, bool(clicked), reason, rate, parts)
+
+    def _predictions(
+        self, versions: Sequence[ArticleVersion], visitor: Attributes, ranks: dict[str, int]
+    ) -> tuple[list[Prediction], Appraisal]:
+        pool, ages = self._selector.pool, []
+        for one in versions:
+            columns = pool.columns_of([one.article_id])
+            ages.append(pool.age_seconds[columns[0]] if columns else self._now - one.born)
+        appraisal = Appraisal(self._selector, visitor, versions, ages, self._signals(versions))
+        bounds, predictions = appraisal.bounds(), []
+        for index, one in enumerate(versions):
+            own = None if bounds is None else (float(bounds[index, 0]), float(bounds[index, 1]))
+            rank, value = ranks.get(one.article_id), self._value(one.article_id)
+            predictions.append(Prediction(Heading.of(one), rank, value, float(appraisal.rates[index]), own))
+        return predictions, appraisal
+
+    def _signals(self, versions: Sequence[ArticleVersion]) -> np.ndarray:
+        """Return the (articles, signals) values that they have for the reader now. One that is not live has none."""
+        pool, values = self._selector.pool, np.zeros((len(versions), len(signals.SIGNALS)), np.float32)
+        for row, one in zip(values, versions, strict=True):
+            if (columns := pool.columns_of([one.article_id])) and self._match:
+                row[:] = self._match.values(columns)
+            elif columns and pool.signals is not None:
+                row[:] = pool.signals[columns]
+        return values
+
+    def _value(self, article_id: str) -> float:
+        """Return what a click on an article is worth, by its `value` and the objective."""
+        return float(self._selector.pool.values[self._selector.pool.columns_of([article_id])].prod())
+
+    def _appeal(self, appraisal: Appraisal, version: ArticleVersion, history: History | None, at: float) -> Appeal:
+        pool, advantages = self._selector.pool, appraisal.advantages(0)
+        if advantages is not None and len(pool):
+            worth = max(self._value(version.article_id), 1e-9) / max(float(np.median(pool.values)), 1e-9)
+            advantages.append(Share(None, reasons.WORTH, float(np.log(worth))))
+        known = set((history.reads & ~CLICKED).tolist()) if history else set()
+        reads = [one for one in self._reads if one.key in known]
+        return Appeal(advantages, reasons.theme(reads, msgspec.json.decode(version.attributes), pool, at, self._now))
+
+    def _why_not(
+        self, version: ArticleVersion, profile: Profile, slate: list[Placing], ranks: dict[str, int], appeal: Appeal
+    ) -> str:
+        name, settings, pool = version.article_id, self._settings, self._selector.pool
+        if cause := why_not_live(version, self._rules.blocks, self._now, settings.max_article_age_days):
+            return reasons.not_live(cause)
+        if name not in ranks:
+            since = self._now - settings.recent_click_days * DAY
+            clicked = impression_log.recent_clicks(self._session, [self._reader], since, settings.recent_clicks)
+            if name in clicked.get(self._reader, ()):
+                return "They are not shown it again, because they have clicked it."
+            if self._match and set(pool.columns_of([name])) & set(self._match.withheld):
+                return "They are not shown it, because they have read it."
+            return "They are not shown it for now, because they have ignored it as often as the frequency cap allows."
+        caps = self._rules.category_caps_in(_placement(profile.attributes))
+        shown = pool.columns_of(one.article.id for one in slate)
+        for category in map(str, values_of(msgspec.json.decode(version.attributes).get("category", []))):
+            if category in caps and pool.passing(None, {"category": [category]})[shown].sum() >= caps[category]:
+                return f"An editor has capped {category} at {plural(caps[category], 'place')} a slate, so it has none."
+        pins = [one for one in self._rules.pins if one.article_id == name]
+        return reasons.passed_over(ranks[name], len(ranks), appeal, pins, self._now)
 
 
-def _selector(snapshot: Snapshot, arm: str | None) -> Selector:
-    """Return the arm's selector, by default the first whose policy learns."""
+def _placement(visitor: Attributes) -> str:
+    return column_values(visitor, ("placement",))[0] or ""
+
+
+def _selector(snapshot: Snapshot, arm: str | None, user_id: str | None) -> Selector:
+    """Return the arm's selector, by default the reader's or else the first whose policy learns."""
+    if arm is None and user_id:
+        return snapshot.selector(user_id)
     if arm is None or not snapshot.state.experiment:
         return next((one for one in snapshot.selectors if one.served.policy.heeds_clicks), snapshot.selectors[0])
     for one, selector in zip(snapshot.state.experiment.arms, snapshot.selectors, strict=True):

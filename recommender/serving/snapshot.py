@@ -1,7 +1,8 @@
 """The active model versions with the articles that are live at one moment. A request sees exactly one snapshot."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import attrgetter
 
@@ -75,6 +76,13 @@ class Snapshot:
             candidate_pool = CandidatePool(inline.articles, np.zeros(len(inline.articles)), whole, Rules())
             selector = self._inline[key] = Selector(self.selectors[arm].served, candidate_pool, self._uniform_share)
         return selector
+
+    def trial(self, selector: Selector) -> "Snapshot":
+        """Return a copy that gives every reader one selector's model and no random slates. Any thread may use it."""
+        trial, own = copy(self), Selector(selector.served, self._candidate_pool, uniform_share=0)
+        own.matcher = selector.matcher
+        trial.state, trial.selectors = replace(self.state, experiment=None), [own]
+        return trial
 
     def is_current(self, now: float) -> bool:
         """Tell whether the same articles are live at that time, and are as old as the model can tell."""

@@ -77,7 +77,8 @@ class MeanOverSeeds:
 
     def shown(self, style: str) -> str:
         """Return the mean and the interval's half-width as text, in a format such as `.2f`."""
-        return f"{self.value:{style}}" + ("" if self.high is None else f" +/- {self.high - self.value:{style}}")
+        width = "" if self.high is None else f" +/- {self.high - self.value:{style.lstrip('+')}}"
+        return f"{self.value:{style}}{width}"
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class Result:
 
     policy: str
     ctr: MeanOverSeeds
-    lift: MeanOverSeeds  # clicks over those of random slates
+    lift: MeanOverSeeds  # how many more clicks than random slates get, as a share of theirs
     regret: MeanOverSeeds
     clicks_by_seed: list[float]
     regret_curve: list[float]
@@ -292,7 +293,7 @@ def summed_up(policy: str, runs: list[PlayedRun]) -> Result:
     return Result(
         policy,
         MeanOverSeeds.of([one.clicks / one.impressions for one in runs]),
-        MeanOverSeeds.of([one.clicks / one.random_clicks for one in runs]),
+        MeanOverSeeds.of([one.clicks / one.random_clicks - 1 for one in runs]),
         MeanOverSeeds.of([one.regret[-1] for one in runs]),
         [one.clicks for one in runs],
         np.mean([one.regret for one in runs], axis=0).round(3).tolist(),

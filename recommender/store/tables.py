@@ -68,7 +68,12 @@ imports = _table(
 )
 import_batches = _table("import_batches", whole="batch import_id")
 imported_files = _table("imported_files", whole="first_import last_import", text="digest")
-tallies = _table("tallies", whole="period impressions", real="clicks losses", text="report first second third")
+tallies = _table(
+    "tallies",
+    whole="period impressions",
+    real="clicks losses weights predicted",
+    text="report first second third",
+)
 logged_histories = _table("logged_histories", whole="id", binary="content")
 
 # Readers

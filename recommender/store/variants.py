@@ -94,7 +94,7 @@ def totals(session: Session, article_ids: Sequence[str]) -> dict[tuple[str, str]
 
 def cohorts(session: Session, article_ids: Sequence[str]) -> defaultdict[str, list[Counted]]:
     """Return each story's weighted sums for each variant and cohort."""
-    sql = """SELECT first, second, third, sum(losses), sum(clicks) FROM tallies
+    sql = """SELECT first, second, third, sum(weights), sum(clicks) FROM tallies
         WHERE report IN ('variant', 'cohort') AND report || '' = 'cohort' AND first IN :ids
         GROUP BY first, second, third"""
     found = defaultdict[str, list[Counted]](list)

@@ -4,7 +4,7 @@ from scipy.special import expit
 
 from recommender.reports import experiment_reports
 from recommender.reports.rates import Rate, lift
-from recommender.store.log import figures, tallies
+from recommender.store.log import figures, tally_sums
 from tests.helpers import articles, sqlite_only, traffic
 
 USERS = ({"gender": "female"}, {"gender": "male"}, {})
@@ -41,12 +41,11 @@ def test_the_figures_are_those_of_the_log_whether_or_not_it_is_tallied(open_serv
         assert sum((step.policy for step in found.steps), Rate()) == found.total.policy
         heat = service.overview.heat_map(7, "gender")
         cells = {
-            (name or None, category): rate
+            (name or None, category): one.impressions
             for name, row in heat.rows.items()
-            for category, rate in zip(heat.categories, row, strict=True)
-            if rate.impressions
+            for category, one in row.likings.items()
         }
-        assert cells == logged("gender", "category")
+        assert cells == {key: rate.impressions for key, rate in logged("gender", "category").items()}
         ranked = sorted(logged("article_id").items(), key=lambda one: (-one[1].clicks, one[0]))
         assert [((one.id,), rate) for one, rate in service.overview.articles(7).top] == ranked[:10]
 
@@ -54,16 +53,16 @@ def test_the_figures_are_those_of_the_log_whether_or_not_it_is_tallied(open_serv
     with monkeypatch.context() as patch:
         patch.setattr(figures, "MOST_UNTALLIED", 220)  # only with those that are not learnt from is that passed
         behind = service.overview.traffic(1440)
-        assert (behind.total.policy, behind.reach) == (tallied.policy, (False, since))
+        assert (behind.total.policy, behind.reach) == (tallied.policy, (False, since, False))
 
-    count = tallies.count
+    count = tally_sums.count
 
     def tallied_meanwhile(*arguments):
-        monkeypatch.setattr(tallies, "count", count)
+        monkeypatch.setattr(tally_sums, "count", count)
         service.refresh()
         return count(*arguments)
 
-    monkeypatch.setattr(tallies, "count", tallied_meanwhile)
+    monkeypatch.setattr(tally_sums, "count", tallied_meanwhile)
     check()
     assert service.overview.traffic(30 * 1440).total.policy.impressions > logged("is_uniform")[0,].impressions
 

@@ -18,9 +18,9 @@ from recommender.bandit.models.effects import Effects
 from recommender.bandit.models.linucb import RidgeScorer
 from recommender.bandit.models.logistic import OFFSET, LogisticScorer
 from recommender.bandit.models.stumps import Stumps
+from recommender.bandit.readers.signals import LENGTH, SIGNALS, terms_of
 
 ITSELF, AGE, LATENT, WHOLE = "the article itself", "its age", "its latent factors", "the article as a whole"
-READ = "how much it is being read"
 
 
 @dataclass(frozen=True)
@@ -41,11 +41,14 @@ class Shares:
     parts: list[Share]
 
 
-def shares(model: Model, scorer: Scorer, column: int, visitor: Attributes) -> Shares | None:
-    """Split one article's predicted click rate into parts, or return None for a model that has no features."""
+def shares(model: Model, scorer: Scorer, column: int, visitor: Attributes, signals: np.ndarray) -> Shares | None:
+    """Split one article's predicted click rate into parts, or return None for a model that has no features.
+
+    `signals` are its (signals,) values for this reader, which the scorer's pool must not have.
+    """
     named = features(model.space.context, visitor)
     if isinstance(scorer, LogisticScorer | RidgeScorer):
-        base, *parts = _linear(scorer.effects, column, named)
+        base, *parts = _linear(scorer.effects, column, named, signals)
         if isinstance(scorer, LogisticScorer):
             return Shares("log odds", base.value + OFFSET, parts)
         return Shares("probability", base.value, parts)
@@ -57,13 +60,16 @@ def shares(model: Model, scorer: Scorer, column: int, visitor: Attributes) -> Sh
     return None
 
 
-def bounds(scorer: Scorer, count: int, visitor: tuple[int, ...]) -> np.ndarray | None:
-    """Return the (articles, 2) 95% intervals of a small pool's click rates, or None if the model has none."""
+def bounds(scorer: Scorer, visitor: tuple[int, ...], shift: np.ndarray) -> np.ndarray | None:
+    """Return the (articles, 2) 95% intervals of a small pool's click rates, or None if the model has none.
+
+    `shift` is what the signals add to each utility.
+    """
     if not isinstance(scorer, LogisticScorer):
         return None
-    drawn = DrawnUtilities(scorer, np.arange(count))
+    drawn = DrawnUtilities(scorer, np.arange(len(shift)))
     reach = 1.96 * drawn.deviations(visitor).std(axis=0)
-    return expit(OFFSET + drawn.mean(visitor).astype(float)[:, None] + reach[:, None] * [-1, 1])
+    return expit(OFFSET + (drawn.mean(visitor) + shift).astype(float)[:, None] + reach[:, None] * [-1, 1])
 
 
 def features(vocabulary: Vocabulary, attributes: Attributes) -> dict[int, str]:
@@ -82,7 +88,7 @@ def _encoded(vocabulary: Vocabulary, attributes: Attributes) -> Iterator[tuple[s
             yield f"{name} = {one}", vocabulary.encode({name: one})
 
 
-def _linear(effects: Effects, column: int, visitor: dict[int, str]) -> Iterator[Share]:
+def _linear(effects: Effects, column: int, visitor: dict[int, str], signals: np.ndarray) -> Iterator[Share]:
     """Yield the shares of a linear model, the intercept first."""
     posterior, article = effects.posterior, effects.articles.take(np.array([column]))
     named = {CONSTANT: None, **features(posterior.space.article, effects.pool.attributes[column])}
@@ -95,5 +101,7 @@ def _linear(effects: Effects, column: int, visitor: dict[int, str]) -> Iterator[
         if posterior.factors:
             yield Share(name, LATENT, float(np.sum(posterior.factors.effects(article, context))))
     yield Share(None, AGE, posterior.age_effects[article.age_steps].item())
-    if (signals := effects.pool.signals) is not None:
-        yield Share(None, READ, float(signals[column] @ effects.weights(tuple(sorted(visitor)))[: signals.shape[1]]))
+    added = terms_of(signals[None])[0] * effects.weights(tuple(sorted(visitor)))
+    by_signal = added[:-1].reshape(2, -1).sum(axis=0)
+    by_signal[LENGTH] += added[-1]
+    yield from (Share(None, one.name, value) for one, value in zip(SIGNALS, by_signal.tolist(), strict=True))

@@ -65,6 +65,10 @@ def experience(length: np.ndarray) -> np.ndarray:
 
 def terms(codes: np.ndarray) -> np.ndarray:
     """Return the (n, TERMS) terms of the utility for (n,) codes."""
-    values = unpacked(codes)
+    return terms_of(unpacked(codes))
+
+
+def terms_of(values: np.ndarray) -> np.ndarray:
+    """Return the (n, TERMS) terms of the utility for (n, signals) values."""
     length = values[:, LENGTH, None]
     return np.hstack([values, values * experience(length), length > 0])

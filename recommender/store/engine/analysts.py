@@ -22,6 +22,7 @@ VIEWS = (
     "read_log",
     "variant_results",
     "outcome_log",
+    "counted_log",
 )
 
 _OURS = "c.relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())"

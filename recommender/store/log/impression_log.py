@@ -129,9 +129,14 @@ class EligibleSet(msgspec.Struct, omit_defaults=True):
         return msgspec.msgpack.encode(msgspec.structs.replace(self, exclude=[], pins=[], count=0, placement=""))
 
 
+def id_prefix(time: float) -> str:
+    """Return what the ids that are issued at a time begin with."""
+    return f"{int(time * 1000) % 2**48:012x}"
+
+
 def new_ids(now: float) -> Iterator[str]:
     """Yield ids of 80 random bits each, behind the time so that the index grows at its end."""
-    prefix = f"{int(now * 1000) % 2**48:012x}"
+    prefix = id_prefix(now)
     while True:
         # Many at once, since each call lets other threads cut in.
         yield from map(prefix.__add__, os.urandom(640).hex(" ", 10).split())

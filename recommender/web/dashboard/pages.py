@@ -10,9 +10,8 @@ from recommender.web.dashboard import charts, forms
 from recommender.web.dashboard.guard import go_to, problem, service
 
 HOURS = {"1": "Hour", "24": "24 hours", "168": "7 days", "720": "30 days"}
-DAYS = {"1": "Today", "7": "7 days", "30": "30 days"}
+DAYS = {"1": "24 hours", "7": "7 days", "30": "30 days"}
 SEGMENTS = {name: name.replace("_", " ").capitalize() for name in VISITOR_COLUMNS}
-FEWEST_IMPRESSIONS = 100  # for a cell of the heat map to get a colour
 
 
 def add_to(blueprint: Blueprint) -> None:
@@ -41,10 +40,10 @@ def overview() -> str:
 
 
 def winners() -> str:
-    """Show the heat map of segments and categories, and the most clicked and newest articles."""
+    """Show what each segment likes, and the most clicked and newest articles."""
     period, by = forms.choice("days", DAYS, "7"), forms.choice("by", SEGMENTS, "age_band")
     heat = service().overview.heat_map(int(period), by)
-    cells = (one for row in heat.rows.values() for one in row if one.impressions >= FEWEST_IMPRESSIONS)
+    likings = (one for tastes in (heat.everyone, *heat.rows.values()) for one in tastes.likings.values())
     return render_template(
         "winners.html",
         periods=DAYS,
@@ -52,8 +51,7 @@ def winners() -> str:
         attributes=SEGMENTS,
         by=by,
         heat=heat,
-        fewest=FEWEST_IMPRESSIONS,
-        hottest=max((one.ctr.value for one in cells if one.ctr), default=0),
+        hottest=max((one.ctr.value for one in likings if one.ctr and not one.vague), default=0),
         articles=service().overview.articles(int(period)),
     )
 
