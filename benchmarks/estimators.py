@@ -1,4 +1,4 @@
-"""The off-policy estimators on arrays: do their intervals cover, do A/A tests stay quiet, and how fast are they?"""
+"""Estimators on arrays: do their intervals cover, do experiments name the right leader, and how fast are they?"""
 
 import time
 
@@ -12,12 +12,24 @@ from recommender.bandit.features.pool import Pool
 from recommender.bandit.policies import make_policy
 from recommender.bandit.slates.chooser import Chooser
 from recommender.evaluation import estimate, sequential
+from recommender.evaluation.standings import Contest
 from recommender.simulation import news
 from recommender.simulation.agent import Agent
 from recommender.simulation.site import Tick
 
 RUNS, SITES, ARTICLES, IMPRESSIONS = 500, 10, 20, 50_000
 PAIRS = (("uniform", "thompson"), ("thompson", "uniform"), ("thompson", "point_estimate"))
+READERS = 4000  # for each arm of an experiment, on average
+EXPERIMENTS = {  # each arm's clicks as a multiple, the arms' shares unless they are equal, and the number of runs
+    "2 equal": ([1, 1], None, 1000),
+    "3 equal, with 10%, 45% and 45% of readers": ([1, 1, 1], [0.1, 0.45, 0.45], 1000),
+    "8 equal": ([1] * 8, None, 300),
+    "2 equal, both 20% above a third": ([1, 1.2, 1.2], None, 500),
+    "1 is 20% above another": ([1, 1.2], None, 200),
+    "1 is 20% above 2 others": ([1, 1, 1.2], None, 200),
+    "1 is 10% above 2 others": ([1, 1, 1.1], None, 200),
+    "1 is 20% above 7 others": ([1] * 7 + [1.2], None, 200),
+}
 
 
 def estimators(arguments):
@@ -31,8 +43,9 @@ def estimators(arguments):
         effective = np.median([found.effective_sample_size for found, _ in runs])
         row(f"`{logger}`", f"`{target}`", f"{effective:,.0f}", RUNS - len(given), *(f"{one:.1%}" for one in covered))
 
-    alarms = np.mean([_alarm(np.random.default_rng(seed)) for seed in range(2000)])
-    print(f"\nA/A tests with a false alarm at any of 60 daily looks: {alarms:.1%} of 2,000\n")
+    print()
+    experiments()
+    print()
 
     header("Impressions", "Ours, ms", "`vw-estimators`, ms", "Ratio", "Largest difference")
     for size in (10_000, 1_000_000):
@@ -43,6 +56,16 @@ def estimators(arguments):
         theirs, values = _timed(_peer, [one.tolist() for one in arrays])
         gap = max(abs(found.estimates[name].value - value) for name, value in values.items())
         row(f"{size:,}", f"{1000 * ours:.1f}", f"{1000 * theirs:.1f}", f"{theirs / ours:.1f}", f"{gap:.0e}")
+
+
+def experiments():
+    """Print how often daily looks ever mislead, and how often and how soon they settle on the best arm."""
+    header("Arms' true clicks", "Runs", "An interval misses", "Wrongly settled", "Rightly settled", "Median day")
+    for label, (rates, shares, runs) in EXPERIMENTS.items():
+        results = [_looks(np.random.default_rng(seed), np.array(rates), shares) for seed in range(runs)]
+        missed, wrong, day = np.array(results).T
+        right = (f"{np.mean(day > 0):.1%}", f"{np.median(day[day > 0]):.0f}") if day.any() else ("", "")
+        row(label, f"{runs:,}", f"{missed.mean():.1%}", f"{wrong.mean():.1%}", *right)
 
 
 def _timed(work, arguments):
@@ -94,16 +117,28 @@ def _run(rates, modelled, tables, logger, target, rng):
     return found, (tables[target] * rates).sum(axis=1).mean()
 
 
-def _alarm(rng, readers=4000, days=60):
-    arm, arrival, appetite = (
-        rng.integers(2, size=readers),
-        rng.integers(days, size=readers),
-        rng.gamma(0.5, 0.1, readers),
-    )
-    clicks = np.zeros(readers)
-    for day in range(days):
-        clicks += rng.poisson(appetite) * (arrival <= day)
-        gap, _ = sequential.compare(*(sequential.Moments.of(clicks[(arm == one) & (arrival <= day)]) for one in (0, 1)))
-        if gap and not gap.low <= 0 <= gap.high:
-            return True
-    return False
+def _looks(rng, rates, shares, days=60):
+    """Whether an interval ever missed, whether a wrong lead was ever settled, and the day the right one was, or 0.
+
+    Readers differ in appetite, arrive evenly over the days, and come back on each later one.
+    """
+    sizes = rng.multinomial(READERS * len(rates), shares or np.full(len(rates), 1 / len(rates)))
+    arrivals = [np.sort(rng.integers(days, size=size)) for size in sizes]
+    appetites = [rng.gamma(0.5, 0.1 * rate, size) for rate, size in zip(rates, sizes, strict=True)]
+    clicks, missed, wrong, settled_on = [np.zeros(size) for size in sizes], False, False, 0
+    best = [str(arm) for arm in np.flatnonzero(rates == rates.max())]
+    for day in range(1, days + 1):
+        moments = {}
+        for arm, (arrival, appetite, own) in enumerate(zip(arrivals, appetites, clicks, strict=True)):
+            come = arrival.searchsorted(day)
+            own[:come] += rng.poisson(appetite[:come])
+            moments[str(arm)] = sequential.Moments.of(own[:come])
+        standing = Contest(moments).standing()
+        for pair in standing.pairs:
+            # A reader has been there for (day + 1) / 2 days on average.
+            truth = 0.05 * (day + 1) / 2 * (rates[int(pair.arm)] - rates[int(pair.against)])
+            missed |= bool(pair.difference and not pair.difference.low <= truth <= pair.difference.high)
+        if standing.settled:
+            wrong |= [standing.leader] != best
+            settled_on = settled_on or day * ([standing.leader] == best)
+    return missed, wrong, settled_on

@@ -8,11 +8,13 @@ from typing import Any
 
 import click
 
+from recommender.bandit.outcomes.objective import CLICK
 from recommender.cli.options import open_service
 from recommender.cli.output import cell, interval, json_option, listing, report, table
 from recommender.cli.plots import drawing, plot_option, plot_path
 from recommender.evaluation.experiment_analysis import ExperimentReport, OutcomeResult
 from recommender.evaluation.experiments import LEARN_FROM
+from recommender.evaluation.standings import Pair, Standing
 from recommender.simulation.comparing import parse_policy
 
 
@@ -37,7 +39,7 @@ def _arm(text: str) -> dict[str, Any]:
     multiple=True,
     required=True,
     metavar="[NAME=]POLICY[:OPTION=VALUE,...][@WEIGHT]",
-    help="Repeat it for each.",
+    help="Repeat it for each. In place of a policy, `editors` serves the editors_slate of each request.",
 )
 @click.option(
     "--control", type=float, default=0.0, metavar="SHARE", help="Of readers, who get the newest articles first."
@@ -75,7 +77,7 @@ def list_experiments(as_json: bool) -> None:
 @plot_option("experiment.png")
 @json_option
 def report_experiment(name: str | None, plot: Path | None, as_json: bool) -> None:
-    """Compare the arms of an experiment, by default the latest. Look as often as you like."""
+    """Say which arm of an experiment leads, by default of the latest. Look as often as you like."""
     plot = plot_path(plot, "experiment.png", as_json)
     result = open_service().experiments.report(name)
     rows = [
@@ -91,10 +93,13 @@ def report_experiment(name: str | None, plot: Path | None, as_json: bool) -> Non
         for arm in result.arms
     ]
     text = f"{result.name}, from {cell(result.started_at)} to {cell(result.stopped_at or result.as_of)}.\n"
-    text += "Settled impressions only. The 95% intervals hold at every look.\n\n" + table(rows)
-    text += f"\n\nDifference and lift are in clicks for each reader, against {result.arms[0].name}."
+    text += "Settled impressions only. The 95% intervals hold at every look.\n\n"
+    text += "".join(f"{warning}\n\n" for warning in result.warnings)
+    note = f"Difference and lift are in clicks for each reader, against {result.arms[0].name}."
+    text += _section(result.standings[CLICK], f"{table(rows)}\n\n{note}", "+.4f")
     for outcome, arms in result.outcomes.items():
-        text += f"\n\n{outcome}, for each reader:\n\n{table(list(map(_outcome_row, arms)))}"
+        shown = f"{outcome}, for each reader:\n\n{table([_row(one, '+.4g') for one in arms])}"
+        text += f"\n\n{_section(result.standings[outcome], shown, '+.4g')}"
     if result.sample_ratio_mismatch:
         text += (
             f"\n\nSample-ratio mismatch (p = {result.sample_ratio_p:.1g}): the readers are not split as planned."
@@ -106,8 +111,16 @@ def report_experiment(name: str | None, plot: Path | None, as_json: bool) -> Non
     report(result, as_json, text)
 
 
-def _outcome_row(result: OutcomeResult) -> dict[str, Any]:
-    return vars(result) | {"difference": interval(result.difference, "+.4g"), "lift": interval(result.lift, "+.1%")}
+def _section(standing: Standing, arms: str, form: str) -> str:
+    """Lay out one measure: who leads, the arms, and every pair of them if there are several."""
+    text = f"{standing.summary}\n\n{arms}"
+    if len(standing.pairs) > 1:
+        text += f"\n\nEvery pair:\n\n{table([_row(one, form) for one in standing.pairs])}"
+    return text
+
+
+def _row(result: OutcomeResult | Pair, form: str) -> dict[str, Any]:
+    return vars(result) | {"difference": interval(result.difference, form), "lift": interval(result.lift, "+.1%")}
 
 
 def _draw(result: ExperimentReport, path: Path) -> None:

@@ -11,23 +11,25 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from recommender.bandit.outcomes.credibility import event_size
-from recommender.bandit.outcomes.objective import OBJECTIVE, Objective, names_in, total
-from recommender.bandit.policies import make_policy
+from recommender.bandit.outcomes.objective import CLICK, OBJECTIVE, Objective, names_in, total
+from recommender.bandit.policies import POLICIES, make_policy
 from recommender.bandit.training.learning_step import CHUNK
 from recommender.errors import InvalidInput, quoted
 from recommender.evaluation import sequential
 from recommender.evaluation.estimators import Estimate
 from recommender.evaluation.sequential import Moments
+from recommender.evaluation.standings import Contest, Pair, Standing
 from recommender.runtime.clock import DAY, moment
 from recommender.runtime.validation import convert
 from recommender.runtime.workers import Workers
 from recommender.store.engine.database import Database
-from recommender.store.experiments import Arm, Experiment
+from recommender.store.experiments import EDITORS, Arm, Experiment
 from recommender.store.log import batches, named_outcomes, rows
 from recommender.store.log.batches import Batches
 
 MOST_ARMS = 8
 MOST_LOOKS = 60  # in the report's history
+NOTABLY_FILLED_IN = 0.05  # of the impressions of an editors' arm
 
 
 class SentArm(Struct, forbid_unknown_fields=True):
@@ -56,6 +58,7 @@ class ArmResult:
     difference: Estimate | None
     lift: Estimate | None
     verdict: str
+    filled_in: int | None = None  # in an editors' arm, the impressions that the site's policy had to choose
 
 
 @dataclass(frozen=True)
@@ -80,7 +83,7 @@ class Look:
 
 @dataclass(frozen=True)
 class ExperimentReport:
-    """A report compares each arm with the first, and checks that readers were split as planned."""
+    """A report compares each arm with the first, names the leaders, and checks that readers were split as planned."""
 
     name: str
     started_at: datetime | None
@@ -92,6 +95,8 @@ class ExperimentReport:
     history: list[Look]
     # These are under each outcome's name, and under `objective` if that weighs more than clicks.
     outcomes: dict[str, list[OutcomeResult]] = field(default_factory=dict)
+    standings: dict[str, Standing] = field(default_factory=dict)  # under `click`, and the same names
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -103,6 +108,7 @@ class ReaderTotals:
     arm: np.ndarray  # its id
     profile: np.ndarray  # at the first impression
     impressions: np.ndarray
+    recommended: np.ndarray  # those of the impressions that a policy chose
     clicks: np.ndarray
     outcomes: np.ndarray  # (entries, names)
 
@@ -112,8 +118,8 @@ class ReaderTotals:
         reader, day = self.reader[order], self.day[order]
         starts = np.flatnonzero(np.append(len(order) > 0, (reader[1:] != reader[:-1]) | daily & (day[1:] != day[:-1])))
         firsts = (one[order[starts]] for one in (self.reader, self.day, self.arm, self.profile))
-        sums = (np.add.reduceat(one[order], starts) for one in (self.impressions, self.clicks, self.outcomes))
-        return ReaderTotals(*firsts, *sums)
+        amounts = self.impressions, self.recommended, self.clicks, self.outcomes
+        return ReaderTotals(*firsts, *(np.add.reduceat(one[order], starts) for one in amounts))
 
 
 def check_name(name: object, field: str) -> str:
@@ -135,7 +141,7 @@ def parse_arms(sent: Sequence[str | Mapping[str, Any]], control: float) -> list[
         raise InvalidInput(f"there must be from 2 to {MOST_ARMS}, the control included", "arms")
     arms, total = [Arm("control", "newest", {}, control)] * bool(control), sum(one.weight for one in wanted)
     for one in wanted:
-        make_policy(one.policy, one.options)
+        _check_policy(one)
         name = check_name(one.name or one.policy, "arms")
         if name in (taken := [arm.name for arm in arms]):
             if one.name:
@@ -143,6 +149,15 @@ def parse_arms(sent: Sequence[str | Mapping[str, Any]], control: float) -> list[
             name = next(other for count in range(2, 2 * MOST_ARMS) if (other := f"{name}-{count}") not in taken)
         arms.append(Arm(name, one.policy, one.options, (1 - control) * one.weight / total))
     return arms
+
+
+def _check_policy(arm: SentArm) -> None:
+    if arm.policy not in (names := [EDITORS, *POLICIES]):
+        raise InvalidInput(f"{quoted(arm.policy)} is not one of {', '.join(names)}", "policy")
+    if arm.policy != EDITORS:
+        make_policy(arm.policy, arm.options)
+    elif arm.options:
+        raise InvalidInput(f"{EDITORS} has no options", "policy_options")
 
 
 def settled(database: Database, experiment: Experiment, now: float) -> Batches:
@@ -166,49 +181,71 @@ def report(
         names = sorted({*named_outcomes.names(session), *names_in(objective)})
     seen = readers(database, workers, settled(database, experiment, now), names)
     starts = np.flatnonzero(np.append(len(seen.reader) > 0, seen.reader[1:] != seen.reader[:-1]))
-    members = [seen.arm[starts] == arm.id for arm in experiment.arms]
+    members = {arm.name: seen.arm[starts] == arm.id for arm in experiment.arms}
+    first, *others = members
 
-    counts = [int(one.sum()) for one in members]
+    counts = [int(one.sum()) for one in members.values()]
     chance = sequential.mismatch(np.array(counts), np.array([arm.share for arm in experiment.arms]))
     mismatch = chance < sequential.MISMATCH_ALPHA
 
-    def look(amounts: np.ndarray, day: float = np.inf, unit: float | None = None) -> list[OutcomeResult]:
-        """Compare the arms on (entries,) amounts up to the end of a day. Without a `unit`, the amounts show it."""
+    def contest(amounts: np.ndarray, day: float = np.inf, unit: float | None = None) -> Contest:
+        """Sum (entries,) amounts by reader, up to the end of a day. Without a `unit`, the amounts show it."""
         totals, arrived = np.add.reduceat(amounts * (seen.day <= day), starts), seen.day[starts] <= day
-        first, *others = moments = [Moments.of(totals[one & arrived]) for one in members]
-        unit, results = unit or event_size(np.abs(totals)), []
-        for arm, own, its in zip(experiment.arms, moments, members, strict=True):
-            gap, lift = (None, None) if own is first else sequential.compare(own, first, len(others), unit)
-            verdict = "baseline" if own is first else "not to be trusted" if mismatch else _verdict(gap)
-            results.append(OutcomeResult(arm.name, float(totals[its].sum()), own.mean, gap, lift, verdict))
+        moments = {name: Moments.of(totals[one & arrived]) for name, one in members.items()}
+        return Contest(moments, unit or event_size(np.abs(totals)), not mismatch)
+
+    def against_first(contest: Contest, amounts: np.ndarray) -> list[OutcomeResult]:
+        results: list[OutcomeResult] = []
+        for arm in experiment.arms:
+            pair = contest.pair(arm.name, first) if results else Pair(first, first, None, None, "baseline")
+            figures = float(amounts[seen.arm == arm.id].sum()), contest.arms[arm.name].mean
+            results.append(OutcomeResult(arm.name, *figures, pair.difference, pair.lift, pair.verdict))
         return results
 
-    results = []
-    for arm, count, one in zip(experiment.arms, counts, look(seen.clicks, unit=1), strict=True):
-        figures = count, int(seen.impressions[seen.arm == arm.id].sum()), one.total, one.per_reader
-        results.append(ArmResult(arm.name, arm.policy, arm.share, *figures, one.difference, one.lift, one.verdict))
-    days, history = np.unique(seen.day), []
-    for day in days[:: -1 - len(days) // MOST_LOOKS][::-1].tolist():
-        history.append(Look(moment(day * DAY), {one.arm: one.difference for one in look(seen.clicks, day, 1)[1:]}))
     amounts = dict(zip(names, seen.outcomes.T, strict=True))
     if names_in(objective):
         amounts = {OBJECTIVE: total(objective, seen.clicks, amounts), **amounts}
-    outcomes = {name: look(one) for name, one in amounts.items()}
+    contests = {CLICK: contest(seen.clicks, unit=1)} | {name: contest(one) for name, one in amounts.items()}
+    outcomes = {name: against_first(contests[name], one) for name, one in amounts.items()}
+    standings = {name: one.standing(name) for name, one in contests.items()}
+
+    on_clicks = zip(experiment.arms, counts, against_first(contests[CLICK], seen.clicks), strict=True)
+    results = [_arm_result(arm, count, one, seen) for arm, count, one in on_clicks]
+    days, history = np.unique(seen.day), []
+    for day in days[:: -1 - len(days) // MOST_LOOKS][::-1].tolist():
+        then = contest(seen.clicks, day, 1)
+        history.append(Look(moment(day * DAY), {name: then.pair(name, first).difference for name in others}))
     times = experiment.started_at, experiment.stopped_at, moment(now)
-    return ExperimentReport(experiment.name, *times, results, mismatch, chance, history, outcomes)
+    return ExperimentReport(
+        experiment.name, *times, results, mismatch, chance, history, outcomes, standings, _warnings(results)
+    )
 
 
-def _verdict(gap: Estimate | None) -> str:
-    return "too early" if not gap else "better" if gap.low > 0 else "worse" if gap.high < 0 else "no clear difference"
+def _arm_result(arm: Arm, readers: int, clicks: OutcomeResult, seen: ReaderTotals) -> ArmResult:
+    impressions, recommended = (int(one[seen.arm == arm.id].sum()) for one in (seen.impressions, seen.recommended))
+    figures = clicks.total, clicks.per_reader, clicks.difference, clicks.lift, clicks.verdict
+    filled_in = recommended if arm.policy == EDITORS else None
+    return ArmResult(arm.name, arm.policy, arm.share, readers, impressions, *figures, filled_in)
+
+
+def _warnings(arms: Sequence[ArmResult]) -> list[str]:
+    """Name each editors' arm that often had no slate to show."""
+    return [
+        f"In the arm {arm.name}, {share:.0%} of the impressions were recommendations, because requests had no "
+        "editors_slate, or too few of its articles could be shown. So that arm's figures are not the editors' alone."
+        for arm in arms
+        if arm.filled_in and (share := arm.filled_in / arm.impressions) >= NOTABLY_FILLED_IN
+    ]
 
 
 def _readers(database: Database, names: Sequence[str], piece: Batches) -> ReaderTotals:
     """Return the totals of one piece of the log, for readers who have an id."""
     wanted = [named_outcomes.COLUMN + name for name in names]
-    columns = rows.impressions(database, piece, ("batch", "reader", "named", "profile", "reward", *wanted))
+    plain = "batch", "reader", "profile", "chosen", "reward"
+    columns = rows.impressions(database, piece, ("named", *plain, *wanted))
     order = np.argsort(columns["batch"], kind="stable")
     named = order[columns["named"][order] == 1]
-    batch, reader, profile, reward = (columns[name][named] for name in ("batch", "reader", "profile", "reward"))
+    batch, reader, profile, chosen, reward = (columns[name][named] for name in plain)
     day, ones = piece.seconds[batch] // DAY, np.ones(len(batch), np.int64)
     outcomes = np.array([columns[name][named] for name in wanted]).reshape(len(wanted), len(named)).T
-    return ReaderTotals(reader, day, piece.arms[batch], profile, ones, reward, outcomes).summed()
+    return ReaderTotals(reader, day, piece.arms[batch], profile, ones, chosen, reward, outcomes).summed()

@@ -41,7 +41,8 @@ class Experiments:
     ) -> Experiment:
         """Split readers between arms, and give the share `control` the newest articles first.
 
-        An arm is a policy's name, or a mapping with `policy` and optionally `options`, `name` and `weight`.
+        An arm is a policy's name, or a mapping with `policy` and optionally `options`, `name` and `weight`. The
+        arm `editors` serves each request's `editors_slate`.
         """
         if learn_from not in LEARN_FROM:
             raise InvalidInput(f"{quoted(learn_from)} is not one of {', '.join(LEARN_FROM)}", "learn_from")

@@ -7,7 +7,7 @@ from scipy.special import gammaln
 
 from recommender.evaluation.estimators import Estimate
 
-ALPHA = 0.05  # for all arms together
+ALPHA = 0.05  # for all comparisons together
 MISMATCH_ALPHA = 0.001
 MIXTURE = 100.0  # intervals are tightest at about ten times this much variance, which is roughly clicks
 FEWEST_READERS = 30

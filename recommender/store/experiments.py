@@ -18,6 +18,8 @@ from recommender.store import tables, versions
 from recommender.store.engine.database import Session
 from recommender.store.tables import experiments
 
+EDITORS = "editors"  # in place of a policy, for an arm that serves the slates that the site sends
+
 # These are built once, because the watcher polls for the running experiment.
 _ALL = sa.select(*experiments.c["id", "name", "learn_from", "started_at", "stopped_at"]).order_by(sa.desc("id"))
 _STARTED = _ALL.where(experiments.c.started_at.is_not(None))
