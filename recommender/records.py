@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from recommender import limits
 from recommender.bandit.features.attributes import canonical, check_text
 from recommender.errors import InvalidInput, quoted
+from recommender.runtime.clock import HOUR
 from recommender.runtime.validation import convert
 
 Id = Annotated[str, Meta(min_length=1, max_length=limits.ID_LENGTH)]
@@ -35,6 +36,13 @@ Embedding = Annotated[
 ]
 
 Count = Annotated[int, Meta(ge=1, le=limits.COUNT)]
+EditorsSlate = Annotated[
+    list[Id],
+    Meta(
+        max_length=limits.COUNT,
+        description="The site's own choice, in order. Only readers in an experiment's `editors` arm are served it.",
+    ),
+]
 Hours = Annotated[float, Meta(gt=0, le=limits.HOURS)]
 
 Reward = Annotated[float, Meta(ge=-1, le=1)]
@@ -92,6 +100,7 @@ class Request(Struct, frozen=True, forbid_unknown_fields=True):
     related_to: Id | None = None
     where_not: SentAttributes | None = None
     max_age_hours: Hours | None = None
+    editors_slate: EditorsSlate | None = None
 
 
 class Module(Struct, frozen=True, forbid_unknown_fields=True):
@@ -107,6 +116,7 @@ class Module(Struct, frozen=True, forbid_unknown_fields=True):
     related_to: Id | None = None
     user: SentAttributes | None = None
     defer: bool | None = None  # by default, as the page
+    editors_slate: EditorsSlate | None = None
 
 
 class PageRequest(Struct, frozen=True, forbid_unknown_fields=True):
@@ -190,7 +200,7 @@ class FrequencyCap(Struct, frozen=True, forbid_unknown_fields=True):
 
     def since(self, now: float) -> float:
         """Return the time from which sightings count."""
-        return now - 3600 * self.hours
+        return now - HOUR * self.hours
 
 
 class PlacementCaps(Struct, frozen=True):

@@ -44,7 +44,8 @@ class Learning:
 
     def prepare(self, experiment: Experiment) -> None:
         """Fit the first models of an experiment's arms."""
-        self._learn(lineages.of_arms(experiment), refit=False)
+        if own := lineages.of_arms(experiment):
+            self._learn(own, refit=False)
 
     def tune(self, seconds: float) -> Tuned:
         """Share a budget of time among the lineages that can be tuned, and return the site's result."""

@@ -8,13 +8,13 @@ import numpy as np
 
 from recommender.bandit.readers.matching import Match
 from recommender.bandit.slates.chooser import Slate
-from recommender.bandit.slates.layout import Pins
 from recommender.errors import Conflict, quoted
 from recommender.records import Answer, Item, Page
 from recommender.runtime.clock import DAY
 from recommender.serving import histories
 from recommender.serving.entries import Entries, Entry
 from recommender.serving.frequency import FrequencyCaps
+from recommender.serving.plans import SlotPlan, place_editors_slates, place_pins
 from recommender.serving.requests import CheckedRequest
 from recommender.serving.selector import Selector
 from recommender.serving.slots import Slot, needed_later
@@ -104,18 +104,19 @@ class Decider:
         else:
             selector, versions = self._snapshot.selector(request.user_id, request.inline), []
             reply = Reply(request.digest, selector.served.model_version, request.user_id, [])
-            pins = self._pins_of(request, selector) if self._pins and not request.inline else [()] * len(request.slots)
-            for index, slot in enumerate(request.slots):
+            plans = self._plans(request, selector)
+            for index, plan in enumerate(plans):
                 if index:
                     yield None
-                unwanted, match = self._unwanted(request, slot), self._match(request, slot)
-                if len(request.slots) > 1:
+                slot, unwanted = plan.slot, plan.unwanted
+                if len(plans) > 1:
                     taken = {one.article_id for one in versions}
-                    unwanted += [*taken, *(name for later in pins[index + 1 :] for _, name in later)]
+                    unwanted += [*taken, *(name for later in plans[index + 1 :] for name in later.placed.values())]
                     if request.inline:
                         unwanted += needed_later(request.slots[index + 1 :], selector.candidate_pool.pool.ids, taken)
-                slate, eligible_set = selector.choose(slot, self._now, unwanted, pins[index], match, self._rng)
-                for one in self._log(request, request_id, slot, selector, slate, eligible_set, match):
+                pins = sorted(plan.placed.items()) if plan.placed else ()
+                slate, eligible_set = selector.choose(slot, self._now, unwanted, pins, plan.match, self._rng)
+                for one in self._log(request, request_id, plan, selector, slate, eligible_set):
                     item = one.id, one.article_version, one.propensity or 0.0, slot.name, one.variant_id
                     reply.items.append(ReplyItem(*item))
                 versions += [selector.candidate_pool.articles[column].version for column in slate.columns]
@@ -129,46 +130,36 @@ class Decider:
         shown = [as_shown(one, item.variant_id) for item, one in zip(reply.items, versions, strict=True)]
         yield Decision(request_id, reply, shown, chances)
 
-    def _match(self, request: CheckedRequest, slot: Slot) -> Match | None:
-        return None if request.inline else self._matches.get((request.user_id, slot.related_to))
+    def _plans(self, request: CheckedRequest, selector: Selector) -> list[SlotPlan]:
+        """Plan each slot, and place in it the caller's own choice, if that is to be served, and then the pins."""
+        plans = [self._plan(request, slot) for slot in request.slots]
+        if selector.served.lineage.serves_editors or request.slots[0].apprentice:
+            place_editors_slates(plans, selector, () if request.inline else self._expired, self._now)
+        if self._pins and not request.inline:
+            place_pins(plans, selector, self._pins, self._now)
+        return plans
 
-    def _unwanted(self, request: CheckedRequest, slot: Slot) -> list[str]:
-        """List what a slot excludes, what its reader has clicked or ignored too often, and what has just expired."""
+    def _plan(self, request: CheckedRequest, slot: Slot) -> SlotPlan:
+        """Withhold what a slot excludes, what its reader has clicked or ignored too often, and what has expired."""
         if request.inline:
-            return [*slot.exclude]
+            return SlotPlan(slot, [*slot.exclude], None, {})
         user_id = request.user_id
-        return [*slot.exclude, *self._clicked.get(user_id, ()), *self._expired, *self._caps.reached(user_id, slot)]
-
-    def _pins_of(self, request: CheckedRequest, selector: Selector) -> Sequence[Pins]:
-        """Give each pin to the first slot that can show it. Those for one placement go before those for all."""
-        given: list[dict[int, str]] = [{} for _ in request.slots]
-        for own in (True, False):
-            for slot, placed in zip(request.slots, given, strict=True):
-                placement, taken = slot.placement if own else None, {name for one in given for name in one.values()}
-                pins = [
-                    (pin.position, pin.article_id)
-                    for pin in self._pins
-                    if pin.placement == placement and pin.position not in placed and pin.article_id not in taken
-                ]
-                if pins:
-                    unwanted, match = self._unwanted(request, slot), self._match(request, slot)
-                    placed.update(selector.applicable(slot, self._now, unwanted, pins, match))
-        return [sorted(one.items()) for one in given]
+        unwanted = [*slot.exclude, *self._clicked.get(user_id, ()), *self._expired, *self._caps.reached(user_id, slot)]
+        return SlotPlan(slot, unwanted, self._matches.get((user_id, slot.related_to)), {})
 
     def _log(
         self,
         request: CheckedRequest,
         request_id: str,
-        slot: Slot,
+        plan: SlotPlan,
         selector: Selector,
         slate: Slate,
         eligible_set: tuple[int, str],
-        match: Match | None,
     ) -> list[Impression]:
         if not slate.columns:
             return []
-        served, now, user_id, profile = selector.served, self._now, request.user_id, slot.profile
-        policy = served.lineage.policy_name if slot.forced is None else impression_log.APPRENTICE
+        served, now, user_id, slot, match = selector.served, self._now, request.user_id, plan.slot, plan.match
+        policy, profile = served.lineage.policy_name, slot.profile
         kind = int(slate.is_uniform), slate.eligible_count, eligible_set[0], int(request.learn), int(slot.defer)
         impressions, assignments, codes = [], list[Assignment](), selector.signals(match, slate.columns)
         rates = served.swing.rates(slate.click_rates, now / DAY)
@@ -181,7 +172,13 @@ class Decider:
                 name, request_id, now, user_id, profile.id, article.number, position, age, propensity, policy,
                 served.model_version, rate, *kind, None, code or None, *variant,
             )  # fmt: skip
-            if column in slate.pinned:
+            if position <= plan.own:
+                impression = impression._replace(policy=impression_log.APPRENTICE, is_uniform=0)
+                # No policy shows an article that the reader has read. It matches their history perfectly, so its
+                # misses would teach the model that a match is bad.
+                if match and column in match.withheld:
+                    impression = impression._replace(signals=selector.signals(None, [column])[0] or None)
+            elif column in slate.pinned:
                 impression = impression._replace(policy=impression_log.PINNED, is_uniform=0, eligible_count=1)
             impressions.append(impression)
         arm, history = served.lineage.arm, match.history.packed() if match else None

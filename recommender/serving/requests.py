@@ -123,6 +123,9 @@ class CheckedRequest(NamedTuple):
                 (one.profile.id, one.length, one.filters, sorted(set(one.exclude)), one.defer, one.related_to)
                 for one in named
             ]
+        is_event = self.inline and named  # Personalizer's baselines are in no digest.
+        if not is_event and any(slot.editors_slate for slot in self.slots):
+            asked.append({"editors_slates": [slot.editors_slate for slot in self.slots]})
         return asked
 
 
@@ -148,7 +151,8 @@ def _slot(asked: Request | Module, profile: Profile, defer: bool, name: str | No
         asked.max_age_hours,
     )
     exclude = _checked_ids(asked.exclude, "exclude") or ()
-    return Slot(profile, asked.count, filters, exclude, name, None, defer, _checked_related_to(asked))
+    own = [*dict.fromkeys(ids)] if (ids := _checked_ids(asked.editors_slate, "editors_slate")) else ()
+    return Slot(profile, asked.count, filters, exclude, name, own, defer, _checked_related_to(asked))
 
 
 def _module_profile(shared: Profile, module: Module) -> Profile:

@@ -31,9 +31,10 @@ class Slot(NamedTuple):
     filters: Filters
     exclude: Collection[str]
     name: str | None = None
-    forced: str | None = None  # the caller's own choice, which is logged in place of the policy's
+    editors_slate: Sequence[str] = ()  # the caller's own choice, without repeats, which an editors' arm serves
     defer: bool = False
     related_to: str | None = None  # the article of the catalogue that the reader is looking at
+    apprentice: bool = False  # serve that choice whatever the reader's arm
 
     @property
     def placement(self) -> str:

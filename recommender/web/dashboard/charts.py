@@ -12,7 +12,7 @@ from recommender.reports.traffic import STEPS, Traffic
 from recommender.runtime.clock import DAY, moment
 
 SIZES = {"wide": (1000, 300, 8), "narrow": (340, 240, 4)}  # width, height, most labels across
-KINDS = {"policy": "Recommended", "uniform": "Random", "other": "Other: imported, pinned or apprentice"}
+KINDS = {"policy": "Recommended", "uniform": "Random", "other": "Other: imported, pinned or the site's own"}
 TOP, RIGHT, BOTTOM = 12, 30, 36  # the margins, in pixels; the left one is as wide as its labels
 POINT_CLICKS = 15  # steps are pooled until a point can expect this many
 
