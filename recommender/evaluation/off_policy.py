@@ -30,7 +30,7 @@ from recommender.runtime.workers import Threads, Workers
 from recommender.settings import Settings
 from recommender.store import experiments
 from recommender.store.engine.database import Database
-from recommender.store.experiments import Arm
+from recommender.store.experiments import EDITORS, Arm
 from recommender.store.log import batches, named_outcomes, rows
 from recommender.store.log.batches import Batches
 from recommender.store.log.evidence import StoredLookups
@@ -268,6 +268,8 @@ def _is_fixed(arm: Arm) -> bool:
 
     Readers are split at random, so the other arms stand for all without it.
     """
+    if arm.policy == EDITORS:
+        return True
     policy = make_policy(arm.policy, arm.options)
     return not (policy.heeds_clicks or policy.always_uniform)
 

@@ -140,7 +140,7 @@ class Personalizer:
             self._writer.submit(Feedback(set(self._impressions(event_id).values()), {}))
 
     def _slot(self, name: str, profile: Profile, excluded: frozenset[str], baseline: str) -> serving.Slot:
-        return serving.Slot(profile, 1, serving.UNFILTERED, excluded, name, baseline if self._apprentice else None)
+        return serving.Slot(profile, 1, serving.UNFILTERED, excluded, name, [baseline], apprentice=self._apprentice)
 
     def _impressions(self, event_id: str) -> dict[str, str]:
         key = reply_key(check_id(event_id, "eventId"), event_id)

@@ -20,7 +20,7 @@ from recommender.bandit.outcomes.model import OutcomeModel, valued
 from recommender.bandit.policies.base import Policy
 from recommender.bandit.readers.matching import Match, Matcher, crowd_signals, logged_signals
 from recommender.bandit.readers.readership import Describe, Readership, with_live_articles
-from recommender.bandit.slates.candidate_sets import CandidateSet
+from recommender.bandit.slates.candidate_sets import CandidateSet, indices_in
 from recommender.bandit.slates.chooser import Chooser, Slate
 from recommender.bandit.slates.layout import Layout, Pins
 from recommender.learning.lineages import Lineage
@@ -149,6 +149,12 @@ class Selector:
         """Return the codes to log with the articles of a slate."""
         return logged_signals(self.pool, match, columns)
 
+    def allowed(self, slot: Slot, now: float, article_ids: Sequence[str]) -> set[str]:
+        """Return those of some articles that are in the pool and pass a slot's filters."""
+        eligible = self._passing(slot.filters, now).candidate_set.eligible
+        passing = eligible[indices_in(eligible, np.array(self.candidate_pool.pool.columns_of(article_ids), int))]
+        return {self.pool.ids[column] for column in passing.tolist()}
+
     def applicable(self, slot: Slot, now: float, unwanted: Sequence[str], pins: Pins, match: Match | None) -> Pins:
         """Return those of the pins that fall within a slot, and whose articles it may show to this reader."""
         withheld = self.candidate_pool.pool.columns_of(unwanted) + (match.withheld if match else [])
@@ -176,9 +182,6 @@ class Selector:
             pins,
             self.chooser.shift(visitor, match),
         )
-        if slot.forced is not None:
-            columns = candidate_pool.pool.columns_of([slot.forced])
-            slate = Slate(columns, [1.0], self.chooser.slate_rates(visitor, columns), False, slate.eligible_count)
         return slate, candidate_pool.eligible_set(passing, slot, excluded, pins)
 
     def chances(self, slot: Slot, chosen: str, propensity: float) -> dict[str, float]:

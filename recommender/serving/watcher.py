@@ -116,7 +116,7 @@ class Watcher:
             if (tested := counters.get(session, variants.REVISION)) != state.tests_revision:
                 state = replace(state, tests_revision=tested, tests=variants.shares(session))
             if (experiment := experiments.running(session)) != state.experiment:
-                arms = list(map(ServedModel.empty, lineages.of_arms(experiment)))
+                arms = list(map(ServedModel.empty, lineages.serving_arms(experiment, state.site.lineage)))
                 state = replace(state, experiment=experiment, arms=arms)
             before = [state.site, *state.arms]
             redactions = counters.get(session, counters.REDACTIONS)

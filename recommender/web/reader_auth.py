@@ -12,7 +12,7 @@ from werkzeug.exceptions import Forbidden
 
 from recommender.bandit.features.filters import canonical_filter, canonical_refusal, intersection, union
 from recommender.errors import InvalidInput, quoted
-from recommender.records import Hours, Id, Ids, Module, PageRequest, Read, Request, SentAttributes
+from recommender.records import EditorsSlate, Hours, Id, Ids, Module, PageRequest, Read, Request, SentAttributes
 from recommender.runtime.clock import DAY
 from recommender.serving.requests import profile_of
 from recommender.settings import Settings
@@ -24,7 +24,7 @@ COUNT = 50
 MODULES = 20
 PLACEMENT_LENGTH = 64
 READS = 20
-FILTER_BYTES = 2**10  # of `where`, `where_not` and `exclude`, which count as one call
+FILTER_BYTES = 2**10  # of `where`, `where_not`, `exclude` and `editors_slate`, which count as one call
 
 Header = Callable[[str], str | None]  # of a name in lower case
 OwnId = Annotated[Id | None, Meta(description="It is not needed. If it is given, it must be the token's `sub`.")]
@@ -49,6 +49,7 @@ class ReaderModule(Struct, forbid_unknown_fields=True, kw_only=True):
     placement: Annotated[str, Meta(min_length=1, max_length=PLACEMENT_LENGTH)] | None = None
     defer: bool = False
     related_to: Id | None = None
+    editors_slate: EditorsSlate | None = None
 
 
 class ReaderRequest(ReaderModule):
@@ -157,10 +158,10 @@ class ReaderAuth:
         where_not = union(canonical_refusal(reader.where_not or {}), canonical_refusal(body.where_not or {}))
         hours = min(filter(None, (reader.max_age_hours, body.max_age_hours)), default=None)
         # The log keeps each distinct filter. It is measured as it would be stored, which can be longer than as sent.
-        size = len(msgspec.json.encode((where, where_not, body.exclude)))
+        size = len(msgspec.json.encode((where, where_not, body.exclude, *(body.editors_slate or ()))))
         self._rates[ReaderRequest].spend(reader.sub, math.ceil(size / FILTER_BYTES))
         user = reader.user
         if body.placement and "placement" not in profile_of(user).attributes:
             user = (user or {}) | {"placement": body.placement}
         filters = body.exclude, where, where_not, hours, body.related_to
-        return Module(None, body.count, None, *filters, user, body.defer)
+        return Module(None, body.count, None, *filters, user, body.defer, editors_slate=body.editors_slate)

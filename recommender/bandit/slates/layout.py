@@ -6,10 +6,11 @@ The policy fills the positions that pins leave, within what the pins have left o
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from cachetools import LRUCache
 
 from recommender.bandit.features.pool import Pool
 from recommender.bandit.features.space import Visitor
-from recommender.bandit.slates.candidate_sets import CandidateSet, indices_in
+from recommender.bandit.slates.candidate_sets import MOST_VARIANTS, CandidateSet, indices_in
 from recommender.bandit.slates.caps import Caps
 from recommender.bandit.slates.chooser import Chooser, Columns, Shift, Slate
 
@@ -21,7 +22,7 @@ class Layout:
 
     def __init__(self, pool: Pool, category_caps: Mapping[str, int]) -> None:
         self._pool, self.caps = pool, Caps.of(pool, category_caps) if category_caps else None
-        self._lowered: dict[tuple[int, ...], Caps] = {}
+        self._lowered = LRUCache[tuple[int, ...], Caps](MOST_VARIANTS)
 
     def applicable(self, pins: Pins, candidate_set: CandidateSet, count: int, exclude: Columns) -> Pins:
         """Return the pins that fall within the slate and whose articles this request may be shown."""
@@ -42,6 +43,11 @@ class Layout:
         """Draw a slate around the pins, which must be the applicable ones."""
         if not pins:
             return chooser.choose(candidate_set, visitor, count, rng, exclude, self.caps, shift)
+        if len(pins) == count:  # Nothing is left to choose.
+            columns = [self._pool.columns_of([name])[0] for _, name in pins]
+            withheld = indices_in(candidate_set.eligible, np.setdiff1d(exclude, columns))
+            rates, eligible = chooser.slate_rates(visitor, columns, shift), len(candidate_set.eligible) - len(withheld)
+            return Slate(columns, [1.0] * count, rates, False, eligible, set(columns))
         pinned, rest, caps = self._left(chooser, candidate_set, pins)
         slate = chooser.choose(rest, visitor, count - len(pins), rng, exclude, caps, shift)
         for position, column in pinned:  # Where too few are eligible to reach a position, its pin moves up.

@@ -115,8 +115,9 @@ class _Redactor:
             self._article_id(one) for one in eligible.candidates if one in self.stand_ins or not self.is_private(one)
         ]
         exclude = [self.stand_ins.get(one, one) for one in eligible.exclude] if inline else []
-        plain = msgspec.structs.replace(eligible, offered=inline, candidates=candidates, exclude=exclude, **filters)
-        return fingerprint(plain)
+        pins = [(position, self.stand_ins.get(one, one) if inline else one) for position, one in eligible.pins]
+        ids = {"candidates": candidates, "exclude": exclude, "pins": pins}
+        return fingerprint(msgspec.structs.replace(eligible, offered=inline, **ids, **filters))
 
     def _filter(self, where: Where) -> Where:
         return {

@@ -10,6 +10,7 @@
   const SEEN_MS = 1000;
   const LOOK_MS = 250;
   const MODULES = 20; // in one call
+  const OWN_ARTICLES = 50; // of an element's own content, which are sent as the editors' slate
   const ANONYMOUS = "anonymous"; // in place of a token
   const READER_KEY = "recommender:reader";
   const CLICKS_KEY = "recommender:clicks";
@@ -31,7 +32,7 @@
     :where(.recommender-teaser) { font-size: 0.9em; opacity: 0.8; }`;
 
   // element -> {reader: whom it is for, call: the one whose answer it awaits, restore: takes its cards away,
-  //             shown: the ids of their articles}
+  //             shown: the ids of their articles, own: those of its own content}
   const states = new WeakMap();
   const reported = new Set(); // this page's reads, each as a reader and an article
   let waiting = []; // the modules that will share the next call
@@ -310,6 +311,16 @@
     report("reads", { token, reads: [{ article_id: article }] });
   }
 
+  // Returns the ids of the articles in an element's own content, if it marks any. Cards may have taken its place since.
+  function ownArticles(element) {
+    const state = stateOf(element);
+    if (!element.querySelector(":scope > [data-recommender-cards]")) {
+      const ids = [...element.querySelectorAll("[data-article-id]")].map(({ dataset }) => dataset.articleId);
+      state.own = [...new Set(ids)].filter(Boolean).slice(0, OWN_ARTICLES);
+    }
+    return state.own?.length ? state.own : undefined;
+  }
+
   function question(element) {
     const { dataset } = element;
     const { read, relatedTo } = named(element);
@@ -331,6 +342,7 @@
       max_age_hours: json("maxAgeHours"),
       exclude: alsoExcluded ? [read].concat(json("exclude") ?? []) : json("exclude"),
       related_to: relatedTo || undefined,
+      editors_slate: ownArticles(element),
       defer: "defer" in dataset && dataset.defer !== "false",
     };
   }

@@ -84,6 +84,17 @@ def wait(page, check):
     eventually(lambda: page.evaluate("true") and check())  # playwright handles routes only inside its own calls
 
 
+def test_the_editors_arm_gets_the_articles_of_the_elements_own_content(world, page):
+    own = "<a data-article-id=relative>One</a><a data-article-id=''>Advert</a><p><a data-article-id=bare>Two</a></p>"
+    world.service.experiments.start("desk", ["editors", "editors"])
+    try:
+        visit(world, page, f"<div data-recommender='{token('desk')}' data-count=2 {PATIENT}>{own}</div>")
+        refill = "recommender.fill(document.querySelector('div')).then((all) => all.map((one) => one.article_id))"
+        eventually(lambda: page.evaluate(refill) == ["relative", "bare"])  # once the server has seen the start
+    finally:
+        world.service.experiments.stop()
+
+
 def test_every_way_of_following_a_link_is_reported(world, page):
     policy = f"default-src 'self'; script-src {world.address}; connect-src {world.address}"
     headers = {"Content-Security-Policy": policy, "Referrer-Policy": "no-referrer"}
