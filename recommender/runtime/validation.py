@@ -13,6 +13,7 @@ from msgspec import Struct
 
 from recommender import limits
 from recommender.errors import InvalidInput, quoted
+from recommender.runtime.reasons import in_plain_words
 
 T = TypeVar("T")
 S = TypeVar("S", bound=Struct)
@@ -80,4 +81,4 @@ def _invalid(error: msgspec.ValidationError) -> InvalidInput:
     if named := re.fullmatch(r"Object (missing required|contains unknown) field `(.*)`", reason, re.DOTALL):
         reason = "is required" if named[1] == "missing required" else "is not a known field"
         parts.append(repr(named[2][:60])[1:-1])
-    return InvalidInput(reason[:1].lower() + reason[1:200], ".".join(filter(None, parts)) or None)
+    return InvalidInput(in_plain_words(reason)[:200], ".".join(filter(None, parts)) or None)

@@ -1,9 +1,9 @@
 """Read what a form or an address has sent."""
 
+import math
 from collections.abc import Collection
 from typing import TypeVar
 
-import msgspec
 from flask import request
 
 from recommender.errors import InvalidInput, quoted
@@ -26,6 +26,14 @@ def text(name: str) -> str:
 def number(name: str, kind: type[N]) -> N:
     """Return a form's field as an int or a float, or raise `InvalidInput`."""
     try:
-        return msgspec.convert(text(name).strip(), kind, strict=False)
-    except msgspec.ValidationError:
-        raise InvalidInput(f"{quoted(text(name))} is not a {'whole ' * (kind is int)}number", name) from None
+        value = float(text(name))
+    except ValueError:
+        value = math.nan
+    if not math.isfinite(value) or kind(value) != value:
+        raise InvalidInput(f"{quoted(text(name))} is not a {'whole ' * (kind is int)}number", name)
+    return kind(value)
+
+
+def page(name: str, last: int) -> int:
+    """Return the number of the page that the address or the form asks for, or the nearest that there is."""
+    return min(max(request.values.get(name, 1, int), 1), max(last, 1))
