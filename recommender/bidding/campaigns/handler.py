@@ -1,6 +1,5 @@
 """Answers a group of bids and outcomes with one transaction. Only the writer's thread comes here."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -9,7 +8,7 @@ import numpy as np
 
 from recommender.bandit.models import codec
 from recommender.bidding.campaigns.beliefs import CampaignOutlook, options_of
-from recommender.bidding.campaigns.ledger import Ledger
+from recommender.bidding.campaigns.ledger import Ledger, affordable
 from recommender.bidding.campaigns.records import Bid, BidRequest, CampaignOptions, Outcome
 from recommender.bidding.knowledge import SHARED
 from recommender.bidding.policies import BidPlan
@@ -110,7 +109,7 @@ class BidHandler:
                 if first.location != location:
                     return Conflict(f"{quoted(key)} was used before, with another location", "request_id")
                 return Bid(first.id, first.bid)
-            amount = _affordable(options, (plans.get(location) or plans[SHARED]).next_bid(options, self._rng))
+            amount = affordable(options, (plans.get(location) or plans[SHARED]).next_bid(options, self._rng))
             if not ledger.reserve(amount, outlook.steepest):
                 return Conflict("today's is spent, or reserved by open bids", "daily_budget")
             row = BidRow(next(ids), campaign, key, location, options.policy, amount, now, settles_at, ledger.today)
@@ -122,11 +121,6 @@ class BidHandler:
         answers = [answer(request) for request in requests]
         bids.add(session, rows)
         return answers
-
-
-def _affordable(options: CampaignOptions, bid: float) -> float:
-    """Round a bid to whole millionths, as the ledger counts, and cap it at the budget, or it could never be made."""
-    return options.within_range(min(round(bid, 6), options.daily_budget or math.inf))
 
 
 def _record(

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from recommender.bandit.models import codec
 from recommender.bidding.budget import Allowance, OpenBids
-from recommender.bidding.campaigns.records import CampaignOptions, Outcome
+from recommender.bidding.campaigns.records import BudgetState, CampaignOptions, Outcome
 from recommender.errors import Conflict
 from recommender.runtime.clock import DAY
 from recommender.store import bids, campaigns
@@ -42,7 +42,7 @@ class Ledger:
     def reserve(self, bid: float, slope: float) -> bool:
         """Count a bid and return true, if today's budget has room for it. `slope` is the steepest click curve's."""
         amount, day = millionths(bid), self._day(self.today)
-        if not self._budget or (self._options.hold_unreported and day.spent + day.reserved + amount > self._budget):
+        if not self._budget or _held_back(day, self._options, amount):
             return False
         if self._allowance is None:
             exposure = self._exposure(self.today)
@@ -123,6 +123,32 @@ def reserved(day: Day, options: CampaignOptions, click_window: float, now: float
         exposure.close(now - options.window(click_window))
         amount = exposure.amount()
     return min(amount, max(_budget(options) - day.spent, 0.0))
+
+
+def budget_state(
+    day: Day, options: CampaignOptions, bid: float, slope: float, click_window: float, now: float
+) -> BudgetState:
+    """Say whether today's budget has room for a bid, by the tests that `Ledger.reserve` makes, and if not, why."""
+    budget, amount = _budget(options), millionths(affordable(options, bid))
+    if not budget:
+        return "paused"
+    if day.spent > budget:
+        return "overspent"
+    if day.spent + max(amount, 1) > budget:
+        return "spent"
+    exposure = _stored_exposure(day) or OpenBids.begin(now)
+    allowance = Allowance(exposure, budget, day.spent, now, options.window(click_window), slope / MILLION)
+    return "available" if not _held_back(day, options, amount) and allowance.admit(amount) else "reserved"
+
+
+def affordable(options: CampaignOptions, bid: float) -> float:
+    """Round a bid to whole millionths, as the ledger counts, and cap it at the budget, or it could never be made."""
+    return options.within_range(min(round(bid, 6), options.daily_budget or math.inf))
+
+
+def _held_back(day: Day, options: CampaignOptions, amount: int) -> bool:
+    """Tell whether `hold_unreported` leaves no room for a bid of so many millionths."""
+    return options.hold_unreported and day.spent + day.reserved + amount > _budget(options)
 
 
 def _budget(options: CampaignOptions) -> float:

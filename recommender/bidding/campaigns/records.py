@@ -1,6 +1,6 @@
 """Defines what callers of `Campaigns` send and receive. The classes' docstrings appear in the OpenAPI document."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -8,6 +8,8 @@ from recommender.bidding.budget import WINDOW
 from recommender.bidding.strategy import Money, Strategy
 from recommender.records import Id
 from recommender.runtime.clock import DAY
+
+BudgetState = Literal["available", "reserved", "spent", "overspent", "paused"]
 
 
 class CampaignOptions(Strategy, frozen=True, forbid_unknown_fields=True):
@@ -64,6 +66,7 @@ class Campaign(Struct, frozen=True):
     profit: float
     spent_today: float
     reserved_today: float
+    budget_state: BudgetState
     best_bid: float
     revenue_per_click: float
     outcomes_learnt: int

@@ -9,7 +9,7 @@ import numpy as np
 from recommender.bandit.models import codec
 from recommender.bidding.campaigns import beliefs, learning
 from recommender.bidding.campaigns.handler import BidCall, BidHandler, OutcomeCall, no_campaign
-from recommender.bidding.campaigns.ledger import MILLION, reserved
+from recommender.bidding.campaigns.ledger import MILLION, budget_state, reserved
 from recommender.bidding.campaigns.records import Bid, BidRequest, Campaign, CampaignOptions, Outcome
 from recommender.bidding.strategy import checked
 from recommender.errors import InvalidInput
@@ -109,6 +109,7 @@ def _campaign(listing: campaigns.CampaignSummary, click_window: float, now: floa
         profit=total.revenue - total.spent / MILLION,
         spent_today=today.spent / MILLION,
         reserved_today=reserved(today, options, click_window, now) / MILLION,
+        budget_state=budget_state(today, options, outlook.best_bid, outlook.steepest, click_window, now),
         best_bid=outlook.best_bid,
         revenue_per_click=outlook.revenue,
         outcomes_learnt=outlook.outcomes,
