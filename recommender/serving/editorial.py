@@ -1,5 +1,6 @@
 """`Recommender.editorial`: pins, blocks and caps. Each change is recorded, with who made it."""
 
+import difflib
 import math
 from collections.abc import Callable
 from datetime import UTC, datetime
@@ -9,18 +10,19 @@ from typing import Any
 from msgspec.structs import replace
 
 from recommender import limits
-from recommender.bandit.features.attributes import canonical, check_text
+from recommender.bandit.features.attributes import canonical
 from recommender.errors import Conflict, InvalidInput, quoted
 from recommender.records import LATEST, Article, CategoryCap, FrequencyCap, Pin, PlacementCaps, Rules, check_id
 from recommender.runtime.clock import seconds
 from recommender.runtime.validation import convert
 from recommender.store import catalogue, editorial
 from recommender.store.editorial import Change
-from recommender.store.engine.database import Database
+from recommender.store.engine.database import Database, Session
 
 __all__ = ["Change", "Editorial"]
 
 NOBODY = "Python"
+SUGGESTIONS = 3
 
 
 class Editorial:
@@ -32,12 +34,12 @@ class Editorial:
         self._database, self._max_age_days, self._now, self._changed = database, max_age_days, now, changed
 
     def rules(self) -> Rules:
-        """Return the rules that are in force."""
+        """Return the rules that are in force. A pin whose article no reader can get says why."""
         with self._database.read() as session:
-            return editorial.rules(session, editorial.latest(session)).at(self._now())
+            return self._marked(session, editorial.rules(session, editorial.latest(session)).at(self._now()))
 
     def audit(self, most: int = 100) -> list[Change]:
-        """List who changed the rules and how, the latest first."""
+        """List who changed the rules or rolled back, and how, the latest first."""
         with self._database.read() as session:
             return editorial.changes(session, most)
 
@@ -63,32 +65,49 @@ class Editorial:
         if ends <= self._now() or starts >= pin.until.timestamp():
             raise Conflict(f"{quoted(article_id)} has expired, or is published only after the pin ends", "article_id")
         action = f"pinned {article_id} at position {pin.position}{_in(place)} until {pin.until:%Y-%m-%d %H:%M} UTC"
-        return self._change(who, action, pinned)
+        return self._change(who, action, pinned, article_id)
 
-    def unpin(self, article_id: str, who: str = NOBODY, placement: str | None = None) -> Rules:
-        """Remove an article's pin for one placement or, without one, all of its pins."""
+    def unpin(self, article_id: str, who: str = NOBODY, placement: str | None = None, only: bool = False) -> Rules:
+        """Remove an article's pin for one placement or, without one, all of its pins.
+
+        With `only` and no placement, remove just its pin for the whole site.
+        """
         place = _canonical("placement", placement)
+        every = place is None and not only
 
         def unpinned(rules: Rules) -> Rules:
-            kept = [one for one in rules.pins if one.article_id != article_id or place not in (None, one.placement)]
+            kept = [one for one in rules.pins if one.article_id != article_id or not (every or one.placement == place)]
             return replace(rules, pins=kept)
 
-        return self._change(who, f"unpinned {check_id(article_id, 'article_id')}{_in(place)}", unpinned)
+        return self._change(who, f"unpinned {check_id(article_id, 'article_id')}{_in(place)}", unpinned, article_id)
 
     def block(self, article_id: str, who: str = NOBODY) -> Rules:
         """Show an article to nobody, even if it is pinned or put again, until it is unblocked."""
-        action = f"blocked {self._listed(article_id).id}"
-        return self._change(who, action, lambda rules: replace(rules, blocks=sorted({*rules.blocks, article_id})))
+
+        def blocked(rules: Rules) -> Rules:
+            return replace(rules, blocks=sorted({*rules.blocks, article_id}))
+
+        return self._change(who, f"blocked {self._listed(article_id).id}", blocked, article_id)
 
     def unblock(self, article_id: str, who: str = NOBODY) -> Rules:
         """Let a blocked article be shown again."""
-        action = f"unblocked {check_id(article_id, 'article_id')}"
-        return self._change(who, action, lambda rules: replace(rules, blocks=sorted({*rules.blocks} - {article_id})))
 
-    def cap_category(self, category: str, slots: int | None, who: str = NOBODY, placement: str | None = None) -> Rules:
-        """Let a category take at most that many places of a slate, anywhere or in one placement. None lifts the cap."""
+        def unblocked(rules: Rules) -> Rules:
+            return replace(rules, blocks=sorted({*rules.blocks} - {article_id}))
+
+        return self._change(who, f"unblocked {check_id(article_id, 'article_id')}", unblocked, article_id)
+
+    def cap_category(
+        self, category: str, slots: int | None, who: str = NOBODY, placement: str | None = None, force: bool = False
+    ) -> Rules:
+        """Let a category take at most that many places of a slate, anywhere or in one placement. None lifts the cap.
+
+        A category that no article has is taken for a misspelling, and raises `Conflict` unless you `force` it.
+        """
         name, place = _canonical("category", check_id(category, "category")), _canonical("placement", placement)
         cap = {} if slots is None else {name: convert({"slots": slots}, CategoryCap).slots}
+        if cap and not force:
+            self._check_category(str(name))
 
         def capped(caps: Rules | PlacementCaps) -> Rules | PlacementCaps:
             others = {one: most for one, most in caps.category_caps.items() if one != name}
@@ -122,17 +141,44 @@ class Editorial:
         with self._database.read() as session:
             return catalogue.get(session, check_id(article_id, "article_id"))
 
-    def _change(self, who: str, action: str, edit: Callable[[Rules], Rules]) -> Rules:
-        check_text(who, limits.TEXT_LENGTH, "who")
+    def _check_category(self, name: str) -> None:
+        """Refuse a category that is new to the caps, and that no article has although some have a category."""
+        if any(name in caps for caps in self.rules().category_caps_by_placement().values()):
+            return
+        with self._database.read() as session:
+            known = sorted(editorial.categories(session))
+        if known and name not in known:
+            alike = [*difflib.get_close_matches(name, known), *(one for one in known if name in one)]
+            hint = " or ".join(map(quoted, list(dict.fromkeys(alike))[:SUGGESTIONS]))
+            reason = f"no article in the catalogue has the category {quoted(name)}"
+            raise Conflict(f"{reason}; did you mean {hint}?" if hint else reason, "category")
+
+    def _marked(self, session: Session, rules: Rules) -> Rules:
+        """Return the rules with the reason on each pin that is not served."""
+        stored, now = catalogue.current(session, [pin.article_id for pin in rules.pins]), self._now()
+        blocks = set(rules.blocks)
+
+        def why_not(article_id: str) -> str | None:
+            if article_id in blocks:
+                return "blocked"
+            if article_id not in stored or (version := stored[article_id][1]).status != catalogue.LISTED:
+                return "retired"
+            starts, ends = version.life(self._max_age_days)
+            return "expired" if ends <= now else "unpublished" if now < starts else None
+
+        return replace(rules, pins=[replace(pin, not_served=why_not(pin.article_id)) for pin in rules.pins])
+
+    def _change(self, who: str, action: str, edit: Callable[[Rules], Rules], article_id: str | None = None) -> Rules:
         with self._database.write() as session:
             session.lock("editorial")
             before = editorial.rules(session, editorial.latest(session)).at(now := self._now())
             after = edit(before)
             _check_size(after)
             if after != before:
-                editorial.add(session, after, who, action, now)
+                editorial.add(session, after, who, action, now, article_id)
+            marked = self._marked(session, after)
         self._changed()
-        return after
+        return marked
 
 
 def _with_caps(placement: str | None, edit: Callable[[Any], Any], rules: Rules) -> Rules:
@@ -144,7 +190,7 @@ def _with_caps(placement: str | None, edit: Callable[[Any], Any], rules: Rules) 
 
 
 def _check_size(rules: Rules) -> None:
-    category_caps = max(map(len, [rules.category_caps, *(one.category_caps for one in rules.placements.values())]))
+    category_caps = max(map(len, rules.category_caps_by_placement().values()))
     for name, count, most in (
         ("pins", len(rules.pins), limits.PINS),
         ("blocks", len(rules.blocks), limits.BLOCKS),

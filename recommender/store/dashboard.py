@@ -1,31 +1,18 @@
-"""Reads the dashboard's short lists of articles, job runs and experiments' batches."""
+"""Reads the dashboard's short lists of articles and experiments' batches."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 
-from recommender.runtime.clock import DAY, moment
+from recommender.runtime.clock import DAY
 from recommender.store.catalogue import LISTED, ArticleVersion
 from recommender.store.engine.database import Session
-from recommender.store.tables import article_versions, batches, bids, campaigns, listed_articles, runs
+from recommender.store.tables import article_versions, batches, bids, campaigns, listed_articles
 
 _BORN = sa.func.coalesce(listed_articles.c.published_at, listed_articles.c.first_seen)
 _LISTED = sa.select(*listed_articles.c[ArticleVersion._fields])
 _LITERAL = str.maketrans({"!": "!!", "%": "!%", "_": "!_"})
-
-
-@dataclass(frozen=True)
-class JobRun:
-    """Describes one run of a job. `seconds` is None if it has not finished."""
-
-    job: str
-    status: str
-    started_at: datetime
-    seconds: float | None
-    detail: str | None
 
 
 def newest_articles(session: Session, since: float, now: float, max_age_days: float, most: int) -> list[ArticleVersion]:
@@ -35,20 +22,16 @@ def newest_articles(session: Session, since: float, now: float, max_age_days: fl
     return _latest(session, most, _BORN.between(float(since), float(now)), ends > float(now))
 
 
-def find_articles(session: Session, text: str, most: int) -> list[ArticleVersion]:
-    """Return the article whose id is this text, and then the latest of those whose title holds it."""
+def find_articles(session: Session, text: str, most: int, skip: int = 0) -> list[ArticleVersion]:
+    """Return the article whose id is this text, and then the latest of those whose title holds it, after `skip`."""
     article = listed_articles.c
     exact = [ArticleVersion(**row) for row in session.run(_LISTED.filter_by(article_id=text)).mappings()]
     # SQLite's LIKE folds ASCII letters alone, so there the usual spellings are each tried.
     spellings = {text} if session.postgresql else {text, text.lower(), text.upper(), text.title()}
     like = article.title.ilike if session.postgresql else article.title.like
     in_title = sa.or_(*(like(f"%{one.translate(_LITERAL)}%", escape="!") for one in spellings))
-    return [*exact, *_latest(session, most, article.article_id != text, in_title)][:most]
-
-
-def has_articles(session: Session) -> bool:
-    """Tell whether the catalogue lists any article."""
-    return _any(session, _LISTED)
+    by_title = _latest(session, most, article.article_id != text, in_title, skip=max(skip - len(exact), 0))
+    return [*exact[skip:], *by_title][:most]
 
 
 def first_bid(session: Session) -> float | None:
@@ -64,22 +47,6 @@ def needs_catalogue(session: Session) -> bool:
     return not (_any(session, sa.select(number).where(number < 0)) or _any(session, sa.select(campaigns.c.id)))
 
 
-def last_runs(session: Session, policy: str, since: float) -> list[JobRun]:
-    """Return the latest run of each job that has started since a time."""
-    # The runs are grouped by an expression, or SQLite would walk the index on jobs through every run that is kept.
-    job = runs.c.job.concat(sa.literal_column("''"))
-    latest = sa.select(sa.func.max(runs.c.started_at), job).where(runs.c.policy == policy, runs.c.started_at >= since)
-    is_latest = sa.tuple_(runs.c.started_at, runs.c.job).in_(latest.group_by(job))
-    rows = session.run(runs.select().where(runs.c.policy == policy, is_latest).order_by("job", "id"))
-    return list({row.job: _run(row) for row in rows}.values())
-
-
-def failed_runs(session: Session, policy: str, since: float, most: int) -> list[JobRun]:
-    """Return the runs since a time that failed or were interrupted, latest first."""
-    recent = runs.select().where(runs.c.policy == policy, runs.c.started_at >= since).order_by(sa.desc("started_at"))
-    return [_run(row) for row in session.run(recent.where(runs.c.status.in_(["failed", "interrupted"])).limit(most))]
-
-
 def arms_within(session: Session, arms: Sequence[int], most: int) -> bool:
     """Tell whether these arms have had at most that many impressions, and at most that many batches."""
     head = sa.select(batches.c.size).where(batches.c.arm.in_(arms)).limit(most + 1).subquery()
@@ -87,15 +54,11 @@ def arms_within(session: Session, arms: Sequence[int], most: int) -> bool:
     return bool(max(count, impressions or 0) <= most)
 
 
-def _latest(session: Session, most: int, *conditions: sa.ColumnElement[bool]) -> list[ArticleVersion]:
-    rows = session.run(_LISTED.where(*conditions).order_by(_BORN.desc()).limit(most))
+def _latest(session: Session, most: int, *conditions: sa.ColumnElement[bool], skip: int = 0) -> list[ArticleVersion]:
+    query = _LISTED.where(*conditions).order_by(_BORN.desc(), listed_articles.c.id.desc())
+    rows = session.run(query.limit(most).offset(skip))
     return [ArticleVersion(**row) for row in rows.mappings()]
 
 
 def _any(session: Session, query: sa.Select[*tuple[Any, ...]]) -> bool:
     return session.run(query.limit(1)).first() is not None
-
-
-def _run(row: Any) -> JobRun:
-    seconds = None if row.finished_at is None else row.finished_at - row.started_at
-    return JobRun(row.job, row.status, moment(row.started_at), seconds, row.detail)

@@ -1,4 +1,7 @@
-"""Stores editors' rules as a history of changes, and the sightings that the frequency cap counts."""
+"""Stores editors' rules as a history of changes, and the sightings that the frequency cap counts.
+
+That history is the audit trail, so rollbacks of the model are noted in it too.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -9,9 +12,11 @@ import msgspec
 import sqlalchemy as sa
 from msgspec import Struct
 
+from recommender import limits
+from recommender.bandit.features.attributes import check_text, values_of
 from recommender.records import Rules
 from recommender.runtime.clock import moment
-from recommender.store import tables
+from recommender.store import catalogue, tables
 from recommender.store.engine.database import Session
 from recommender.store.tables import editorial_changes
 
@@ -22,12 +27,14 @@ _CLEAR = tables.sightings.delete().filter_by(user_id=sa.bindparam("reader"), art
 
 
 class Change(Struct, frozen=True):
-    """Says who changed the editors' rules, when, and how."""
+    """Says who changed the editors' rules or rolled back, when, and how. A pin or a block names its article."""
 
     id: int
     made_at: datetime
     who: str
     action: str
+    article_id: str | None = None
+    title: str | None = None
 
 
 class Sighting(NamedTuple):
@@ -50,15 +57,38 @@ def rules(session: Session, change: int) -> Rules:
     return msgspec.json.decode(stored or "{}", type=Rules)
 
 
-def add(session: Session, rules: Rules, who: str, action: str, now: float) -> None:
+def add(session: Session, rules: Rules, who: str, action: str, now: float, article_id: str | None = None) -> None:
     """Store a change, with all the rules in force after it. The caller holds the lock `editorial`."""
-    session.create("editorial_changes", made_at=now, who=who, action=action, rules=msgspec.json.encode(rules).decode())
+    check_text(who, limits.TEXT_LENGTH, "who")
+    stored = msgspec.json.encode(rules).decode()
+    session.create("editorial_changes", made_at=now, who=who, action=action, article_id=article_id, rules=stored)
+
+
+def note(session: Session, who: str, action: str, now: float) -> None:
+    """Put something in the audit trail that leaves the rules as they are."""
+    session.lock("editorial")
+    add(session, rules(session, latest(session)), who, action, now)
 
 
 def changes(session: Session, most: int) -> list[Change]:
-    """Return the most recent changes, latest first."""
-    query = sa.select(*editorial_changes.c["id", "made_at", "who", "action"]).order_by(sa.desc("id")).limit(most)
-    return [Change(row.id, moment(row.made_at), row.who, row.action) for row in session.run(query)]
+    """Return the most recent changes, latest first, with the titles that their articles have now."""
+    query = sa.select(*editorial_changes.c["id", "made_at", "who", "action", "article_id"])
+    rows = session.run(query.order_by(sa.desc("id")).limit(most)).all()
+    articles = catalogue.current(session, sorted({row.article_id for row in rows} - {None}))
+    titles = {article_id: version.title for article_id, (_, version) in articles.items()}
+    return [
+        Change(row.id, moment(row.made_at), row.who, row.action, row.article_id, titles.get(row.article_id))
+        for row in rows
+    ]
+
+
+def categories(session: Session) -> set[str]:
+    """Return every category that a listed article has."""
+    # The column joins a list with commas, which a name may hold too, so one article of each is read.
+    listed = tables.listed_articles.c
+    samples = sa.select(sa.func.min(listed.attributes)).where(listed.category.is_not(None)).group_by(listed.category)
+    decoded = map(msgspec.json.decode, session.run(samples).scalars())
+    return {str(name) for attributes in decoded for name in values_of(attributes["category"])}
 
 
 def sightings(

@@ -30,6 +30,7 @@ class CategoryCapping(CategoryCap, frozen=True):
     """A category may take at most so many places of a slate, in one placement or anywhere."""
 
     placement: Id | None = None
+    force: bool = False
 
 
 class FrequencyCapping(FrequencyCap, frozen=True):
@@ -39,7 +40,7 @@ class FrequencyCapping(FrequencyCap, frozen=True):
 
 
 class Audit(Struct):
-    """These are the latest changes to the rules."""
+    """These are the latest changes to the rules, and rollbacks."""
 
     changes: list[Change]
 
@@ -52,7 +53,7 @@ def get_rules(call: Call) -> Rules:
 
 @route("GET", "/v1/rules/audit", "admin")
 def get_audit(call: Call) -> Audit:
-    """Read who changed the rules
+    """Read who changed the rules, or rolled back
 
     The latest 1,000 changes, the last first. The view `editorial_log` has them all.
     """
@@ -88,8 +89,11 @@ def unblock(call: Call, id: str) -> Rules:
 
 @route("PUT", "/v1/rules/category-caps/{category}", "admin", errors=[409])
 def cap_category(call: Call, body: CategoryCapping, category: str) -> Rules:
-    """Limit a category's places in a slate"""
-    return call.service.editorial.cap_category(category, body.slots, _who(call), body.placement)
+    """Limit a category's places in a slate
+
+    A category that no article has gets 409, with the nearest spellings, unless `force` is true.
+    """
+    return call.service.editorial.cap_category(category, body.slots, _who(call), body.placement, body.force)
 
 
 @route("DELETE", "/v1/rules/category-caps/{category}", "admin", errors=[400])

@@ -1,5 +1,6 @@
 """Serve the editors' page, with its pins, blocks and caps, and the audit trail."""
 
+import math
 from collections.abc import Callable
 from datetime import timedelta
 
@@ -14,6 +15,8 @@ from recommender.web.problems import Problem
 
 LONGEST_PIN_HOURS = 24 * 366
 BLOCKS_A_PAGE = 50
+FOUND_A_PAGE = 10
+MOST_FOUND_PAGES = 1000
 
 
 def add_to(blueprint: Blueprint) -> None:
@@ -24,21 +27,28 @@ def add_to(blueprint: Blueprint) -> None:
 
 def rules(fault: Problem | None = None) -> str:
     """Show the rules, with the fault of a form that has just failed."""
-    current, wanted = service().editorial.rules(), request.args.get("find", "").strip()
-    pages = max(-(-len(current.blocks) // BLOCKS_A_PAGE), 1)
-    page = min(max(request.args.get("page", 1, int), 1), pages)
+    current, overview = service().editorial.rules(), service().overview
+    block_pages = math.ceil(len(current.blocks) / BLOCKS_A_PAGE)
+    page = forms.page("page", block_pages)
     blocks = current.blocks[(page - 1) * BLOCKS_A_PAGE : page * BLOCKS_A_PAGE]
+    wanted, found_page = request.values.get("find", "").strip(), forms.page("found", MOST_FOUND_PAGES)
+    # One more than is shown tells whether another page follows.
+    found = overview.find_articles(wanted, FOUND_A_PAGE + 1, (found_page - 1) * FOUND_A_PAGE) if wanted else []
     _, done = ACTIONS.get(request.args.get("done", ""), (None, None))
-    by_placement = {"": current.category_caps} | {name: one.category_caps for name, one in current.placements.items()}
+    caps = [(place, *cap) for place, own in current.category_caps_by_placement().items() for cap in own.items()]
     return render_template(
         "rules.html",
         rules=current,
-        category_caps=[(placement, *cap) for placement, caps in by_placement.items() for cap in caps.items()],
+        category_caps=caps,
+        live_categories=overview.live_categories([category for _, category, _ in caps]),
         blocks=blocks,
         block_page=page,
-        block_pages=pages,
-        headings=service().overview.headings([*(pin.article_id for pin in current.pins), *blocks]),
-        found=service().overview.find_articles(wanted) if wanted else None,
+        block_pages=block_pages,
+        headings=overview.headings([*(pin.article_id for pin in current.pins), *blocks]),
+        wanted=wanted,
+        found=found[:FOUND_A_PAGE],
+        found_page=found_page,
+        more_found=len(found) > FOUND_A_PAGE and found_page < MOST_FOUND_PAGES,
         audit=service().editorial.audit(),
         longest_pin=LONGEST_PIN_HOURS,
         done=done,
@@ -55,7 +65,7 @@ def change() -> Response | tuple[str, int]:
     except (InvalidInput, NotFound, Conflict) as error:
         fault = problem(error)
         return rules(fault), fault.status
-    return go_to("rules", done=action)
+    return go_to("rules", done=action, find=request.form.get("find"), found=request.form.get("found"))
 
 
 def _pin(who: str) -> None:
@@ -66,11 +76,12 @@ def _pin(who: str) -> None:
 
 
 def _unpin(who: str) -> None:
-    service().editorial.unpin(forms.text("article_id"), who, _placement())
+    service().editorial.unpin(forms.text("article_id"), who, _placement(), only=True)
 
 
 def _cap_category(who: str) -> None:
-    service().editorial.cap_category(forms.text("category"), forms.number("slots", int), who, _placement())
+    slots, force = forms.number("slots", int), bool(forms.text("force"))
+    service().editorial.cap_category(forms.text("category"), slots, who, _placement(), force)
 
 
 def _lift_category(who: str) -> None:
