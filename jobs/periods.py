@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from recommender.runtime.clock import DAY
 from recommender.settings import Settings
 
-NAMES = ("refresh", "refit", "tune", "bidding", "reports", "feeds")
-
 
 @dataclass(frozen=True)
 class Job:

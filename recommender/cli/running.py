@@ -5,7 +5,7 @@ from contextlib import nullcontext
 import click
 
 from recommender.cli.options import open_service
-from recommender.jobs.periods import NAMES
+from recommender.cli.status import fail_on
 from recommender.service import Recommender
 
 
@@ -30,8 +30,8 @@ def serve(host: str, port: int, workers: int, no_jobs: bool) -> None:
 
 
 @click.command()
-@click.option("--check", is_flag=True, help="Run nothing; fail unless a refresh has succeeded lately.")
-@click.option("--run", "job", type=click.Choice(NAMES), help="Run this one job now, and end.")
+@click.option("--check", is_flag=True, help="Run nothing; fail if a job has failed, was killed or is late.")
+@click.option("--run", "job", type=click.Choice(Recommender.JOBS), help="Run this one job now, and end.")
 def jobs(check: bool, job: str | None) -> None:
     """Run the scheduler alone. Any number may share a database."""
     if not check and not job:
@@ -43,6 +43,5 @@ def jobs(check: bool, job: str | None) -> None:
     if job:
         click.echo(str(service.run_job(job)))
     if check:
-        if "refresh" in service.late_jobs():
-            raise click.ClickException("no refresh has succeeded lately; see the job_runs view")
+        fail_on([one.problem for one in service.job_statuses() if one.problem])
         click.echo("The jobs are keeping up.")

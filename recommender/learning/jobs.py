@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from typing import Protocol
 
 from recommender.errors import Conflict, RecommenderError, Unavailable
 from recommender.store import runs
 from recommender.store.engine.database import Database
+from recommender.store.runs import JobRun
 
 
 class Done(Protocol):
@@ -18,6 +20,7 @@ class Done(Protocol):
 
 
 Work = Callable[[], Done]
+NAMES = ("refresh", "refit", "tune", "bidding", "reports", "feeds")
 FOLLOWS = {"tune": "refit"}  # within a period
 
 
@@ -30,7 +33,7 @@ def run(
     """
     with ExitStack() as held:
         try:
-            held.enter_context(database.exclusive(f"{job} of {policy}", wait=period is None))
+            held.enter_context(database.exclusive(_lock(job, policy), wait=period is None))
         except Conflict:
             return None
         if period is not None:
@@ -49,8 +52,32 @@ def run(
             # Only our own messages are known to quote no reader.
             detail = str(error) if isinstance(error, RecommenderError) else type(error).__name__
             with suppress(Unavailable), database.write() as session:
-                runs.finish(session, run_id, "failed", None, detail, now())
+                runs.finish(session, run_id, runs.FAILED, None, detail, now())
             raise
         with database.write() as session:
-            runs.finish(session, run_id, "succeeded", done.version, str(done), now())
+            runs.finish(session, run_id, runs.SUCCEEDED, done.version, str(done), now())
         return done
+
+
+def last_runs(database: Database, policy: str) -> list[JobRun]:
+    """Return each job's last run of each status, in order. One whose process has died is given as interrupted."""
+    with database.read() as session:
+        recorded = runs.last_of_each_status(session, policy, NAMES)
+    return [replace(one, status=runs.INTERRUPTED) if _has_died(database, policy, one) else one for one in recorded]
+
+
+def _has_died(database: Database, policy: str, run: JobRun) -> bool:
+    """Tell whether a run that is recorded as running has lost its lock, which ends only with it or its process."""
+    if run.status != runs.RUNNING:
+        return False
+    try:
+        with database.exclusive(_lock(run.job, policy), wait=False):
+            pass
+    except Conflict:
+        return False
+    with database.read() as session:  # it may have just finished
+        return runs.is_unfinished(session, run.id)
+
+
+def _lock(job: str, policy: str) -> str:
+    return f"{job} of {policy}"

@@ -1,18 +1,22 @@
-"""Report what a site serves at the moment, and what is wrong with it."""
+"""Report what a site serves at the moment, and what is wrong with it.
 
-import math
+The dashboard, the `status` command and the metrics only present this report, so that they agree.
+"""
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
-from recommender.runtime.clock import DAY, moment
+from recommender.reports import jobs
+from recommender.reports.jobs import JobStatus
+from recommender.runtime.clock import DAY
+from recommender.serving.selector import ServedModel
 from recommender.serving.snapshot import Snapshot
 from recommender.settings import Settings
-from recommender.store import dashboard, experiments, runs, versions
-from recommender.store.engine.database import Database, Session
+from recommender.store import dashboard, versions
+from recommender.store.engine.database import Database
 from recommender.store.log import findings
-
-HOUR = 3600
+from recommender.store.versions import ModelVersion
 
 
 @dataclass(frozen=True)
@@ -21,64 +25,77 @@ class Serving:
 
     policy: str
     arm: str | None
+    line: str  # the lineage that the version is from
     model_version: int
     fitted_at: datetime | None
+    impressions: int  # that the version has learnt from
     held: bool  # by a rollback
+    damaged_version: int | None  # the active version, if it cannot be read
+
+    def damage(self) -> str | None:
+        """Say which version is damaged, if one is, and what readers get."""
+        if self.damaged_version is None:
+            return None
+        readers = f"the readers of arm {self.arm}" if self.arm else "readers"
+        if self.damaged_version == self.model_version:
+            return f"model version {self.damaged_version} is damaged, and {readers} get it only until a restart"
+        instead = f"version {self.model_version}" if self.model_version else "no model"
+        return f"model version {self.damaged_version} is damaged, so {readers} get {instead}"
 
 
 @dataclass(frozen=True)
 class SiteStatus:
-    """The site is healthy if it has no `problems`."""
+    """The site is healthy if it has no `problems`. They include every alarm, damaged version and job's problem."""
 
     live_articles: int
     experiment: str | None
-    serving: list[Serving]
-    last_succeeded: dict[str, datetime]  # by job
+    serving: list[Serving]  # the site's policy or, during an experiment, each arm's
+    rolled_back: bool  # a rollback holds a version that is served, or that will be once the experiment stops
+    jobs: list[JobStatus]
+    alarms: dict[str, str]
     problems: list[str]
-    robots: int = 0  # readers that have been excluded as such in the last day
+    robots: int  # readers that have been excluded as such in the last day
 
 
 def status(
     database: Database, settings: Settings, snapshot: Snapshot, alarms: Mapping[str, str], now: float
 ) -> SiteStatus:
     """Describe the site as a server that holds this snapshot serves it."""
-    state, problems, serving = snapshot.state, list(alarms.values()), []
-    arms = [arm.name for arm in state.experiment.arms] if state.experiment else [None]
     with database.read() as session:
         stored = {one.version: one for one in versions.every(session)}
-        for arm, served in zip(arms, state.arms or [state.site], strict=True):
-            version = stored.get(served.model_version)
-            fitted_at, held = (version.created_at, version.held) if version else (None, False)
-            serving.append(Serving(served.lineage.policy_name, arm, served.model_version, fitted_at, held))
-            if served.wanted != served.model_version:
-                problems.append(f"model version {served.wanted} is damaged, and is not served")
-        if not len(snapshot.pool) and dashboard.needs_catalogue(session):
-            problems.append("no article is live, so every reader gets an empty slate")
-        succeeded, robots = runs.last_succeeded(session, settings.policy), findings.robots_since(session, now - DAY)
-        problems += late_jobs(session, settings, now).values()
-        for run in dashboard.last_runs(session, settings.policy, now - 2 * DAY):
-            if run.status == "failed":
-                problems.append(f"the last {run.job} job failed: {run.detail}")
-    last = {job: moment(seconds) for job, seconds in succeeded.items()}
-    experiment = state.experiment.name if state.experiment else None
-    return SiteStatus(len(snapshot.pool), experiment, serving, last, problems, robots)
+        empty = not len(snapshot.pool) and dashboard.needs_catalogue(session)
+        robots = findings.robots_since(session, now - DAY)
+    site, experiment = _serving(snapshot.state.site, None, stored), snapshot.state.experiment
+    arms = zip(snapshot.state.arms, experiment.arms if experiment else [], strict=True)
+    serving = [_serving(served, arm.name, stored) for served, arm in arms] or [site]
+    judged = jobs.statuses(database, settings, now)
+    problems = [
+        *alarms.values(),
+        *(one.damage() for one in serving),
+        "no article is live, so every reader gets an empty slate" if empty else None,
+        *(one.problem for one in judged),
+    ]
+    return SiteStatus(
+        live_articles=len(snapshot.pool),
+        experiment=experiment.name if experiment else None,
+        serving=serving,
+        rolled_back=any(one.held for one in (site, *serving)),
+        jobs=judged,
+        alarms=dict(alarms),
+        problems=list(filter(None, problems)),
+        robots=robots,
+    )
 
 
-def late_jobs(session: Session, settings: Settings, now: float) -> dict[str, str]:
-    """Say why each job that is late is so. A job with nothing to work on is never late."""
-    first_run, experiment = runs.first_started(session, settings.policy), experiments.running(session)
-    # For each job: since when it has had work, and how many seconds it may go without success.
-    expected = {
-        "refresh": (-math.inf, settings.late_seconds),
-        "refit": (first_run, 30 * HOUR),
-        "tune": (first_run, 30 * HOUR),
-        "bidding": (dashboard.first_bid(session), settings.late_seconds),
-        "feeds": (first_run if settings.feeds else None, max(5 * settings.feed_seconds, 300)),
-        "reports": (experiment.started_at.timestamp() if experiment and experiment.started_at else None, 3 * HOUR),
-    }
-    succeeded, late = runs.last_succeeded(session, settings.policy), {}
-    for job, (since, seconds) in expected.items():
-        if since is not None and now - max(succeeded.get(job, since), since) > seconds:
-            last = f"last succeeded at {moment(succeeded[job]):%Y-%m-%d %H:%M} UTC" if job in succeeded else None
-            late[job] = f"the {job} job is late: it {last or 'has not succeeded yet'}"
-    return late
+def _serving(served: ServedModel, arm: str | None, stored: Mapping[int, ModelVersion]) -> Serving:
+    version, active = stored.get(served.model_version), stored.get(served.wanted)
+    return Serving(
+        policy=served.lineage.policy_name,
+        arm=arm,
+        line=active.line if active else served.lineage.name,
+        model_version=served.model_version,
+        fitted_at=version.created_at if version else None,
+        impressions=version.impressions if version else 0,
+        held=bool(active and active.held),
+        damaged_version=served.wanted if served.damaged else None,
+    )

@@ -6,14 +6,16 @@ from typing import Any, cast
 from recommender import limits
 from recommender.bandit.features.attributes import check_text
 from recommender.errors import InvalidInput
-from recommender.learning import jobs
+from recommender.learning import jobs, rollback
 from recommender.learning.results import Learnt, Tuned
 from recommender.records import check_id
 from recommender.reports import status
+from recommender.reports.jobs import JobStatus, statuses
 from recommender.reports.status import SiteStatus
 from recommender.runtime.clock import period
 from recommender.service.base import Parts
-from recommender.store import runs, versions
+from recommender.serving.editorial import NOBODY
+from recommender.store import versions
 from recommender.store.log import exclusions, hidden
 from recommender.store.log.exclusions import Exclusion
 from recommender.store.log.rules import Rule
@@ -22,6 +24,8 @@ from recommender.store.versions import ModelVersion
 
 class ModelCalls(Parts):
     """Runs the jobs, and manages model versions and exclusions."""
+
+    JOBS = jobs.NAMES
 
     def refresh(self) -> Learnt:
         """Fold the events that have settled since the last version into a new one."""
@@ -57,19 +61,13 @@ class ModelCalls(Parts):
         return self._learning.alarms()
 
     def status(self) -> SiteStatus:
-        """Report what is served and what is wrong: alarms, late or failed jobs, and an empty catalogue."""
+        """Report what readers get, and what is wrong: alarms, damaged versions, the jobs, and an empty catalogue."""
         now = self._now()
-        return status.status(self._database, self.settings, self._watcher.snapshot(now), self.alarms(), now)
+        return status.status(self._database, self.settings, self._watcher.latest(now), self.alarms(), now)
 
-    def late_jobs(self) -> dict[str, str]:
-        """Say why each job that has not succeeded lately is late."""
-        with self._database.read() as session:
-            return status.late_jobs(session, self.settings, self._now())
-
-    def last_job_runs(self) -> list[tuple[str, str, float]]:
-        """List each job and status, with the time at which a run last ended so."""
-        with self._database.read() as session:
-            return runs.last_finished(session, self.settings.policy)
+    def job_statuses(self) -> list[JobStatus]:
+        """Return the `jobs` of `status`, without loading the catalogue and the models."""
+        return statuses(self._database, self.settings, self._now())
 
     def model_versions(self) -> list[ModelVersion]:
         """List the stored versions of all lineages, the latest first."""
@@ -77,23 +75,25 @@ class ModelCalls(Parts):
             return versions.every(session)
 
     def describe_model(self, version: int | None = None) -> tuple[ModelVersion, dict[str, Any]]:
-        """Return a version, by default the one being served, and facts about its model."""
+        """Return a version, by default the one that the site's own policy serves, and facts about its model."""
+        if version is None:
+            version = self._watcher.latest(self._now()).state.site.model_version or None
         return self._learning.describe(version)
 
-    def activate_model(self, version: int) -> ModelVersion:
-        """Roll back to a version. It stays active, whatever the jobs fit, until `resume_models`."""
-        version = self.describe_model(version)[0].version  # a damaged one is refused
-        with self._database.write() as session:
-            activated = versions.activate(session, version, held=True)
+    def activate_model(self, version: int, who: str = NOBODY) -> ModelVersion:
+        """Roll back to a version, and take every other lineage that serves back to its time.
+
+        They stay there, whatever the jobs fit, until `resume_models`. `who` is for the audit trail.
+        """
+        activated = rollback.hold(self._database, self._learning.site, version, who, self._now())
         self._watcher.changed()
         return activated
 
-    def resume_models(self) -> ModelVersion:
-        """End a rollback: the newest version becomes active, and so will those after it."""
-        with self._database.write() as session:
-            activated = versions.resume(session, self.settings.policy)
+    def resume_models(self, who: str = NOBODY) -> ModelVersion:
+        """End a rollback: each lineage's newest version becomes active, and so will those after it."""
+        active = rollback.resume(self._database, self._learning.site, who, self._now())
         self._watcher.changed()
-        return activated
+        return active
 
     def exclude_from_learning(
         self,

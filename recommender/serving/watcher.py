@@ -22,6 +22,8 @@ from recommender.store.engine.database import Database, Session
 
 POLL_SECONDS = 0.25
 MOST_CHANGES = 20_000  # beyond that, as after the import of an archive, it is cheaper to read what is live
+# These counters rise when versions have changed in place, so that the served ones must be read again.
+REREAD_AFTER = counters.REDACTIONS, counters.DAMAGE
 
 log = structlog.get_logger()
 
@@ -36,7 +38,9 @@ class Watcher:
         self._database, self._settings, self._real_time = database, settings, real_time
         self._state = SiteState(0, {}, ServedModel.empty(lineage))
         self._snapshot: Snapshot | None = None
-        self._stale, self._now, self._redactions = True, 0.0, 0
+        self._stale, self._now = True, 0.0
+        self._rereads = [0] * len(REREAD_AFTER)
+        self._found_damage = False  # and has yet to tell the other processes
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._thread = threading.Thread(target=self._poll, name="recommender-watcher", daemon=True)
 
@@ -61,6 +65,13 @@ class Watcher:
         """Return a snapshot that has this process's own changes, though its articles may have aged."""
         return self._snapshot if self._snapshot and not self._stale else self.snapshot(now)
 
+    def latest(self, now: float) -> Snapshot:
+        """Return a snapshot that has every process's changes, without waiting for the next poll."""
+        self.snapshot(now)
+        with self._lock:
+            self._read()
+            return self._rebuild(now)
+
     def changed(self) -> None:
         """Note that this process has changed the catalogue or the model, so that its next call sees that."""
         if self._snapshot and len(self._snapshot.pool) > LARGE:  # the caller waits for it, and requests do not
@@ -75,6 +86,8 @@ class Watcher:
         self._closed.set()
         if self._thread.ident:
             self._thread.join()
+        with suppress(Unavailable):
+            self._tell_of_damage()
 
     def _poll(self) -> None:
         failing = False
@@ -86,11 +99,19 @@ class Watcher:
                         if self._real_time:
                             self._now = time.time()
                         self._rebuild(self._now)
+                self._tell_of_damage()
                 failing = False
             except Exception as error:
                 if not failing:
                     log.error("could not look for changes", exc_info=error)
                 failing = True
+
+    def _tell_of_damage(self) -> None:
+        """Have all processes read their versions again, or those that had loaded the damaged one would differ."""
+        if self._found_damage:
+            with self._database.write() as session:
+                counters.add(session, counters.DAMAGE)
+            self._found_damage = False
 
     def _rebuild(self, now: float) -> Snapshot:
         if not self._snapshot or self._snapshot.state is not self._state or not self._snapshot.is_current(now):
@@ -119,10 +140,12 @@ class Watcher:
                 arms = list(map(ServedModel.empty, lineages.of_arms(experiment)))
                 state = replace(state, experiment=experiment, arms=arms)
             before = [state.site, *state.arms]
-            redactions = counters.get(session, counters.REDACTIONS)
-            known = before if redactions == self._redactions else [one._replace(wanted=-1) for one in before]
-            site, *arms = now = [_current(session, one) for one in known]  # an erasure changes versions in place
-        self._redactions = redactions
+            rereads = [counters.get(session, name) for name in REREAD_AFTER]
+            known = before if rereads == self._rereads else [one._replace(wanted=-1) for one in before]
+            site, *arms = now = [_current(session, one) for one in known]
+        if any(new.damaged and new.wanted != old.wanted for old, new in zip(before, now, strict=True)):
+            self._found_damage = True
+        self._rereads = rereads
         self._state = state if all(map(is_, before, now)) else replace(state, site=site, arms=arms)
 
     def _articles(self, session: Session, known: SiteState | None) -> dict[str, LiveArticle]:
@@ -146,13 +169,12 @@ def _current(session: Session, served: ServedModel) -> ServedModel:
         return served
     for version in [wanted, *versions.before(session, wanted)] if wanted else []:
         try:
-            model = versions.load(session, version, lineage.policy.model_type)
-            readership, learnt = versions.readership_of(session, version), versions.provenance_of(session, version)
-            outcome_model = versions.outcome_model_of(session, version)
+            model, readership, outcomes = versions.load_to_serve(session, version, lineage.policy.model_type)
+            learnt = versions.provenance_of(session, version)
         except BrokenModel as error:
             log.error("model version is unusable", model_version=version, reason=str(error))
             continue
         policy = tuning.applied(lineage.policy, lineage.options, versions.tuning_of(session, version, lineage.name))
-        windows = learnt.delays.windows()
-        return ServedModel(lineage, wanted, version, model, policy, windows, readership, learnt.swing, outcome_model)
-    return served._replace(wanted=wanted)
+        windows, swing, damaged = learnt.delays.windows(), learnt.swing, version != wanted
+        return ServedModel(lineage, wanted, version, model, policy, windows, readership, swing, outcomes, damaged)
+    return served._replace(wanted=wanted, damaged=bool(wanted))

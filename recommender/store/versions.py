@@ -155,6 +155,11 @@ def load(session: Session, version: int, kind: type, settled: bool = False) -> A
         raise BrokenModel(f"model version {version} does not hold a model of its policy") from None
 
 
+def load_to_serve(session: Session, version: int, kind: type) -> tuple[Any, Readership | None, OutcomeModel | None]:
+    """Return all of a version's models that serving needs. Raise `BrokenModel` if any is unfit."""
+    return load(session, version, kind), readership_of(session, version), outcome_model_of(session, version)
+
+
 def readership_of(session: Session, version: int) -> Readership | None:
     """Return what a version knows about articles' readers, if anything. Raise `BrokenModel` if that is damaged."""
     stored = session.scalar(sa.select(models.c.readership).filter_by(id=version))
@@ -275,12 +280,11 @@ def activate(session: Session, version: int, held: bool) -> ModelVersion:
     return get(session, version)
 
 
-def resume(session: Session, lineage: str) -> ModelVersion:
-    """End a rollback, by activating the lineage's newest version without holding it."""
+def resume(session: Session) -> list[ModelVersion]:
+    """End a rollback, by activating the newest version of each lineage that is held. Return those versions."""
     session.lock("models")
-    if not (latest := newest(session, lineage)):
-        raise NotFound(f"{lineage} has no model version yet")
-    return activate(session, latest[0], held=False)
+    held = session.run(sa.select(active_models.c.policy).filter_by(held=1).order_by("policy")).scalars().all()
+    return [activate(session, latest[0], held=False) for lineage in held if (latest := newest(session, lineage))]
 
 
 def _columns(provenance: Provenance, payloads: Payloads, tuned: Tuning | None, options: Options) -> dict[str, Any]:

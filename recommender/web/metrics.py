@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 
@@ -15,6 +15,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
 from recommender.errors import Unavailable
+from recommender.reports.status import Serving
 from recommender.service import Recommender
 from recommender.web.routes import Call, route
 
@@ -32,6 +33,13 @@ ALARMS = {
     "clicks_collapsed": "Have clicks vanished across all articles, for the site or a segment?",
     "clicks_exploded": "Have clicks risen far beyond the usual, for the site or a segment?",
 }
+# Each has one sample or, during an experiment, one for each arm.
+MODELS: dict[str, tuple[str, Callable[[Serving], float | None]]] = {
+    "version": ("The version being served; 0 before the first", lambda one: one.model_version),
+    "timestamp_seconds": ("When it was fitted", lambda one: one.fitted_at.timestamp() if one.fitted_at else None),
+    "held": ("Does a rollback hold it?", lambda one: one.held),
+    "damaged": ("Is the active version damaged?", lambda one: one.damaged_version is not None),
+}
 
 
 class State(Collector):
@@ -48,23 +56,27 @@ class State(Collector):
         yield GaugeMetricFamily("recommender_database_up", "Does the database answer?", up)
 
     def _from_database(self) -> Iterator[Metric]:
-        serving = self._service.ready()
-        yield GaugeMetricFamily("recommender_model_version", "The version being served; 0 before the first", serving)
-        for one in self._service.model_versions():
-            if one.version == serving:
-                yield GaugeMetricFamily(
-                    "recommender_model_timestamp_seconds", "When it was fitted", one.created_at.timestamp()
-                )
-                yield GaugeMetricFamily("recommender_model_held", "Does a rollback hold it?", one.held)
-        alarms = self._service.alarms()
+        self._service.ready()
+        status = self._service.status()
+        yield GaugeMetricFamily("recommender_healthy", "Is the site free of problems?", not status.problems)
+        yield GaugeMetricFamily("recommender_live_articles", "The articles that may be shown", status.live_articles)
+        for name, (meaning, read) in MODELS.items():
+            family = GaugeMetricFamily(f"recommender_model_{name}", meaning)
+            for one in status.serving:
+                if (value := read(one)) is not None:
+                    family.add_sample(family.name, {"arm": one.arm} if one.arm else {}, value)
+            yield family
         for name, meaning in ALARMS.items():
-            yield GaugeMetricFamily(f"recommender_{name}", meaning, name in alarms)
-        jobs = GaugeMetricFamily(
+            yield GaugeMetricFamily(f"recommender_{name}", meaning, name in status.alarms)
+        healthy = GaugeMetricFamily("recommender_job_healthy", "Is a job keeping up?", labels=["job_name"])
+        ended = GaugeMetricFamily(
             "recommender_job_timestamp_seconds", "When a job last ended", labels=["job_name", "status"]
         )
-        for job, status, finished_at in self._service.last_job_runs():
-            jobs.add_metric([job, status], finished_at)
-        yield jobs
+        for job in status.jobs:
+            healthy.add_metric([job.job], not job.problem)
+            for how, when in job.last_ended.items():
+                ended.add_metric([job.job, how], when.timestamp())
+        yield from (healthy, ended)
 
 
 @route("GET", "/metrics", "serve", answer=str)

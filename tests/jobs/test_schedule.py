@@ -1,6 +1,7 @@
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from unittest.mock import ANY
 
 import pytest
 
@@ -36,11 +37,12 @@ def test_a_dead_run_is_taken_over_and_a_failed_one_retried_later(service, sql, c
         with pytest.raises((SystemExit, KeyError)):
             service.run_job("refit", 100)
     monkeypatch.undo()
-    assert sql("SELECT status, attempts, detail FROM job_runs") == [("failed", 2, "KeyError")]
     assert service.run_job("refit", 100) is None
     clock.advance(minutes=15)
     assert service.run_job("refit", 100).version == 1
-    assert sql("SELECT status, attempts FROM job_runs") == [("succeeded", 3)]
+    assert service.run_job("refit", 100) is None
+    attempts = sql("SELECT status, attempts, detail FROM job_runs ORDER BY run_id")
+    assert attempts == [("interrupted", 1, None), ("failed", 2, "KeyError"), ("succeeded", 3, ANY)]
 
 
 def test_two_schedulers_catch_up_and_share_the_work(service, url, sql):

@@ -1,4 +1,4 @@
-"""The health checks."""
+"""The checks that tell a load balancer whether this worker can serve. Late jobs and alarms do not fail them."""
 
 from msgspec import Struct
 
