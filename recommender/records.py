@@ -178,12 +178,16 @@ class Page(Struct, frozen=True):
 
 
 class Pin(Struct, frozen=True, omit_defaults=True):
-    """An article has this position in every slate that is so long, or in those of one placement, until a time."""
+    """An article has this position in every slate that is so long, or in those of one placement, until a time.
+
+    While no reader can get it, `not_served` says why: blocked, retired, expired or unpublished.
+    """
 
     article_id: Id
     position: Count
     until: Time
     placement: str | None = None
+    not_served: str | None = None
 
 
 class CategoryCap(Struct, frozen=True, forbid_unknown_fields=True):
@@ -226,6 +230,10 @@ class Rules(Struct, frozen=True):
     def category_caps_in(self, placement: str) -> dict[str, int]:
         """Return the most places for each capped category in a placement."""
         return self.category_caps | self.placements.get(placement, PlacementCaps()).category_caps
+
+    def category_caps_by_placement(self) -> dict[str | None, dict[str, int]]:
+        """Return the category caps that each placement has of its own. The site's are under None."""
+        return {None: self.category_caps} | {name: one.category_caps for name, one in self.placements.items()}
 
     def frequency_caps(self) -> dict[str | None, FrequencyCap]:
         """Return each frequency cap by its placement. The site's is under None."""

@@ -39,4 +39,4 @@ def describe(served: Serving) -> str:
     """Say in a line which policy and version some readers get."""
     model = f"version {served.model_version}, fitted {cell(served.fitted_at)}" if served.model_version else None
     arm = f"arm {cell(served.arm)}: " if served.arm else ""
-    return f"{arm}{served.policy}, {model or 'no model yet'}{', held by a rollback' * served.held}"
+    return f"{arm}{served.chooser()}, {model or 'no model yet'}{', held by a rollback' * served.held}"

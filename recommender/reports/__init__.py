@@ -9,19 +9,19 @@ from recommender.bandit.features.attributes import VISITOR_COLUMNS, check_text
 from recommender.errors import InvalidInput, quoted
 from recommender.evaluation.experiment_analysis import ExperimentReport
 from recommender.records import check_id
-from recommender.reports import audiences, experiment_reports, headlines, health, traffic, why, winners
+from recommender.reports import audiences, experiment_reports, headlines, jobs, traffic, why, winners
 from recommender.reports.audiences import HeatMap
-from recommender.reports.health import Health
 from recommender.reports.sign_ins import SignIns
 from recommender.reports.traffic import Traffic
 from recommender.reports.winners import ArticleRankings, Heading
-from recommender.runtime.clock import moment
+from recommender.runtime.clock import DAY, moment
 from recommender.serving.requests import profile_of
 from recommender.serving.snapshot import Snapshot
 from recommender.settings import Settings
 from recommender.store import dashboard, experiments
 from recommender.store.engine.database import Database
 from recommender.store.log.figures import Period
+from recommender.store.runs import JobRun
 
 __all__ = ["Overview", "SignIns"]
 
@@ -61,11 +61,15 @@ class Overview:
         """Return a heading for each id, in order. That of an unknown article has only the id."""
         return winners.headings(self._database, article_ids)
 
-    def find_articles(self, text: str) -> list[Heading]:
-        """Find articles by id, or by a part of the title."""
+    def find_articles(self, text: str, most: int = 10, skip: int = 0) -> list[Heading]:
+        """Find articles by id, or by a part of the title, and return those after the first `skip`."""
         check_text(text, limits.ID_LENGTH, "find")
         with self._database.read() as session:
-            return list(map(Heading.of, dashboard.find_articles(session, text, winners.MOST_ARTICLES)))
+            return list(map(Heading.of, dashboard.find_articles(session, text, most, skip)))
+
+    def live_categories(self, names: list[str]) -> list[str]:
+        """Return those of these categories that a live article has."""
+        return self._snapshot(self._now()).pool.known_values({"category": names})["category"]
 
     def model(self, arm: str | None = None) -> why.ServedSummary:
         """Describe the model that is served, or during an experiment that of one arm."""
@@ -89,9 +93,9 @@ class Overview:
         with self._database.read() as session:
             return why.Explainer(session, self._settings, snapshot, now, arm, user_id).explain(profile, article_id)
 
-    def health(self) -> Health:
-        """Return the state of the model versions and the jobs."""
-        return health.health(self._database, self._settings, self._now())
+    def failed_runs(self, days: int, most: int) -> list[JobRun]:
+        """Return the latest runs of jobs, within that many days, that failed or were interrupted."""
+        return jobs.failures(self._database, self._settings.policy, self._now() - days * DAY, most)
 
     def report(self, name: str) -> ExperimentReport | None:
         """Return a small experiment's report as it stands, or a large one's as it was last made, if it has been."""

@@ -38,7 +38,7 @@ _PHRASES = {SIGNALS[index].name: phrases for indexes, phrases in _OF_SIGNALS.ite
     AGE: ("stories of its age are clicked more", "stories of its age are clicked less"),
     WORTH: ("a click on it is worth more than most", "a click on it is worth less than most"),
 }
-_NOT_LIVE = {"blocked": "an editor has blocked it", "expired": "it has expired"}
+_NOT_LIVE = {"blocked": "an editor has blocked it", "expired": "it has expired", "retired": "it is retired"}
 _STORIES = {"category": "{value} {stories}", "author": "{stories} by {value}", "source": "{stories} from {value}"}
 _STORIES |= dict.fromkeys(("subcategory", "topic", "topics", "tag", "tags", "section"), _STORIES["category"])
 
@@ -92,8 +92,8 @@ def passed_over(rank: int, among: int, appeal: Appeal, pins: Sequence[Pin], now:
 
 
 def not_live(cause: str) -> str:
-    """Say why nobody gets an article, given the cause from `winners.why_not_live`."""
-    return f"Nobody is shown it, because {_NOT_LIVE.get(cause, f'it is {cause}')}."
+    """Say why nobody gets an article, given the cause from `ArticleVersion.why_not_live`."""
+    return f"Nobody is shown it, because {_NOT_LIVE.get(cause, 'it is not published yet')}."
 
 
 def theme(reads: Sequence[Read], article: Attributes, live: Pool, at: float, now: float) -> str | None:

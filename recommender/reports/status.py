@@ -31,6 +31,11 @@ class Serving:
     impressions: int  # that the version has learnt from
     held: bool  # by a rollback
     damaged_version: int | None  # the active version, if it cannot be read
+    serves_editors: bool  # the policy fills only the places that the site's own slates leave
+
+    def chooser(self) -> str:
+        """Say what chooses the articles."""
+        return f"the site's own slates, filled in by {self.policy}" if self.serves_editors else self.policy
 
     def damage(self) -> str | None:
         """Say which version is damaged, if one is, and what readers get."""
@@ -98,4 +103,5 @@ def _serving(served: ServedModel, arm: str | None, stored: Mapping[int, ModelVer
         impressions=version.impressions if version else 0,
         held=bool(active and active.held),
         damaged_version=served.wanted if served.damaged else None,
+        serves_editors=served.lineage.serves_editors,
     )

@@ -22,7 +22,7 @@ from recommender.records import Rules
 from recommender.reports import reasons
 from recommender.reports.appraisal import Appraisal
 from recommender.reports.reasons import Appeal
-from recommender.reports.winners import MOST_ARTICLES, Heading, why_not_live
+from recommender.reports.winners import MOST_ARTICLES, Heading
 from recommender.runtime.clock import DAY, moment
 from recommender.serving import histories
 from recommender.serving.decisions import Decider
@@ -74,6 +74,7 @@ class ServedSummary:
     arm: str | None
     arms: list[str]
     fields: dict[str, list[str]]  # visitor attributes to try, with values that it knows
+    serves_editors: bool
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,8 @@ def model(snapshot: Snapshot, arm: str | None, user_id: str | None = None) -> Se
         values = (one for one in known[name].features if not one.startswith("\0")) if name in known else ()
         fields[name] = sorted(islice(values, MOST_SUGGESTIONS))
     own = arms[snapshot.selectors.index(selector)] if arms else None
-    return ServedSummary(selector.served.lineage.policy_name, selector.served.model_version, own, arms, fields)
+    lineage = selector.served.lineage
+    return ServedSummary(lineage.policy_name, selector.served.model_version, own, arms, fields, lineage.serves_editors)
 
 
 class Explainer:
@@ -248,7 +250,7 @@ class Explainer:
         self, version: ArticleVersion, profile: Profile, slate: list[Placing], ranks: dict[str, int], appeal: Appeal
     ) -> str:
         name, settings, pool = version.article_id, self._settings, self._selector.pool
-        if cause := why_not_live(version, self._rules.blocks, self._now, settings.max_article_age_days):
+        if cause := version.why_not_live(self._rules.blocks, self._now, settings.max_article_age_days):
             return reasons.not_live(cause)
         if name not in ranks:
             since = self._now - settings.recent_click_days * DAY
@@ -276,7 +278,9 @@ def _selector(snapshot: Snapshot, arm: str | None, user_id: str | None) -> Selec
     if arm is None and user_id:
         return snapshot.selector(user_id)
     if arm is None or not snapshot.state.experiment:
-        return next((one for one in snapshot.selectors if one.served.policy.heeds_clicks), snapshot.selectors[0])
+        return min(
+            snapshot.selectors, key=lambda one: (not one.served.policy.heeds_clicks, one.served.lineage.serves_editors)
+        )
     for one, selector in zip(snapshot.state.experiment.arms, snapshot.selectors, strict=True):
         if one.name == arm:
             return selector

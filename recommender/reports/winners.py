@@ -53,24 +53,12 @@ def articles(database: Database, period: Period, now: float, max_age_days: float
     with database.read() as session:
         versions = [*new, *(one for _, one in catalogue.current(session, top).values())]
         blocks = editorial.rules(session, editorial.latest(session)).blocks
-    not_live = {one.article_id: why for one in versions if (why := why_not_live(one, blocks, now, max_age_days))}
+    not_live = {one.article_id: why for one in versions if (why := one.why_not_live(blocks, now, max_age_days))}
 
     def rated(listed: Iterable[Heading]) -> list[tuple[Heading, Rate]]:
         return [(one, Rate(*totals[one.id][:3])) for one in listed]
 
     return ArticleRankings(rated(headings(database, top).values()), rated(map(Heading.of, new)), not_live, reach)
-
-
-def why_not_live(version: ArticleVersion, blocks: Sequence[str], now: float, max_age_days: float) -> str | None:
-    """Return why nobody is shown an article, in a word or two that can follow "it is". Return None if it is live."""
-    start, end = version.life(max_age_days)
-    causes = {
-        "retired": version.status != catalogue.LISTED,
-        "blocked": version.article_id in blocks,
-        "not yet published": now < start,
-        "expired": end <= now,
-    }
-    return next((cause for cause, holds in causes.items() if holds), None)
 
 
 def headings(database: Database, article_ids: Sequence[str]) -> dict[str, Heading]:

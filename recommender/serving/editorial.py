@@ -156,17 +156,9 @@ class Editorial:
     def _marked(self, session: Session, rules: Rules) -> Rules:
         """Return the rules with the reason on each pin that is not served."""
         stored, now = catalogue.current(session, [pin.article_id for pin in rules.pins]), self._now()
-        blocks = set(rules.blocks)
-
-        def why_not(article_id: str) -> str | None:
-            if article_id in blocks:
-                return "blocked"
-            if article_id not in stored or (version := stored[article_id][1]).status != catalogue.LISTED:
-                return "retired"
-            starts, ends = version.life(self._max_age_days)
-            return "expired" if ends <= now else "unpublished" if now < starts else None
-
-        return replace(rules, pins=[replace(pin, not_served=why_not(pin.article_id)) for pin in rules.pins])
+        causes = {name: one.why_not_live(rules.blocks, now, self._max_age_days) for name, (_, one) in stored.items()}
+        pins = [replace(pin, not_served=causes.get(pin.article_id, "retired")) for pin in rules.pins]
+        return replace(rules, pins=pins)
 
     def _change(self, who: str, action: str, edit: Callable[[Rules], Rules], article_id: str | None = None) -> Rules:
         with self._database.write() as session:

@@ -62,6 +62,7 @@ class ServedModel(NamedTuple):
     readership: Readership | None = None
     swing: Swing = Swing()
     outcome_model: OutcomeModel | None = None
+    damaged: bool = False  # the active version cannot be read
 
     @classmethod
     def empty(cls, lineage: Lineage) -> "ServedModel":

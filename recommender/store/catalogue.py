@@ -4,7 +4,7 @@ Reads by a list of ids are raw SQL. Core casts each id, which takes a third more
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -67,6 +67,15 @@ class ArticleVersion(NamedTuple):
         start = -math.inf if self.published_at is None else self.published_at
         end = math.inf if self.published_at is None else start + max_age_days * DAY
         return start, end if self.expires_at is None else self.expires_at
+
+    def why_not_live(self, blocks: Container[str], now: float, max_age_days: float) -> str | None:
+        """Return "blocked", "retired", "expired" or "unpublished" if no reader can get the article now."""
+        if self.article_id in blocks:
+            return "blocked"
+        start, end = self.life(max_age_days)
+        return (
+            "retired" if self.status != LISTED else "expired" if end <= now else "unpublished" if now < start else None
+        )
 
 
 class Listed(NamedTuple):

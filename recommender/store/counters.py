@@ -13,6 +13,7 @@ REVISIONS = "revisions"  # rises when events that a model may have passed over, 
 UNDONE = "undone"  # counts the imports that have been undone, for `exclusions.digest`
 ERASURES = "erasures"  # rises whenever profiles, eligible sets or inline articles are deleted
 REDACTIONS = "redactions"  # rises when an erasure has been through the model versions
+DAMAGE = "damage"  # rises when a process finds a model version damaged, so that all read theirs again
 FOLDED = "folded"  # the last epoch that is in readers' ignores
 FOLDING, FOLDED_BATCH = "folding", "folded batch"  # the last epoch of a fold that has begun, and how far it has got
 FOLDED_PERIODS = "folded periods"  # a digest of the excluded periods that the ignores leave out

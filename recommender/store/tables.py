@@ -29,7 +29,7 @@ article_versions = _table(
 )
 article_contents = _table("article_contents", whole="id", text="text", binary="embedding")
 feeds = _table("feeds", text="id etag last_modified", binary="digests")
-editorial_changes = _table("editorial_changes", whole="id", real="made_at", text="who action rules")
+editorial_changes = _table("editorial_changes", whole="id", real="made_at", text="who action article_id rules")
 sightings = _table("sightings", real="shown_at", text="user_id article_id placement")
 
 # Headline tests

@@ -76,7 +76,7 @@ def test_keys(run, url):
         ("simulate --set requests", "NAME=VALUE"),
         ("simulate --plot nowhere/a.png", "--plot"),
         ("tune --seconds nan", "tune_seconds"),
-        ("jobs --check", "no refresh"),
+        ("jobs --check", "the refresh job is late"),
         ("serve --port 70000", "--port"),
     ],
 )

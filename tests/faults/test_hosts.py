@@ -51,10 +51,8 @@ def test_two_servers_and_two_schedulers_act_as_one(url, key, sql):
         for server in servers:
             eventually(lambda: server.call("POST", RECOMMEND, {"user_id": "u"})[1]["model_version"] == newest())  # noqa: B023
     # Only what the killed scheduler had in hand, which is one run of a job at most, was tried again or left.
-    assert (
-        sql("SELECT job FROM job_runs WHERE attempts > 1 OR status <> 'succeeded' GROUP BY job HAVING count(*) > 1")
-        == []
-    )
+    for unusual in ("attempts > 1", "status <> 'succeeded'"):
+        assert sql(f"SELECT job FROM job_runs WHERE {unusual} GROUP BY job HAVING count(*) > 1") == []
     assert sql.count("job_runs WHERE period IS NULL OR status = 'failed'") == 0
 
 

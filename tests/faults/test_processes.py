@@ -130,5 +130,6 @@ def test_a_killed_job_is_taken_over_with_nothing_counted_twice_or_missed(url, se
         logged = sql("SELECT count(*), sum(clicked) FROM impression_log")
         assert sql("SELECT impressions, clicks FROM model_versions WHERE active = 1") == logged
         assert sql("SELECT sum(impressions), sum(clicks) FROM daily_ctr") == logged
-    assert sql("SELECT status, attempts FROM job_runs WHERE period IS NOT NULL") == [("succeeded", 2)] * len(MOMENTS)
+    attempts = sql("SELECT status, attempts FROM job_runs WHERE period IS NOT NULL ORDER BY run_id")
+    assert attempts == [("interrupted", 1), ("succeeded", 2)] * len(MOMENTS)
     assert sql.count("model_versions WHERE kind = 'refresh'") == len(MOMENTS)

@@ -70,7 +70,7 @@ def test_serving_and_learning_go_on_after_the_clock_steps_back(service, key, clo
     shown += traffic(service, clock, rate, requests=30)
     assert refresh().impressions >= 30  # even in a period that has had its run
     assert refresh() is None
-    assert max(ended for *_, ended in service.last_job_runs()) == clock.now.timestamp()
+    assert service.job_statuses()[0].last_ended["succeeded"] == clock.now
 
     clock.advance(minutes=minutes + 22)
     refresh()

@@ -127,7 +127,7 @@ def test_every_format_imports_them(service):
 
     for row, message in (
         ({"id": "a3", "embedding": [math.nan]}, "'embedding': is not a JSON list of finite numbers"),
-        ({"id": "a3", "embedding": [1, "2"]}, "'embedding': expected `float`"),
+        ({"id": "a3", "embedding": [1, "2"]}, "'embedding': must be a number"),
         ({"id": "a1", "text": "Another", "embedding": [0.5, -2.0]}, "'id': 'a1' is also the id of an earlier row"),
     ):
         with pytest.raises(InvalidInput, match=f"line 3, column {message}"):

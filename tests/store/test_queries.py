@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 import sqlalchemy as sa
 
-from recommender.store import bids, campaigns, dashboard
+from recommender.store import bids, campaigns, dashboard, runs
 from recommender.store.campaigns import Day, StoredCampaign
 from recommender.store.engine.database import Database
 from tests.helpers import sqlite_only
@@ -32,7 +32,8 @@ def test_partial_and_expression_indexes_are_used(session):
     assert "open_bids" in plan(bids.waiting, "shoes")
     assert "article_versions_by_birth" in plan(dashboard.newest_articles, 0.0, 1.0, 2.0, 10)
     assert "batches_by_arm" in plan(dashboard.arms_within, [1, 2], 10)
-    assert "runs_by_job" not in plan(dashboard.last_runs, "thompson", 0.0)
+    assert plan(runs.last_of_each_status, "thompson", ["refresh"]).count("runs_by_status") == len(runs.STATUSES)
+    assert "runs_by_job" not in plan(runs.failures, "thompson", 0.0, 10) + plan(runs.first_started, "thompson")
 
 
 def test_a_campaign_is_saved_only_over_the_version_that_was_read(session):

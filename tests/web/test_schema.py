@@ -41,6 +41,7 @@ def state(service):
         "id": "a",
         "until": (datetime.now(UTC) + timedelta(days=1)).isoformat(),
         "/v1/rules/blocks/{id}": {"id": "b"},
+        "/v1/rules/category-caps/{category}": {"category": "news"},
         "/v1/reads": {"reads": [{"user_id": "w", "article_id": "a"}]},
         "/v1/reader/reads": {"reads": [{"article_id": "a"}], "user_id": "u"},
         "/v1/reader/outcomes": {"name": "read_seconds", "value": 42},

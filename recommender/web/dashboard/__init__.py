@@ -2,10 +2,10 @@
 
 from flask import Blueprint
 
-from recommender.web.dashboard import formats, guard, pages, rules, why
+from recommender.web.dashboard import formats, guard, health, pages, rules, why
 
 blueprint = Blueprint(
     "dashboard", __name__, template_folder="templates", static_folder="static", static_url_path="/dashboard/static"
 )
-for module in (guard, formats, pages, why, rules):
+for module in (guard, formats, pages, why, rules, health):
     module.add_to(blueprint)

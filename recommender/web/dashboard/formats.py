@@ -50,8 +50,8 @@ def utc(time: datetime) -> str:
 
 
 def sentence(text: str) -> str:
-    """Give a text a capital letter and a full stop."""
-    return f"{text[:1].upper()}{text[1:].removesuffix('.')}."
+    """Give a text a capital letter and a full stop, unless it is a question."""
+    return f"{text[:1].upper()}{text[1:]}{'' if text.endswith(('.', '?')) else '.'}"
 
 
 def web_address(url: str | None) -> str | None:

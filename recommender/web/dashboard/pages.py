@@ -1,13 +1,10 @@
-"""Serve the pages that report, and the rollback."""
+"""Serve the pages that report."""
 
 from flask import Blueprint, render_template, request
-from werkzeug import Response
 
 from recommender.bandit.features.attributes import VISITOR_COLUMNS
-from recommender.errors import BrokenModel, InvalidInput, NotFound
-from recommender.reports.health import RUN_DAYS
 from recommender.web.dashboard import charts, forms
-from recommender.web.dashboard.guard import go_to, problem, service
+from recommender.web.dashboard.guard import service
 
 HOURS = {"1": "Hour", "24": "24 hours", "168": "7 days", "720": "30 days"}
 DAYS = {"1": "24 hours", "7": "7 days", "30": "30 days"}
@@ -17,10 +14,8 @@ SEGMENTS = {name: name.replace("_", " ").capitalize() for name in VISITOR_COLUMN
 def add_to(blueprint: Blueprint) -> None:
     """Register this module's routes."""
     blueprint.add_url_rule("/", view_func=overview)
-    for page in (winners, headlines, experiments, bidding, health):
+    for page in (winners, headlines, experiments, bidding):
         blueprint.add_url_rule(f"/dashboard/{page.__name__}", view_func=page)
-    for action in (activate, resume):
-        blueprint.add_url_rule(f"/dashboard/health/{action.__name__}", view_func=action, methods=["POST"])
 
 
 def overview() -> str:
@@ -33,8 +28,7 @@ def overview() -> str:
         period=period,
         traffic=traffic,
         chart=charts.ctr_over_time(traffic),
-        health=service().overview.health(),
-        alarms=service().alarms(),
+        status=service().status(),
         uniform_share=service().settings.uniform_share,
     )
 
@@ -77,24 +71,3 @@ def bidding() -> str:
     campaign = next(iter(every), None) if wanted is None else service().campaigns.get(wanted)
     chart = campaign and charts.click_curve(campaign.curve)
     return render_template("bidding.html", every=every, campaign=campaign, chart=chart)
-
-
-def health(error: str | None = None) -> str:
-    """Show the model versions and the jobs, with the error of a rollback that has just failed."""
-    found, alarms = service().overview.health(), service().alarms()
-    return render_template("health.html", health=found, alarms=alarms, run_days=RUN_DAYS, error=error)
-
-
-def activate() -> Response | tuple[str, int]:
-    """Roll back to the model version that the form names."""
-    try:
-        service().activate_model(forms.number("version", int))
-    except (BrokenModel, InvalidInput, NotFound) as error:
-        return health(str(error)), 409 if isinstance(error, BrokenModel) else problem(error).status
-    return go_to("health")
-
-
-def resume() -> Response:
-    """End a rollback."""
-    service().resume_models()
-    return go_to("health")

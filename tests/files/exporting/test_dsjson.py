@@ -142,7 +142,7 @@ def test_a_bad_line_is_named_and_nothing_is_stored(service, sql):
         ('{"a": [1,]}', "is not valid JSON"),
         (json.dumps([event(2)]), "each line must hold one"),
         ({"shown_at": 1}, "has no actions"),
-        (event(2, reward=5), "_label_cost: expected `float` >= -1"),
+        (event(2, reward=5), "_label_cost: must be at least -1"),
         (event(2, _label_cost="much"), "_label_cost"),
         (event(2, chance=0), "probability 0"),
         (event(2, chance=1.5), "_label_probability"),

@@ -75,7 +75,6 @@ def test_a_failing_feed_stops_no_other_and_is_reported_without_its_secrets(open_
     detail = sql.one("SELECT detail FROM job_runs WHERE job = 'feeds' AND status = 'failed'")
     assert f"feed 1 ({publisher.url}/bad): line 3, column" in detail
     assert f"the last feeds job failed: {detail}" in service.status().problems
-    assert [run.detail for run in service.overview.health().failing] == [detail]
     assert "hush" not in f"{detail}{caplog.text}{service.settings!r}{sql('SELECT * FROM feeds')}"
 
     publisher.pages["/bad"] = rss(("a", "B"))
@@ -148,10 +147,13 @@ def test_the_scheduler_polls_and_a_job_that_does_not_is_late(open_service, publi
         eventually(lambda: titles(service) == {"a": "A"})
     finally:
         scheduler.shutdown()
-    assert "feeds" not in service.late_jobs()
+
+    def states(service):
+        return {one.job: one.state for one in service.job_statuses()}
+
+    assert states(service)["feeds"] == "ok"
     clock.advance(minutes=26)
-    assert "feeds" in service.late_jobs()
-    assert "feeds" not in open_service().late_jobs()
+    assert (states(service)["feeds"], states(open_service())["feeds"]) == ("late", "ok")
 
 
 def test_the_commands_import_a_url_and_poll_from_cron(command_line, publisher, monkeypatch):

@@ -39,7 +39,7 @@ def test_the_overview_says_how_fresh_it_is_and_what_is_wrong(open_service, clock
     visitor = admin(service)
     assert "more often than random" in (page := visitor.read("/"))
     assert "as of 14 Mar 2026, 09:22 UTC" in page
-    assert "No refresh" not in page
+    assert "is late" not in page
     assert "The policy ucb1 has no features" in visitor.read("/dashboard/why")
 
     def fail(*_):
@@ -48,18 +48,18 @@ def test_the_overview_says_how_fresh_it_is_and_what_is_wrong(open_service, clock
     traffic(service, clock, lambda user, item: 0, 600)
     monkeypatch.setattr(figures, "MOST_UNTALLIED", 10)
     assert "Figures go up to 14 Mar 2026, 09:11 UTC" in (page := visitor.read("/"))
-    assert "No refresh has run lately" in page
+    assert "The refresh job is late" in page
     service.refresh()
     with monkeypatch.context() as patch, pytest.raises(BrokenModel):  # noqa: PT012
         patch.setattr("recommender.learning.Learning.learn", fail)
         service.run_job("refit")
     for path in ("/", HEALTH):
-        assert "The last refit failed. The fit failed." in (page := visitor.read(path))
+        assert "The last refit job failed: the fit failed." in (page := visitor.read(path))
         assert "Clicks have collapsed" in page
     clock.advance(hours=3)
     assert "The last was shown 3 hours ago" in visitor.read("/?hours=1")
     service.run_job("refit")
-    assert "The last refit failed" not in (page := visitor.read(HEALTH))
+    assert "The last refit job failed" not in (page := visitor.read(HEALTH))
     assert "refit Failed 3 hours ago" in page
 
 
@@ -126,7 +126,7 @@ def test_no_input_gives_a_server_error(service, clock):
         "/": ["hours"],
         "/dashboard/winners": ["days", "by"],
         "/dashboard/why": ["article", "arm", "more", "user.age", "user.", "user.\0"],
-        RULES: ["find", "page", "done", "article"],
+        RULES: ["find", "found", "page", "done", "article"],
         "/dashboard/experiments": ["name"],
         "/dashboard/bidding": ["campaign"],
     }
