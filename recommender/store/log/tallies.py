@@ -12,15 +12,15 @@ import sqlalchemy as sa
 
 from recommender.bandit.training.learning_step import CHUNK
 from recommender.errors import Conflict, Unavailable
-from recommender.runtime.clock import DAY, HOUR
+from recommender.runtime.clock import DAY, HOUR, MINUTE
 from recommender.store import counters
 from recommender.store.engine import steps
 from recommender.store.engine.database import Database, Session
 from recommender.store.erasure import terms
 from recommender.store.erasure.terms import Term
 from recommender.store.log import batches, outdated
-from recommender.store.log.batches import Span
-from recommender.store.log.tally_sums import BY_SEGMENT, HOURLY, PERIODS, TallyKey, Totals, count, hourly_since
+from recommender.store.log.batches import Batches, Span
+from recommender.store.log.tally_sums import BY_SEGMENT, HOURLY, PERIODS, TallyKey, Totals, count
 from recommender.store.tables import tallies
 
 LOCK = "tally"
@@ -39,8 +39,9 @@ def update(database: Database, epoch: int, thorough: bool = False) -> None:
             done = counters.get(session, counters.TALLIED)
             new = batches.sealed(session, Span(done, epoch))
         if epoch > done:
-            sums = [(*key, *counts) for key, counts in sorted(count(database, new).items())]
-            stale = tallies.c.report.in_(HOURLY), tallies.c.period < hourly_since(new) // HOUR
+            first_hour = int(new.seconds.max(initial=0) - DAY) // HOUR
+            sums = _rows(database, new, first_hour)
+            stale = tallies.c.report.in_(HOURLY), tallies.c.period < first_hour
             with database.write() as session:
                 if counters.get(session, counters.TALLIED) == done:  # the lock goes with its connection
                     session.run(sa.delete(tallies).where(*stale))
@@ -54,12 +55,13 @@ def _count_again(database: Database, budget: float) -> None:
     """Replace the tallies of outdated days, the latest first. `budget` is in impressions."""
     with database.read() as session:
         epoch, days = counters.get(session, counters.TALLIED), outdated.days(session)
+        first_hour = ((last_minute(session) or 0) * MINUTE - DAY) // HOUR
     for day, urgent, entries in reversed(days):
         with database.read() as session:
             tallied = batches.of_day(session, day, epoch, archived=True)
         if not urgent and (budget := budget - tallied.size) < 0:
             continue
-        sums = [(*key, *counts) for key, counts in sorted(count(database, tallied).items())]
+        sums = _rows(database, tallied, first_hour)
         with steps.write(database) as session:
             if counters.get(session, counters.TALLIED) != epoch:
                 return
@@ -68,6 +70,10 @@ def _count_again(database: Database, budget: float) -> None:
                 session.run(sa.delete(tallies).where(tallies.c.report == report, periods))
             session.add_up("tallies", _KEY, _SUMS, sums)
             outdated.clear(session, entries)
+
+
+def _rows(database: Database, counted: Batches, first_hour: int) -> list[tuple[Any, ...]]:
+    return [(*key, *sums) for key, sums in sorted(count(database, counted, first_hour=first_hour).items())]
 
 
 def last_minute(session: Session) -> int | None:

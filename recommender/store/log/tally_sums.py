@@ -74,20 +74,15 @@ Sums = dict[TallyKey, Totals]
 Row = tuple[TallyKey, Totals]
 
 
-def count(database: Database, counted: Batches, reports: Collection[str] = PERIODS) -> Sums:
-    """Return the sums of some batches for these reports."""
+def count(database: Database, counted: Batches, reports: Collection[str] = PERIODS, first_hour: int = 0) -> Sums:
+    """Return the sums of some batches for these reports. The hourly ones begin at `first_hour`."""
     with database.read() as session:
         controls = session.run(sa.select(arms.c.id).filter_by(policy="newest")).scalars().all()
-    sums, of_piece = Sums(), partial(_count, database, reports, list(controls), hourly_since(counted))
+    sums, of_piece = Sums(), partial(_count, database, reports, list(controls), first_hour * HOUR)
     for piece in Threads().map(of_piece, counted.pieces(CHUNK)):
         for key, totals in piece:
             sums[key] = sums[key].plus(totals) if key in sums else totals
     return sums
-
-
-def hourly_since(counted: Batches) -> int:
-    """Return the time before which hourly rows are of no use, given that these batches have been shown."""
-    return int(counted.seconds.max(initial=0)) // HOUR * HOUR - DAY
 
 
 def _count(
