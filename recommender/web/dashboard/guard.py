@@ -8,6 +8,7 @@ import hmac
 import secrets
 from http import HTTPStatus
 from typing import Any
+from urllib.parse import parse_qsl, urlencode
 
 import msgspec
 from flask import Blueprint, current_app, g, make_response, redirect, render_template, request, url_for
@@ -72,23 +73,24 @@ def problem(error: Exception) -> Problem:
 
 def sign_in() -> Response:
     """Show the sign-in form, or exchange the admin key that it sent for a cookie."""
-    # Only a page's name is taken from the address, so it cannot lead anywhere else.
-    onward = wanted if (wanted := request.args.get("next", "")) in PAGES else "overview"
+    if g.key and (request.method != "POST" or _is_repeated()):
+        return _onward()
     if request.method != "POST":
-        return go_to(onward) if g.key else _sign_in_page()
+        return _sign_in_page()
     try:
-        token = service().sign_ins.start(request.form.get("key", "").strip())
+        token = service().sign_ins.start(_sent_key())
     except InvalidInput as error:
         return _sign_in_page(f"That key {error.reason}.", HTTPStatus.FORBIDDEN)
     if g.key:
         service().sign_ins.end(g.token)
-    return _with_cookie(go_to(onward), token)
+    return _with_cookie(_onward(), token)
 
 
 def sign_out() -> Response:
     """End the sign-in, and replace its cookie."""
-    if g.key:
-        service().sign_ins.end(g.token)
+    if _is_repeated():
+        return go_to("sign_in")
+    service().sign_ins.end(g.token)
     return _with_cookie(go_to("sign_in"), secrets.token_urlsafe(32))
 
 
@@ -100,6 +102,40 @@ def home() -> Response:
 def missing(page: str) -> Response:
     """Answer an unknown page with the dashboard's own 404."""
     raise NotFound("there is no such page")
+
+
+def _sent_key() -> str:
+    return request.form.get("key", "").strip()
+
+
+def _is_repeated() -> bool:
+    """Return whether this is a sign-in or a sign-out that has nothing left to do, as after a double click.
+
+    The first click has replaced the cookie, so the form's digest is out of date. It needs none, as it changes nothing.
+    """
+    if request.endpoint == "dashboard.sign_out":
+        return not g.key
+    return request.endpoint == "dashboard.sign_in" and bool(g.key) and service().keys.find(_sent_key()) == g.key
+
+
+def _asked_page() -> str | None:
+    """Return the name and the query of the page that this request is for, such as `winners?days=30`."""
+    page = request.path.removeprefix("/dashboard/").partition("/")[0] or "overview"
+    asked = _with_query(page, request.query_string.decode(errors="replace"))
+    return asked if page in PAGES and asked != "overview" else None
+
+
+def _onward() -> Response:
+    """Redirect to the page that `next` names. Only a page's name and a query are taken, so it leads nowhere else."""
+    page, _, query = request.args.get("next", "").partition("?")
+    if page not in PAGES:
+        return go_to("overview")
+    return redirect(_with_query(url_for(f"dashboard.{page}"), query), HTTPStatus.SEE_OTHER)
+
+
+def _with_query(path: str, query: str) -> str:
+    encoded = urlencode(parse_qsl(query, keep_blank_values=True))
+    return f"{path}?{encoded}" if encoded else path
 
 
 def _sign_in_page(error: str | None = None, status: int = HTTPStatus.OK) -> Response:
@@ -127,8 +163,7 @@ def _admit() -> Response | None:
     if g.token:
         g.key = service().sign_ins.find(g.token)
     if not g.key and request.endpoint not in _OPEN:
-        page = request.path.removeprefix("/dashboard/").partition("/")[0]
-        return go_to("sign_in", next=page if page in PAGES else None)
+        return go_to("sign_in", next=_asked_page())
     if request.method == "POST":
         _check_form()
     return None
@@ -142,7 +177,8 @@ def _check_form() -> None:
         raise RequestEntityTooLarge(f"the form is larger than {FORM_BYTES // 2**10} KiB")
     # A neighbouring host or port can plant a cookie whose digest it knows, but the browser tells where a form was.
     ours = request.headers.get("Sec-Fetch-Site", "none") in ("same-origin", "none")
-    if not (ours and g.token and hmac.compare_digest(request.form.get("csrf", "").encode(), _csrf().encode())):
+    current = g.token and hmac.compare_digest(request.form.get("csrf", "").encode(), _csrf().encode())
+    if not (ours and (current or _is_repeated())):
         raise Forbidden("the form is out of date, came from another site, or cookies are off; reload it and try again")
 
 

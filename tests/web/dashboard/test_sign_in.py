@@ -2,7 +2,8 @@ import pytest
 
 from recommender.errors import Unavailable
 from recommender.web.dashboard.guard import COOKIE
-from tests.helpers import articles, sqlite_only
+from recommender.web.dashboard.rules import ACTIONS
+from tests.helpers import articles, sqlite_only, traffic
 from tests.web.dashboard.visitor import PATHS, RULES, SIGN_IN, Visitor, admin, words
 
 
@@ -49,10 +50,52 @@ def test_only_an_admin_key_signs_in_and_its_cookie_is_no_key(service):
     assert visitor.get("/metrics").status_code == 401
     assert visitor.get("/metrics", headers={"Authorization": f"Bearer {cookie.value}"}).status_code == 401
 
-    for onward in ("https://elsewhere.example", "//elsewhere.example", "sign_out"):
-        assert visitor.get(SIGN_IN, query_string={"next": onward}).location == "/"
     for header in ({"X-Forwarded-Proto": "https"}, {"Origin": "https://localhost"}):
-        assert "Secure" in visitor.post(SIGN_IN, header, key=key).headers["Set-Cookie"]
+        assert "Secure" in Visitor(service).post(SIGN_IN, header, key=key).headers["Set-Cookie"]
+
+
+@sqlite_only
+def test_a_link_keeps_its_query_through_a_sign_in_and_leads_nowhere_else(service):
+    key = service.keys.create("admin")
+    for link in ("/", "/?hours=24", "/dashboard/why?a=1&a=&next=%2F%2Fx&b=%C3%A9+%26%23%3F%2525", *PATHS):
+        visitor = Visitor(service)
+        form = visitor.get(link).location
+        assert visitor.post(form, key="wrong").status_code == 403
+        assert visitor.post(form, key=key).location == link
+    for onward in ("https://elsewhere.example", "//elsewhere.example?a", "/\\elsewhere.example", "sign_out", "why/.."):
+        assert visitor.get(SIGN_IN, query_string={"next": onward}).location == "/"
+    odd = visitor.get(SIGN_IN, query_string={"next": "why?_external=1&_scheme=x&\r\nA: b#//c"})
+    assert odd.location == "/dashboard/why?_external=1&_scheme=x&%0D%0AA%3A+b%23%2F%2Fc="
+
+
+@sqlite_only
+def test_a_double_click_signs_in_or_out_once(service, sql):
+    visitor, key = Visitor(service), service.keys.create("admin")
+    form = {"csrf": visitor.token(), "key": key}
+    assert [visitor.post(f"{SIGN_IN}?next=why", **form).location for _ in range(2)] == ["/dashboard/why"] * 2
+    assert (visitor.get("/").status_code, sql.count("sign_ins")) == (200, 1)
+    form = {"csrf": visitor.token()}
+    assert [visitor.post("/dashboard/sign-out", **form).location for _ in range(2)] == [SIGN_IN] * 2
+    assert (visitor.get("/").status_code, sql.count("sign_ins")) == (303, 0)
+
+
+@sqlite_only
+def test_a_double_click_on_any_other_form_does_what_one_click_does(service, clock):
+    service.put_articles(articles(2))
+    for _ in range(3):
+        traffic(service, clock, lambda user, item: 0.2, 50)
+        service.refresh()
+    visitor = admin(service)
+    fields = {"article_id": "a0", "position": 1, "hours": 6, "category": "news", "slots": 1, "times": 2, "version": 2}
+    forms = [(RULES, {"do": one}) for one in ACTIONS]
+    for path, form in [*forms, ("/dashboard/health/activate", {}), ("/dashboard/health/resume", {})]:
+        sent, results = {"csrf": visitor.token(), **fields, **form}, []
+        for _ in range(2):
+            clock.advance(seconds=0.2)
+            response = visitor.post(path, **sent)
+            results.append((response.status_code, response.location, service.editorial.audit(), service.ready()))
+        assert results[0] == results[1], form or path
+        assert response.status_code == 303
 
 
 @sqlite_only
