@@ -49,6 +49,7 @@ class ReaderModule(Struct, forbid_unknown_fields=True, kw_only=True):
     placement: Annotated[str, Meta(min_length=1, max_length=PLACEMENT_LENGTH)] | None = None
     defer: bool = False
     related_to: Id | None = None
+    has_url: bool = False
 
 
 class ReaderRequest(ReaderModule):
@@ -163,4 +164,4 @@ class ReaderAuth:
         if body.placement and "placement" not in profile_of(user).attributes:
             user = (user or {}) | {"placement": body.placement}
         filters = body.exclude, where, where_not, hours, body.related_to
-        return Module(None, body.count, None, *filters, user, body.defer)
+        return Module(None, body.count, None, *filters, user, body.defer, has_url=body.has_url)

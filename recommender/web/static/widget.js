@@ -9,6 +9,7 @@
   const RETRY_SECONDS = [1, 5, 20, 60];
   const SEEN_MS = 1000;
   const LOOK_MS = 250;
+  const GRID = [1 / 8, 3 / 8, 5 / 8, 7 / 8]; // the points, across and down a card, at which it may be covered
   const MODULES = 20; // in one call
   const ANONYMOUS = "anonymous"; // in place of a token
   const READER_KEY = "recommender:reader";
@@ -25,7 +26,7 @@
       grid-template-columns: repeat(auto-fill, minmax(min(var(--recommender-width, 13em), 100%), 1fr));
     }
     :where(.recommender-link) { display: grid; gap: 0.4em; color: inherit; text-decoration: none; overflow-wrap: anywhere; }
-    :where(.recommender-link[href]:hover .recommender-title) { text-decoration: underline; }
+    :where(.recommender-link:hover .recommender-title) { text-decoration: underline; }
     :where(.recommender-image) { width: 100%; aspect-ratio: 16 / 9; object-fit: cover; }
     :where(.recommender-title) { font-weight: bold; }
     :where(.recommender-teaser) { font-size: 0.9em; opacity: 0.8; }`;
@@ -45,12 +46,13 @@
 
   const deadline = ({ dataset }) => AbortSignal.timeout(Number(dataset.timeout) || TIMEOUT_MS);
 
-  // Reports count once however often they are sent. A refusal, such as a 409, is final.
+  // Reports count once however often they are sent. A refusal, such as a 409, is final. Resolves to the
+  // answer's body, if it has one.
   async function report(call, body) {
     for (const seconds of [...RETRY_SECONDS, null]) {
       const response = await post(call, body, { keepalive: true }).catch(() => null);
-      await response?.text().catch(() => null); // frees the browser's allowance for keepalive
-      if (seconds === null || (response && response.status < 500 && response.status !== 429)) return;
+      const answer = await response?.json().catch(() => null); // reading it frees the browser's allowance for keepalive
+      if (seconds === null || (response && response.status < 500 && response.status !== 429)) return answer;
       const wait = Math.max(seconds, Number(response?.headers.get("Retry-After")) || 0);
       await new Promise((resolve) => setTimeout(resolve, 1000 * wait));
     }
@@ -73,65 +75,84 @@
   }
 
   function card(item, clicked) {
-    const href = webAddress(item.url);
     const src = webAddress(item.metadata.image);
     const teaser = item.metadata.teaser;
     const link = make(
-      href ? "a" : "div",
+      "a",
       "link",
-      href && { href },
+      { href: webAddress(item.url) },
       src && make("img", "image", { alt: "", loading: "lazy", src, onerror: (event) => event.target.remove() }),
       make("span", "title", { dir: "auto" }, item.title || item.article_id),
       typeof teaser === "string" && teaser && make("span", "teaser", { dir: "auto" }, teaser),
     );
-    if (href) {
-      link.addEventListener("click", clicked, true); // Enter, a tap and Ctrl-click too
-      link.addEventListener("auxclick", (event) => event.button === 1 && clicked(), true);
-    }
+    link.addEventListener("click", clicked, true); // Enter, a tap and Ctrl-click too
+    link.addEventListener("auxclick", (event) => event.button === 1 && clicked(), true);
     const node = make("li", "item", null, link);
     node.dataset.articleId = item.article_id;
     if (item.variant_id) node.dataset.variantId = item.variant_id;
     return node;
   }
 
+  // Returns the element that stands for a card on the screen. With `display: contents` that is its largest part.
+  function boxOf(node) {
+    if (getComputedStyle(node).display !== "contents") return node;
+    const area = (box) => box.offsetWidth * box.offsetHeight;
+    return [...node.children].map(boxOf).sort((a, b) => area(b) - area(a))[0] ?? node;
+  }
+
+  // Says whether half of a card's box is in the window with nothing over it. For a taller box, half the window will do.
+  function isUncovered(node, box) {
+    if (box.checkVisibility?.({ checkOpacity: true, checkVisibilityCSS: true }) === false) return false;
+    const { left, top, right, bottom, width, height } = box.getBoundingClientRect();
+    const [x, y] = [Math.max(left, 0), Math.max(top, 0)];
+    const [across, down] = [Math.min(right, innerWidth) - x, Math.min(bottom, innerHeight) - y];
+    const onTop = GRID.flatMap((i) => GRID.map((j) => node.getRootNode().elementFromPoint?.(x + i * across, y + j * down)));
+    const share = onTop.filter((one) => node.contains(one)).length / onTop.length;
+    return share > 0 && share * across * down >= (width * Math.min(height, innerHeight)) / 2;
+  }
+
   // Activates each card once half of it has been in view for a second. `hurry` ends the wait for those in view now:
   // after a quick click, the clicked card must not be the only one that counts. `stop` drops those still waiting.
   function watch(cards, activate) {
-    const inView = new Map(); // card -> milliseconds
+    const unseen = new Map([...cards.keys()].map((node) => [node, 0])); // card -> milliseconds in view
+    const inWindow = new Set(); // of those cards and their parts, whether or not they are covered
+    const partsOf = (node) => [node, ...node.querySelectorAll("*")];
     let timer = null;
 
     function look(elapsed) {
       const seen = [];
-      for (const [node, before] of inView) {
-        const visible = !document.hidden && (node.checkVisibility?.({ checkOpacity: true, checkVisibilityCSS: true }) ?? true);
-        inView.set(node, visible ? before + elapsed : 0);
-        if (inView.get(node) >= SEEN_MS) {
-          seen.push(cards.get(node));
-          inView.delete(node);
-          observer.unobserve(node);
+      for (const [node, before] of unseen) {
+        const box = boxOf(node);
+        unseen.set(node, !document.hidden && inWindow.has(box) && isUncovered(node, box) ? before + elapsed : 0);
+        if (unseen.get(node) < SEEN_MS) continue;
+        seen.push(cards.get(node));
+        unseen.delete(node);
+        for (const part of partsOf(node)) {
+          observer.unobserve(part);
+          inWindow.delete(part);
         }
       }
       if (seen.length) activate(seen);
-      if (!inView.size) timer = clearInterval(timer);
+      if (!unseen.size || !inWindow.size) timer = clearInterval(timer);
     }
 
     const observer = new IntersectionObserver(
       (entries) => {
         for (const { target, isIntersecting, intersectionRatio, intersectionRect } of entries) {
           const enough = intersectionRatio >= 0.5 || intersectionRect.height >= innerHeight / 2; // a very tall card
-          if (isIntersecting && enough) inView.set(target, inView.get(target) ?? 0);
-          else inView.delete(target);
+          if (isIntersecting && enough) inWindow.add(target);
+          else inWindow.delete(target);
         }
-        if (inView.size) timer ??= setInterval(look, LOOK_MS, LOOK_MS);
+        if (inWindow.size) timer ??= setInterval(look, LOOK_MS, LOOK_MS);
       },
       { threshold: [0, 0.1, 0.2, 0.3, 0.4, 0.5] },
     );
-    for (const node of cards.keys()) observer.observe(node);
+    for (const part of [...cards.keys()].flatMap(partsOf)) observer.observe(part);
     return {
       hurry: () => look(SEEN_MS),
       stop() {
         observer.disconnect();
-        inView.clear();
+        unseen.clear();
         clearInterval(timer);
       },
     };
@@ -166,9 +187,11 @@
     state.restore = state.shown = null;
   }
 
+  const fire = (element, name, detail) => element.dispatchEvent(new CustomEvent(`recommender:${name}`, { bubbles: true, detail }));
+
   function announce(element, name, detail) {
     element.dataset.recommenderState = name;
-    element.dispatchEvent(new CustomEvent(`recommender:${name}`, { bubbles: true, detail }));
+    fire(element, name, detail);
   }
 
   // Returns an element's token. An anonymous reader's is made up here, and kept for later pages if the browser allows.
@@ -307,7 +330,9 @@
     const key = JSON.stringify([String(readerOf(token)), article]);
     if (reported.has(key)) return;
     reported.add(key);
-    report("reads", { token, reads: [{ article_id: article }] });
+    report("reads", { token, reads: [{ article_id: article }] }).then((answer) => {
+      if (answer?.recorded) fire(element, "read", { article_id: article });
+    });
   }
 
   function question(element) {
@@ -332,6 +357,7 @@
       exclude: alsoExcluded ? [read].concat(json("exclude") ?? []) : json("exclude"),
       related_to: relatedTo || undefined,
       defer: "defer" in dataset && dataset.defer !== "false",
+      has_url: true,
     };
   }
 
@@ -410,8 +436,8 @@
     try {
       const body = question(element);
       if (!body.token) throw new Error("data-recommender holds no token");
-      const items = await ask(element, body);
-      if (!items.length) throw new Error("no article is eligible");
+      const items = (await ask(element, body)).filter((item) => webAddress(item.url)); // it may be malformed
+      if (!items.length) throw new Error("no article is eligible and has a url");
       if (state.call !== call) return [];
       clear(state);
       state.restore = show(element, items, body);

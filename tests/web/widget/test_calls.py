@@ -1,9 +1,12 @@
 """The readers' calls, through Flask and through the fast path."""
 
+import json
 import re
 import shutil
 import subprocess
 import time
+import urllib.error
+import urllib.request
 from unittest import mock
 
 import jwt
@@ -15,6 +18,7 @@ from werkzeug.exceptions import TooManyRequests
 from recommender.errors import Conflict, InvalidInput, Unavailable
 from recommender.runtime.clock import DAY
 from recommender.settings import load_settings
+from recommender.web.app import create_app
 from recommender.web.rates import RateLimit
 from tests.helpers import ROOT, articles, sqlite_only
 from tests.web.widget.signing import SECRET, token
@@ -209,6 +213,21 @@ def test_a_link_logs_a_click_and_leads_to_the_stored_url(client, service, clock,
 
 
 @sqlite_only
+@pytest.mark.parametrize(
+    ("stored", "query", "expected"),
+    [
+        ("/a", "utm_source=mail&utm_campaign=May+sale&mc_cid=7", "/a?utm_source=mail&utm_campaign=May+sale&mc_cid=7"),
+        ("/a?b=%2F&utm_source=rss&utm_id=1#c", "utm_source=mail", "/a?b=%2F&utm_id=1&utm_source=mail#c"),
+        ("/?p=1", "p=2&redirect_to=//other.example&utm_term=", "/?p=1&utm_term="),
+        ("/a", "utm_%0D%0A=%26p%3D2%23%C3%A9", "/a?utm_%0D%0A=%26p%3D2%23%C3%A9"),
+    ],
+)
+def test_a_link_passes_on_its_campaign_and_nothing_else(client, service, sql, stored, query, expected):
+    assert client.get(f"{link(service, SITE + stored)}?{query}").location == SITE + expected
+    assert sql.one("SELECT sum(clicked) FROM impression_log") == 1
+
+
+@sqlite_only
 def test_a_link_leads_only_to_a_web_address(client, service, sql, monkeypatch):
     for url in (
         None,
@@ -245,3 +264,33 @@ def test_the_docs_snippets_sign_tokens_that_work(client, sql, monkeypatch, langu
         pytest.skip("Node is not installed")
     assert shown(client, token=signed)
     assert sql("SELECT user_id, gender, age_band FROM impression_log") == [("u1", "female", "31-40")]
+
+
+def test_flask_and_the_fast_path_answer_readers_alike(world):
+    client, opener = (
+        create_app(world.service).test_client(),
+        urllib.request.build_opener(urllib.request.ProxyHandler({})),
+    )
+    mine = world.service.recommend("lanes").items[0].impression_id
+    calls = [
+        ("recommendations", {"token": token(), "where": {"category": []}, "user_id": "other"}),
+        ("recommendations", {"token": token(seconds=-60)}),
+        ("recommendations", {"token": "x" * 20_000}),
+        *(("clicks", {"token": token(sub), "impression_id": mine}) for sub in ("lanes", "other")),
+        *(("activations", {"token": token(sub), "impression_ids": [mine]}) for sub in ("lanes", "other")),
+        *(("reads", {"token": token(), "reads": [{"article_id": "bare", "user_id": sub}]}) for sub in ("u", "other")),
+    ]
+    statuses = set()
+    for headers in ({}, {"Origin": world.site}, {"Origin": "https://other.example"}):
+        for name, body in calls:
+            expected = client.post(path := f"/v1/reader/{name}", json=body, headers=headers)
+            try:
+                response = opener.open(urllib.request.Request(world.address + path, json.dumps(body).encode(), headers))
+            except urllib.error.HTTPError as refusal:
+                response = refusal
+            with response:
+                assert (response.status, response.read()) == (expected.status_code, expected.data)
+            for header in ("Access-Control-Allow-Origin", "Vary", "Content-Type"):
+                assert response.headers.get(header) == expected.headers.get(header)
+            statuses.add(response.status)
+    assert statuses == {200, 204, 400, 401, 403, 404, 413}
