@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import secrets
+import shlex
 import signal
 import socket
 import subprocess
@@ -17,6 +18,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from recommender.service import Recommender
 
 if TYPE_CHECKING:
     from recommender.cli.demo_readers import Client
@@ -44,11 +47,11 @@ def demo(port: int | None, seconds: float | None) -> None:
     with (
         suppress(KeyboardInterrupt),
         tempfile.TemporaryDirectory(prefix="recommender-demo-") as folder,
-        _news_site(url, secret) as site_url,
+        Recommender(f"sqlite:///{Path(folder, 'demo.db')}") as service,
+        _news_site(url, secret, service) as site_url,
     ):
-        database = Path(folder, "demo.db")
         settings = {
-            "database_url": f"sqlite:///{database}",
+            "database_url": service.settings.database_url,
             "archive_url": str(Path(folder, "archive")),  # and not one that the environment names
             "click_window_seconds": 1,  # simulated readers click at once
             "refresh_seconds": 10,
@@ -61,12 +64,13 @@ def demo(port: int | None, seconds: float | None) -> None:
         }
         past = settings | {"uniform_share": 0.1}  # so that the lift is clear from the start
         client = demo_readers.Client(url, demo_readers.play_the_past(readers, site_url, past))
-        with _server(database, client, port, settings) as server:
-            _hints(client, database, site_url)
+        command = _write_command(Path(folder), settings)
+        with _server(command, client, port) as server:
+            _hints(client, command, site_url, server.pid, port)
             demo_readers.visit(readers, client, LONGEST_SECONDS if seconds is None else seconds)
             if seconds is None:
-                click.echo("The readers have left. The server stays up until Ctrl-C.")
-                server.wait()
+                click.echo("The readers have left. The rest stays up until Ctrl-C.")
+                threading.Event().wait()
 
 
 def _free_port() -> int:
@@ -79,14 +83,14 @@ def _free_port() -> int:
 
 
 @contextmanager
-def _news_site(service_url: str, secret: str) -> Iterator[str]:
+def _news_site(service_url: str, secret: str, service: Recommender) -> Iterator[str]:
     """Serve the news site from a thread, and yield its address."""
     from werkzeug.serving import make_server
 
     from recommender.cli.demo_site import news_site
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)  # it would print each request
-    site = make_server(HOST, 0, news_site(service_url, secret), threaded=True)
+    site = make_server(HOST, 0, news_site(service_url, secret, service), threaded=True)
     threading.Thread(target=site.serve_forever, daemon=True).start()
     try:
         yield f"http://{HOST}:{site.server_port}"
@@ -94,18 +98,27 @@ def _news_site(service_url: str, secret: str) -> Iterator[str]:
         site.shutdown()
 
 
-@contextmanager
-def _server(database: Path, client: "Client", port: int, settings: dict[str, Any]) -> Iterator[subprocess.Popen[bytes]]:
-    """Run `recommender serve` in a child process, and yield that once it is ready."""
-    environment = os.environ | {
+def _write_command(folder: Path, settings: dict[str, Any]) -> Path:
+    """Write a script that runs `recommender` with the demo's settings, and return its path."""
+    variables = {
         f"RECOMMENDER_{name.upper()}": value if isinstance(value, str) else json.dumps(value)
         for name, value in settings.items()
-    }
-    environment |= {"TMPDIR": str(database.parent), "no_proxy": HOST}
-    command, log = [sys.executable, "-m", "recommender", "serve", "--port", str(port)], database.with_name("server.log")
+    } | {"TMPDIR": str(folder), "no_proxy": HOST}
+    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in variables.items())
+    command = folder / "recommender"
+    command.write_text(f'#!/bin/sh\n{exports}exec {shlex.quote(sys.executable)} -m recommender "$@"\n')
+    command.chmod(0o700)
+    return command
+
+
+@contextmanager
+def _server(command: Path, client: "Client", port: int) -> Iterator[subprocess.Popen[bytes]]:
+    """Run `recommender serve` in a child process, and yield that once it is ready."""
+    # It goes through the shell, because a temporary folder may be mounted so that nothing in it can be run.
+    serve, log = ["/bin/sh", str(command), "serve", "--port", str(port)], command.with_name("server.log")
     with (
         log.open("wb") as output,
-        subprocess.Popen(command, env=environment, stdout=output, stderr=output, start_new_session=True) as server,
+        subprocess.Popen(serve, stdout=output, stderr=output, start_new_session=True) as server,
     ):
         try:
             while '"serving"' not in log.read_text() or not _ready(client):
@@ -114,7 +127,7 @@ def _server(database: Path, client: "Client", port: int, settings: dict[str, Any
                 time.sleep(0.1)
             yield server
         finally:
-            with suppress(ProcessLookupError):
+            with suppress(ProcessLookupError, PermissionError):  # macOS gives the second for one that has ended
                 os.killpg(server.pid, signal.SIGKILL)  # its database is about to be thrown away
             server.wait()
 
@@ -126,9 +139,10 @@ def _ready(client: "Client") -> bool:
         return False
 
 
-def _hints(client: "Client", database: Path, site_url: str) -> None:
+def _hints(client: "Client", command: Path, site_url: str, server: int, port: int) -> None:
     """Print what the user can try while the demo runs."""
     body = json.dumps({"user_id": "me", "user": {"gender": "female", "age": 34}, "count": 3})
+    run, database = (shlex.quote(str(path)) for path in (command, command.with_name("demo.db")))
     click.echo(f"""
 Try in another terminal, or open {client.url}/docs:
 
@@ -138,6 +152,15 @@ Try in another terminal, or open {client.url}/docs:
 
   sqlite3 -header -column {database} \\
     "{QUERY}"
+
+A plain `recommender` does not use the demo's database. This one does, and takes any command:
+
+  {run} status
+
+To see the news site without its service, and then with it again:
+
+  kill {server}
+  {run} serve --port {port}
 
 Dashboard:     {client.url}/
 Sign in with:  {client.key}

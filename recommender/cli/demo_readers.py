@@ -7,6 +7,7 @@ import urllib.request
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
+from http.client import HTTPException
 from typing import Any
 
 import click
@@ -128,21 +129,35 @@ def play_the_past(readers: SimulatedReaders, site_url: str, settings: dict[str, 
 
 
 def visit(readers: SimulatedReaders, client: Client, seconds: float) -> None:
-    """Send page views, requests, clicks, reading times and bids to the server in real time, for that many seconds."""
-    started = time.monotonic()
+    """Send traffic to the server in real time, for that many seconds. While it does not answer, keep trying."""
+    started, failing = time.monotonic(), False
     for second in range(int(seconds)):
-        client.call("/v1/reads", {"reads": readers.page_views(VIEWS_A_SECOND)})
-        answers = client.call("/v1/recommendations/batch", {"requests": readers.requests(REQUESTS_A_SECOND)})["answers"]
-        for impression in readers.clicks(answers):
-            client.call("/v1/clicks", {"impression_id": impression})
-            outcome = {"impression_id": impression, "name": "read_seconds", "value": readers.seconds_read()}
-            client.call("/v1/outcomes", outcome)
-        if second % (60 // BIDS_A_MINUTE) == 0:
-            _bid(readers, client)
+        try:
+            _read_and_click(readers, client)
+            if second % (60 // BIDS_A_MINUTE) == 0:
+                _bid(readers, client)
+        except (OSError, HTTPException) as error:
+            if not failing:
+                click.echo(f"The readers cannot use the service, and keep trying: {getattr(error, 'reason', error)}")
+            failing = True
+        else:
+            if failing:
+                click.echo("The service answers again.")
+            failing = False
         time.sleep(max(started + second + 1 - time.monotonic(), 0))
         if second % 180 == 179:
             readers.report(str(PAST_MINUTES + (second + 1) // 60))
     readers.report("end")
+
+
+def _read_and_click(readers: SimulatedReaders, client: Client) -> None:
+    """Send a second's page views, requests, clicks and reading times."""
+    client.call("/v1/reads", {"reads": readers.page_views(VIEWS_A_SECOND)})
+    answers = client.call("/v1/recommendations/batch", {"requests": readers.requests(REQUESTS_A_SECOND)})["answers"]
+    for impression in readers.clicks(answers):
+        client.call("/v1/clicks", {"impression_id": impression})
+        outcome = {"impression_id": impression, "name": "read_seconds", "value": readers.seconds_read()}
+        client.call("/v1/outcomes", outcome)
 
 
 def _bid(readers: SimulatedReaders, client: Client) -> None:

@@ -12,6 +12,7 @@ from werkzeug import Response as AnyResponse
 from recommender.bandit.features.attributes import fingerprint
 from recommender.cli.demo_stories import catalogue, stories
 from recommender.cli.demo_topics import TOPICS
+from recommender.service import Recommender
 from recommender.web.tokens import Tokens
 
 FEATURED = "cycling"  # the front page always links to this topic, so that there is one to try
@@ -33,10 +34,11 @@ PERSONAS = {
 }
 
 
-def news_site(service_url: str, secret: str) -> Flask:
+def news_site(service_url: str, secret: str, service: Recommender) -> Flask:
     """Return the site as a Flask app.
 
     The service needs `secret` as its `token_secret`, this site's origin in `cors_origins`, and the demo's stories.
+    `service` tells from the database which of those are live and not blocked, even while the server is stopped.
     """
     app = Flask("recommender.web", static_folder=None)
     tokens, known = Tokens(secret), catalogue()
@@ -51,7 +53,8 @@ def news_site(service_url: str, secret: str) -> Flask:
         read = opened.setdefault(user_id := f"{name}-{visit}", set())
         if id in known:
             read.add(id)
-        unread = [story for story in known.values() if story.id not in read]
+        offered = service.predict().keys() - read
+        unread = [story for story in known.values() if story.id in offered]
         html = render_template(
             "demo_site.html",
             service_url=service_url.rstrip("/"),
