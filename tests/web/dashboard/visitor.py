@@ -1,6 +1,8 @@
 import html
 import re
 
+from playwright.sync_api import expect
+
 from recommender.web.app import create_app
 from recommender.web.dashboard.guard import PAGES
 
@@ -35,3 +37,20 @@ def admin(service):
 
 def words(response):
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", response.text)).split())
+
+
+def sign_in(page, address, key):
+    """Open an address in a browser, and sign in on the way to it."""
+    page.goto(address)
+    page.get_by_label("Admin key").fill(key)
+    page.get_by_role("button", name="Sign in").click()
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+
+
+def block(page, article):
+    """Find an article on the editors' page, and block it."""
+    page.get_by_role("navigation").get_by_role("link", name="Rules").click()
+    page.get_by_role("searchbox").fill(article)
+    page.get_by_role("searchbox").press("Enter")
+    page.get_by_role("button", name=re.compile(rf"^Block .*\b{article}\b")).click()
+    expect(page.get_by_role("status")).to_contain_text("is blocked")
