@@ -50,6 +50,7 @@ class ReaderModule(Struct, forbid_unknown_fields=True, kw_only=True):
     defer: bool = False
     related_to: Id | None = None
     editors_slate: EditorsSlate | None = None
+    has_url: bool = False
 
 
 class ReaderRequest(ReaderModule):
@@ -164,4 +165,4 @@ class ReaderAuth:
         if body.placement and "placement" not in profile_of(user).attributes:
             user = (user or {}) | {"placement": body.placement}
         filters = body.exclude, where, where_not, hours, body.related_to
-        return Module(None, body.count, None, *filters, user, body.defer, editors_slate=body.editors_slate)
+        return Module(None, body.count, None, *filters, user, body.defer, body.editors_slate, body.has_url)
