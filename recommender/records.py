@@ -101,6 +101,7 @@ class Request(Struct, frozen=True, forbid_unknown_fields=True):
     where_not: SentAttributes | None = None
     max_age_hours: Hours | None = None
     editors_slate: EditorsSlate | None = None
+    has_url: bool = False
 
 
 class Module(Struct, frozen=True, forbid_unknown_fields=True):
@@ -117,6 +118,7 @@ class Module(Struct, frozen=True, forbid_unknown_fields=True):
     user: SentAttributes | None = None
     defer: bool | None = None  # by default, as the page
     editors_slate: EditorsSlate | None = None
+    has_url: bool = False
 
 
 class PageRequest(Struct, frozen=True, forbid_unknown_fields=True):

@@ -13,6 +13,7 @@ from recommender import Recommender
 from recommender.cli import main
 from tests.helpers import Clock, Sql
 from tests.postgresql import Cluster, find_programs
+from tests.programs import installed, required
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -40,9 +41,7 @@ def isolated(monkeypatch, tmp_path):
 
 @pytest.fixture(scope="session")
 def cluster():
-    if not (programs := find_programs()):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL's server programs are not installed")
-    with Cluster(programs) as started:
+    with Cluster(required(find_programs(), "PostgreSQL's server")) as started:
         yield started
 
 
@@ -50,8 +49,7 @@ def cluster():
 def browser():
     from playwright.sync_api import sync_playwright
 
-    if not (program := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
+    program = installed("chromium")
     flags = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=flags)

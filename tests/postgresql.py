@@ -10,10 +10,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
-import pytest
 import sqlalchemy as sa
 
 from tests.helpers import eventually, free_port
+from tests.programs import installed
 
 
 def find_programs():
@@ -83,9 +83,7 @@ class Cluster:
 @contextmanager
 def pgbouncer(cluster, url, **settings):
     """Gives the URL of a database through PgBouncer, in transaction mode unless the settings say otherwise."""
-    if not (program := shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("PgBouncer is not installed")
-    port = free_port()
+    program, port = installed("pgbouncer"), free_port()
     settings = {"pool_mode": "transaction", "auth_type": "any", "unix_socket_dir": "", **settings}
     lines = [
         f"{name} = {value}" for name, value in {"listen_addr": "127.0.0.1", "listen_port": port, **settings}.items()

@@ -68,6 +68,7 @@ class LoggedEligibility:
         self._rules = {one: editorial.rules(session, one) for one in {one.rules for one in self._sets.values()}}
         self._layouts: dict[tuple[int, str], Layout] = {}
         self._born = np.array([one.born for one in versions])
+        self._has_url = np.array([one.has_url for one in versions], bool)
         self._outside = len(outside)
         spans = [(np.inf, np.inf)] * len(outside) + [(one.since, one.until) for one in listed]
         self._revisions = np.array(spans).reshape(-1, 2).T
@@ -95,7 +96,7 @@ class LoggedEligibility:
         logged, now = self._set(row), self.rows.shown_at[row]
         if logged and logged.offered is not None:
             offered = np.sort([self._columns[number] for number in logged.offered])
-            return offered[self.pool.passing(logged.candidates, logged.where, logged.where_not)[offered]]
+            return offered[self._passing(logged)[offered]]
         start, end = self._lives[logged.max_article_age_days if logged else np.inf]
         live = (start <= now) & (now < end)
         if logged is None:
@@ -104,7 +105,7 @@ class LoggedEligibility:
         current[self.pool.columns_of(self._rules[logged.rules].blocks)] = False
         if logged.born_since is not None:
             live &= self._born >= logged.born_since
-        return np.flatnonzero(live & current & self.pool.passing(logged.candidates, logged.where, logged.where_not))
+        return np.flatnonzero(live & current & self._passing(logged))
 
     def withheld(self, row: int) -> list[int]:
         """Return the columns that the request or the reader's history excluded, or that pins had taken."""
@@ -121,6 +122,10 @@ class LoggedEligibility:
             self._layouts[key] = Layout(self.pool, self._rules[logged.rules].category_caps_in(logged.placement))
         layout, excluded = self._layouts[key], self._excluded(logged, row)
         return layout.propensities(chooser, candidate_set, visitor, logged.count or count, excluded, logged.pins, shift)
+
+    def _passing(self, logged: EligibleSet) -> np.ndarray:
+        passing = self.pool.passing(logged.candidates, logged.where, logged.where_not)
+        return passing & self._has_url if logged.has_url else passing
 
     def _excluded(self, logged: EligibleSet, row: int) -> list[int]:
         history = self.rows.history_at(row)

@@ -108,7 +108,7 @@ class CheckedRequest(NamedTuple):
     def _asked(self) -> list[object]:
         """List what a retry must repeat. Digests are stored, so what goes into one must not change."""
         first, named = self.slots[0], [slot for slot in self.slots if slot.name is not None]
-        candidates, where, where_not, max_age_hours = first.filters
+        candidates, where, where_not, max_age_hours, has_url = first.filters
         exclude = [] if named else sorted(set(first.exclude))
         asked: list[object] = [first.profile.id, first.length, candidates, exclude, where, self.learn]
         if first.defer or self.inline:
@@ -118,6 +118,8 @@ class CheckedRequest(NamedTuple):
             asked.append(first.related_to)
         if where_not or max_age_hours:
             asked += [where_not, max_age_hours]
+        if has_url:
+            asked.append("has_url")
         if not self.inline:
             asked += [
                 (one.profile.id, one.length, one.filters, sorted(set(one.exclude)), one.defer, one.related_to)
@@ -149,6 +151,7 @@ def _slot(asked: Request | Module, profile: Profile, defer: bool, name: str | No
         canonical_filter(asked.where) if asked.where else {},
         canonical_refusal(asked.where_not) if asked.where_not else {},
         asked.max_age_hours,
+        asked.has_url,
     )
     exclude = _checked_ids(asked.exclude, "exclude") or ()
     own = [*dict.fromkeys(ids)] if (ids := _checked_ids(asked.editors_slate, "editors_slate")) else ()

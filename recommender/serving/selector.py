@@ -115,6 +115,11 @@ class CandidatePool:
         return np.array([one.version.born for one in self.articles])
 
     @cached_property
+    def without_url(self) -> np.ndarray:
+        """The columns of the articles that no page can link to."""
+        return np.flatnonzero([not one.version.has_url for one in self.articles])
+
+    @cached_property
     def _births(self) -> list[float]:
         return [*np.sort(self.born).tolist(), math.inf]
 
@@ -205,22 +210,27 @@ class Selector:
         return {pool.ids[one]: chances.item(one) for one in order}
 
     def _passing(self, filters: Filters, now: float) -> _Filtered:
-        candidates, where, where_not, hours = filters
-        if candidates is None and not (where or where_not or hours):
+        candidates, where, where_not, hours, has_url = filters
+        has_url = has_url and len(self.candidate_pool.without_url) > 0
+        if candidates is None and not (where or where_not or hours or has_url):
             return self._unfiltered
         since = self.candidate_pool.born_since(now - hours * HOUR) if hours else None
-        key = hashlib.blake2b(msgspec.msgpack.encode((candidates, where, where_not, since)), digest_size=16).digest()
+        asked = candidates, where, where_not, since, has_url
+        key = hashlib.blake2b(msgspec.msgpack.encode(asked), digest_size=16).digest()
         if not (passing := self._filtered.get(key)):
             pool = self.candidate_pool.pool
             wanted = pool.passing(candidates, where, where_not)
             if since is not None:
                 wanted &= self.candidate_pool.born >= since
+            if has_url:
+                wanted[self.candidate_pool.without_url] = False
             # The log keeps only the ids and values that articles have, so a caller cannot fill it with other text.
             logged = {
                 "candidates": candidates and [pool.ids[column] for column in pool.columns_of(candidates)],
                 "where": pool.known_values(where),
                 "where_not": {name: known for name, known in pool.known_values(where_not).items() if known},
                 "born_since": since,
+                "has_url": has_url,
             }
             passing = self._filtered[key] = _Filtered(self.chooser.candidate_set(np.flatnonzero(wanted)), logged)
         return passing

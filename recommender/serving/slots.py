@@ -18,6 +18,7 @@ class Filters(NamedTuple):
     where: Where
     where_not: Where
     max_age_hours: float | None
+    has_url: bool = False
 
 
 UNFILTERED = Filters(None, {}, {}, None)

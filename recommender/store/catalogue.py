@@ -4,6 +4,7 @@ Reads by a list of ids are raw SQL. Core casts each id, which takes a third more
 """
 
 import math
+import re
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -29,6 +30,7 @@ from recommender.store.engine.database import Session
 from recommender.store.tables import article_versions, catalogue_changes, current_articles
 
 LISTED, RETIRED, UNLISTED, OFFERED = "listed", "retired", "unlisted", "offered"
+_WEB_URL = re.compile(r"\s*(https?:|(?![a-z][a-z\d+.\t\n\r-]*:)\S)", re.IGNORECASE)  # or one with no scheme
 
 
 class ArticleVersion(NamedTuple):
@@ -56,6 +58,11 @@ class ArticleVersion(NamedTuple):
     def born(self) -> float:
         """Return when the article was published or, failing that, first seen."""
         return self.first_seen if self.published_at is None else self.published_at
+
+    @property
+    def has_url(self) -> bool:
+        """Return whether a page can link to the article, because its URL is http, https or relative."""
+        return bool(self.url and _WEB_URL.match(self.url))
 
     @property
     def answer_size(self) -> int:

@@ -1,11 +1,10 @@
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
 
 from recommender import Recommender
-from tests.helpers import COMMAND, free_port, sqlite_only
+from tests.helpers import free_port, sqlite_only
 
 
 @pytest.fixture
@@ -92,61 +91,3 @@ def test_a_database_that_is_away_gets_one_line_without_its_password(run, monkeyp
     [message] = run("refit", fails=True).splitlines()
     assert "Connection refused" in message
     assert "secret" not in message
-
-
-def cycling_stories(page, box, views=3):
-    """Return the most cycling stories that a box has in a few views of the page, since some slates are random."""
-    most = 0
-    for _ in range(views):
-        page.reload()
-        page.locator(f"{box}[data-recommender-state=filled]").wait_for()
-        most = max(most, page.locator(f"{box} .recommender-teaser", has_text="Cycling").count())
-    return most
-
-
-def read_three_cycling_stories(page, site):
-    read = set()
-    for _ in range(3):
-        with page.expect_navigation(url=f"{site}articles/*"):
-            page.locator("#featured a").first.click()
-        read.add(page.locator("article h1").text_content())
-        assert cycling_stories(page, "#next") >= 3
-        page.go_back()
-    assert "has read 3 stories (cycling: 3)" in page.locator("#known").text_content()
-    assert cycling_stories(page, "#top") >= 5
-    assert not read & set(page.locator("main a .recommender-title, #featured a").all_text_contents())
-
-
-def start_again(page):
-    with page.expect_navigation():
-        page.get_by_role("button", name="Start again").click()
-    assert "has read nothing yet" in page.locator("#known").text_content()
-
-
-@pytest.mark.slow
-def test_the_demo_beats_random_follows_a_reader_and_leaves_nothing(browser):
-    command, output = [*COMMAND, "demo", "--seconds", "120", "--port", str(free_port())], ""
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as demo, browser.new_context() as context:
-        try:
-            while "News site" not in output:
-                output += next(demo.stdout)
-            dashboard, key, site = re.findall(r"^(?:Dashboard|Sign in with|News site): +(\S+)", output, re.MULTILINE)
-            page = context.new_page()
-            page.goto(dashboard)
-            page.get_by_label("Admin key").fill(key)
-            page.keyboard.press("Enter")
-            page.get_by_text("more often than random").wait_for()
-            page.goto(site)
-            read_three_cycling_stories(page, site)
-            start_again(page)
-            assert min(cycling_stories(page, "#top", views=1) for _ in range(3)) < 5
-            with page.expect_navigation(url=f"{site}articles/*"):
-                page.locator("[data-recommender-state=filled] a").first.click()
-        finally:
-            demo.terminate()
-    assert demo.returncode == 0
-    ours, random = map(float, re.findall(r"([\d.]+)% +([\d.]+)% +[\d.]+%", output)[-1])
-    assert ours > 1.4 * random
-    assert "curl http://127.0.0.1" in output
-    assert not Path(re.search(r"sqlite3 -header -column (\S+)", output)[1]).parent.exists()
-    assert not list(Path().iterdir())

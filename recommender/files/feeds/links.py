@@ -1,8 +1,13 @@
 """Tidies the URLs of articles and of feeds."""
 
-from urllib.parse import urljoin, urlsplit
+from collections.abc import Mapping
+from urllib.parse import urlencode, urljoin, urlsplit
 
 from recommender import limits
+
+# How the parameters begin that analytics and mail tools add to a link: Google, Matomo, Piano, Mailchimp, HubSpot and
+# Marketo. Other parameters could choose another page, as WordPress's `p` does.
+CAMPAIGN_PREFIXES = ("utm_", "mtm_", "pk_", "at_", "mc_", "_hs", "mkt_tok")
 
 
 def web_address(link: str | None, base: str = "") -> str | None:
@@ -16,10 +21,13 @@ def web_address(link: str | None, base: str = "") -> str | None:
 
 def without_campaign(url: str) -> str:
     """Return a URL without its `utm_` parameters, which tell how a reader came and not which page it is."""
-    rest, mark, fragment = url.partition("#")
-    page, _, query = rest.partition("?")
-    kept = "&".join(one for one in query.split("&") if not one.startswith("utm_"))
-    return f"{page}{'?' * bool(kept)}{kept}{mark}{fragment}"
+    return _replace_parameters(url, ("utm_",), {})
+
+
+def with_campaign(url: str, parameters: Mapping[str, str]) -> str:
+    """Return a URL with those of some parameters that name a campaign, in place of its own of the same names."""
+    campaign = {name: value for name, value in parameters.items() if name.startswith(CAMPAIGN_PREFIXES)}
+    return _replace_parameters(url, tuple(f"{name}=" for name in campaign), campaign) if campaign else url
 
 
 def without_secrets(url: str) -> str:
@@ -30,3 +38,12 @@ def without_secrets(url: str) -> str:
     except ValueError:
         return "a URL that is not valid"
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def _replace_parameters(url: str, prefixes: tuple[str, ...], added: Mapping[str, str]) -> str:
+    """Remove the parameters that begin in some way, and add others. The rest of the URL is kept as it was written."""
+    rest, mark, fragment = url.partition("#")
+    page, _, query = rest.partition("?")
+    kept = "&".join(one for one in query.split("&") if not one.startswith(prefixes))
+    query = "&".join(filter(None, (kept, urlencode(added))))
+    return f"{page}{'?' * bool(query)}{query}{mark}{fragment}"

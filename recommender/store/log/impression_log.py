@@ -123,6 +123,7 @@ class EligibleSet(msgspec.Struct, omit_defaults=True):
     where_not: Mapping[str, list[str]] = {}
     born_since: float | None = None  # under `max_age_hours`, when the oldest article that was young enough came out
     placement: str = ""  # if it has caps of its own
+    has_url: bool = False  # if that was asked for, and left some article out
 
     def candidate_set_key(self) -> bytes:
         """Return a key that is equal for sets that differ only in what they exclude, pin, cap or count."""

@@ -9,6 +9,7 @@ from flask import Response, request
 from werkzeug.urls import iri_to_uri
 
 from recommender.errors import Conflict, Expired, NotFound, Unavailable
+from recommender.files.feeds.links import with_campaign
 from recommender.records import Answer, Page, ReadsRecorded
 from recommender.runtime.pending import Pending
 from recommender.web.reader_auth import ReaderActivations, ReaderClick, ReaderPage, ReaderReads, ReaderRequest
@@ -68,10 +69,11 @@ def reader_read(call: Call, body: ReaderReads) -> Pending[ReadsRecorded]:
 def go(call: Call, impression_id: str) -> Response:
     """Record a click, and redirect to the article
 
-    For links in e-mails. It leads only to the article's stored http or https URL. A HEAD, a prefetch, a click past
-    the attribution horizon and one on an impression that has another outcome are redirected, and not counted.
+    For links in e-mails. It leads only to the article's stored http or https URL, and passes on campaign parameters
+    such as `utm_source`. A HEAD, a prefetch, a click past the attribution horizon and one on an impression that has
+    another outcome are redirected, and not counted.
     """
-    location = _web_address(call.service.url_of(impression_id) or "")
+    location = with_campaign(_web_address(call.service.url_of(impression_id) or ""), request.args)
     if request.method == "GET" and "prefetch" not in request.headers.get("Sec-Purpose", ""):
         try:
             call.service.click(impression_id)

@@ -72,6 +72,8 @@ def _pin(who: str) -> None:
     if not 0 < (hours := forms.number("hours", float)) <= LONGEST_PIN_HOURS:
         raise InvalidInput(f"must be above 0, and at most {LONGEST_PIN_HOURS:,}", "hours")
     until = service().overview.now() + timedelta(hours=hours)
+    # It ends on a whole minute, so that the second click of a double click changes nothing.
+    until += -timedelta(seconds=until.second, microseconds=until.microsecond) % timedelta(minutes=1)
     service().editorial.pin(forms.text("article_id"), until, forms.number("position", int), who, _placement())
 
 

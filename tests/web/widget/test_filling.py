@@ -7,7 +7,7 @@ from flask import Response
 from playwright.sync_api import expect
 from werkzeug.serving import make_server
 
-from tests.helpers import ROOT
+from tests.helpers import ROOT, eventually
 from tests.web.widget.browsing import MARKUP, PATIENT, card_ids, logged, posts, visit, widget
 from tests.web.widget.signing import token
 
@@ -101,3 +101,14 @@ def test_a_faulty_element_does_not_empty_the_others(world, page):
     visit(world, page, "".join(boxes))
     expect(page.get_by_text("Fallback")).to_have_count(1)
     assert len(set(card_ids(page))) == world.sql.count("impression_log WHERE user_id = 'mixed'") == 6
+
+
+def test_the_editors_arm_gets_the_articles_of_the_elements_own_content(world, page):
+    own = "<a data-article-id=relative>One</a><a data-article-id=''>Advert</a><p><a data-article-id=bare>Two</a></p>"
+    world.service.experiments.start("desk", ["editors", "editors"])
+    try:
+        visit(world, page, f"<div data-recommender='{token('desk')}' data-count=2 {PATIENT}>{own}</div>")
+        refill = "recommender.fill(document.querySelector('div')).then((all) => all.map((one) => one.article_id))"
+        eventually(lambda: page.evaluate(refill) == ["relative", "bare"])  # once the server has seen the start
+    finally:
+        world.service.experiments.stop()
