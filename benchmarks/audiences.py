@@ -21,7 +21,7 @@ SITES = {
     "A `uniform_share` of 0.1": (Site(), {"uniform_share": 0.1}),
 }
 ATTRIBUTES, CATEGORIES = ("gender", "age_band", "device"), ARTICLES["category"]
-SEEDS, LOOKS = range(3), 4
+SEEDS, LOOKS = range(2), 4
 
 
 def looks(site, settings, seed, folder):

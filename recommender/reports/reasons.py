@@ -24,7 +24,7 @@ SMALLEST = 0.05  # in log odds: a cause below that, or below a tenth of the larg
 Phrases = tuple[str, str]  # what a cause says when it counts for the article, and against it
 
 _ALIKE = "it is like what they have read", "it is unlike what they have read"
-_TOGETHER = "people who read what they did also read it", "people who read what they did pass it by"
+_TOGETHER = "people with a similar history read it", "people with a similar history pass it by"
 _OF_SIGNALS = {
     (signals.TEXT, signals.EMBEDDING): _ALIKE,
     (signals.TOGETHER, signals.AUDIENCE): _TOGETHER,
