@@ -4,18 +4,22 @@ Personalizer knows no readers, so an event's id stands for both the reader and t
 """
 
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from functools import lru_cache
 from typing import Annotated, Any
 
+import msgspec
 from msgspec import Meta, Struct
 
 from recommender import limits
 from recommender.bandit.features.attributes import Profile
 from recommender.bandit.features.nested import flatten, slot_context
-from recommender.errors import InvalidInput, NotFound, RecommenderError, quoted
-from recommender.records import Article, Id, Ids, Reward, check_id
+from recommender.errors import InvalidInput, NotFound, quoted
+from recommender.records import Article, Id, Ids, check_id
+from recommender.runtime.clock import moment
 from recommender.runtime.group_commit import GroupCommit
+from recommender.runtime.pending import Pending
 from recommender.serving import slots as serving
 from recommender.serving.decisions import Decision
 from recommender.serving.feedback import Feedback
@@ -23,20 +27,21 @@ from recommender.serving.long_calls import LongCalls
 from recommender.serving.requests import CheckedRequest, InlineArticles, reply_key
 from recommender.store.engine.database import Database
 from recommender.store.log import impression_log
+from recommender.store.log.period import logged_period
 
-Features = list[dict[str, Any]] | None
+Features = list[Any] | None
 ONLY_SLOT = ""
-_OUR_FIELDS = {"request_id": "eventId", "impression_id": "eventId"}
+_CACHED_BYTES = 4096
 
 
-class Action(Struct):
+class Action(Struct, forbid_unknown_fields=True):
     """Describes an article, as Personalizer's clients send it."""
 
     id: Id
     features: Features = None
 
 
-class RankSlot(Struct, rename="camel"):
+class RankSlot(Struct, rename="camel", forbid_unknown_fields=True):
     """Describes one slot of a multi-slot event."""
 
     id: Id
@@ -45,8 +50,8 @@ class RankSlot(Struct, rename="camel"):
     excluded_actions: Ids | None = None
 
 
-class RankingCall(Struct, rename="camel", kw_only=True):
-    """Holds what both rank calls have. Like Personalizer, they ignore unknown fields."""
+class RankingCall(Struct, rename="camel", kw_only=True, forbid_unknown_fields=True):
+    """Holds what both rank calls have."""
 
     actions: Annotated[list[Action], Meta(min_length=1, max_length=limits.OFFERED)]
     context_features: Features = None
@@ -66,25 +71,6 @@ class MultiSlotRank(RankingCall, kw_only=True):
     slots: Annotated[list[RankSlot], Meta(min_length=1, max_length=limits.SLOTS)]
 
 
-class Rewarding(Struct):
-    """Gives an event its reward."""
-
-    value: Reward
-
-
-class SlotReward(Struct, rename="camel"):
-    """Gives one slot its reward."""
-
-    slot_id: Id
-    value: Reward
-
-
-class MultiSlotRewarding(Struct):
-    """Gives an event's slots their rewards."""
-
-    reward: Annotated[list[SlotReward], Meta(max_length=limits.SLOTS)]
-
-
 class Personalizer:
     """Answers Personalizer's calls through the same decision path and log as any other request."""
 
@@ -93,16 +79,16 @@ class Personalizer:
 
     def rank(self, call: Rank) -> dict[str, Any]:
         """Choose an action, and return all of them with their probabilities, the chosen one first."""
+        return self.prepare_rank(call).wait()
+
+    def prepare_rank(self, call: Rank) -> Pending[dict[str, Any]]:
+        """Check a call to `rank`, and return it as work that an event loop can wait for."""
         excluded = frozenset(call.excluded_actions or ()) & {one.id for one in call.actions}
         if not (baseline := next((one.id for one in call.actions if one.id not in excluded), None)):
             raise InvalidInput("leaves no action", "excludedActions")
         slot = self._slot(ONLY_SLOT, _profile(call.context_features, "contextFeatures"), excluded, baseline)
-        with _in_their_words():
-            decision: Decision = self._writer.submit(_request(call, [slot])._replace(with_chances=True))
-        chosen, chances = decision.versions[0].article_id, decision.chances
-        ranked = sorted(chances, key=lambda name: (name != chosen, name in excluded))
-        ranking = [{"id": name, "probability": chances[name]} for name in ranked]
-        return {"ranking": ranking, "eventId": decision.request_id, "rewardActionId": chosen}
+        request = _request(call, [slot])._replace(with_chances=True)
+        return Pending(self._writer, request, lambda decision: _ranking(decision, excluded))
 
     def rank_slots(self, call: MultiSlotRank) -> dict[str, Any]:
         """Choose an action for each slot, in order."""
@@ -118,8 +104,7 @@ class Personalizer:
             profile = _profile(slot_context(call.context_features, one.id, one.features), f"{field}.features")
             slots.append(self._slot(one.id, profile, excluded, one.baseline_action))
             baselines.add(one.baseline_action)
-        with _in_their_words():
-            [decision] = self._long_calls.decide([_request(call, slots)], "slots")
+        [decision] = self._long_calls.decide([_request(call, slots)], "slots")
         chosen = zip(slots, decision.versions, strict=True)
         filled = [{"id": slot.name, "rewardActionId": version.article_id} for slot, version in chosen]
         return {"slots": filled, "eventId": decision.request_id}
@@ -130,14 +115,18 @@ class Personalizer:
         impressions.setdefault(ONLY_SLOT, next(iter(impressions.values())))
         if unknown := values.keys() - impressions.keys():
             raise InvalidInput(f"the event has no slot {quoted(min(unknown))}", "reward")
-        with _in_their_words():
-            rewards = {impressions[slot]: value for slot, value in values.items()}
-            self._writer.submit(Feedback(set(), rewards, earliest_counts=True))
+        rewards = {impressions[slot]: value for slot, value in values.items()}
+        self._writer.submit(Feedback(set(), rewards, earliest_counts=True))
 
     def activate(self, event_id: str) -> None:
         """Make a deferred event count."""
-        with _in_their_words():
-            self._writer.submit(Feedback(set(self._impressions(event_id).values()), {}))
+        self._writer.submit(Feedback(set(self._impressions(event_id).values()), {}))
+
+    def logged_period(self) -> tuple[datetime, datetime] | None:
+        """Return the times of the log's first and last impressions, or None if it has none."""
+        with self._database.read() as session:
+            period = logged_period(session)
+        return period and (moment(period[0]), moment(period[1]))
 
     def _slot(self, name: str, profile: Profile, excluded: frozenset[str], baseline: str) -> serving.Slot:
         return serving.Slot(profile, 1, serving.UNFILTERED, excluded, name, baseline if self._apprentice else None)
@@ -152,10 +141,17 @@ class Personalizer:
         return found
 
 
+def _ranking(decision: Decision, excluded: frozenset[str]) -> dict[str, Any]:
+    chosen, chances = decision.versions[0].article_id, decision.chances
+    ranked = sorted(chances, key=lambda name: (name != chosen, name in excluded))
+    ranking = [{"id": name, "probability": chances[name]} for name in ranked]
+    return {"ranking": ranking, "eventId": decision.request_id, "rewardActionId": chosen}
+
+
 def _request(call: RankingCall, slots: Sequence[serving.Slot]) -> CheckedRequest:
     event_id = check_id(call.event_id or uuid.uuid4().hex, "eventId")
-    articles = [_article(one, f"actions[{index}].features") for index, one in enumerate(call.actions)]
-    inline = InlineArticles.of(articles, "actions", flattened=True)
+    articles = [_article(one, index) for index, one in enumerate(call.actions)]
+    inline = InlineArticles.of(articles, "actions")
     slots = [slot._replace(defer=bool(call.defer_activation)) for slot in slots]
     return CheckedRequest(event_id, None, slots, inline, learn=True).repeatable(event_id)
 
@@ -167,18 +163,16 @@ def _profile(features: Sequence[Mapping[str, Any]] | None, field: str) -> Profil
         raise error.within(field) from None
 
 
-def _article(action: Action, field: str) -> Article:
+def _article(action: Action, index: int) -> Article:
+    """Flatten an action's features through a cache, since most callers send the same actions again and again."""
     try:
-        return Article(action.id, attributes=flatten(action.features or ()))
+        packed = msgspec.json.encode(action.features or ())
+        attributes = _remembered(packed) if len(packed) < _CACHED_BYTES else flatten(action.features or ())
     except InvalidInput as error:
-        raise error.within(field) from None
+        raise error.within(f"actions[{index}].features") from None
+    return Article(action.id, attributes=attributes)
 
 
-@contextmanager
-def _in_their_words() -> Iterator[None]:
-    """Give the fields in an error the names that Personalizer's clients know."""
-    try:
-        yield
-    except RecommenderError as error:
-        field = error.field and _OUR_FIELDS.get(error.field, error.field.replace("].attributes", "].features"))
-        raise type(error)(error.reason, field) from None
+@lru_cache(maxsize=4096)
+def _remembered(packed: bytes) -> dict[str, Any]:
+    return flatten(msgspec.json.decode(packed))

@@ -1,6 +1,8 @@
 """The Flask app: the route table, Personalizer's calls, the dashboard, the widget's script and the API's own docs."""
 
+from collections.abc import Iterable
 from functools import partial
+from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 import msgspec
 from flask import Flask, Response, request, send_from_directory
@@ -8,17 +10,13 @@ from werkzeug.routing import PathConverter
 
 from recommender.runtime.pending import Pending
 from recommender.service import Recommender
-from recommender.web import dashboard, metrics, openapi, personalizer, problems
+from recommender.web import dashboard, docs_page, metrics, openapi, personalizer, problems
 from recommender.web.api import ROUTES
+from recommender.web.personalizer.protocol import canonical_path
 from recommender.web.reader_auth import ReaderAuth
-from recommender.web.routes import Call, Route, bearer, read_body
+from recommender.web.routes import Call, Route, read_body
 
 SCRIPT_SECONDS = 3600
-PREFLIGHT = {
-    "access-control-allow-methods": "POST",
-    "access-control-allow-headers": "Content-Type",
-    "access-control-max-age": "7200",
-}
 
 
 class AnyText(PathConverter):
@@ -34,28 +32,33 @@ def create_app(service: Recommender, readers: ReaderAuth | None = None) -> Flask
     app.url_map.merge_slashes = False  # an article id may be a URL
     app.url_map.converters["text"] = AnyText
     app.extensions["recommender"] = service
-    for route in ROUTES:
+    for route in (*ROUTES, *personalizer.ROUTES):
         rule, view = route.path.replace("{", "<text:").replace("}", ">"), partial(_view, route, service, readers)
-        methods = [route.method, "OPTIONS"] if route.caller == "reader" else [route.method]
-        app.add_url_rule(rule, route.view.__name__, view, methods=methods)
+        methods = [route.method, "OPTIONS"] if route.preflight else [route.method]
+        app.add_url_rule(rule, f"{route.method} {route.path}", view, methods=methods)
     app.add_url_rule("/widget.js", view_func=_widget)
-    app.register_blueprint(personalizer.blueprint)
     app.register_blueprint(dashboard.blueprint)
-    openapi.add_docs(app)
+    app.add_url_rule("/openapi.json", view_func=_document)
+    app.register_blueprint(docs_page.blueprint)
     app.register_error_handler(Exception, problems.as_problem)
     metrics.observe(app, service.settings.access_log)
+    app.wsgi_app = partial(_with_canonical_path, app.wsgi_app)  # type: ignore[method-assign]
     return app
 
 
+def _with_canonical_path(app: WSGIApplication, environ: WSGIEnvironment, start: StartResponse) -> Iterable[bytes]:
+    return app(environ | {"PATH_INFO": canonical_path(environ.get("PATH_INFO", ""))}, start)
+
+
 def _view(route: Route, service: Recommender, readers: ReaderAuth, /, **arguments: str) -> Response:
-    call = Call(service, readers, request.headers.get)
+    call, is_preflight = Call(service, readers, request.headers.get), request.method == "OPTIONS"
     try:
-        route.admit(call, service.keys.role(bearer(call.header)) if route.needs_key else None)
-        response = Response(headers=PREFLIGHT) if request.method == "OPTIONS" else _answer(route, call, arguments)
+        if not (is_preflight and route.needs_key):  # a browser sends no key with it
+            route.admit(call, service.keys.role(route.key(call.header)) if route.needs_key else None)
+        response = Response(headers=route.preflight) if is_preflight else _answer(route, call, arguments)
     except Exception as error:
-        response = problems.as_problem(error)
-    if route.caller == "reader":
-        response.headers.update(readers.cors(call.header))
+        response = route.refusal(error)
+    response.headers.update(route.cors(call))
     return response
 
 
@@ -65,10 +68,15 @@ def _answer(route: Route, call: Call, arguments: dict[str, str]) -> Response:
     if isinstance(result, Response):
         return result
     if route.answer:
-        return Response(msgspec.json.encode(result), content_type="application/json")
+        return Response(msgspec.json.encode(result), route.status, content_type="application/json")
     response = Response(status=204)
     del response.headers["Content-Type"]
     return response
+
+
+def _document() -> Response:
+    """Send the OpenAPI document in the order of the routes, where Flask would sort it."""
+    return Response(msgspec.json.encode(openapi.document()), content_type="application/json")
 
 
 def _widget() -> Response:

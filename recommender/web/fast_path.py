@@ -1,7 +1,7 @@
 """The server's front: the busiest calls wait for their commit on an event loop, and all others go to Flask.
 
 A thread for each waiting request costs more than the request does. A route is served here if its view returns
-`Pending` work, except for the calls that may need its `large_view`.
+`Pending` work, except for the calls that may need its `large_view`, and those that have their key in the URL.
 """
 
 import asyncio
@@ -13,12 +13,14 @@ import msgspec
 from a2wsgi import WSGIMiddleware
 
 from recommender.service import Recommender
-from recommender.web import metrics, problems
+from recommender.web import metrics
 from recommender.web.admission import Message, Receive, Send, ThreadLimit
 from recommender.web.api import ROUTES
 from recommender.web.app import create_app
+from recommender.web.personalizer.events import rank
+from recommender.web.personalizer.protocol import KEY_HEADER, canonical_path
 from recommender.web.reader_auth import ReaderAuth
-from recommender.web.routes import LARGE_BODY, Call, Route, bearer, check_size
+from recommender.web.routes import LARGE_BODY, Call, Route, check_size
 
 FLASK_THREADS = 16
 
@@ -40,6 +42,10 @@ class FastPath:
                 sent = dict(scope["headers"])
                 if not route.large_view or _is_small(sent):
                     return await self._serve(route, match.groupdict(), sent, receive, send)
+        if scope["method"] == rank.method and canonical_path(scope["path"]) == rank.path:
+            sent = dict(scope["headers"])
+            if KEY_HEADER.encode() in sent:
+                return await self._serve(rank, {}, sent, receive, send)
 
         async def next_message() -> Message:  # a2wsgi needs a coroutine, and granian gives a future
             return await receive()
@@ -56,7 +62,7 @@ class FastPath:
         call = Call(service, self._readers, header)
         try:
             if route.needs_key:
-                key = bearer(header)
+                key = route.key(header)
                 role = service.keys.remembered_role(key) or await asyncio.to_thread(service.keys.role, key)
             route.admit(call, role)
             if len(body := await _read(receive, route.most_bytes)) > LARGE_BODY:
@@ -64,12 +70,13 @@ class FastPath:
             else:
                 pending = route.run(call, body, arguments)
             result = await pending.wait_async()
-            status, headers, body = (200, _JSON, msgspec.json.encode(result)) if route.answer else (204, [], b"")
+            status = route.status
+            headers, body = (_JSON, msgspec.json.encode(result)) if route.answer else ([], b"")
         except Exception as error:
-            problem = problems.as_problem(error)
+            problem = route.refusal(error)
             status, headers, body = problem.status_code, _encoded(problem.headers), problem.get_data()
-        if route.caller == "reader":
-            headers = headers + _encoded(self._readers.cors(header).items())
+        if route.preflight:
+            headers = headers + _encoded(route.cors(call).items())
         metrics.record(route.method, route.path, status, time.perf_counter() - started, service.settings.access_log)
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body})

@@ -1,4 +1,4 @@
-"""The OpenAPI document, made from the routes and the types that check their bodies, and its page."""
+"""The OpenAPI document, made from the routes and the types that check their bodies."""
 
 import inspect
 import re
@@ -6,9 +6,8 @@ from importlib.metadata import version
 from typing import Any
 
 import msgspec
-from flask import Flask
-from flask_swagger_ui import get_swaggerui_blueprint
 
+from recommender.web import examples
 from recommender.web.api import ROUTES
 from recommender.web.problems import MEDIA_TYPE, Problem
 from recommender.web.routes import Redirect, Route
@@ -25,28 +24,17 @@ ERRORS = {
     503: "The database is away or the server is overloaded; send the call again after `Retry-After` seconds",
 }
 CALLER_ERRORS = {"anyone": [], "serve": [401, 503], "admin": [401, 403, 503], "reader": [401, 403, 429, 503]}
-EXAMPLES = {
-    "Request": {"user_id": "u1", "user": {"gender": "female", "age": 34}, "count": 3},
-    "PageRequest": {"user_id": "u1", "modules": [{"placement": "top", "count": 3}, {"placement": "more", "count": 6}]},
-    "Requests": {"requests": [{"user_id": "u1", "user": {"placement": "newsletter"}, "count": 5}]},
-    "Articles": {"articles": [{"id": "a1", "title": "Cup final", "attributes": {"category": "sports"}}]},
-    "ArticleChange": {"title": "Cup final goes to penalties", "attributes": {"tier": "free"}},
-    "Reads": {"reads": [{"user_id": "u1", "article_id": "a1"}]},
-    "NamedOutcome": {"impression_id": "019b7f3c1a205be0417c9d2e88f3a160", "name": "read_seconds", "value": 42},
-    "Merge": {"into": "u1"},
-    "CampaignOptions": {"revenue": 2.5, "min_bid": 0.05, "max_bid": 2, "daily_budget": 500},
-    "BidRequest": {"location": "leeds"},
-    "Outcome": {"clicked": True, "revenue": 2.8},
-}
+INTRODUCTION = """\
+This service learns which articles each reader is likeliest to click. A site needs three calls: `PUT /v1/articles` to
+store its articles, `POST /v1/recommendations` to pick some for a reader, and `POST /v1/clicks` to report a click.
 
+**To try a call,** press Authorize and paste a key. `recommender keys create --role admin` makes one, and the demo
+prints its own. Then open the call and press Execute. Calls under `/v1/reader/` also need the setting `token_secret`.
 
-def add_docs(app: Flask) -> None:
-    """Serve the document at `/openapi.json`, and a page to try it at `/docs`."""
-    app.add_url_rule("/openapi.json", view_func=document)
-    # Left unset, the first would send the document's address to a public validator, and the second echo the Host.
-    config = {"validatorUrl": None, "oauth2RedirectUrl": None, "app_name": "recommender", "layout": "BaseLayout"}
-    app.register_blueprint(get_swaggerui_blueprint("/docs", "/openapi.json", config))
-    app.add_url_rule("/docs", "swagger_ui.show")  # without a redirect, which a proxy would get wrong
+**The examples are real calls,** but they leave your articles and rules alone. They use ids and a placement that begin
+with `example`, and stories that are not published until 2099. The page at `/docs` creates those as they are needed, and
+replaces `NEW_IMPRESSION`, `NEW_BID` and `NEW_TOKEN` with real values.
+"""
 
 
 def document() -> dict[str, Any]:
@@ -55,7 +43,7 @@ def document() -> dict[str, Any]:
     types = list(dict.fromkeys([Problem, *kinds]))
     references, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
     schemas = dict(zip(types, references, strict=True))
-    for name, example in EXAMPLES.items():
+    for name, example in examples.BODIES.items():
         components[name]["examples"] = [example]
 
     paths: dict[str, dict[str, Any]] = {}
@@ -72,7 +60,7 @@ def document() -> dict[str, Any]:
         }
     return {
         "openapi": "3.1.0",
-        "info": {"title": "recommender", "version": version("recommender")},
+        "info": {"title": "recommender", "version": version("recommender"), "description": INTRODUCTION},
         "paths": paths,
         "components": {
             "schemas": _portable(components),
@@ -83,12 +71,20 @@ def document() -> dict[str, Any]:
 
 def _parameters(route: Route) -> list[dict[str, Any]]:
     """Describe the arguments in a route's path, and the optional ones of its query."""
+    text = {"type": "string", "minLength": 1}
     in_path = [
-        {"name": name, "in": "path", "required": True, "schema": {"type": "string", "minLength": 1}}
-        for name in re.findall(r"{(\w+)}", route.path)
+        {"name": name, "in": "path", "required": True, "schema": text, **_example(examples.IN_PATHS.get(start))}
+        for start, name in re.findall(r"([^{}]*){(\w+)}", route.path)
     ]
     fields = msgspec.json.schema(route.query)["$defs"][route.query.__name__]["properties"] if route.query else {}
-    return in_path + [{"name": name, "in": "query", "schema": schema} for name, schema in fields.items()]
+    return in_path + [
+        {"name": name, "in": "query", "schema": schema, **_example(examples.IN_QUERIES.get(name))}
+        for name, schema in fields.items()
+    ]
+
+
+def _example(value: str | None) -> dict[str, str]:
+    return {"example": value} if value else {}
 
 
 def _portable(schema: Any) -> Any:

@@ -4,22 +4,23 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import NoneType
-from typing import Any, Literal, NamedTuple, get_args, get_origin, get_type_hints
+from typing import Any, ClassVar, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
 import msgspec
-from flask import request
+from flask import Response, request
 from werkzeug.exceptions import Forbidden, RequestEntityTooLarge, Unauthorized
 
 from recommender import limits
 from recommender.runtime.pending import Pending
 from recommender.runtime.validation import convert, decode
 from recommender.service import Recommender
-from recommender.web import reader_auth
+from recommender.web import problems, reader_auth
 from recommender.web.reader_auth import Header, ReaderAuth
 
 # A key's role, a browser with a reader token in its body, or anybody.
 Caller = Literal["serve", "admin", "reader", "anyone"]
 
+PREFLIGHT_SECONDS = 7200
 LARGE_BODY = 16 * 2**10  # a larger one is checked in a thread, so as not to hold up the event loop
 
 
@@ -50,6 +51,13 @@ class Route:
     fast: bool  # its view returns `Pending` work, for which an event loop can wait
     large_view: Callable[..., Any] | None  # takes a large body in place of `view`, and waits in one of Flask's threads
 
+    preflight: ClassVar[dict[str, str]] = {}  # the answer to a browser's OPTIONS, if pages may make the call
+
+    @property
+    def status(self) -> int:
+        """The status of a call that succeeds."""
+        return 200 if self.answer else 204
+
     @property
     def needs_key(self) -> bool:
         """Whether its caller must send an API key."""
@@ -65,11 +73,25 @@ class Route:
         """Whether its body has a required field. If not, an empty body stands for `{}`."""
         return bool(self.body and any(field.required for field in msgspec.structs.fields(self.body)))
 
+    def key(self, header: Header) -> str:
+        """Return the API key that a call carries."""
+        return bearer(header)
+
+    def decode(self, body: bytes, kind: type) -> Any:
+        """Check a body against its type."""
+        return decode(body, kind)
+
+    def cors(self, call: Call) -> dict[str, str]:
+        """Return the headers that let a page read any answer to the call."""
+        return {}
+
+    def refusal(self, error: Exception) -> Response:
+        """Return the response for an error."""
+        return problems.as_problem(error)
+
     def admit(self, call: Call, role: str | None) -> None:
-        """Refuse a call whose origin, or whose key's `role`, is not allowed. That needs no body."""
-        if self.caller == "reader":
-            call.readers.check_origin(call.header)
-        elif self.needs_key:
+        """Refuse a call whose key's `role` is not allowed. That needs no body."""
+        if self.needs_key:
             authorise(role, self.caller)
 
     def run(self, call: Call, body: bytes, arguments: Mapping[str, str]) -> Any:
@@ -79,7 +101,25 @@ class Route:
         if not self.body:
             return self.view(call, **arguments)
         view = self.large_view if self.large_view and len(body) > LARGE_BODY else self.view
-        return view(call, decode(body if body or self.needs_body else b"{}", self.body), **arguments)
+        return view(call, self.decode(body if body or self.needs_body else b"{}", self.body), **arguments)
+
+
+class ReaderRoute(Route):
+    """Describes a call that pages of the allowed origins make with a reader token."""
+
+    preflight: ClassVar[dict[str, str]] = {
+        "access-control-allow-methods": "POST",
+        "access-control-allow-headers": "Content-Type",
+        "access-control-max-age": str(PREFLIGHT_SECONDS),
+    }
+
+    def cors(self, call: Call) -> dict[str, str]:
+        """Return the headers that let a page read any answer to the call."""
+        return call.readers.cors(call.header)
+
+    def admit(self, call: Call, role: str | None) -> None:
+        """Refuse a call whose origin is not allowed."""
+        call.readers.check_origin(call.header)
 
 
 def route(
@@ -89,6 +129,7 @@ def route(
     errors: Sequence[int] = (),
     answer: type | None = None,
     large_view: Callable[..., Any] | None = None,
+    kind: type[Route] = Route,
 ) -> Callable[[Callable[..., Any]], Route]:
     """Make a route of a view.
 
@@ -102,7 +143,7 @@ def route(
         fast = get_origin(hints["return"]) is Pending
         returned = answer or (get_args(hints["return"])[0] if fast else hints["return"])
         returned = None if returned is NoneType else returned
-        return Route(
+        return (ReaderRoute if caller == "reader" else kind)(
             method, path, caller, errors, view, hints.get("body"), hints.get("query"), returned, fast, large_view
         )
 

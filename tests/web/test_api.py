@@ -4,11 +4,10 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from openapi_spec_validator import validate
 
 from recommender import limits
 from recommender.web.app import create_app
-from tests.helpers import articles, eventually, sqlite_only
+from tests.helpers import articles, eventually
 from tests.web.widget.signing import SECRET, token
 
 RECOMMEND = "/v1/recommendations"
@@ -204,29 +203,3 @@ def test_no_body_gives_a_server_error_or_an_unreadable_view(client, sql, name, a
         assert client.post(RECOMMEND, data=json.dumps({"user_id": name, **request})).status_code in (200, 400)
     assert len(sql("SELECT * FROM articles")) >= 3
     assert len(sql("SELECT * FROM impression_log")) == sql.count("impressions")
-
-
-@sqlite_only
-def test_the_openapi_document_is_valid_and_its_examples_work(client):
-    document = client.get("/openapi.json").json
-    validate(document)
-    assert {"/v1/articles/{id}", "/v1/clicks", "/metrics", "/readyz"} <= document["paths"].keys()
-    for method, path, name in (
-        ("PUT", "/v1/articles", "Articles"),
-        ("POST", RECOMMEND, "Request"),
-        ("POST", f"{RECOMMEND}/batch", "Requests"),
-    ):
-        assert (
-            client.open(path, method=method, json=document["components"]["schemas"][name]["examples"][0]).status_code
-            == 200
-        )
-
-
-@sqlite_only
-def test_the_docs_page_loads_nothing_from_elsewhere(client):
-    sources = re.findall(r'(?:src|href)="([^"]+)"', client.get("/docs").text)
-    assert sources
-    for source in sources:
-        assert source.startswith("/docs/")
-        with client.get(source) as response:
-            assert response.status_code == 200

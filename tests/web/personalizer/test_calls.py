@@ -3,17 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recommender.bandit.features.nested import flatten
-from recommender.web.app import create_app
 from tests.helpers import sqlite_only
-
-ACTIONS = [{"id": name, "features": [{"kind": name}]} for name in "cabd"]
-
-
-def caller(service):
-    client, headers = create_app(service).test_client(), {"Ocp-Apim-Subscription-Key": service.keys.create("serve")}
-    return lambda path, body=None, prefix="/v1.0": client.post(
-        f"/personalizer{prefix}{path}", json=body, headers=headers
-    )
+from tests.web.personalizer.calling import ACTIONS, caller
 
 
 @pytest.fixture
@@ -101,9 +92,20 @@ def test_errors_have_personalizers_form_and_store_nothing(call, sql):
         ("/rank", {"actions": [{"id": "a", "features": [{"x": "\0"}]}]}, "BadRequest", "actions[0].features.x"),
         ("/multislot/rank", {"actions": ACTIONS, "slots": [slot, slot]}, "BadRequest", "slots[1].id"),
         ("/multislot/rank", {"actions": ACTIONS[:1], "slots": [slot]}, "BadRequest", "slots[0].baselineAction"),
-        ("/events/e/reward", {"value": 2}, "BadRequest", "value"),
+        ("/rank", {"actions": [{"id": True}]}, "BadRequest", "actions[0].id"),
+        ("/rank", {"actions": [{"id": "a", "features": [deep]}]}, "BadRequest", "actions[0].features"),
+        ("/rank", {"actions": ACTIONS, "contextFeatures": '[{"a": 1}]'}, "BadRequest", "contextFeatures"),
+        ("/rank", {"actions": ACTIONS, "eventId": "e", "EventId": "f"}, "BadRequest", "eventId"),
+        ("/rank", {"actions": ACTIONS, "deferActivation": "later"}, "BadRequest", "deferActivation"),
+        ("/rank", {"actions": None}, "BadRequest", "actions"),
+        ("/rank", {"actions": [{"id": n, f"x{n}": 1} for n in range(300)]}, "BadRequest", None),
+        ("/rank", [], "BadRequest", None),
+        ("/events/e/reward", {"value": "high"}, "BadRequest", "value"),
+        ("/events/e/reward", {"value": "nan"}, "BadRequest", "value"),
+        ("/events/e/reward", {"score": 1}, "BadRequest", "value"),
+        ("/events/e/reward", {"value": 1, "reward": []}, "BadRequest", "value"),
         ("/events/e/activate", None, "ResourceNotFound", "eventId"),
-        ("/configurations/service", {}, "ResourceNotFound", None),
+        ("/ranking", {}, "ResourceNotFound", None),
     ]:
         error = call(path, body).json["error"]
         assert (error["code"], error["target"]) == (code, target)

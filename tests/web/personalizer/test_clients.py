@@ -1,10 +1,12 @@
 """Microsoft's two clients, as they come, against a real server."""
 
+from datetime import datetime
+
 import pytest
-from azure.ai.personalizer import PersonalizerClient
+from azure.ai.personalizer import PersonalizerAdministrationClient, PersonalizerClient
 from azure.cognitiveservices import personalizer as older
 from azure.core.credentials import AzureKeyCredential
-from azure.core.exceptions import ClientAuthenticationError, ResourceNotFoundError
+from azure.core.exceptions import ClientAuthenticationError, HttpResponseError, ResourceNotFoundError
 from msrest.authentication import CognitiveServicesCredentials
 
 from recommender import Recommender
@@ -30,7 +32,7 @@ def test_both_learn_a_best_action_for_each_context(url, sql):
     ):
         address = f"http://127.0.0.1:{server.port}"
         new = PersonalizerClient(address, AzureKeyCredential(server.key))
-        old = older.PersonalizerClient(address, CognitiveServicesCredentials(server.key))
+        old = older.PersonalizerClient(f"{address}/", CognitiveServicesCredentials(server.key))
 
         def with_new(weather):
             answer = new.rank({"actions": ACTIONS, "contextFeatures": context(weather)})
@@ -69,6 +71,21 @@ def test_both_learn_a_best_action_for_each_context(url, sql):
         assert sql("SELECT article_id FROM impression_log WHERE reward = 0.25") == [
             (answer["slots"][1]["rewardActionId"],)
         ]
+
+        admin = PersonalizerAdministrationClient(f"{address}/", AzureKeyCredential(server.key))
+        fitted = datetime.fromisoformat(admin.get_model_properties()["lastModifiedTime"])
+        assert fitted == jobs.model_versions()[0].created_at
+        assert datetime.fromisoformat(admin.get_log_properties()["dateRange"]["from"]) < fitted
+        assert admin.update_policy(admin.get_policy())["name"] == "thompson"
+        assert admin.update_service_configuration(admin.get_service_configuration())["learningMode"] == "Online"
+        assert list(admin.list_evaluations()) == list(admin.list_feature_importances()) == []
+        for refused in (admin.reset_model, admin.delete_logs, admin.reset_policy, admin.export_model):
+            with pytest.raises(HttpResponseError, check=lambda error: error.status_code == 403):
+                refused()
+
+        in_url = f"//Personalizer/v1.0/rank?Subscription-Key={server.key}"
+        assert [server.call("POST", in_url, {"actions": one})[0] for one in (ACTIONS, [])] == [201, 400]
+        assert server.key not in server.log.read_text()
 
         with pytest.raises(ResourceNotFoundError, match="no event 'unknown'"):
             new.reward("unknown", {"value": 1})
