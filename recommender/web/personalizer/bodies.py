@@ -5,6 +5,7 @@ A well-formed body is decoded in one step. Only one that fails that step is rewr
 
 import codecs
 import difflib
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any, TypeVar
@@ -87,7 +88,7 @@ class _Fitter:
         return fitted
 
 
-_type_info = cache(inspect.type_info)
+_type_info: Callable[[type], inspect.Type] = cache(inspect.type_info)
 
 
 def _fold(name: str) -> str:
