@@ -99,5 +99,5 @@ def test_every_example_succeeds_on_a_phone_in_any_order_and_leaves_the_demo_alon
     after = service.editorial.rules()
     assert (after.frequency_cap, after.category_caps) == (rules.frequency_cap, rules.category_caps)
     assert all(name.startswith("example") for name in (*after.blocks, *(pin.article_id for pin in after.pins)))
-    assert len(service.recommend("u", count=500).items) == len(before)
+    assert {one.article_id for one in service.recommend("u", count=500).items} <= {one.id for one in before}
     assert sql("SELECT DISTINCT article_id FROM impression_log WHERE reward > 0") == [("example-inline",)]

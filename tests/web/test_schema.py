@@ -57,7 +57,8 @@ def test_no_call_fails_or_answers_outside_the_schema(url, open_service):
     key, statuses = service.keys.create("admin"), defaultdict(set)
     with Server(url, key, "--no-jobs", token_secret=SECRET) as server:
         schema = schemathesis.openapi.from_url(f"http://127.0.0.1:{server.port}/openapi.json")
-        operations = sorted((one.ok() for one in schema.get_all_operations()), key=lambda one: one.method == "delete")
+        order = {"get": 0, "delete": 2}  # A change can take away what another call needs, such as an article's URL.
+        operations = sorted((one.ok() for one in schema.get_all_operations()), key=lambda one: order.get(one.method, 1))
         real = state(service)
 
         def send(case, use_real):
