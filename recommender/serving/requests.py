@@ -27,11 +27,8 @@ class InlineArticles(NamedTuple):
     size: int  # about how many bytes they take in the log
 
     @classmethod
-    def of(cls, articles: Sequence[Article], field: str, flattened: bool = False) -> "InlineArticles":
-        """Check a request's inline articles. An error names the article within `field`.
-
-        Attributes that were `flattened` from nested features hold no vector, whatever their lists look like.
-        """
+    def of(cls, articles: Sequence[Article], field: str) -> "InlineArticles":
+        """Check a request's inline articles. An error names the article within `field`."""
         values = sum(
             len(one) if type(one) is list else 1 for article in articles for one in article.attributes.values()
         )
@@ -43,8 +40,6 @@ class InlineArticles(NamedTuple):
                 if article.id in by_id:
                     raise InvalidInput(f"{quoted(article.id)} is given twice", "id")
                 by_id[article.id] = _article(article)
-                if not flattened:
-                    refuse_vectors(article.attributes)
             except InvalidInput as error:
                 raise error.within(f"{field}[{index}]") from None
         ordered = [by_id[name] for name in sorted(by_id)]
@@ -70,7 +65,7 @@ class CheckedRequest(NamedTuple):
     def of(cls, request: Request) -> "CheckedRequest":
         """Check a request for one slate. It has the right types already."""
         check_id(request.user_id, "user_id")
-        inline = None if request.articles is None else InlineArticles.of(request.articles, "articles")
+        inline = None if request.articles is None else _inline(request.articles)
         slot = _slot(request, profile_of(request.user), request.defer)
         if inline and slot.filters.max_age_hours:
             raise InvalidInput("has no meaning for inline articles, which have no age", "max_age_hours")
@@ -156,6 +151,16 @@ def _slot(asked: Request | Module, profile: Profile, defer: bool, name: str | No
     exclude = _checked_ids(asked.exclude, "exclude") or ()
     own = [*dict.fromkeys(ids)] if (ids := _checked_ids(asked.editors_slate, "editors_slate")) else ()
     return Slot(profile, asked.count, filters, exclude, name, own, defer, _checked_related_to(asked))
+
+
+def _inline(articles: Sequence[Article]) -> InlineArticles:
+    inline = InlineArticles.of(articles, "articles")
+    for index, article in enumerate(articles):
+        try:
+            refuse_vectors(article.attributes)
+        except InvalidInput as error:
+            raise error.within(f"articles[{index}]") from None
+    return inline
 
 
 def _module_profile(shared: Profile, module: Module) -> Profile:
