@@ -8,6 +8,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.common import header, row
+from benchmarks.uplift_segments import planted_segments
 from recommender.files.options import FileOptions
 from recommender.files.uplift import read_trial
 from recommender.uplift import METHODS, analyse, fit, qini_coefficient
@@ -23,7 +24,7 @@ def uplift(arguments):
             hillstrom(Path(arguments.hillstrom))
         else:
             print("Pass --hillstrom FILE for the comparison on the e-mail experiment.")
-        for part in (known_effects, false_alarms, growth):
+        for part in (known_effects, false_alarms, planted_segments, growth):
             print()
             part()
 

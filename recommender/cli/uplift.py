@@ -146,6 +146,8 @@ def _summary(result: Report, trial: "TrialRows") -> str:
     if segments:
         lines += ["", "Segments, measured on the held-out rows, with intervals that hold together:"]
         lines.append(table(segments))
+    if any(one.finding == "unclear" for one in result.segments):
+        lines.append("An unclear segment may hold groups with no effect, whatever its mean.")
     return "\n".join(lines)
 
 

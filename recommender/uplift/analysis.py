@@ -1,6 +1,5 @@
 """Turn a trial's columns into a report and a model."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -31,16 +30,16 @@ def analyse(columns: Columns, treated: ArrayLike, outcomes: ArrayLike, method: s
     `columns` maps names to arrays (rows,) of numbers or of text, with None or NaN where a value is missing.
     `treated` (rows,) is true or false, and `outcomes` (rows,) are 0 or 1, or amounts.
 
-    The curves, the segments and the test of variation come from half of the rows, scored by a model of the other
-    half. Rotating the halves would use more rows, but their errors would be dependent and the intervals too narrow.
-    The model that is returned is fitted on all the rows.
+    The curves, the segments' effects and the test of variation come from half of the rows, scored by a model of the
+    other half. Rotating the halves would use more rows, but their errors would be dependent and the intervals too
+    narrow. The model that is returned is fitted on all the rows.
     """
     trial, rng = Trial.of(columns, treated, outcomes), np.random.default_rng(seed)
     model = fit_trial(trial, method, rng)
 
     first = trial.folds(2, rng) == 0
+    trial = trial.with_expectations(first, rng)
     seen, held_out = trial[first], trial[~first]
-    held_out = replace(held_out, expected=seen.expecting(held_out, rng))
     scorer = fit_trial(seen, method, rng).scorer
     scores = scorer(held_out.rows)
 
@@ -62,7 +61,7 @@ def analyse(columns: Columns, treated: ArrayLike, outcomes: ArrayLike, method: s
         p_average=p_average,
         p_varies=p_varies,
         held_out=curves(scores, held_out.treated, values[~first], rng),
-        segments=segments(seen, scorer(seen.rows), held_out) if verdict == "varies" else [],
+        segments=segments(trial, first, scorer(seen.rows)) if verdict == "varies" else [],
         features=[feature.name for feature in trial.encoding.features],
         left_out=trial.encoding.left_out,
         unbalanced=evidence.unbalanced(trial),

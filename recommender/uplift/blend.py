@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import expit
 
 from recommender.uplift.columns import EncodedRows, Floats
 from recommender.uplift.kdsm import kdsm
-from recommender.uplift.learners import forest, linear, single_model, two_model
+from recommender.uplift.learners import forest, lasso, linear, single_model, two_model
 from recommender.uplift.tree import tree
 from recommender.uplift.trial import Scorer, Trial
 
@@ -17,10 +18,14 @@ MEMBERS: dict[str, Callable[[Trial, np.random.Generator], Scorer]] = {
     "tree": tree,
     "kdsm": kdsm,
     "linear": linear,
+    "lasso": lasso,
     "forest": forest,
 }
+SIMPLE = ("linear", "lasso")  # one suits many small effects, and the other a few large ones
+STACKED = ("two_model", "single_model", "tree", "kdsm", "linear", "forest")
 FOLDS = 4
 WEIGHT_SPREAD = 0.15  # how far from equal the weights are expected to be
+HEAD_START = 1.0  # of the simple methods, in log likelihood, since the stack is judged on the rows that set its weights
 
 
 @dataclass(frozen=True)
@@ -51,8 +56,22 @@ def blend(trial: Trial, rng: np.random.Generator) -> Blend:
         scores = np.column_stack([scorer(unseen) for scorer in fits[-1].values()])
         predicted[folds == fold] = scores - scores.mean(0)
         level += scores.mean(0) / FOLDS
-    weights = stack(predicted, trial.deviations())
+    weights = weigh(predicted, trial.deviations())
     return Blend(dict(zip(MEMBERS, weights.tolist(), strict=True)), fits, trial.average - float(level @ weights))
+
+
+def weigh(predicted: Floats, deviations: Floats) -> Floats:
+    """Return weights (members,) between the simple methods' mean and the stack, by how likely each makes the rows.
+
+    Flexible methods fit some noise even where the effect is simple, and the stack's weights are too uncertain to drop
+    them. So they count only as far as they are shown to help.
+    """
+    simple, stacked = np.isin(list(MEMBERS), SIMPLE) / len(SIMPLE), np.zeros(len(MEMBERS))
+    among = np.isin(list(MEMBERS), STACKED)
+    stacked[among] = stack(predicted[:, among], deviations)
+    simple_error, stacked_error = (np.square(deviations - predicted @ one).sum() for one in (simple, stacked))
+    trust = expit((simple_error - stacked_error) / (2 * deviations.var() or 1) - HEAD_START)
+    return trust * stacked + (1 - trust) * simple
 
 
 def stack(predicted: Floats, deviations: Floats) -> Floats:

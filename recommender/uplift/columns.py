@@ -147,8 +147,8 @@ class Category:
         """Describe in words the codes that `allowed` (size,) marks."""
         names = dict(enumerate(map(quoted, self.levels.values()), 2)) | ({MISSING: "missing"} if self.gaps else {})
         inside, outside = ([name for code, name in names.items() if side[code]] for side in (allowed, ~allowed))
-        # Rare values have no names to list. Without any, the shorter wording will do.
-        if allowed[OTHER] if self.others else len(outside) < len(inside):
+        # "Not" takes in the rare and unseen values, which have no names to list.
+        if allowed[OTHER] and (self.others or len(outside) < len(inside)):
             return f"{self.name} is {'neither' if len(outside) > 1 else 'not'} {' nor '.join(outside)}"
         return f"{self.name} is {' or '.join(inside)}"
 

@@ -37,6 +37,19 @@ def linear(trial: Trial, _rng: np.random.Generator) -> Scorer:
     return lambda rows: model(rows.matrix)
 
 
+def lasso(trial: Trial, _rng: np.random.Generator) -> Scorer:
+    """Fit a lasso of the effect itself. A column stays if it would pass Akaike's criterion: its z is over root 2."""
+    from sklearn.linear_model import Lasso
+    from sklearn.pipeline import make_pipeline
+    from sklearn.preprocessing import StandardScaler
+
+    deviations = trial.deviations()
+    penalty = max(float(np.sqrt(2 * deviations.var() / len(trial))), 1e-6)
+    model = make_pipeline(StandardScaler(copy=False), Lasso(penalty, precompute=True, tol=1e-3, copy_X=False))
+    model.fit(trial.rows.matrix.astype(float), trial.average + deviations)
+    return lambda rows: model.predict(rows.matrix.astype(float))
+
+
 def forest(trial: Trial, rng: np.random.Generator) -> Scorer:
     """Fit a random forest of the effect itself. Its leaves grow with the trial, as a single row says very little."""
     from sklearn.ensemble import RandomForestRegressor

@@ -41,4 +41,5 @@ def fit_trial(trial: Trial, method: str, rng: np.random.Generator) -> UpliftMode
     """Fit one of the `METHODS` to a trial that has been checked and encoded."""
     if method not in METHODS:
         raise InvalidInput(f"{quoted(method)} is not one of {', '.join(METHODS)}", "method")
-    return UpliftModel(trial.encoding, MEMBERS.get(method, blend)(trial.with_expectations(rng), rng), trial.scale)
+    trial = trial.with_expectations(trial.folds(2, rng) == 0, rng)
+    return UpliftModel(trial.encoding, MEMBERS.get(method, blend)(trial, rng), trial.scale)

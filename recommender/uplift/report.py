@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 Verdict = Literal["none", "uniform", "varies"]
+Finding = Literal["gains", "loses", "unclear"]
 
 
 class Effect(Struct, frozen=True):
@@ -46,7 +47,7 @@ class Segment(Struct, frozen=True):
     share: float
     held_out_rows: int
     effect: Effect  # the intervals of all the segments hold together
-    finding: Literal["gains", "loses", "unclear"]
+    finding: Finding  # "gains" and "loses" are said of every group in it, and not only of its mean
 
 
 class Report(Struct, frozen=True):

@@ -60,16 +60,21 @@ def tree(trial: Trial, _rng: np.random.Generator) -> Scorer:
 
 def pruned_tree(trial: Trial) -> Tree:
     """Grow a tree in which a split must gain more than the best of so many candidates would by chance."""
+    return grow(trial, trial.residuals, DEPTH, max(25, trial.smallest_arm // 100), chance_gain(trial))
+
+
+def chance_gain(trial: Trial) -> float:
+    """Return about what the best split gains where the effect does not vary."""
     candidates = sum(feature.size - 2 for feature in trial.encoding.features)
-    price = 2 * np.log(candidates + 2) * trial.deviations().var()
-    smallest_arm = min(trial.treated.sum(), (~trial.treated).sum())
-    return grow(trial, trial.residuals, DEPTH, max(25, smallest_arm // 100), price)
+    return float(2 * np.log(candidates + 2) * trial.deviations().var())
 
 
-def grow(trial: Trial, outcomes: Floats, depth: int, fewest: int, price: float) -> Tree:
+def grow(
+    trial: Trial, outcomes: Floats, depth: int, fewest: int, price: float, within: dict[int, Flags] | None = None
+) -> Tree:
     """Grow a tree on `outcomes` (rows,), whose leaves have at least `fewest` rows of each arm.
 
-    A branch stays if it gains more than `price` for each split in it.
+    A branch stays if it gains more than `price` for each split in it. `within` has conditions that all the rows meet.
     """
 
     def branch(members: NDArray[np.intp], allowed: dict[int, Flags], levels: int) -> tuple[float, list[Leaf]]:
@@ -86,7 +91,7 @@ def grow(trial: Trial, outcomes: Floats, depth: int, fewest: int, price: float) 
             profit, leaves = profit + more, leaves + below
         return (profit, leaves) if profit > 0 else stump
 
-    return Tree(branch(np.arange(len(trial)), {}, depth)[1])
+    return Tree(branch(np.arange(len(trial)), within or {}, depth)[1])
 
 
 def _splits(

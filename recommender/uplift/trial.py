@@ -59,16 +59,17 @@ class Trial:
         folds[np.lexsort((rng.random(len(self)), self.treated))] = np.arange(len(self)) % count
         return folds
 
-    def expecting(self, other: "Trial", rng: np.random.Generator) -> Floats:
-        """Predict the other trial's outcomes, whatever the arm, from these rows."""
-        return fit_response(self.rows.matrix, self.outcomes, self.binary, rng)(other.rows.matrix)
-
-    def with_expectations(self, rng: np.random.Generator) -> Self:
-        """Return a copy in which each half's `expected` outcomes are predicted from the other half."""
-        first, expected = self.folds(2, rng) == 0, np.empty(len(self))
-        for half in (first, ~first):
-            expected[half] = self[~half].expecting(self[half], rng)
+    def with_expectations(self, first: Flags, rng: np.random.Generator) -> Self:
+        """Return a copy in which the `first` (rows,) and the others each get `expected` outcomes from the other part."""
+        matrix, expected = self.rows.matrix, np.empty(len(self))
+        for part in (first, ~first):
+            expected[part] = fit_response(matrix[~part], self.outcomes[~part], self.binary, rng)(matrix[part])
         return replace(self, expected=expected)
+
+    @property
+    def smallest_arm(self) -> int:
+        """Return the number of rows in the smaller arm."""
+        return int(min(self.treated.sum(), (~self.treated).sum()))
 
     @property
     def residuals(self) -> Floats:

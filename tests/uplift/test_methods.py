@@ -6,7 +6,7 @@ from scipy.special import expit
 
 from recommender import InvalidInput
 from recommender.uplift import METHODS, analyse, fit
-from recommender.uplift.blend import stack
+from recommender.uplift.blend import MEMBERS, SIMPLE, stack, weigh
 from recommender.uplift.kdsm import matched_pairs, pair_slopes
 from recommender.uplift.network import Network
 from tests.uplift.trials import by_plan, trial
@@ -67,6 +67,15 @@ def test_pairs_join_the_two_arms_of_a_leaf_and_use_a_row_once(rows):
 def test_the_blend_weighs_what_foretells_and_drops_what_does_not():
     truth, junk, noise = np.random.default_rng(0).normal(size=(3, 20_000))
     assert stack(np.column_stack([truth, junk, -truth + junk]), truth + noise) == pytest.approx([1, 0, 0], abs=0.03)
+
+
+@pytest.mark.parametrize(("curved", "least", "most"), [(0, 0.8, 1.001), (0.3, 0, 0.3)])
+def test_flexible_methods_count_only_where_they_are_shown_to_help(curved, least, most):
+    rng, simple = np.random.default_rng(0), np.isin(list(MEMBERS), SIMPLE)
+    line, curve, noise = rng.normal(size=(3, 5000))
+    flexible = curved * curve[:, None] + 0.2 * rng.normal(size=(5000, len(MEMBERS)))
+    weights = weigh(0.3 * line[:, None] + flexible * ~simple, 0.3 * line + curved * curve + noise)
+    assert least < weights[simple].sum() < most
 
 
 def test_scores_follow_the_seed_and_the_outcomes_units():

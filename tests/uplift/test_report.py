@@ -61,6 +61,6 @@ def test_winners_and_losers_are_found_though_they_cancel_out():
     assert report.held_out.qini_area.low > 0
     assert sum(segment.share for segment in report.segments) == pytest.approx(1)
     for segment, plan, finding, truth in ((first, "gold", "gains", 2), (last, "trial", "loses", -2)):
-        assert re.fullmatch(rf"plan is '{plan}' and age > (49|50|51)", segment.rule)
+        assert re.fullmatch(rf"plan is '{plan}' and age > 5[0-5]", segment.rule)
         assert segment.finding == finding
         assert segment.effect.low < truth < segment.effect.high < segment.effect.low + 1
