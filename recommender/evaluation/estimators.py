@@ -1,7 +1,7 @@
 """These are the off-policy estimators, as sums that merge. `docs/evaluation.md` has the formulas."""
 
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import numpy as np
 from scipy.special import betaincinv, gammaincinv, stdtrit
@@ -11,6 +11,9 @@ from recommender.errors import InvalidInput
 CLUSTERS = 1024  # readers are hashed into these, which makes each independent of the others
 LEAST_EFFECTIVE = 50
 OVERLAP = 0.1  # how far the mean weight may clearly be from 1
+CLOSE = 0.2  # how far from the log's own rate an interval that holds it may reach, and still be an answer
+
+Verdict = Literal["better", "worse", "no clear difference", "cannot tell"]
 
 SHOWN, WEIGHT, EARNED, ROBUST, KEPT, KEPT_EARNED = range(6)  # the rows of `Sums.clusters`
 DIRECT, SQUARES, KEPT_SQUARES, IMPRESSIONS, REWARDS, REWARD_SQUARES, NEGATIVE, ABOVE_ONE = range(8)  # of `Sums.totals`
@@ -35,6 +38,7 @@ class Estimates:
     mean_weight: float | None
     impressions: int
     logged: float | None  # what the logging policy earned
+    verdict: Verdict  # against `logged`
 
 
 @dataclass(frozen=True)
@@ -106,13 +110,15 @@ class Sums:
             results["replay"] = _interval(kept_earned, kept, replayed, totals)
         else:
             results["replay"] = f"it kept {replayed:,.0f} impressions of random slates, and needs {LEAST_EFFECTIVE}"
+        logged = totals[REWARDS] / totals[IMPRESSIONS] if totals[IMPRESSIONS] else None
         return Estimates(
             {name: one if isinstance(one := results[name], Estimate) else None for name in names},
             {name: one for name in names if isinstance(one := results[name], str)},
             effective,
             mean_weight,
             round(totals[IMPRESSIONS]),
-            totals[REWARDS] / totals[IMPRESSIONS] if totals[IMPRESSIONS] else None,
+            logged,
+            _verdict(results["dr" if "dr" in names else "snips"], logged),
         )
 
 
@@ -164,12 +170,24 @@ def _refusal(shown: np.ndarray, weight: np.ndarray, effective: float) -> str | N
     if (mean + 3 * variance**0.5 < 1 - OVERLAP and np.count_nonzero(shown) >= LEAST_EFFECTIVE / 2) or not mean:
         return f"too little overlap: the log covers about {mean:.0%} of what this policy would show"
     if effective < LEAST_EFFECTIVE:
-        return f"the effective sample size is {effective:.1f}, and at least {LEAST_EFFECTIVE} is needed"
+        return (
+            f"too little of the log is what this policy would show: it is worth {effective:.1f} impressions "
+            f"(the effective sample size), and at least {LEAST_EFFECTIVE} are needed"
+        )
     if np.count_nonzero(shown) < 2:
         return "all the impressions are one reader's"
     if mean - 3 * variance**0.5 > 1 + OVERLAP:
         return f"the weights average {mean:.2f} where they should average 1, so the logged propensities are too low"
     return None
+
+
+def _verdict(best: Estimate | str, logged: float | None) -> Verdict:
+    """Say how the best estimate compares with the log's own rate. A wide interval around that rate says nothing."""
+    if isinstance(best, str) or logged is None:
+        return "cannot tell"
+    if not best.low <= logged <= best.high:
+        return "better" if best.low > logged else "worse"
+    return "no clear difference" if max(best.high - logged, logged - best.low) < CLOSE * abs(logged) else "cannot tell"
 
 
 def exact_bounds(rate: float, size: float) -> tuple[float, float]:

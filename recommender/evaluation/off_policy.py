@@ -24,6 +24,7 @@ from recommender.evaluation.eligibility import Imported, LoggedEligibility
 from recommender.evaluation.estimators import Estimates, Sums
 from recommender.evaluation.goals import Goal
 from recommender.evaluation.past_readers import PastReaders
+from recommender.evaluation.remedy import Remedy, remedy
 from recommender.evaluation.scoring import COLUMNS, Models, Rows, Scoring
 from recommender.runtime.clock import DAY
 from recommender.runtime.workers import Threads, Workers
@@ -57,6 +58,7 @@ class Evaluation(Estimates):
     sampled: bool
     by: str | None
     segments: dict[str, Estimates]
+    remedy: Remedy | None  # if the verdict is "cannot tell"
 
 
 class PieceResult(NamedTuple):
@@ -227,6 +229,7 @@ def evaluate(
     return Evaluation(
         **vars(overall), policy=name, policy_options=options, outcome=outcome, periods=len(trainers.scored_periods),
         without_propensity=unusable, sampled=sampled, by=breakdown.name if breakdown else by, segments=segments,
+        remedy=remedy(database, settings, name, options, goal, now) if overall.verdict == "cannot tell" else None,
     )  # fmt: skip
 
 
