@@ -69,10 +69,8 @@ def judged(name, seed, method):
     return claims, wrong, found.sum() / np.count_nonzero(effects), held
 
 
-def planted_segments(runs=10, method="auto"):
-    header(
-        "Who is affected", "Rows", "Segments", "With unaffected rows", "Trials with one", "Affected rows found", "Held"
-    )
+def planted_segments(runs=10, method="forest"):
+    header("Who is affected", "Rows", "Claims", "Wrong", "Trials with a find", "Affected rows found", "Held")
     for name, (rows, *_) in TRIALS.items():
         claims, wrong, found, held = np.array([judged(name, seed, method) for seed in range(runs)]).T
         counts = (f"{one.sum():.0f}" for one in (claims, wrong, found > 0))

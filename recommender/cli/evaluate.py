@@ -70,11 +70,10 @@ def _text(result: Evaluation) -> str:
 def _answer(result: Evaluation, style: str) -> str:
     """Say in a sentence or two how the policy compares with the log, or why that is not known."""
     opening = VERDICTS[result.verdict].format(result.policy)
-    if not (best := result.estimates["dr"]):
+    if not result.estimates["dr"]:
         return f"{opening}\nNo estimate: {result.reasons['dr']}."
-    if result.remedy:
-        return f"{opening}\nIt could have earned anything from {_shown(result, 'dr', style)}, against {result.logged:{style}}."
-    return f"{opening}\nIt would have earned {interval(best, style)}, against {result.logged:{style}}."
+    claim = "could have earned anything from" if result.remedy else "would have earned"
+    return f"{opening}\nIt {claim} {_shown(result, 'dr', style)}, where the log itself had {result.logged:{style}}."
 
 
 def _remedy(remedy: Remedy, policy: str, unit: str) -> str:
@@ -93,9 +92,7 @@ def _remedy(remedy: Remedy, policy: str, unit: str) -> str:
         lines.append(
             f"The log's last {_about(remedy.traffic_days)} had {_rounded(remedy.impressions_a_day)} impressions a day."
         )
-    lines.append(
-        f"The chance is {POWER:.0%} that `recommender experiments report` shows a real difference in {unit} after:"
-    )
+    lines.append(f"The chance is {POWER:.0%} that its report shows a real difference in {unit} after:")
     rows = [
         {
             "difference": f"{one.lift:.0%}",
@@ -114,8 +111,8 @@ def _rounded(number: float) -> str:
 
 def _about(days: float) -> str:
     """Format a time in the largest unit of which it has at least two."""
-    size, unit = next(((size, unit) for unit, size in DAYS_IN.items() if days >= 2 * size), (None, "minute"))
-    return f"{_rounded(days / size)} {unit}s" if size else "1 minute"
+    fitting = (f"{_rounded(days / size)} {unit}s" for unit, size in DAYS_IN.items() if days >= 2 * size)
+    return next(fitting, "1 minute")
 
 
 def _estimates(result: Evaluation, unit: str, style: str) -> str:
@@ -148,7 +145,7 @@ def _segments(result: Evaluation, style: str) -> str:
 
 
 def _shown(result: Estimates, name: str, style: str) -> str:
-    """Format one estimate. Where the log cannot tell, a single number would be quoted, so only the interval is shown."""
+    """Format one estimate. Where the log cannot tell, only the interval is shown, lest the value be quoted."""
     if not (one := result.estimates[name]):
         return f"none: {result.reasons[name]}"
     return f"{one.low:{style}} to {one.high:{style}}" if result.verdict == "cannot tell" else str(interval(one, style))

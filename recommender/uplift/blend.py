@@ -21,7 +21,8 @@ MEMBERS: dict[str, Callable[[Trial, np.random.Generator], Scorer]] = {
     "lasso": lasso,
     "forest": forest,
 }
-SIMPLE = ("linear", "lasso")  # one suits many small effects, and the other a few large ones
+# These suit many small effects, a few large ones, and an effect that follows the outcome's own rate.
+SIMPLE = ("linear", "lasso", "single_model")
 STACKED = ("two_model", "single_model", "tree", "kdsm", "linear", "forest")
 FOLDS = 4
 WEIGHT_SPREAD = 0.15  # how far from equal the weights are expected to be

@@ -65,7 +65,8 @@ def _trimmed(trial: Trial, leaf: Leaf) -> Leaf:
 
 def _values(feature: Category, allowed: Flags, shows: Test) -> list[int]:
     """Return the allowed codes that show the effect. The rare values share a code, so none of them can."""
-    return [code for code in np.flatnonzero(allowed) if code != OTHER and shows([code], LEVEL / feature.width)]
+    codes = np.flatnonzero(allowed).tolist()
+    return [code for code in codes if code != OTHER and shows([code], LEVEL / feature.width)]
 
 
 def _range(feature: Quantity, allowed: Flags, shows: Test) -> list[int]:

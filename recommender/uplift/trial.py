@@ -60,7 +60,7 @@ class Trial:
         return folds
 
     def with_expectations(self, first: Flags, rng: np.random.Generator) -> Self:
-        """Return a copy in which the `first` (rows,) and the others each get `expected` outcomes from the other part."""
+        """Return a copy with `expected` outcomes: the `first` (rows,) predict those of the rest, and the reverse."""
         matrix, expected = self.rows.matrix, np.empty(len(self))
         for part in (first, ~first):
             expected[part] = fit_response(matrix[~part], self.outcomes[~part], self.binary, rng)(matrix[part])

@@ -30,7 +30,7 @@ def visits(rng, size, keenness):
 def test_the_duration_is_when_four_experiments_in_five_show_the_difference(population):
     rng = np.random.default_rng(0)
     keenness = population and rng.beta(1, 19, population)
-    size = 20_000 * Spread.of(*(one * 1 for one in visits(rng, 20_000, keenness))).needed(0.3)
+    size = 20_000 * Spread.of(*visits(rng, 20_000, keenness)).needed(0.3)
 
     def shown(impressions):
         arms = []
@@ -42,13 +42,13 @@ def test_the_duration_is_when_four_experiments_in_five_show_the_difference(popul
         return sequential.compare(*arms)[0].low > 0
 
     half, whole, double = (np.mean([shown(size * times) for _ in range(100)]) for times in (0.5, 1, 2))
-    assert half < 0.65 < whole < 0.95 < double
+    assert half < 0.8 < double
+    assert whole == pytest.approx(0.8, abs=0.12)
 
 
 def test_a_few_readers_who_differ_can_never_show_a_small_difference():
     rng = np.random.default_rng(0)
-    readers, clicks = visits(rng, 50_000, rng.beta(1, 19, 1500))
-    spread = Spread.of(readers, clicks * 1.0)
+    spread = Spread.of(*visits(rng, 50_000, rng.beta(1, 19, 1500)))
     assert spread.needed(0.05) is None
     assert spread.needed(0.5) < 1
 

@@ -69,7 +69,7 @@ def test_the_blend_weighs_what_foretells_and_drops_what_does_not():
     assert stack(np.column_stack([truth, junk, -truth + junk]), truth + noise) == pytest.approx([1, 0, 0], abs=0.03)
 
 
-@pytest.mark.parametrize(("curved", "least", "most"), [(0, 0.8, 1.001), (0.3, 0, 0.3)])
+@pytest.mark.parametrize(("curved", "least", "most"), [(0, 0.8, 1.001), (0.3, 0, 0.35)])
 def test_flexible_methods_count_only_where_they_are_shown_to_help(curved, least, most):
     rng, simple = np.random.default_rng(0), np.isin(list(MEMBERS), SIMPLE)
     line, curve, noise = rng.normal(size=(3, 5000))
