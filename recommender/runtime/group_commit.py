@@ -23,6 +23,9 @@ class _Call(NamedTuple):
 class GroupCommit:
     """This queues work from any thread, and passes it in groups to `commit` on one writer thread.
 
+    A thread that finds nothing queued commits its own work, which saves two switches of thread. Either way, only one
+    call of `commit` runs at a time.
+
     `commit` returns a result or an exception for each piece of work, or raises if it stored nothing.
     """
 
@@ -31,9 +34,16 @@ class GroupCommit:
         self._queue: SimpleQueue[_Call | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="recommender-writer", daemon=True)
         self._gate, self._closed = threading.Lock(), False
+        self._committing, self._in_hand = threading.Lock(), 0  # calls that are queued, or that the writer has taken
 
     def submit(self, work: object) -> Any:
         """Queue a piece of work, wait for its commit, and return its result or raise its error."""
+        if not self._in_hand and self._committing.acquire(blocking=False):
+            try:
+                if not self._closed:
+                    return _unwrapped(self._results([work])[0])
+            finally:
+                self._committing.release()
         reply: SimpleQueue[Any] = SimpleQueue()
         self._enqueue(_Call(work, time.monotonic(), reply))
         return _unwrapped(reply.get())
@@ -51,6 +61,8 @@ class GroupCommit:
             self._queue.put(None)
         if self._thread.ident:
             self._thread.join()
+        with self._committing:  # a caller may still be at its own work
+            pass
 
     def _enqueue(self, call: _Call) -> None:
         with self._gate:
@@ -58,20 +70,25 @@ class GroupCommit:
                 raise Unavailable("the service has been closed")
             if not self._thread.ident:
                 self._thread.start()
+            self._in_hand += 1
             self._queue.put(call)
 
     def _run(self) -> None:
         queued: list[_Call | None] = []
         while not queued or queued[-1] is not None:
             queued = [self._queue.get()]
-            with suppress(Empty):
-                while len(queued) < LARGEST_GROUP and queued[-1]:
-                    queued.append(self._queue.get_nowait())
-            calls, limit = [call for call in queued if call], time.monotonic() - WAIT_SECONDS
-            late = [call for call in calls if call.queued_at < limit]
-            calls = [call for call in calls if call.queued_at >= limit]
-            _reply(late, [Unavailable("the database is not keeping up") for _ in late])
-            _reply(calls, self._results([call.work for call in calls]))
+            with self._committing:
+                with suppress(Empty):
+                    while len(queued) < LARGEST_GROUP and queued[-1]:
+                        queued.append(self._queue.get_nowait())
+                calls, limit = [call for call in queued if call], time.monotonic() - WAIT_SECONDS
+                late = [call for call in calls if call.queued_at < limit]
+                calls = [call for call in calls if call.queued_at >= limit]
+                _reply(late, [Unavailable("the database is not keeping up") for _ in late])
+                results = self._results([call.work for call in calls])
+            with self._gate:
+                self._in_hand -= len(calls) + len(late)
+            _reply(calls, results)
 
     def _results(self, group: Sequence[object], alone: bool = False) -> list[Any]:
         """Commit a group, and return a result or an exception for each piece of work."""

@@ -2,10 +2,7 @@
 
 from collections.abc import Mapping
 
-import sqlalchemy as sa
-
 from recommender.store.engine.database import Session
-from recommender.store.tables import counters
 
 TALLIED = "tallied"  # the last epoch that is in the tallies
 SCREENED = "screened"  # the last epoch that has been screened, and so may be tallied and learnt from
@@ -19,13 +16,11 @@ FOLDING, FOLDED_BATCH = "folding", "folded batch"  # the last epoch of a fold th
 FOLDED_PERIODS = "folded periods"  # a digest of the excluded periods that the ignores leave out
 IMPORTED_CLICKS = "imported clicks"  # the last batch whose clicks, if they were imported, are in readers' reads
 
-# It is built once, because the watcher polls it and serving reads it.
-_VALUE = sa.select(counters.c.value).where(counters.c.name == sa.bindparam("name"))
-
 
 def get(session: Session, name: str) -> int:
     """Return a counter's value, which starts at 0."""
-    return session.scalar(_VALUE, name=name) or 0
+    rows = session.fetch("SELECT value FROM counters WHERE name = :name", name=name)
+    return rows[0][0] if rows else 0
 
 
 def add(session: Session, name: str, amount: int = 1) -> None:

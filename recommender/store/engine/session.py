@@ -34,6 +34,10 @@ class Session:
         """Run a statement. For a Core insert or update, the parameters can also be the columns to write."""
         return self.connection.execute(_statement(sql) if isinstance(sql, str) else sql, parameters)
 
+    def fetch(self, sql: str, **parameters: Any) -> list[tuple[Any, ...]]:
+        """Return a query's rows as plain tuples, in a fraction of the time that `run` takes. It takes no `IN :name`."""
+        return self._on_driver(_for_psycopg(sql) if self.postgresql else sql, parameters).fetchall()
+
     def run_each(self, sql: str, parameters: Sequence[Mapping[str, Any]]) -> None:
         """Run a statement once for each set of parameters. There must be at least one."""
         self.connection.execute(_statement(sql), parameters)
@@ -102,7 +106,7 @@ class Session:
         """Insert one row, and return its new id."""
         values = ", ".join(f":{name}" for name in row)
         sql = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({values})"
-        return self.scalar(f"{sql} RETURNING id", **row) if self.postgresql else self.run(sql, **row).lastrowid
+        return self.fetch(f"{sql} RETURNING id", **row)[0][0] if self.postgresql else self._on_driver(sql, row).lastrowid
 
     def upsert(
         self, table: sa.Table, key: Mapping[str, Any], values: Mapping[str, Any], where: Any = None, **changes: Any
@@ -118,8 +122,10 @@ class Session:
 
     def insert(self, table: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], if_new: bool = False) -> None:
         """Insert many rows. With `if_new`, those whose key is taken are skipped."""
+        if not rows:
+            return
         target = f"{table} ({', '.join(columns)})"
-        if rows and self.postgresql and not if_new:
+        if self.postgresql and not if_new:
             with self.connection.connection.cursor() as cursor, cursor.copy(f"COPY {target} FROM STDIN") as copy:  # type: ignore[attr-defined]
                 for row in rows:
                     copy.write_row(row)
@@ -154,8 +160,19 @@ class Session:
             size = left if left <= _FEW else 1 << left.bit_length() - 1
             part, done = rows[done : done + size], done + size
             sql = f"INSERT INTO {target} VALUES {','.join([marks] * len(part))} {ending}"
-            written += self.connection.exec_driver_sql(sql, tuple(chain.from_iterable(part))).rowcount
+            written += self._on_driver(sql, tuple(chain.from_iterable(part))).rowcount
         return written
+
+    def _on_driver(self, sql: str, parameters: Any) -> Any:
+        """Run a statement on the driver's own cursor, and return that. Errors are raised as SQLAlchemy's are."""
+        dialect, cursor = self.connection.dialect, self.connection.connection.cursor()
+        try:
+            cursor.execute(sql, parameters)
+        except dialect.loaded_dbapi.Error as error:
+            if dialect.is_disconnect(error, self.connection.connection, cursor):
+                self.connection.invalidate(error)
+            raise sa.exc.DBAPIError.instance(sql, None, error, dialect.loaded_dbapi.Error, dialect=dialect) from error
+        return cursor
 
     def roll_back(self) -> None:
         """End the transaction without its changes, or else close the connection, which has the same effect."""
@@ -167,7 +184,7 @@ class Session:
     def lock(self, name: str, shared: bool = False) -> None:
         """Take a lock until the transaction ends. On SQLite this does nothing, because a writer is alone anyway."""
         if self.postgresql:
-            self.run(f"SELECT pg_advisory_xact_lock{'_shared' if shared else ''}(:key)", key=lock_key(name))
+            self.fetch(f"SELECT pg_advisory_xact_lock{'_shared' if shared else ''}(:key)", key=lock_key(name))
 
 
 def _parts(ids: Sequence[Any]) -> Iterator[list[Any]]:
@@ -182,6 +199,11 @@ def _parts(ids: Sequence[Any]) -> Iterator[list[Any]]:
 def lock_key(name: str) -> int:
     """Return the number of PostgreSQL's advisory lock for a name."""
     return 0x7265636F << 32 | zlib.crc32(name.encode())
+
+
+@lru_cache(maxsize=512)
+def _for_psycopg(sql: str) -> str:
+    return str(sa.text(sql).compile(dialect=import_module("sqlalchemy.dialects.postgresql.psycopg").dialect()))
 
 
 @lru_cache(maxsize=512)

@@ -1,5 +1,7 @@
 """Takes turns at a SQLite file, and keeps commits quick while someone else reads or holds it."""
 
+import fcntl
+import os
 import re
 import sqlite3
 import threading
@@ -25,7 +27,7 @@ class File:
     def __init__(self, path: Path) -> None:
         self.path = path
         # SQLite before 3.51.3 can corrupt a file that two connections commit to and checkpoint at once.
-        self._commit_lock, self._turn = filelock.FileLock(f"{path}-lock", thread_local=False), threading.Lock()
+        self._commit_lock, self._turn = f"{path}-lock", threading.Lock()
         self._looked_at, self._pinned = 0.0, False
 
     def lock(self, name: str, wait: bool) -> AbstractContextManager[object]:
@@ -39,9 +41,9 @@ class File:
     def turn(self, session: Session, seconds: float) -> Iterator[None]:
         """Be the one writer, waiting about that long for ours and half as long for another program's."""
         if not self._turn.acquire(timeout=seconds):
-            raise filelock.Timeout(self._commit_lock.lock_file)
+            raise filelock.Timeout(self._commit_lock)
         try:
-            with self._commit_lock.acquire(seconds, poll_interval=0.0005):
+            with _locked(self._commit_lock, seconds):
                 _set(session, "busy_timeout", int(seconds * 500))
                 _set(session, "wal_autocheckpoint", self._checkpoint_pages())
                 yield
@@ -59,6 +61,29 @@ class File:
         with suppress(FileNotFoundError):
             self._pinned = Path(f"{self.path}-wal").stat().st_size > WAL_BYTES
         return CHECKPOINT_PAGES
+
+
+@contextmanager
+def _locked(path: str, seconds: float) -> Iterator[None]:
+    """Hold a file's lock. Every commit takes one, and `filelock` takes longer over it than SQLite does to commit."""
+    descriptor, deadline = os.open(path, os.O_RDWR | os.O_CREAT, 0o644), time.monotonic() + seconds
+    try:
+        while not _try_lock(descriptor):
+            if time.monotonic() > deadline:
+                raise filelock.Timeout(path)
+            time.sleep(0.0005)
+        yield
+    finally:
+        fcntl.flock(descriptor, fcntl.LOCK_UN)  # a child that was forked meanwhile would otherwise keep it
+        os.close(descriptor)
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
 
 def check_version() -> None:

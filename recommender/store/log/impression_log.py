@@ -243,7 +243,7 @@ def recent_clicks(session: Session, user_ids: Sequence[str], since: float, most:
         sql = f"""SELECT u.value, o.article_id FROM json_each(:users) u
             CROSS JOIN outcomes o ON o.rowid IN (SELECT rowid {latest})"""
     clicked, users = defaultdict(list), msgspec.json.encode(user_ids).decode()
-    for user_id, article_id in session.run(sql, users=users, since=since, most=most).all():
+    for user_id, article_id in session.fetch(sql, users=users, since=since, most=most):
         clicked[user_id].append(article_id)
     return clicked
 

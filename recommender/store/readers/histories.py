@@ -44,6 +44,6 @@ def _select(session: Session, source: str, user_ids: Sequence[str], **parameters
         FROM {session.each("users")}"""
     return {
         reader: History(session.split(read) if read else _NOTHING, np.frombuffer(ignored, KEY) if ignored else _NOTHING)
-        for reader, read, ignored in session.run(sql, users=session.listed(user_ids), **parameters).all()
+        for reader, read, ignored in session.fetch(sql, users=session.listed(user_ids), **parameters)
         if read or ignored
     }
