@@ -35,6 +35,7 @@ NAMES = (
     "budget",
     "dashboard",
     "widget",
+    "filters",
     "rules",
     "personalizer",
     "crowded",

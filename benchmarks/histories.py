@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from benchmarks import als_app
 from benchmarks.commands import command
 from benchmarks.common import RECOMMENDER, Archive, header, our_rate, rate, row, server, timed
 from benchmarks.serving import ROUNDS, peer_rate
@@ -19,21 +20,35 @@ PROFILES = news.profile_attributes()
 
 
 def histories(arguments):
-    header("Readers", "Requests a second among 1,000 articles", "Ratio to the peer")
+    _rates()
+    print()
+    _large_sites()
+
+
+def _rates():
+    header("Readers", "Requests a second among 1,000 articles", "Ratio to Vowpal Wabbit", "Ratio to ALS")
     with tempfile.TemporaryDirectory() as folder:
         url = f"sqlite:///{folder}/ours.db"
         Archive(folder, 1000)  # the peer's articles
         site = Site(url, 1000, 20_000)
         site.fill(reads=50, requests=50_000)
         key = site.key()
+        als_app.prepare(folder, f"{folder}/ours.db")
         rounds = [
-            (peer_rate(folder), our_rate(url, key, readers=10**12), our_rate(url, key, readers=site.readers))
+            (
+                peer_rate(folder),
+                peer_rate(folder, "als_app", site.readers),
+                our_rate(url, key, readers=10**12),
+                our_rate(url, key, readers=site.readers),
+            )
             for _ in range(ROUNDS)
         ]
-        peer, *ours = np.median(rounds, axis=0)
+        peer, als, *ours = np.median(rounds, axis=0)
         for name, one in zip(("Strangers", "With 50 reads each"), ours, strict=True):
-            row(name, f"{one:,.0f}", f"{one / peer:.1f}")
-    print()
+            row(name, f"{one:,.0f}", f"{one / peer:.1f}", f"{one / als:.1f}")
+
+
+def _large_sites():
     header("Readers", "Reads", "Live articles", "Reads stored a second", "`refit`", "`refresh`", "A worker")
     for share in (10, 1):
         with tempfile.TemporaryDirectory() as folder:

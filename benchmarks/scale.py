@@ -15,6 +15,7 @@ from benchmarks.common import Archive, header, row, timed
 from recommender import Recommender
 from recommender.bandit.features.attributes import Profile
 from recommender.bandit.features.counts import runs
+from recommender.bandit.readers import signals
 from recommender.runtime.clock import DAY, MINUTE
 from recommender.runtime.workers import Threads
 from recommender.simulation import news
@@ -49,12 +50,24 @@ def scale(arguments):
             cells = (f"{seconds:.1f} s, {peak:,.0f} MB" for seconds, peak in figures)
             row(f"{size:,}", "Parquet" if archived else "SQLite", *cells)
     print()
+    header("Impressions, each with signals of its own", "`refit`")
+    row(f"{(size := arguments.impressions or SIZES[-1]):,}", "{:.0f} s, {:,.0f} MB".format(*refit_with_signals(size)))
+    print()
     header("Store", "Bytes for each served impression", "Archived a second")
     for url in filter(None, ("sqlite", arguments.postgresql)):
         with tempfile.TemporaryDirectory() as folder:
             stored, seconds, archived = weigh(folder, f"sqlite:///{folder}/ours.db" if url == "sqlite" else url)
             row("SQLite" if url == "sqlite" else "PostgreSQL", f"{stored:.0f}", f"{1 / seconds:,.0f}")
     row("Parquet", f"{archived:.0f}", "")
+
+
+def refit_with_signals(size):
+    """Return the seconds and megabytes. No two impressions can be summed, which is the worst case for memory."""
+    with tempfile.TemporaryDirectory() as folder:
+        site, url = Archive(folder, 1000), f"sqlite:///{folder}/ours.db"
+        command(url, "articles", "import", site.articles)
+        fill_archive(site, url, size, with_signals=True)
+        return command(url, "refit")
 
 
 def serve(site, service, requests, slots):
@@ -98,7 +111,7 @@ def size_of(url):
         return int(connection.exec_driver_sql(sql).scalar())
 
 
-def fill_archive(site, url, size):
+def fill_archive(site, url, size, with_signals=False):
     """The week that `Archive.log` would give, through the archive's own writer but never in the database."""
     database, minutes = Database(url), 7 * DAY // MINUTE
     start = (time.time() // MINUTE - minutes - 60) * MINUTE
@@ -113,8 +126,11 @@ def fill_archive(site, url, size):
 
     def groups(part):
         for run in runs(part.batches.sizes, parquet.GROUP):
+            columns = _impressions(site, part.batches[run], start, *ids)
+            if with_signals:
+                columns["signals"] = signals.packed(site.rng.random((part.batches[run].size, len(signals.SIGNALS))) / 2)
             with database.read() as session:
-                group = moving.table(session, part.batches[run], _impressions(site, part.batches[run], start, *ids))
+                group = moving.table(session, part.batches[run], columns)
             yield group
 
     with database.read() as session:

@@ -19,7 +19,6 @@ PEER = [
     "--blocking-threads",
     "1",
     "--factory",
-    "benchmarks.peer_app:create_app",
 ]
 ROUNDS = 3
 
@@ -46,9 +45,9 @@ def serving(arguments):
                 row(f"{size:,} articles, {name}", f"{other:,.0f}", f"{other / ours:.2f}", "the row for 1,000")
 
 
-def peer_rate(folder):
-    with server(PEER, {"FOLDER": folder}) as (port, _):
-        return rate(port)
+def peer_rate(folder, app="peer_app", readers=10**6):
+    with server([*PEER, f"benchmarks.{app}:create_app"], {"FOLDER": folder, "OPENBLAS_NUM_THREADS": "1"}) as (port, _):
+        return rate(port, readers=readers)
 
 
 def _from_python(url):

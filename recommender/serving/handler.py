@@ -1,4 +1,4 @@
-"""Does a group of queued work with one transaction, on the writer's thread."""
+"""Does a group of queued work with one transaction. Only one thread at a time comes here."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence

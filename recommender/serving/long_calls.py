@@ -1,6 +1,6 @@
 """Calls with many slates, which are worked in pieces so that other readers are served in between.
 
-All slates are chosen first, in short turns on the writer's thread. A call that turns out too large is so refused before
+All slates are chosen first, in short turns among other calls. A call that turns out too large is so refused before
 anything is written. The impressions are then written out of sight, a piece to a transaction, and one last transaction
 reveals them all.
 """

@@ -1,9 +1,10 @@
 """Chooses slates with one lineage's model from one pool: the live catalogue, or a request's inline articles."""
 
 import hashlib
+import itertools
 import math
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -32,6 +33,7 @@ from recommender.store.descriptions import as_live
 from recommender.store.log.impression_log import EligibleSet
 
 FILTER_CACHE = 64  # filters whose candidate sets are kept
+USES_UNRANKED = 16  # of a filter, before a shortlist of its own is worth making
 OWN_RANKER_SIZE = 8  # a candidate set over a large pool holds tables of its own, and counts as so many
 
 
@@ -75,6 +77,7 @@ class _Filtered(NamedTuple):
 
     candidate_set: CandidateSet
     logged: dict[str, Any]  # fields of `EligibleSet`
+    uses: Iterator[int]  # counts up
 
 
 class CandidatePool:
@@ -125,7 +128,7 @@ class CandidatePool:
 
 
 class Selector:
-    """Applies a slot's filters, and has one model's chooser fill it. Only the writer's thread may choose."""
+    """Applies a slot's filters, and has one model's chooser fill it. Only one thread at a time may choose."""
 
     def __init__(self, served: ServedModel, candidate_pool: CandidatePool, uniform_share: float) -> None:
         self.served, self.candidate_pool = served, candidate_pool
@@ -136,7 +139,7 @@ class Selector:
         self.pool = replace(pool, signals=crowd_signals(readership, candidate_pool.pool))
         self.chooser = Chooser(served.policy, served.model, self.pool, share)
         self.matcher: Matcher | None = None  # made when a reader with a history first comes
-        self._unfiltered = _Filtered(self.chooser.everything, {})
+        self._unfiltered = _Filtered(self.chooser.everything, {}, itertools.count())
         shared = self.chooser.everything.ranker
         self._filtered = LRUCache[bytes, _Filtered](
             FILTER_CACHE, lambda one: 1 if one.candidate_set.ranker is shared else OWN_RANKER_SIZE
@@ -232,5 +235,9 @@ class Selector:
                 "born_since": since,
                 "has_url": has_url,
             }
-            passing = self._filtered[key] = _Filtered(self.chooser.candidate_set(np.flatnonzero(wanted)), logged)
+            candidate_set = self.chooser.candidate_set(np.flatnonzero(wanted), once=True)
+            passing = self._filtered[key] = _Filtered(candidate_set, logged, itertools.count(1))
+        elif passing.candidate_set.is_unranked and next(passing.uses) >= USES_UNRANKED:
+            ranked = self.chooser.candidate_set(passing.candidate_set.eligible)
+            passing = self._filtered[key] = passing._replace(candidate_set=ranked)
         return passing

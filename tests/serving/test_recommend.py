@@ -237,7 +237,7 @@ def test_one_bad_call_does_not_fail_its_group():
         pool.submit(writer.submit, 1)
         busy.wait()
         futures = [pool.submit(writer.submit, work) for work in (2, 0, 4)]
-        eventually(lambda: writer._queue.qsize() == 3)
+        eventually(lambda: writer._in_hand == 3)
         release.set()
     assert groups == [1, 3, 1, 1, 1]
     assert (futures[0].result(), type(futures[1].exception()), futures[2].result()) == (0.5, ZeroDivisionError, 0.25)

@@ -12,12 +12,15 @@ import numpy as np
 import scipy.sparse as sp
 
 from recommender.bandit.features.attributes import OFFERED_ID, Attributes
+from recommender.bandit.features.misses import sampled_misses
 from recommender.bandit.features.space import AGE_STEPS, POSITION_STEPS, FeatureSpace, age_step, position_step
 from recommender.bandit.features.vocabulary import indicator_matrix, rows_of
 
 _STEP_BITS, _PROFILE_BITS = 5, 27
 CELL_FIELDS = ("profile", "article", "position_step", "age_step", "impressions", "rewards", "signals")
 _CELLS_BEFORE_MERGING = 4_000_000
+# A fit takes about 550 bytes for a cell, and twice that for one with signals, which counts as two.
+MOST_CELLS = 4_000_000
 _REMEMBERED_PROFILES = 1_000_000
 
 
@@ -91,7 +94,10 @@ class Counts:
 
 
 class Tally:
-    """Sums chunks of events in memory that grows with the cells alone. It extends `space`, which it owns."""
+    """Sums chunks of events into cells. It extends `space`, which it owns.
+
+    Past `MOST_CELLS` it keeps a sample of the misses. If even those are too many it is `full`, and should get no more.
+    """
 
     def __init__(
         self,
@@ -105,14 +111,14 @@ class Tally:
         self._version_numbers: dict[int, int] = {}
         self._latest: dict[int, tuple[int, tuple[int, ...]]] = {}  # article number -> its version and features
         self._inline: set[int] = set()
-        self._fresh = not space.article_numbers
+        self._fresh, self.full = not space.article_numbers, False
         self._parts = [(np.zeros(0, np.int64), np.zeros(0), np.zeros(0), np.zeros(0, np.int64))]
 
     def add(self, events: Events) -> None:
         """Add a chunk of events, and give features to the values that are new in it."""
         cell = _cell(self._articles(events), self._profiles(events), events)
         self._parts.append(_summed(cell, events.impressions, events.rewards, events.signals))
-        if sum(len(part[0]) for part in self._parts[1:]) > max(len(self._parts[0][0]), _CELLS_BEFORE_MERGING):
+        if sum(len(part[0]) for part in self._parts[1:]) > _CELLS_BEFORE_MERGING:
             self._merge()
 
     def counts(self) -> Counts:
@@ -143,6 +149,11 @@ class Tally:
             cell, impressions, rewards, signals = map(np.concatenate, zip(*parts, strict=True))
             parts = self._parts = []  # This frees the old parts before the sort.
             parts.append(_summed(cell, impressions, rewards, signals, merging=True))
+        if _size(parts[0][3]) > MOST_CELLS:
+            cell, impressions, rewards, signals = parts.pop()
+            kept, impressions = sampled_misses(_parts(cell)[0], impressions.clip(0), rewards)
+            parts.append((cell[kept], impressions, rewards[kept], signals[kept]))
+            self.full = _size(parts[0][3]) > MOST_CELLS
         self._parts = parts
 
     def _profiles(self, events: Events) -> np.ndarray:
@@ -183,6 +194,10 @@ def runs(sizes: np.ndarray, chunk: int) -> list[slice]:
     """Split a sequence into consecutive runs whose sizes each add up to about `chunk`."""
     starts = np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // chunk, prepend=-1)).tolist()
     return [slice(start, end) for start, end in pairwise([*starts, len(sizes)])]
+
+
+def _size(signals: np.ndarray) -> int:
+    return len(signals) + int(np.count_nonzero(signals))
 
 
 def _cell(major: np.ndarray, minor: np.ndarray, events: Events) -> np.ndarray:

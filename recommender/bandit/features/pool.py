@@ -1,9 +1,10 @@
 """Holds the articles that can be shown at one moment."""
 
+from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 
 import numpy as np
@@ -81,8 +82,8 @@ class Pool:
         return columns
 
     @cached_property
-    def _by_value(self) -> Mapping[tuple[str, str], list[int]]:
-        columns = defaultdict(list)
+    def _by_value(self) -> Mapping[tuple[str, str], Sequence[int]]:
+        columns = defaultdict[tuple[str, str], "array[int]"](partial(array, "q"))  # numpy reads these without a copy
         for column, attributes in enumerate(self.attributes):
             for name, value in attributes.items():
                 for one in values_of(value):

@@ -1,4 +1,4 @@
-"""Leaves out most of the cells without a click, which in a large log are nearly all cells and say little each."""
+"""Samples the cells of a large log, so that a fit's cost is bounded."""
 
 from dataclasses import replace
 
@@ -6,11 +6,9 @@ import numpy as np
 
 from recommender.bandit.features.counts import CELL_FIELDS, Counts
 from recommender.bandit.features.crossing import Crossing
+from recommender.bandit.features.misses import CLICKS_PER_CELL, sampled_misses
 
 FEWEST_CELLS = 200_000  # fewer are all kept
-# A kept cell stands for misses that were worth about this many clicks. The variance of an estimate grows by at most
-# this share.
-CLICKS_PER_CELL = 0.25
 # Wide cells count by the entries that they add to a fit. Misses are thinned above the first, all above the second.
 FEWEST_ENTRIES, MOST_ENTRIES = 600_000, 4_000_000
 # A cell costs this much only if both sides have long lists where the site's are short. Few such cells are used.
@@ -18,26 +16,11 @@ OUTLIER, OUTLIER_ENTRIES = 3500, 100_000
 
 
 def thinned(counts: Counts) -> Counts:
-    """Take a systematic sample of each article's misses, weighted so that the article keeps its exact total."""
+    """Return the counts with a sample of their misses, if they are many."""
     if len(counts) <= FEWEST_CELLS:
         return counts
-    size, site = len(counts.space.article_numbers), counts.rewards.sum() / max(counts.impressions.sum(), 1)
-    shown, clicks = (np.bincount(counts.article, one, size) for one in (counts.impressions, counts.rewards))
-    rate = np.maximum((clicks + 2) / (shown + 2 / max(site, 1e-6)), 1e-6)
-    # A cell's chance follows its impressions, and not its misses, so that one without a click is certain if it is big.
-    chance = np.minimum(counts.impressions * rate[counts.article] / CLICKS_PER_CELL, 1)
-    chance[counts.rewards != 0] = 1
-    sampled = chance < 1
-    running = np.cumsum(chance * sampled)  # Cells are in order of article, and then of profile.
-    kept = ~sampled | (np.diff(running.astype(np.int64), prepend=0) > 0)
-    first = np.flatnonzero(sampled)[np.diff(counts.article[sampled], prepend=-1) > 0]
-    covered = np.bincount(counts.article[kept & sampled], minlength=size) > 0
-    kept[first[~covered[counts.article[first]]]] = True
-
-    total = np.bincount(counts.article, counts.impressions * sampled, size)
-    result, sampled = subset(counts, kept), sampled[kept]
-    each = total / np.maximum(np.bincount(result.article[sampled], minlength=size), 1)
-    return replace(result, impressions=np.where(sampled, each[result.article], result.impressions))
+    kept, impressions = sampled_misses(counts.article, counts.impressions, counts.rewards)
+    return replace(subset(counts, kept), impressions=impressions)
 
 
 def wide_thinned(counts: Counts, crossing: Crossing) -> Counts:
@@ -91,6 +74,6 @@ def _some_articles(counts: Counts, cells: int, rng: np.random.Generator) -> Coun
 
 
 def subset(counts: Counts, wanted: np.ndarray) -> Counts:
-    """Return the cells that a (cells,) mask selects."""
-    index = np.flatnonzero(wanted)
+    """Return the cells that a (cells,) mask selects, or that some indexes do."""
+    index = np.flatnonzero(wanted) if wanted.dtype == bool else wanted
     return replace(counts, **{name: getattr(counts, name)[index] for name in CELL_FIELDS})

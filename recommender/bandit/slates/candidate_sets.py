@@ -59,6 +59,7 @@ class CandidateSet:
         """Take the sorted eligible columns. `within` indexes the ranker's, where it has more than those."""
         self.eligible, self.ranker, self._within, self.caps = eligible, ranker, within, caps
         self.ranked = ranker.columns if within is None else ranker.columns[within]
+        self.is_unranked = len(eligible) > 0 == len(self.ranked)  # it has no shortlist, and no top-k to cache
         self._ties = self._grouped(within)
         # This is a plain dict, because an LRU cache adds about 5% to the cost of choosing a slate.
         self._top_ks: dict[tuple[Visitor, int], TopK] = {}

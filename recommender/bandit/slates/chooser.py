@@ -94,14 +94,17 @@ class Chooser:
         for feature in range(FIRST_VISITOR, min(len(self._vocabulary.owners), FIRST_VISITOR + WARM_FEATURES)):
             self.everything.ranker.scores((feature,))
 
-    def candidate_set(self, eligible: np.ndarray, like: CandidateSet | None = None) -> CandidateSet:
+    def candidate_set(self, eligible: np.ndarray, like: CandidateSet | None = None, once: bool = False) -> CandidateSet:
         """Return the candidate set of some sorted, distinct columns.
 
-        Where they are nearly those of `like`, its shortlist serves for them too.
+        Where they are nearly those of `like`, its shortlist serves for them too. A shortlist takes milliseconds to
+        make, so a set that is for `once` has none, and each slate's contenders are found as a returning reader's are.
         """
         ranker = self.everything.ranker
         if len(ranker.columns) == len(self.everything.eligible):
             return CandidateSet(eligible, ranker, eligible)
+        if ranker.personal and (once or (like and like.is_unranked)):
+            return CandidateSet(eligible, ranker, _NONE)
         if like:
             ranked, within = like.ranker.columns, indices_in(like.ranker.columns, eligible)
             if len(within) >= 0.9 * len(ranked) and (len(ranked) >= SHORTLIST or len(within) == len(eligible)):
@@ -200,8 +203,11 @@ class Chooser:
             count, places, floors = caps.spread(candidate_set.sizes - caps.sizes(excluded), count)
         if not count:
             return None
-        if shift is not None and self._linear and (rule := self.everything.ranker.personal):
-            mean = self._linear.effects.utilities(visitor) + shift
+        rule = self.everything.ranker.personal
+        if rule and self._linear and (shift is not None or candidate_set.is_unranked):
+            mean = self._linear.effects.utilities(visitor)
+            if shift is not None:
+                mean += shift
             top_k = personal_top_k(rule, candidate_set, visitor, mean, count, excluded)
         else:
             cached = candidate_set.top_k_without(visitor, count, excluded)

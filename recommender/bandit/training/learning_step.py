@@ -271,14 +271,16 @@ def _read(
 ) -> tuple[list[Counts], int, int]:
     """Return a log's faded counts, and how many impressions and clicks went into them.
 
-    The counts come in one part. With a `memory`, only that many of the latest impressions are read, without fading,
-    and they come in several parts, the oldest first.
+    The counts come in one part, which leaves out the oldest events if there is no room for all. With a `memory`, only
+    that many of the latest impressions are read, without fading, and they come in several parts, the oldest first.
     """
     space, parts, impressions, clicks = space.copy(), list[Counts](), 0, 0
     tally = Tally(space, log.profiles, log.articles)
     for chunk in log.events(None, min(CHUNK, memory // WINDOW_SLICES + 1)) if memory else log.events(calendar, CHUNK):
         impressions, clicks = impressions + chunk.impressions, clicks + chunk.clicks
         tally.add(chunk.events)
+        if tally.full:
+            break
         if memory:
             parts.insert(0, tally.counts())
             tally = Tally(space, log.profiles, log.articles)

@@ -1,4 +1,4 @@
-"""Answers a group of bids and outcomes with one transaction. Only the writer's thread comes here."""
+"""Answers a group of bids and outcomes with one transaction. Only one thread at a time comes here."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence

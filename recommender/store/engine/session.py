@@ -106,7 +106,9 @@ class Session:
         """Insert one row, and return its new id."""
         values = ", ".join(f":{name}" for name in row)
         sql = f"INSERT INTO {table} ({', '.join(row)}) VALUES ({values})"
-        return self.fetch(f"{sql} RETURNING id", **row)[0][0] if self.postgresql else self._on_driver(sql, row).lastrowid
+        return (
+            self.fetch(f"{sql} RETURNING id", **row)[0][0] if self.postgresql else self._on_driver(sql, row).lastrowid
+        )
 
     def upsert(
         self, table: sa.Table, key: Mapping[str, Any], values: Mapping[str, Any], where: Any = None, **changes: Any

@@ -5,6 +5,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from recommender.bandit.features import counts as tallying
 from recommender.bandit.features import vocabulary
 from recommender.bandit.features.counts import Events, Tally
 from recommender.bandit.features.space import FeatureSpace
@@ -54,3 +55,17 @@ def test_chunks_sum_to_the_same_cells(chunks):
     counts, events = tally.counts(), [event for chunk in chunks for event in chunk]
     assert sorted(counts.impressions) == sorted(Counter(event[:3] for event in events).values())
     assert counts.rewards.sum() == sum(event[3] for event in events)
+
+
+def test_a_tally_past_its_room_keeps_each_articles_totals_and_then_reports_that_it_is_full(monkeypatch):
+    monkeypatch.setattr(tallying, "MOST_CELLS", 20_000)
+    monkeypatch.setattr(tallying, "_CELLS_BEFORE_MERGING", 5000)
+    rng, sent, size = np.random.default_rng(0), np.zeros((2, 5)), 10_000
+    tally = Tally(FeatureSpace(), lambda ids: [{}] * len(ids), lambda ids: [(f"a{one}", {}) for one in ids])
+    while not tally.full:
+        article, clicked, ones = rng.integers(5, size=size), rng.random(size) < 0.02, np.ones(size, int)
+        tally.add(Events(0 * ones, article, ones, 0 * ones, 1.0 * ones, 1.0 * clicked, rng.integers(1, 2**40, size)))
+        sent += np.bincount(article), np.bincount(article, clicked)
+    found = tally.counts()
+    assert len(found) < 12_000 < 80_000 < sent[0].sum()
+    assert np.allclose([np.bincount(found.article, one) for one in (found.impressions, found.rewards)], sent)
