@@ -1,5 +1,6 @@
 """Predict the click rates of a few articles for one reader, and split each prediction into shares."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import msgspec
@@ -14,6 +15,8 @@ from recommender.bandit.readers import signals
 from recommender.serving.selector import Selector
 from recommender.store.catalogue import ArticleVersion
 
+SAMPLE = 24  # live articles, which stand for a typical one
+
 
 class Appraisal:
     """Applies a served model to some articles, which need not be live, given each one's age and signals."""
@@ -26,12 +29,10 @@ class Appraisal:
         ages: Sequence[float],
         signal_values: np.ndarray,
     ) -> None:
-        """Take the articles with their (articles, signals) values. One more stands for a typical live article."""
-        served, live = selector.served, selector.pool
-        attributes = [msgspec.json.decode(one.attributes) for one in versions]
-        ages = [*ages, float(np.median(live.age_seconds)) if len(live) else 0]
-        pool = Pool([*(one.article_id for one in versions), ""], [*attributes, {}], np.ones(len(ages)), np.array(ages))
-        self._model, self._visitor, self._values = served.model, visitor, np.pad(signal_values, ((0, 1), (0, 0)))
+        """Take the articles with their (articles, signals) values."""
+        served, attributes = selector.served, [msgspec.json.decode(one.attributes) for one in versions]
+        pool = Pool([one.article_id for one in versions], attributes, np.ones(len(ages)), np.array(ages, float))
+        self._model, self._visitor, self._values = served.model, visitor, signal_values
         self._scorer, self._encoded = served.policy.scorer(served.model, pool), selector.chooser.visitor(visitor)
         self._shift = np.zeros(len(pool))
         if isinstance(self._scorer, LinearScorer):
@@ -48,15 +49,32 @@ class Appraisal:
         """Split one article's prediction into shares, or return None if the model has no features."""
         return shares.shares(self._model, self._scorer, index, self._visitor, self._values[index])
 
-    def advantages(self, index: int) -> list[Share] | None:
+
+class Baseline:
+    """Holds what each kind of share comes to for one visitor, on average over a sample of the live articles."""
+
+    def __init__(self, selector: Selector, visitor: Attributes) -> None:
+        live = selector.candidate_pool
+        columns = np.random.default_rng(0).permutation(len(live.articles))[:SAMPLE].tolist()
+        versions, values = (
+            [live.articles[one].version for one in columns],
+            np.zeros((len(columns), len(signals.SIGNALS))),
+        )
+        sample = Appraisal(selector, visitor, versions, live.pool.age_seconds[columns].tolist(), values)
+        found = defaultdict(list)
+        for split in filter(None, map(sample.shares, range(len(columns)))):
+            for one in split.parts:
+                found[_kind(one)].append(one.value)
+        self._usual = {kind: float(np.mean(values)) for kind, values in found.items()}
+        self._rate = max(float(sample.rates.mean()), 1e-3) if columns else 1
+
+    def advantages(self, split: Shares) -> list[Share]:
         """Return by how much each share sets an article apart from a typical one, in log odds or near enough."""
-        own, typical = self.shares(index), self.shares(len(self.rates) - 1)
-        if not (own and typical):
-            return None
-        unit = 1 if own.scale == "log odds" else max(float(self.rates[-1]), 1e-3)
-        usual = {(one.visitor, one.article): one.value for one in typical.parts}
-        return [
-            Share(one.visitor, one.article, (one.value - usual.get((one.visitor, one.article), 0)) / unit)
-            for one in own.parts
-            if one.article
-        ]
+        unit = 1 if split.scale == "log odds" else self._rate
+        own = (one for one in split.parts if one.article)
+        return [Share(one.visitor, one.article, (one.value - self._usual.get(_kind(one), 0)) / unit) for one in own]
+
+
+def _kind(share: Share) -> tuple[str | None, str]:
+    """Return a share's visitor feature, and the name of its article attribute without the value."""
+    return share.visitor, (share.article or "").partition(" = ")[0]

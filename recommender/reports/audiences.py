@@ -38,7 +38,7 @@ _DRAWS = 1000
 class Liking:
     """A liking is the click rate that a segment would have on random articles of one category."""
 
-    ctr: Estimate | None  # None if the segment has not been shown the category
+    ctr: Estimate | None  # None if no random slate has shown the segment the category
     impressions: int
 
     @property
@@ -105,8 +105,12 @@ def tastes(categories: Sequence[str], recommended: np.ndarray, random: np.ndarra
     found = []
     for row, own in enumerate(shown):
         rates = map(Rate, size[row].tolist(), clicks[row].tolist(), losses[row].tolist())
-        likings = [Liking(rate.ctr if count else None, count) for rate, count in zip(rates, own.tolist(), strict=True)]
-        comparable = prior is not None and np.count_nonzero(own) > 1
+        sampled = random[0, row] > 0
+        likings = list(
+            map(Liking, (one.ctr if seen else None for one, seen in zip(rates, sampled, strict=True)), own.tolist())
+        )
+        # A category that the policy favours cannot be ruled out until a random slate has had it.
+        comparable = prior is not None and sampled.sum() > 1 and not own[~sampled].any()
         contenders = _contenders(size[row], clicks[row], losses[row]) if comparable else []
         found.append(Tastes(dict(zip(categories, likings, strict=True)), [categories[one] for one in contenders]))
     return found

@@ -62,8 +62,8 @@ class Appeal:
         return sorted((words for words in sums if sums[words] >= least), key=lambda one: -sums[one])[:MOST_CAUSES]
 
 
-def chosen(shown: Impression, eligible: EligibleSet | None, pin: Pin | None, appeal: Appeal) -> str:
-    """Say why an impression's article had its position. `pin` is the one that placed it, if one did."""
+def chosen(shown: Impression, eligible: EligibleSet | None, pin: Pin | None, appeal: Appeal | None) -> str:
+    """Say why an impression's article had its position. There is no `appeal` if its policy no longer serves."""
     if shown.policy == PINNED:
         return f"An editor pinned it{_pinned(pin, shown.shown_at) if pin else ''}."
     if shown.policy == APPRENTICE:
@@ -74,12 +74,14 @@ def chosen(shown: Impression, eligible: EligibleSet | None, pin: Pin | None, app
         return "It was the only article that the request allowed."
     if shown.policy == "newest":
         return "It was among the newest articles, and this reader's policy goes by age alone."
-    if appeal.advantages is None:
+    if appeal is None:
+        first = f"The policy {shown.policy} chose it. That no longer serves this reader, so its reasons are not known."
+    elif appeal.advantages is None:
         first = f"The policy {shown.policy} goes by each article's clicks so far, and also tries lesser-known ones."
     elif causes := appeal.causes(1):
         first = _sentence(_listed(causes))
     else:
-        first = "Nothing yet speaks for it. The policy was trying it, to learn whether it is liked."
+        first = "Nothing marks it out. Either the policy was trying it, or no better article was left."
     return " ".join([first, *_filters(shown, eligible)])
 
 

@@ -16,11 +16,11 @@ from recommender.bandit.features.attributes import VISITOR_COLUMNS, Attributes, 
 from recommender.bandit.models import shares
 from recommender.bandit.models.shares import Share, Shares
 from recommender.bandit.readers import signals
-from recommender.bandit.readers.history import CLICKED, History
+from recommender.bandit.readers.history import CLICKED, History, article_key
 from recommender.errors import InvalidInput, NotFound, plural, quoted
 from recommender.records import Rules
 from recommender.reports import reasons
-from recommender.reports.appraisal import Appraisal
+from recommender.reports.appraisal import Appraisal, Baseline
 from recommender.reports.reasons import Appeal
 from recommender.reports.winners import MOST_ARTICLES, Heading
 from recommender.runtime.clock import DAY, moment
@@ -30,6 +30,7 @@ from recommender.serving.requests import CheckedRequest
 from recommender.serving.selector import Selector
 from recommender.serving.slots import UNFILTERED, Slot
 from recommender.serving.snapshot import Snapshot
+from recommender.serving.variants import as_shown
 from recommender.settings import Settings
 from recommender.store import catalogue, editorial
 from recommender.store.catalogue import ArticleVersion
@@ -119,6 +120,7 @@ class Explainer:
         self._summary, self._snapshot = model(snapshot, arm, user_id), snapshot.trial(_selector(snapshot, arm, user_id))
         self._selector, self._rules = self._snapshot.selectors[0], snapshot.state.rules.at(now)
         self._reads = visits.reads_of(session, self._reader)
+        self._baselines: dict[str, Baseline] = {}  # by visitor
         visit = self._reader, None
         self._match = histories.matches(session, settings, self._snapshot.selector, [visit]).get(visit)
 
@@ -127,7 +129,8 @@ class Explainer:
         logged = visits.latest(self._session, self._reader, self._now, MOST_SHOWN) if self._reader else []
         profiles = impression_log.profiles(self._session, [one.profile for one, _ in logged])
         shown = [self._logged(one, clicked, profiles.get(one.profile, {})) for one, clicked in logged]
-        profile = profile or Profile.of(profiles.get(logged[0][0].profile, {}) if logged else {})
+        asked = next((index for index, one in enumerate(shown) if one.article.id == article_id), 0)
+        profile = profile or Profile.of(profiles.get(logged[asked][0].profile, {}) if logged else {})
         slate, excluded = self._next_slate(profile)
 
         pool, chooser, visitor = self._selector.pool, self._selector.chooser, profile.attributes
@@ -150,8 +153,16 @@ class Explainer:
                 raise NotFound(f"there is no article {quoted(article_id)}", "article")
             version = current[article_id][1]
             (chosen,), appraisal = self._predictions([version], visitor, ranks)
-            appeal = self._appeal(appraisal, version, self._match.history if self._match else None, self._now)
-            reason, parts = self._why_not(version, profile, slate, ranks, appeal), appraisal.shares(0)
+            parts, history = appraisal.shares(0), self._match.history if self._match else None
+            appeal = self._appeal(parts, visitor, version, history, self._now)
+            reason = self._why_not(version, profile, slate, ranks, appeal)
+        if (
+            chosen
+            and logged
+            and (last := self._history(logged[0][0]))
+            and last.related_to == article_key(chosen.article.id)
+        ):
+            reason = f"{reason} It was on their screen at their last request, and so was not offered then."
         unknown = shares.unknown(self._selector.served.model.space.context, visitor)
         return Explanation(
             self._summary, visitor, len(self._reads), shown, slate, best, chosen, placing, reason, parts, unknown,
@@ -176,14 +187,16 @@ class Explainer:
         return placings, pool.columns_of(eligible.exclude) + (self._match.withheld if self._match else [])
 
     def _logged(self, shown: Impression, clicked: bool, visitor: Attributes) -> Placing:
-        session, set_id, history_id = self._session, shown.eligible_set or 0, shown.history or 0
+        session, set_id = self._session, shown.eligible_set or 0
         version = catalogue.by_number(session, [shown.article_version])[shown.article_version]
         eligible = impression_log.eligible_sets(session, [set_id]).get(set_id)
         rules = editorial.rules(session, eligible.rules if eligible else 0).at(shown.shown_at)
-        packed = logged_histories.by_id(session, np.array([history_id])).get(history_id)
         values = signals.unpacked(np.array([shown.signals or 0]))
-        history = History.unpacked(packed) if packed else None
-        return self._placing(shown, version, visitor, values, eligible, rules, history, clicked)
+        return self._placing(shown, version, visitor, values, eligible, rules, self._history(shown), clicked)
+
+    def _history(self, shown: Impression) -> History | None:
+        stored = logged_histories.by_id(self._session, np.array([shown.history or 0]))
+        return next(map(History.unpacked, stored.values()), None)
 
     def _placing(
         self,
@@ -203,10 +216,14 @@ class Explainer:
             one for one in rules.pins if one.article_id == version.article_id and one.placement in (placement, None)
         ]
         pin = min(pins, key=lambda one: one.placement is None, default=None)
-        reason = reasons.chosen(shown, eligible, pin, self._appeal(appraisal, version, history, shown.shown_at))
-        when = None if clicked is None else moment(shown.shown_at)
         rate, parts = float(appraisal.rates[0]), appraisal.shares(0)
-        return Placing(Heading.of(version), shown.position, placement, when, bool(clicked), reason, rate, parts)
+        appeal = self._appeal(parts, visitor, version, history, shown.shown_at)
+        reason = reasons.chosen(shown, eligible, pin, appeal if shown.policy == self._summary.policy else None)
+        when, heading = (
+            None if clicked is None else moment(shown.shown_at),
+            Heading.of(as_shown(version, shown.variant_id)),
+        )
+        return Placing(heading, shown.position, placement, when, bool(clicked), reason, rate, parts)
 
     def _predictions(
         self, versions: Sequence[ArticleVersion], visitor: Attributes, ranks: dict[str, int]
@@ -237,8 +254,12 @@ class Explainer:
         """Return what a click on an article is worth, by its `value` and the objective."""
         return float(self._selector.pool.values[self._selector.pool.columns_of([article_id])].prod())
 
-    def _appeal(self, appraisal: Appraisal, version: ArticleVersion, history: History | None, at: float) -> Appeal:
-        pool, advantages = self._selector.pool, appraisal.advantages(0)
+    def _appeal(
+        self, parts: Shares | None, visitor: Attributes, version: ArticleVersion, history: History | None, at: float
+    ) -> Appeal:
+        if parts and repr(visitor) not in self._baselines:
+            self._baselines[repr(visitor)] = Baseline(self._selector, visitor)
+        pool, advantages = self._selector.pool, self._baselines[repr(visitor)].advantages(parts) if parts else None
         if advantages is not None and len(pool):
             worth = max(self._value(version.article_id), 1e-9) / max(float(np.median(pool.values)), 1e-9)
             advantages.append(Share(None, reasons.WORTH, float(np.log(worth))))
@@ -252,6 +273,8 @@ class Explainer:
         name, settings, pool = version.article_id, self._settings, self._selector.pool
         if cause := version.why_not_live(self._rules.blocks, self._now, settings.max_article_age_days):
             return reasons.not_live(cause)
+        if self._summary.serves_editors:
+            return "This reader is in the editors' arm, and gets it only if the site sends it in its own slate."
         if name not in ranks:
             since = self._now - settings.recent_click_days * DAY
             clicked = impression_log.recent_clicks(self._session, [self._reader], since, settings.recent_clicks)

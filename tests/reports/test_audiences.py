@@ -96,4 +96,5 @@ def test_random_slates_are_needed_and_losses_count():
     nothing = [Totals(), Totals()]
     assert best([Totals(5000, 900, 0, 5000, 900), Totals(5000, 5, 0, 5000, 5)], nothing) is None
     assert best(nothing, [Totals(100, 0, 0, 100, 5), Totals(100, 0, 0, 100, 1)]) is None
+    assert best([Totals(), Totals(40, 12, 0, 40, 12)], [Totals(5000, 900, 0, 5000, 900), Totals()]) is None
     assert best(nothing, [Totals(500, 50, 200, 500), Totals(500, 30, 0, 500)]) == "sports"

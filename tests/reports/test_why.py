@@ -121,3 +121,35 @@ def test_the_page_names_a_taste_and_flags_what_it_does_not_know(open_service, cl
     assert "The model knows nothing of gender = woman , so it has no effect. It knows female, male" in page
     assert {"gender", "age_band", "a_0"} <= service.overview.model().fields.keys()
     assert "No read or recent impression was found for nobody" in visitor.read("/dashboard/why?user_id=nobody")
+
+
+@sqlite_only
+@pytest.mark.parametrize("policy", ["thompson", "linucb", "stumps"])
+def test_reasons_are_relative_to_other_articles_under_every_model(open_service, clock, policy):
+    service = open_service(uniform_share=0.3, policy=policy)
+    service.put_articles(articles(24))
+    for seed in range(2):
+        traffic(service, clock, lambda _, item: (0.03, 0.3)[int(item.article_id[1:]) % 2], 1200, seed=seed)
+        service.refit()
+    assert "often click" in service.overview.explain().reason
+    reason = service.overview.explain(article_id="a2").reason
+    assert "seldom click" in reason
+    assert "often click" not in reason
+
+
+@sqlite_only
+def test_a_visit_keeps_its_own_headline_placement_screen_and_policy(service, clock):
+    variants = [{"id": name, "title": f"Headline {name}"} for name in "xy"]
+    service.put_articles([{"id": "tested", "title": "Own", "variants": variants}])
+    modules = [{"placement": "top", "candidates": ["tested"]}, {"placement": "side"}]
+    top, side = (one.items[0] for one in service.recommend_page("ann", {}, modules, related_to="opera3").modules)
+    for item, placement in ((top, "top"), (side, "side")):
+        found = service.overview.explain(user_id="ann", article_id=item.article_id)
+        assert (found.chosen.article.title, found.visitor) == (item.title, {"placement": placement})
+    assert "It was on their screen" in reason(service, "opera3")
+
+    service.experiments.start("desk", ["editors", "editors"])
+    assert "editors' arm" in reason(service, "cycling0")
+    service.experiments.stop()
+    service.experiments.start("counts", ["ucb1", "ucb1"])
+    assert reason(service, side.article_id).startswith("The policy thompson chose it.")

@@ -35,7 +35,9 @@ def overview() -> str:
 
 def winners() -> str:
     """Show what each segment likes, and the most clicked and newest articles."""
-    period, by = forms.choice("days", DAYS, "7"), forms.choice("by", SEGMENTS, "age_band")
+    known = service().overview.model().fields
+    telling = next((name for name in ("age_band", *SEGMENTS) if len(known[name]) > 1), "age_band")
+    period, by = forms.choice("days", DAYS, "7"), forms.choice("by", SEGMENTS, telling)
     heat = service().overview.heat_map(int(period), by)
     likings = (one for tastes in (heat.everyone, *heat.rows.values()) for one in tastes.likings.values())
     return render_template(
