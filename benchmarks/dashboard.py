@@ -17,6 +17,7 @@ ARTICLES = 50_000
 PAGES = {
     "Overview, 30 days": "/?hours=720",
     "Winners, 30 days by region": "/dashboard/winners?days=30&by=region",
+    "Why, by a reader's id": "/dashboard/why?user_id=u1",
     "Why": "/dashboard/why?user.gender=female&user.age=34&user.device=tablet&user.region=region+150",
     "Rules, with a search": "/dashboard/rules?find=number+4999",
     "Experiments": "/dashboard/experiments",

@@ -172,7 +172,7 @@ def test_the_ten_queries_give_the_right_answers(open_service, clock, sql):
         sql, blocks("docs/sql.md", "sql")
     )
     assert days[0].impressions == 2500
-    assert lift[0].lift > 1
+    assert 0 < lift[0].lift == pytest.approx(service.overview.traffic(60).lift.value)
     assert top[0].article_id == "a1"
     assert segments[0][:3] == ("female", "21-30", "sports")
     assert [row.position for row in positions] == [1, 2]

@@ -19,8 +19,11 @@ def hold(database: Database, site: Lineage, version: int, who: str, now: float) 
         _check(session, chosen)
         others = _contemporaries(session, site, chosen)
     with database.write() as session:
+        session.lock("models")
+        repeated = all(versions.get(session, one.version).held for one in (chosen, *others))
         held = [versions.activate(session, one.version, held=True) for one in (chosen, *others)]
-        editorial.note(session, who, f"rolled back to {_listed(held)}", now)
+        if not repeated:
+            editorial.note(session, who, f"rolled back to {_listed(held)}", now)
     return held[0]
 
 

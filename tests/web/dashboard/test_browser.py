@@ -62,7 +62,7 @@ def test_an_editor_uses_every_page_by_keyboard_and_on_a_phone(browser, url, open
         assert {one for one in links if not one.startswith(address)} == {LINKS[0]}
 
         page.goto(f"{address}/dashboard/why")
-        page.get_by_label("age band").fill(MARKUP)
+        page.get_by_label("age", exact=True).fill(MARKUP)
         page.keyboard.press("Enter")
         expect(page.locator("#shares")).to_contain_text(f"age_band = {MARKUP}")
         page.get_by_role("button", name="Sign out").press("Enter")
