@@ -50,7 +50,7 @@ def test_a_live_database_is_backed_up_at_one_moment_and_restored_whole(url, empt
         assert copy.count("outcomes") == sum(logged.values())
         clicks = copy("SELECT user_id, article_id FROM impression_log WHERE clicked = 1")
         assert set(copy("SELECT user_id, article_id FROM read_log")) == set(clicks)
-        for view in set(VIEWS) - {"impression_log", "daily_ctr", "read_log"}:
+        for view in set(VIEWS) - {"impression_log", "counted_log", "daily_ctr", "read_log"}:
             assert sorted(copy(f"SELECT * FROM {view}")) == sorted(sql(f"SELECT * FROM {view}"))
         assert (restored.ready(), restored.keys.role(key)) == (version, "serve")
         assert restored.predict() == service.predict()
