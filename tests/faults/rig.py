@@ -22,8 +22,8 @@ RECOMMEND, CLICK = "/v1/recommendations", "/v1/clicks"
 class Readers:
     """They act as a site's backend should: a call that was not acknowledged is sent again, to any of the servers."""
 
-    def __init__(self, *servers, count=2):
-        self.servers, self.count = list(servers), count
+    def __init__(self, *servers, count=2, pause=0.005):
+        self.servers, self.count, self.pause = list(servers), count, pause
         self.shown, self.clicked, self.refused, self.dropped = [], [], 0, 0
         self._numbers, self._turns = itertools.count(), itertools.count()
         self._finish, self._abandon = threading.Event(), threading.Event()
@@ -55,7 +55,7 @@ class Readers:
         assert sorted(name for name, clicked in logged if clicked) == sorted(self.clicked)
 
     def _read(self):
-        while not self._finish.wait(0.005):
+        while not self._finish.wait(self.pause):
             name = f"reader {next(self._numbers)}"
             items = self._send(RECOMMEND, {"user_id": name, "request_id": name, "count": self.count})["items"]
             self.shown.extend(item["impression_id"] for item in items)

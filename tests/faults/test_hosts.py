@@ -36,7 +36,8 @@ def test_two_servers_and_two_schedulers_act_as_one(url, key, sql):
         def newest():
             return sql.one("SELECT coalesce(max(model_version), 0) FROM model_versions")
 
-        with Readers(*servers) as readers:  # who take the servers in turn, so that clicks reach either
+        # They take the servers in turn, so that clicks reach either. They pause, since the jobs give way to requests.
+        with Readers(*servers, pause=0.2) as readers:
             eventually(lambda: newest() > 4)
             schedulers[0].kill()
             last = newest()
