@@ -18,7 +18,6 @@ SITES = {
     "Weak tastes": (Site(taste=0.4), {}),
     "Lasting articles, one to a slate": (Site(life_hours=0, live=40, count=1, ctr=0.06, quality=0.6), {}),
     "The policy `ucb1`": (Site(), {"policy": "ucb1"}),
-    "A `uniform_share` of 0.1": (Site(), {"uniform_share": 0.1}),
 }
 ATTRIBUTES, CATEGORIES = ("gender", "age_band", "device"), ARTICLES["category"]
 SEEDS, LOOKS = range(2), 4
