@@ -148,10 +148,9 @@ def _impressions(site, some, start, profile_ids, versions):
     seconds = np.sort(np.repeat(some.minutes * MINUTE, some.sizes) + 59.999 * rng.random(count))
     readers = pc.binary_join_element_wise("u", pa.array(rng.integers(10**6, size=count)).cast(pa.string()), "")
     same = {"policy": impression_log.IMPORTED, "position": 1, "is_uniform": 0, "learn": 1, "named": 1, "chosen": 0}
-    lacking = ("request_id", "eligible_count", "eligible_set", "predicted_ctr", "model_version", "clicked_at")
     return {
+        **{name: pa.nulls(count) for name in (*parquet.FIELDS.values(), "clicked_at")},
         **{name: pa.repeat(value, count) for name, value in same.items()},
-        **{name: pa.nulls(count) for name in (*lacking, "history", "signals")},
         "impression_id": pa.array(rng.integers(2**63, size=count)).cast(pa.string()),
         "user_id": readers,
         "reader": readers,
