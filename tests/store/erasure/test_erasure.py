@@ -1,4 +1,5 @@
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -226,11 +227,11 @@ def test_a_long_filter_goes_and_what_it_allowed_is_still_known(service, sql, clo
     where = {"category": ["news", *(f"xvzq{n:012}" for n in range(1000))]}
     service.click(service.recommend(PERSON, where=where).items[0].impression_id)
     clock.advance(hours=1)
-    before = service.evaluate("uniform")
+    before = replace(service.evaluate("uniform"), remedy=None)  # which asks for user ids once none is left
     service.erase_user(PERSON)
     assert traces(sql) == set()
     assert [as_json(row[0])["where"] for row in sql("SELECT definition FROM eligible_sets")] == [{"category": ["news"]}]
-    assert service.evaluate("uniform") == before
+    assert replace(service.evaluate("uniform"), remedy=None) == before
 
 
 def test_a_fit_in_flight_does_not_publish_it(service, sql, clock, monkeypatch):
