@@ -5,6 +5,7 @@ import itertools
 import math
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -80,6 +81,11 @@ class _Filtered(NamedTuple):
     uses: Iterator[int]  # counts up
 
 
+def _layouts(pool: Pool, rules: Rules) -> dict[str, Layout]:
+    own = (name for name, caps in rules.placements.items() if caps.category_caps)
+    return {name: Layout(pool, rules.category_caps_in(name)) for name in ("", *own)}
+
+
 class CandidatePool:
     """Holds the articles to choose from, and the editors' caps on them.
 
@@ -91,9 +97,14 @@ class CandidatePool:
         self.articles, self.pool = articles, Pool(ids, [one.attributes for one in articles], values, ages)
         self.is_inline = whole.offered is not None
         self.pool.columns_of([""])  # makes its index, so that no request has to
-        own = (name for name, caps in rules.placements.items() if caps.category_caps)
-        self._layouts = {name: Layout(self.pool, rules.category_caps_in(name)) for name in ("", *own)}
+        self._layouts = _layouts(self.pool, rules)
         self._whole, self._unfiltered = whole, fingerprint(whole)
+
+    def with_own_layouts(self, rules: Rules) -> "CandidatePool":
+        """Return a copy for another thread to choose from. A layout's cache is not safe to share."""
+        own = copy(self)
+        own._layouts = _layouts(self.pool, rules)
+        return own
 
     def layout(self, placement: str) -> Layout:
         """Return the layout that applies a placement's caps."""

@@ -79,7 +79,8 @@ class Snapshot:
 
     def trial(self, selector: Selector) -> "Snapshot":
         """Return a copy that gives every reader one selector's model and no random slates. Any thread may use it."""
-        trial, own = copy(self), Selector(selector.served, self._candidate_pool, uniform_share=0)
+        candidate_pool = self._candidate_pool.with_own_layouts(self.state.rules)
+        trial, own = copy(self), Selector(selector.served, candidate_pool, uniform_share=0)
         own.matcher = selector.matcher
         trial.state, trial.selectors = replace(self.state, experiment=None), [own]
         return trial
