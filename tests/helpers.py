@@ -20,6 +20,7 @@ from recommender.bandit.features.counts import Events, Tally
 from recommender.bandit.features.pool import Pool
 from recommender.bandit.features.space import FeatureSpace
 from recommender.bandit.policies import POLICIES
+from recommender.bandit.slates.layout import with_pins
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "recommender"]
@@ -191,3 +192,9 @@ class Server:
             response = connection.getresponse()
             text = response.read().decode()
             return response.status, json.loads(text) if "json" in response.getheader("Content-Type", "") else text
+
+
+def laid_out(layout, chooser, whole, pins, rng):
+    order, pinned = layout.order(chooser, whole, pins)
+    [slate] = chooser.choose_many([order], rng)
+    return with_pins(chooser, order, slate, pinned) if pinned else slate

@@ -13,6 +13,7 @@ from recommender.bandit.features.delays import Delays
 from recommender.bandit.features.pool import Pool
 from recommender.bandit.models import codec
 from recommender.bandit.models.base import Model
+from recommender.bandit.models.logistic import Logistic
 from recommender.bandit.outcomes.model import OutcomeModel
 from recommender.bandit.readers.readership import Readership
 from recommender.bandit.training import tuning
@@ -33,6 +34,8 @@ from recommender.store.log import batches, evidence
 from recommender.store.log.batches import Span
 from recommender.store.outcome_sums import StoredSums
 from recommender.store.versions import Payloads, Verdict
+
+MANY_COEFFICIENTS = 50_000
 
 
 class _Companions(NamedTuple):
@@ -123,13 +126,14 @@ class Learner:
         clicks = self._checked(served or settled) if settled else None, _dumped(served and settled)
         with_terms: Stored = [*clicks, _dumped(companions.outcome_model)]
         delays, name, settings = result.state.delays if result else Delays(), self._lineage.name, self._settings
-        readership, seconds = _dumped(companions.readership), time.perf_counter() - started
+        readership, draws = _dumped(companions.readership), _draws(served or settled)
+        seconds = time.perf_counter() - started
         with self._database.exclusive(versions.LOCK):
             with self._database.read() as session:
                 overtaken = counters.get(session, counters.REDACTIONS) != history.redactions
             if overtaken:  # by an erasure. Fitting again instead might never end on a site that erases often.
                 with_terms, delays = from_versions.without_erased(self._database, with_terms, delays)
-            payloads, version = Payloads(with_terms[0], with_terms[1], readership, with_terms[2]), None
+            payloads, version = Payloads(with_terms[0], with_terms[1], readership, with_terms[2], draws), None
             with self._database.write() as session:
                 if result:
                     provenance = history.provenance(result)._replace(delays=delays)
@@ -157,6 +161,13 @@ class Learner:
         if not np.isfinite(self._lineage.policy.scorer(model, pool).click_rates(())).all():
             raise BrokenModel("the fit gives click rates that are not finite")
         return payload
+
+
+def _draws(model: Model | None) -> bytes | None:
+    """Make a large model's correlated draws here, once, rather than in every worker."""
+    if isinstance(model, Logistic) and model.posterior.size > MANY_COEFFICIENTS:
+        return codec.dump(model.draws.correlated)
+    return None
 
 
 def _dumped(model: object) -> bytes | None:

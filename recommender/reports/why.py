@@ -12,7 +12,7 @@ from itertools import islice
 import msgspec
 import numpy as np
 
-from recommender.bandit.features.attributes import VISITOR_COLUMNS, Attributes, Profile, column_values, values_of
+from recommender.bandit.features.attributes import VISITOR_COLUMNS, Attributes, Profile, placement_of, values_of
 from recommender.bandit.models import shares
 from recommender.bandit.models.shares import Share, Shares
 from recommender.bandit.readers import signals
@@ -175,7 +175,7 @@ class Explainer:
         request = CheckedRequest(self._reader, None, [slot], None, learn=False)
         decider = Decider(self._snapshot, self._now, self._settings, np.random.default_rng(0))
         decider.look_up(self._session, [request])
-        (decision,), pool = filter(None, decider.decide(request)), self._selector.pool
+        (decision,), pool = filter(None, decider.decide([request])), self._selector.pool
         if not decision.versions:
             return [], list(range(len(pool)))
         (entry,), history = decider.entries.slates, self._match.history if self._match else None
@@ -211,7 +211,7 @@ class Explainer:
     ) -> Placing:
         """Explain an impression with (1, signals) values. `clicked` is None if it has not really been shown."""
         appraisal = Appraisal(self._selector, visitor, [version], [shown.age_seconds], values)
-        placement = _placement(visitor)
+        placement = placement_of(visitor)
         pins = [
             one for one in rules.pins if one.article_id == version.article_id and one.placement in (placement, None)
         ]
@@ -283,17 +283,13 @@ class Explainer:
             if self._match and set(pool.columns_of([name])) & set(self._match.withheld):
                 return "They are not shown it, because they have read it."
             return "They are not shown it for now, because they have ignored it as often as the frequency cap allows."
-        caps = self._rules.category_caps_in(_placement(profile.attributes))
+        caps = self._rules.category_caps_in(placement_of(profile.attributes))
         shown = pool.columns_of(one.article.id for one in slate)
         for category in map(str, values_of(msgspec.json.decode(version.attributes).get("category", []))):
             if category in caps and pool.passing(None, {"category": [category]})[shown].sum() >= caps[category]:
                 return f"An editor has capped {category} at {plural(caps[category], 'place')} a slate, so it has none."
         pins = [one for one in self._rules.pins if one.article_id == name]
         return reasons.passed_over(ranks[name], len(ranks), appeal, pins, self._now)
-
-
-def _placement(visitor: Attributes) -> str:
-    return column_values(visitor, ("placement",))[0] or ""
 
 
 def _selector(snapshot: Snapshot, arm: str | None, user_id: str | None) -> Selector:

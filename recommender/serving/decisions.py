@@ -1,23 +1,25 @@
 """The one path from checked requests to slates: for a lone request, a page, a batch and a Personalizer event alike."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 
 from recommender.bandit.readers.matching import Match
-from recommender.bandit.slates.chooser import Slate
+from recommender.bandit.slates.chooser import TOGETHER
 from recommender.errors import Conflict, quoted
 from recommender.records import Answer, Item, Page
 from recommender.runtime.clock import DAY
 from recommender.serving import histories
 from recommender.serving.entries import Entries, Entry
 from recommender.serving.frequency import FrequencyCaps
-from recommender.serving.plans import SlotPlan, place_editors_slates, place_pins
+from recommender.serving.plans import place_editors_slates, place_pins
 from recommender.serving.requests import CheckedRequest
-from recommender.serving.selector import Selector
-from recommender.serving.slots import Slot, needed_later
+from recommender.serving.selector import Choice, Selector
+from recommender.serving.slots import Slot, SlotPlan, needed_later
 from recommender.serving.snapshot import Snapshot
 from recommender.serving.variants import VariantPicker, as_shown
 from recommender.settings import Settings
@@ -27,6 +29,8 @@ from recommender.store.engine.database import Session
 from recommender.store.log import impression_log
 from recommender.store.log.impression_log import Impression, Reply, ReplyItem
 from recommender.store.variants import Assignment
+
+_INLINE_AT_ONCE = 1000  # articles, since preparing them for the model keeps other calls waiting
 
 
 class Decision(NamedTuple):
@@ -52,6 +56,19 @@ class Decision(NamedTuple):
         return Page(self.request_id, self.reply.model_version, [self.answer(raw_metadata, one.name) for one in slots])
 
 
+@dataclass(slots=True)
+class _Draft:
+    """Holds one request while its slots are being filled. One that has been answered before has no plans."""
+
+    request: CheckedRequest
+    request_id: str
+    selector: Selector
+    plans: Sequence[SlotPlan]
+    reply: Reply
+    versions: list[ArticleVersion]
+    entries: list[Entry]
+
+
 class Decider:
     """Chooses for some requests at one moment, and collects what that adds to the log in `entries`."""
 
@@ -65,6 +82,7 @@ class Decider:
         self._clicked: Mapping[str, list[str]] = {}
         self._matches: Mapping[histories.Visit, Match] = {}
         self._replies: dict[str, Reply] = {}
+        self._digests: dict[str, int] = {}
         self._versions: dict[int, ArticleVersion] = {}
 
     def look_up(self, session: Session, requests: Sequence[CheckedRequest]) -> None:
@@ -81,54 +99,64 @@ class Decider:
             self._variants.look_up(session, readers)
         if keys := [request.reply_key for request in requests if request.reply_key]:
             self._replies = impression_log.replies(session, keys)
+            self._digests = {key: reply.digest for key, reply in self._replies.items()}
             numbers = {item.article_version for reply in self._replies.values() for item in reply.items}
-            self._versions = catalogue.by_number(session, list(numbers))
+            self._versions = catalogue.by_number(session, list(numbers)) if numbers else {}
 
-    def conflict(self, requests: Sequence[CheckedRequest]) -> Conflict | None:
-        """Return the error for the first request whose id has been used with another body, if any."""
-        digests: dict[str, int] = {}
-        for index, request in enumerate(requests):
-            if key := request.reply_key:
-                first = self._replies[key].digest if key in self._replies else request.digest
-                if digests.setdefault(key, first) != request.digest:
-                    field = f"requests[{index}].request_id" if len(requests) > 1 else "request_id"
-                    return Conflict(f"{quoted(request.request_id)} was used before, with another body", field)
+    def conflict(self, request: CheckedRequest, field: str = "request_id") -> Conflict | None:
+        """Return an error if the request's id has been used with another body, here or in the log."""
+        if request.reply_key and self._digests.setdefault(request.reply_key, request.digest) != request.digest:
+            return Conflict(f"{quoted(request.request_id)} was used before, with another body", field)
         return None
 
-    def decide(self, request: CheckedRequest) -> Iterator[Decision | None]:
-        """Fill a request's slots, and yield the decision. It yields None between slots, where a caller may pause."""
-        request_id, key = request.request_id or next(self._ids), request.reply_key
-        if key in self._replies:
-            reply = self._replies[key]
-            versions = [self._versions[item.article_version] for item in reply.items]
-        else:
-            selector, versions = self._snapshot.selector(request.user_id, request.inline), []
-            reply = Reply(request.digest, selector.served.model_version, request.user_id, [])
-            plans = self._plans(request, selector)
-            for index, plan in enumerate(plans):
+    def decide(self, requests: Sequence[CheckedRequest]) -> Iterator[Decision | None]:
+        """Yield each request's decision in order, and None now and then, where a caller may pause.
+
+        Several requests' first slots are filled at once, then their second slots, and so on.
+        """
+        for together in _independent(requests):
+            drafts = list(map(self._draft, together))
+            for index in range(max([len(one.plans) for one in drafts])):
                 if index:
                     yield None
-                slot, unwanted = plan.slot, plan.unwanted
-                if len(plans) > 1:
-                    taken = {one.article_id for one in versions}
-                    unwanted += [*taken, *(name for later in plans[index + 1 :] for name in later.placed.values())]
-                    if request.inline:
-                        unwanted += needed_later(request.slots[index + 1 :], selector.candidate_pool.pool.ids, taken)
-                pins = sorted(plan.placed.items()) if plan.placed else ()
-                slate, eligible_set = selector.choose(slot, self._now, unwanted, pins, plan.match, self._rng)
-                for one in self._log(request, request_id, plan, selector, slate, eligible_set):
-                    item = one.id, one.article_version, one.propensity or 0.0, slot.name, one.variant_id
-                    reply.items.append(ReplyItem(*item))
-                versions += [selector.candidate_pool.articles[column].version for column in slate.columns]
-            if key:
-                self.entries.replies[key] = self._replies[key] = reply
-                self._versions |= {item.article_version: one for item, one in zip(reply.items, versions, strict=True)}
-        chances = {}
+                self._fill([one for one in drafts if index < len(one.plans)], index)
+            yield from map(self._decision, drafts)
+
+    def _draft(self, request: CheckedRequest) -> _Draft:
+        request_id = request.request_id or next(self._ids)
+        selector = self._snapshot.selector(request.user_id, request.inline)
+        if request.reply_key in self._replies:
+            reply = self._replies[request.reply_key]
+            versions = [self._versions[item.article_version] for item in reply.items]
+            return _Draft(request, request_id, selector, (), reply, versions, [])
+        reply = Reply(request.digest, selector.served.model_version, request.user_id, [])
+        return _Draft(request, request_id, selector, self._plans(request, selector), reply, [], [])
+
+    def _fill(self, drafts: Sequence[_Draft], index: int) -> None:
+        """Fill one slot of each draft, without the articles that its other slots have or need."""
+        by_selector = defaultdict[Selector, list[_Draft]](list)
+        for draft in drafts:
+            by_selector[draft.selector].append(draft)
+            if len(plans := draft.plans) > 1:
+                taken, unwanted = {one.article_id for one in draft.versions}, plans[index].unwanted
+                unwanted += [*taken, *(name for later in plans[index + 1 :] for name in later.placed.values())]
+                if draft.request.inline:
+                    unwanted += needed_later(draft.request.slots[index + 1 :], draft.selector.pool.ids, taken)
+        for selector, own in by_selector.items():
+            choices = selector.choose([draft.plans[index] for draft in own], self._now, self._rng)
+            for draft, choice in zip(own, choices, strict=True):
+                self._log(draft, draft.plans[index], choice)
+
+    def _decision(self, draft: _Draft) -> Decision:
+        request, reply, versions, chances = draft.request, draft.reply, draft.versions, {}
+        self.entries.slates += draft.entries
+        if request.reply_key and draft.plans:
+            self.entries.replies[request.reply_key] = self._replies[request.reply_key] = reply
+            self._versions |= {item.article_version: one for item, one in zip(reply.items, versions, strict=True)}
         if request.with_chances:
-            selector = self._snapshot.selector(request.user_id, request.inline)
-            chances = selector.chances(request.slots[0], versions[0].article_id, reply.items[0].propensity)
+            chances = draft.selector.chances(request.slots[0], versions[0].article_id, reply.items[0].propensity)
         shown = [as_shown(one, item.variant_id) for item, one in zip(reply.items, versions, strict=True)]
-        yield Decision(request_id, reply, shown, chances)
+        return Decision(draft.request_id, reply, shown, chances)
 
     def _plans(self, request: CheckedRequest, selector: Selector) -> list[SlotPlan]:
         """Plan each slot, and place in it the caller's own choice, if that is to be served, and then the pins."""
@@ -147,21 +175,15 @@ class Decider:
         unwanted = [*slot.exclude, *self._clicked.get(user_id, ()), *self._expired, *self._caps.reached(user_id, slot)]
         return SlotPlan(slot, unwanted, self._matches.get((user_id, slot.related_to)), {})
 
-    def _log(
-        self,
-        request: CheckedRequest,
-        request_id: str,
-        plan: SlotPlan,
-        selector: Selector,
-        slate: Slate,
-        eligible_set: tuple[int, str],
-    ) -> list[Impression]:
+    def _log(self, draft: _Draft, plan: SlotPlan, choice: Choice) -> None:
+        """Add a slate to its draft."""
+        (slate, eligible_set, codes), request, selector = choice, draft.request, draft.selector
         if not slate.columns:
-            return []
+            return
         served, now, user_id, slot, match = selector.served, self._now, request.user_id, plan.slot, plan.match
         policy, profile = served.lineage.policy_name, slot.profile
         kind = int(slate.is_uniform), slate.eligible_count, eligible_set[0], int(request.learn), int(slot.defer)
-        impressions, assignments, codes = [], list[Assignment](), selector.signals(match, slate.columns)
+        impressions, assignments = [], list[Assignment]()
         rates = served.swing.rates(slate.click_rates, now / DAY)
         places = zip(slate.columns, slate.propensities, rates, codes, self._ids, strict=False)
         for position, (column, propensity, rate, code, name) in enumerate(places, 1):
@@ -169,7 +191,7 @@ class Decider:
             age = 0 if request.inline else impression_log.age(now, article.version.born)
             variant = self._variants.pick(user_id, article.version, assignments) if article.version.variants else ()
             impression = Impression(
-                name, request_id, now, user_id, profile.id, article.number, position, age, propensity, policy,
+                name, draft.request_id, now, user_id, profile.id, article.number, position, age, propensity, policy,
                 served.model_version, rate, *kind, None, code or None, *variant,
             )  # fmt: skip
             if position <= plan.own:
@@ -177,14 +199,28 @@ class Decider:
                 # No policy shows an article that the reader has read. It matches their history perfectly, so its
                 # misses would teach the model that a match is bad.
                 if match and column in match.withheld:
-                    impression = impression._replace(signals=selector.signals(None, [column])[0] or None)
+                    impression = impression._replace(signals=selector.pool.signal_codes.item(column) or None)
             elif column in slate.pinned:
                 impression = impression._replace(policy=impression_log.PINNED, is_uniform=0, eligible_count=1)
             impressions.append(impression)
+            draft.versions.append(article.version)
+            draft.reply.items.append(ReplyItem(name, article.number, propensity, slot.name, impression.variant_id))
         arm, history = served.lineage.arm, match.history.packed() if match else None
-        self.entries.slates.append(
+        draft.entries.append(
             Entry(arm, slot.placement, impressions, profile, eligible_set, request.inline, history, assignments)
         )
         if self._caps and not request.inline and not slot.defer:
             self.entries.sightings += self._caps.count(user_id, slot, [selector.pool.ids[one] for one in slate.columns])
-        return impressions
+
+
+def _independent(requests: Sequence[CheckedRequest]) -> Iterator[list[CheckedRequest]]:
+    """Cut requests into runs to decide together. No run has a reader twice, as one answer can change their next."""
+    run, inline = dict[str, CheckedRequest](), 0
+    for request in requests:
+        if request.user_id in run or len(run) == TOGETHER or inline > _INLINE_AT_ONCE:
+            yield list(run.values())
+            run, inline = {}, 0
+        run[request.user_id] = request
+        inline += len(request.inline.numbers) if request.inline else 0
+    if run:
+        yield list(run.values())

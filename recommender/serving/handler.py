@@ -65,8 +65,9 @@ class GroupHandler:
         try:
             if requests:
                 decider = self.decider(list(requests.values()))
-                for index, request in requests.items():
-                    results[index] = decider.conflict([request]) or [*decider.decide(request)][-1]
+                results = {index: error for index, one in requests.items() if (error := decider.conflict(one))}
+                sound = {index: one for index, one in requests.items() if index not in results}
+                results.update(zip(sound, filter(None, decider.decide(list(sound.values()))), strict=True))
                 if decider.entries:
                     entries[len(group)] = decider.entries
             if entries or told or viewed:

@@ -40,8 +40,10 @@ class LongCalls:
         """Choose for all the requests, and log all or none. `field` names them in an error."""
         while True:
             decider, decisions = self._handler.decider(requests), list[Decision]()
-            if conflict := decider.conflict(requests):
-                raise conflict
+            for index, request in enumerate(requests):
+                at = f"{field}[{index}].request_id" if len(requests) > 1 else "request_id"
+                if conflict := decider.conflict(request, at):
+                    raise conflict
             turn = Turn(_steps(decider, requests, decisions, field))
             while not self._writer.submit(turn):
                 pass
@@ -109,24 +111,21 @@ class LongCalls:
 def _steps(
     decider: Decider, requests: Sequence[CheckedRequest], decisions: list[Decision], field: str
 ) -> Iterator[None]:
-    """Choose one slate at each step, and stop once the answers or what they store have passed their limits."""
+    """Choose a few slates at each step, and stop once the answers or what they store have passed their limits."""
     answered, stored, counted, rows, slates = 0, 0, 0, set[object](), decider.entries.slates
-    for request in requests:
-        for decision in decider.decide(request):
-            if decision:
-                decisions.append(decision)
-                answered += sum(one.answer_size for one in decision.versions)
-            for entry in slates[counted:]:
-                sizes = entry.shared_rows()
-                stored += sum(size for key, size in sizes.items() if key not in rows)
-                rows.update(sizes)
-            counted = len(slates)
-            if answered > limits.ANSWER_BYTES:
-                reason = f"would be answered with over {limits.ANSWER_BYTES // 2**20} MiB of titles, URLs and metadata"
-                raise InvalidInput(f"{reason}; send fewer at a time", field)
-            if stored > limits.STORED_BYTES:
-                reason = (
-                    f"would store over {limits.STORED_BYTES // 2**20} MiB of attributes, filters and inline articles"
-                )
-                raise InvalidInput(f"{reason}; send fewer at a time", field)
-            yield
+    for decision in decider.decide(requests):
+        if decision:
+            decisions.append(decision)
+            answered += sum(one.answer_size for one in decision.versions)
+        for entry in slates[counted:]:
+            sizes = entry.shared_rows()
+            stored += sum(size for key, size in sizes.items() if key not in rows)
+            rows.update(sizes)
+        counted = len(slates)
+        if answered > limits.ANSWER_BYTES:
+            reason = f"would be answered with over {limits.ANSWER_BYTES // 2**20} MiB of titles, URLs and metadata"
+            raise InvalidInput(f"{reason}; send fewer at a time", field)
+        if stored > limits.STORED_BYTES:
+            reason = f"would store over {limits.STORED_BYTES // 2**20} MiB of attributes, filters and inline articles"
+            raise InvalidInput(f"{reason}; send fewer at a time", field)
+        yield

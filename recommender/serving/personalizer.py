@@ -6,10 +6,8 @@ Personalizer knows no readers, so an event's id stands for both the reader and t
 import uuid
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from functools import lru_cache
 from typing import Annotated, Any
 
-import msgspec
 from msgspec import Meta, Struct
 
 from recommender import limits
@@ -24,14 +22,20 @@ from recommender.serving import slots as serving
 from recommender.serving.decisions import Decision
 from recommender.serving.feedback import Feedback
 from recommender.serving.long_calls import LongCalls
-from recommender.serving.requests import CheckedRequest, InlineArticles, reply_key
+from recommender.serving.requests import (
+    CheckedArticle,
+    CheckedRequest,
+    InlineArticles,
+    check_article,
+    remembering,
+    reply_key,
+)
 from recommender.store.engine.database import Database
 from recommender.store.log import impression_log
 from recommender.store.log.period import logged_period
 
 Features = list[Any] | None
 ONLY_SLOT = ""
-_CACHED_BYTES = 4096
 
 
 class Action(Struct, forbid_unknown_fields=True):
@@ -143,16 +147,16 @@ class Personalizer:
 
 def _ranking(decision: Decision, excluded: frozenset[str]) -> dict[str, Any]:
     chosen, chances = decision.versions[0].article_id, decision.chances
-    ranked = sorted(chances, key=lambda name: (name != chosen, name in excluded))
+    ranked = [chosen, *sorted([name for name in chances if name != chosen], key=excluded.__contains__)]
     ranking = [{"id": name, "probability": chances[name]} for name in ranked]
     return {"ranking": ranking, "eventId": decision.request_id, "rewardActionId": chosen}
 
 
 def _request(call: RankingCall, slots: Sequence[serving.Slot]) -> CheckedRequest:
     event_id = check_id(call.event_id or uuid.uuid4().hex, "eventId")
-    articles = [_article(one, index) for index, one in enumerate(call.actions)]
-    inline = InlineArticles.of(articles, "actions")
-    slots = [slot._replace(defer=bool(call.defer_activation)) for slot in slots]
+    inline = InlineArticles.of(call.actions, _check_action, "actions")
+    if call.defer_activation:
+        slots = [slot._replace(defer=True) for slot in slots]
     return CheckedRequest(event_id, None, slots, inline, learn=True).repeatable(event_id)
 
 
@@ -163,16 +167,12 @@ def _profile(features: Sequence[Mapping[str, Any]] | None, field: str) -> Profil
         raise error.within(field) from None
 
 
-def _article(action: Action, index: int) -> Article:
-    """Flatten an action's features through a cache, since most callers send the same actions again and again."""
+def _checked(action: Action) -> CheckedArticle:
     try:
-        packed = msgspec.json.encode(action.features or ())
-        attributes = _remembered(packed) if len(packed) < _CACHED_BYTES else flatten(action.features or ())
+        attributes = flatten(action.features or ())
     except InvalidInput as error:
-        raise error.within(f"actions[{index}].features") from None
-    return Article(action.id, attributes=attributes)
+        raise error.within("features") from None
+    return check_article(Article(action.id, attributes=attributes))
 
 
-@lru_cache(maxsize=4096)
-def _remembered(packed: bytes) -> dict[str, Any]:
-    return flatten(msgspec.json.decode(packed))
+_check_action = remembering(_checked, Action)

@@ -1,23 +1,10 @@
 """Fixes positions of a request's slots before any policy chooses: for the caller's own choice, and for pins."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
-from recommender.bandit.readers.matching import Match
 from recommender.records import Pin
 from recommender.serving.selector import Selector
-from recommender.serving.slots import Slot
-
-
-@dataclass(slots=True)
-class SlotPlan:
-    """Holds what is known of a slot before the policy fills the positions that are not `placed`."""
-
-    slot: Slot
-    unwanted: list[str]  # the articles that neither the policy nor a pin may show
-    match: Match | None
-    placed: dict[int, str]  # article ids by position
-    own: int = 0  # how many of the first positions hold the caller's own choice
+from recommender.serving.slots import SlotPlan
 
 
 def place_editors_slates(plans: Sequence[SlotPlan], selector: Selector, expired: Sequence[str], now: float) -> None:

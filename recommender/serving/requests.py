@@ -1,9 +1,9 @@
 """Checks requests in the caller's own thread, before they join a commit."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -16,7 +16,10 @@ from recommender.serving.selector import LiveArticle
 from recommender.serving.slots import Filters, Slot
 from recommender.store import catalogue
 
-_CACHED_BYTES = 4096
+_CACHED_ARTICLES, _CACHED_BYTES = 4096, 4096
+
+T = TypeVar("T")
+CheckedArticle = tuple[LiveArticle, int, int]  # with how many attribute values it was sent with, and its size in bytes
 
 
 class InlineArticles(NamedTuple):
@@ -27,26 +30,23 @@ class InlineArticles(NamedTuple):
     size: int  # about how many bytes they take in the log
 
     @classmethod
-    def of(cls, articles: Sequence[Article], field: str) -> "InlineArticles":
+    def of(cls, sent: Sequence[T], check: Callable[[T], CheckedArticle], field: str) -> "InlineArticles":
         """Check a request's inline articles. An error names the article within `field`."""
-        values = sum(
-            len(one) if type(one) is list else 1 for article in articles for one in article.attributes.values()
-        )
-        if values > limits.INLINE_VALUES:
-            raise InvalidInput(f"have more than {limits.INLINE_VALUES:,} attribute values in all", field)
-        by_id: dict[str, LiveArticle] = {}
-        for index, article in enumerate(articles):
+        by_id, values, size = dict[str, LiveArticle](), 0, 0
+        for index, one in enumerate(sent):
             try:
-                if article.id in by_id:
-                    raise InvalidInput(f"{quoted(article.id)} is given twice", "id")
-                by_id[article.id] = _article(article)
+                article, own_values, own_size = check(one)
+                if (name := article.version.article_id) in by_id:
+                    raise InvalidInput(f"{quoted(name)} is given twice", "id")
             except InvalidInput as error:
                 raise error.within(f"{field}[{index}]") from None
-        ordered = [by_id[name] for name in sorted(by_id)]
-        size = sum(one.version.answer_size + len(one.version.attributes) for one in ordered)
+            by_id[name], values, size = article, values + own_values, size + own_size
+            if values > limits.INLINE_VALUES:
+                raise InvalidInput(f"have more than {limits.INLINE_VALUES:,} attribute values in all", field)
         if size > limits.BODY_BYTES:
             raise InvalidInput(f"are larger than {limits.BODY_BYTES // 2**20} MiB in all", field)
-        return cls(ordered, tuple(one.number for one in ordered), size)
+        ordered = [by_id[name] for name in sorted(by_id)]
+        return cls(ordered, tuple([one.number for one in ordered]), size)
 
 
 class CheckedRequest(NamedTuple):
@@ -65,7 +65,7 @@ class CheckedRequest(NamedTuple):
     def of(cls, request: Request) -> "CheckedRequest":
         """Check a request for one slate. It has the right types already."""
         check_id(request.user_id, "user_id")
-        inline = None if request.articles is None else _inline(request.articles)
+        inline = None if request.articles is None else InlineArticles.of(request.articles, _check_sent, "articles")
         slot = _slot(request, profile_of(request.user), request.defer)
         if inline and slot.filters.max_age_hours:
             raise InvalidInput("has no meaning for inline articles, which have no age", "max_age_hours")
@@ -153,16 +153,6 @@ def _slot(asked: Request | Module, profile: Profile, defer: bool, name: str | No
     return Slot(profile, asked.count, filters, exclude, name, own, defer, _checked_related_to(asked))
 
 
-def _inline(articles: Sequence[Article]) -> InlineArticles:
-    inline = InlineArticles.of(articles, "articles")
-    for index, article in enumerate(articles):
-        try:
-            refuse_vectors(article.attributes)
-        except InvalidInput as error:
-            raise error.within(f"articles[{index}]") from None
-    return inline
-
-
 def _module_profile(shared: Profile, module: Module) -> Profile:
     own = profile_of(module.user).attributes if module.user else {}
     placement = {} if module.placement is None else {"placement": check_id(module.placement, "placement")}
@@ -188,22 +178,35 @@ def _checked_related_to(asked: Request | Module | PageRequest) -> str | None:
     return asked.related_to and check_id(asked.related_to, "related_to")
 
 
-def _article(article: Article) -> LiveArticle:
-    """Check an inline article through a cache, since most callers send the same ones again and again."""
-    try:
-        packed = msgspec.msgpack.encode(article)
-    except (TypeError, ValueError, OverflowError, RecursionError):
-        return _checked(article)  # which names the fault
-    return _remembered(packed) if len(packed) < _CACHED_BYTES else _checked(article)
-
-
-@lru_cache(maxsize=4096)
-def _remembered(packed: bytes) -> LiveArticle:
-    return _checked(msgspec.msgpack.decode(packed, type=Article))
-
-
-def _checked(article: Article) -> LiveArticle:
+def check_article(article: Article) -> CheckedArticle:
+    """Check an inline article."""
     for field in ("published_at", "expires_at", "text", "embedding", "variants"):
         if getattr(article, field) is not None:
             raise InvalidInput("has no meaning for an article that lives for one request", field)
-    return LiveArticle.of(*catalogue.offered(parse_article(article)), 0)
+    live = LiveArticle.of(*catalogue.offered(parse_article(article)), 0)
+    values = sum(len(one) if type(one) is list else 1 for one in article.attributes.values())
+    return live, values, live.version.answer_size + len(live.version.attributes)
+
+
+def remembering(check: Callable[[T], CheckedArticle], kind: type[T]) -> Callable[[T], CheckedArticle]:
+    """Return a check that goes through a cache, since most callers send the same articles again and again."""
+    encode, decode = msgspec.msgpack.encode, msgspec.msgpack.Decoder(kind).decode
+    remembered = lru_cache(_CACHED_ARTICLES)(lambda packed: check(decode(packed)))
+
+    def cached(sent: T) -> CheckedArticle:
+        try:
+            packed = encode(sent)
+        except (TypeError, ValueError, OverflowError, RecursionError):
+            return check(sent)  # which names the fault
+        return remembered(packed) if len(packed) < _CACHED_BYTES else check(sent)
+
+    return cached
+
+
+def _without_vectors(article: Article) -> CheckedArticle:
+    checked = check_article(article)
+    refuse_vectors(article.attributes)
+    return checked
+
+
+_check_sent = remembering(_without_vectors, Article)

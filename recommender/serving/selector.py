@@ -21,21 +21,22 @@ from recommender.bandit.models.base import Model
 from recommender.bandit.outcomes.model import OutcomeModel, valued
 from recommender.bandit.policies.base import Policy
 from recommender.bandit.readers.matching import Match, Matcher, crowd_signals, logged_signals
-from recommender.bandit.readers.readership import Describe, Readership, with_live_articles
+from recommender.bandit.readers.readership import Describe, LiveArticles, Readership, with_live_articles
 from recommender.bandit.slates.candidate_sets import CandidateSet, indices_in
-from recommender.bandit.slates.chooser import Chooser, Slate
-from recommender.bandit.slates.layout import Layout, Pins
+from recommender.bandit.slates.chooser import Chooser, Order, Slate
+from recommender.bandit.slates.layout import Layout, Pinned, Pins, with_pins
 from recommender.learning.lineages import Lineage
 from recommender.records import Rules
 from recommender.runtime.clock import HOUR
-from recommender.serving.slots import Filters, Slot
+from recommender.serving.slots import Filters, Slot, SlotPlan
 from recommender.store.catalogue import ArticleVersion
-from recommender.store.descriptions import as_live
 from recommender.store.log.impression_log import EligibleSet
 
 FILTER_CACHE = 64  # filters whose candidate sets are kept
 USES_UNRANKED = 16  # of a filter, before a shortlist of its own is worth making
 OWN_RANKER_SIZE = 8  # a candidate set over a large pool holds tables of its own, and counts as so many
+
+Choice = tuple[Slate, tuple[int, str], list[int]]  # with the id and JSON of its eligible set, and its signals' codes
 
 
 class LiveArticle(NamedTuple):
@@ -73,6 +74,11 @@ class ServedModel(NamedTuple):
         return cls(lineage, 0, 0, lineage.policy.empty(), lineage.policy, {})
 
 
+def random_share(served: ServedModel, uniform_share: float) -> float:
+    """Return a lineage's share of random slates. An arm that does not learn is a purer control without any."""
+    return uniform_share if served.policy.heeds_clicks or not served.lineage.arm else 0
+
+
 class _Filtered(NamedTuple):
     """The articles that pass a filter, and the part of that filter which matters to them."""
 
@@ -96,9 +102,14 @@ class CandidatePool:
         ids, values = [one.version.article_id for one in articles], np.array([one.version.value for one in articles])
         self.articles, self.pool = articles, Pool(ids, [one.attributes for one in articles], values, ages)
         self.is_inline = whole.offered is not None
-        self.pool.columns_of([""])  # makes its index, so that no request has to
         self._layouts = _layouts(self.pool, rules)
         self._whole, self._unfiltered = whole, fingerprint(whole)
+
+    def aged(self, ages: np.ndarray) -> "CandidatePool":
+        """Return the same articles at other ages, with the indexes that have been made of them."""
+        aged = copy(self)
+        aged.pool = self.pool.aged(ages)
+        return aged
 
     def with_own_layouts(self, rules: Rules) -> "CandidatePool":
         """Return a copy for another thread to choose from. A layout's cache is not safe to share."""
@@ -129,6 +140,11 @@ class CandidatePool:
         return np.array([one.version.born for one in self.articles])
 
     @cached_property
+    def numbers(self) -> np.ndarray:
+        """The (articles,) numbers of their versions."""
+        return np.array([one.number for one in self.articles], np.int64)
+
+    @cached_property
     def without_url(self) -> np.ndarray:
         """The columns of the articles that no page can link to."""
         return np.flatnonzero([not one.version.has_url for one in self.articles])
@@ -141,14 +157,16 @@ class CandidatePool:
 class Selector:
     """Applies a slot's filters, and has one model's chooser fill it. Only one thread at a time may choose."""
 
-    def __init__(self, served: ServedModel, candidate_pool: CandidatePool, uniform_share: float) -> None:
-        self.served, self.candidate_pool = served, candidate_pool
-        # An arm that does not learn needs no random slates, and as a control it is purer without them.
-        share = uniform_share if served.policy.heeds_clicks or not served.lineage.arm else 0
-        readership = None if candidate_pool.is_inline else served.readership
-        pool = valued(candidate_pool.pool, served.outcome_model)
-        self.pool = replace(pool, signals=crowd_signals(readership, candidate_pool.pool))
-        self.chooser = Chooser(served.policy, served.model, self.pool, share)
+    def __init__(
+        self, served: ServedModel, candidate_pool: CandidatePool, uniform_share: float, chooser: Chooser | None = None
+    ) -> None:
+        """Make a chooser for the pool, unless one is given."""
+        self.served, self.candidate_pool, self.pool = served, candidate_pool, candidate_pool.pool
+        if not chooser:
+            signals = crowd_signals(None if candidate_pool.is_inline else served.readership, self.pool)
+            self.pool = replace(valued(self.pool, served.outcome_model), signals=signals)
+            chooser = Chooser(served.policy, served.model, self.pool, random_share(served, uniform_share))
+        self.chooser = chooser
         self.matcher: Matcher | None = None  # made when a reader with a history first comes
         self._unfiltered = _Filtered(self.chooser.everything, {}, itertools.count())
         shared = self.chooser.everything.ranker
@@ -159,15 +177,9 @@ class Selector:
     def prepare_matcher(self, describe: Describe) -> Matcher:
         """Return the matcher. `describe` reads the articles that have come or changed since the model version."""
         if not self.matcher:
-            live = as_live(
-                [(one.version.article_id, one.number, one.version.born) for one in self.candidate_pool.articles]
-            )
+            live = LiveArticles(self.pool.ids, self.candidate_pool.numbers, self.candidate_pool.born)
             self.matcher = Matcher(with_live_articles(self.served.readership, live, describe), self.candidate_pool.pool)
         return self.matcher
-
-    def signals(self, match: Match | None, columns: list[int]) -> list[int]:
-        """Return the codes to log with the articles of a slate."""
-        return logged_signals(self.pool, match, columns)
 
     def allowed(self, slot: Slot, now: float, article_ids: Sequence[str]) -> set[str]:
         """Return those of some articles that are in the pool and pass a slot's filters."""
@@ -181,28 +193,24 @@ class Selector:
         candidate_set = self._passing(slot.filters, now).candidate_set
         return self.candidate_pool.layout("").applicable(pins, candidate_set, slot.length, withheld)
 
-    def choose(
-        self, slot: Slot, now: float, unwanted: Sequence[str], pins: Pins, match: Match | None, rng: np.random.Generator
-    ) -> tuple[Slate, tuple[int, str]]:
-        """Choose a slate around some applicable pins and without the `unwanted` articles.
-
-        Return it with the id and JSON of its eligible set.
-        """
-        candidate_pool, passing = self.candidate_pool, self._passing(slot.filters, now)
-        excluded = candidate_pool.pool.columns_of(unwanted) if unwanted else []
-        withheld = excluded + match.withheld if match else excluded  # The logged history tells what it withheld.
-        visitor = self.chooser.visitor(slot.profile.attributes)
-        slate = candidate_pool.layout(slot.placement).choose(
-            self.chooser,
-            passing.candidate_set,
-            visitor,
-            slot.length,
-            rng,
-            withheld,
-            pins,
-            self.chooser.shift(visitor, match),
-        )
-        return slate, candidate_pool.eligible_set(passing, slot, excluded, pins)
+    def choose(self, plans: Sequence[SlotPlan], now: float, rng: np.random.Generator) -> list[Choice]:
+        """Choose a slate for each plan, around the articles that it has placed and without those that are unwanted."""
+        candidate_pool, chooser = self.candidate_pool, self.chooser
+        orders, pinned, eligible_sets = list[Order](), list[Pinned](), list[tuple[int, str]]()
+        for plan in plans:
+            slot, match, pins = plan.slot, plan.match, sorted(plan.placed.items())
+            passing, visitor = self._passing(slot.filters, now), chooser.visitor(slot.profile.attributes)
+            excluded = candidate_pool.pool.columns_of(plan.unwanted) if plan.unwanted else []
+            withheld = excluded + match.withheld if match else excluded  # The logged history tells what it withheld.
+            whole = Order(passing.candidate_set, visitor, slot.length, withheld, None, chooser.shift(visitor, match))
+            order, placed = candidate_pool.layout(slot.placement).order(chooser, whole, pins)
+            orders.append(order)
+            pinned.append(placed)
+            eligible_sets.append(candidate_pool.eligible_set(passing, slot, excluded, pins))
+        chosen = zip(orders, chooser.choose_many(orders, rng), pinned, strict=True)
+        slates = [with_pins(chooser, order, slate, placed) if placed else slate for order, slate, placed in chosen]
+        codes = logged_signals(self.pool, [plan.match for plan in plans], [slate.columns for slate in slates])
+        return list(zip(slates, eligible_sets, codes, strict=True))
 
     def chances(self, slot: Slot, chosen: str, propensity: float) -> dict[str, float]:
         """Return each article's chance of filling a slot of one, the likeliest first.

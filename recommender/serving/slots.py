@@ -1,14 +1,16 @@
 """A request's slots. They are filled in order, so a propensity is exact given the slots before it."""
 
 from collections.abc import Collection, Sequence, Set
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import structural_rank
 
-from recommender.bandit.features.attributes import Profile, column_values
+from recommender.bandit.features.attributes import Profile, placement_of
 from recommender.bandit.features.pool import Where
+from recommender.bandit.readers.matching import Match
 
 
 class Filters(NamedTuple):
@@ -40,7 +42,18 @@ class Slot(NamedTuple):
     @property
     def placement(self) -> str:
         """The placement that its profile names, or an empty string."""
-        return column_values(self.profile.attributes, ("placement",))[0] or ""
+        return placement_of(self.profile.attributes)
+
+
+@dataclass(slots=True)
+class SlotPlan:
+    """Holds what is known of a slot before the policy fills the positions that are not `placed`."""
+
+    slot: Slot
+    unwanted: list[str]  # the articles that neither the policy nor a pin may show
+    match: Match | None
+    placed: dict[int, str]  # article ids by position
+    own: int = 0  # how many of the first positions hold the caller's own choice
 
 
 def needed_later(later: Sequence[Slot], ids: Sequence[str], taken: Set[str]) -> list[str]:

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
-from cachetools import LRUCache
 
 from recommender.bandit.features.space import age_step
 from recommender.records import Rules
+from recommender.serving.inline import InlineSelectors
 from recommender.serving.requests import InlineArticles
 from recommender.serving.selector import CandidatePool, LiveArticle, Selector, ServedModel
 from recommender.settings import Settings
@@ -21,7 +21,6 @@ from recommender.store.variants import VariantShares
 AGE_TICK_SECONDS = 300  # ages move in ticks, so that all workers agree on them and rankings stay cached
 LARGE = 2000  # articles, above which a snapshot is too slow to build while a request waits
 GRACE_SECONDS = 5
-INLINE_CACHE = 10_000  # inline articles whose selectors are kept, where a selector counts for at least 80
 
 
 @dataclass(frozen=True)
@@ -39,27 +38,46 @@ class SiteState:
     tests: Mapping[str, VariantShares] = field(default_factory=dict)  # by story
 
 
+class _Live(NamedTuple):
+    """Lists the articles that are live from one time until another, with (articles,) times of their own."""
+
+    articles: list[LiveArticle]
+    born: np.ndarray
+    ends: np.ndarray
+    since: float
+    until: float
+    has_variants: bool
+
+    @classmethod
+    def of(cls, state: SiteState, now: float) -> "_Live":
+        blocks = set(state.rules.blocks)
+        every = [one for name, one in state.articles.items() if name not in blocks]
+        starts, ends = np.array([one.live_from for one in every]), np.array([one.live_until for one in every])
+        live, edges = np.flatnonzero((starts <= now) & (now < ends)), np.append(starts, ends)
+        articles = [every[index] for index in live.tolist()]
+        span = edges[edges <= now].max(initial=-np.inf), edges[edges > now].min(initial=np.inf)
+        born = np.array([one.version.born for one in articles])
+        return cls(articles, born, ends[live], *span, any(one.version.variants for one in articles))
+
+
 class Snapshot:
     """Holds a selector for each lineage that serves, over the articles that are live at one moment."""
 
-    def __init__(self, state: SiteState, settings: Settings, now: float) -> None:
-        self.state, blocks = state, set(state.rules.blocks)
-        every = [one for name, one in state.articles.items() if name not in blocks]
-        starts, ends, born = (
-            np.fromiter(map(attrgetter(name), every), float) for name in ("live_from", "live_until", "version.born")
-        )
-        live = np.flatnonzero((starts <= now) & (now < ends))
-        self.articles, self._ends, self._born = [every[index] for index in live.tolist()], ends[live], born[live]
-        edges = np.append(starts, ends)
-        self._since, self._until = edges[edges <= now].max(initial=-np.inf), edges[edges > now].min(initial=np.inf)
-        self._tick = now // AGE_TICK_SECONDS
-
-        whole = EligibleSet(state.revision, settings.max_article_age_days, None, {}, [], rules=state.editorial_change)
-        self._candidate_pool = CandidatePool(self.articles, self._ages(self._tick), whole, state.rules)
-        self.pool, self._uniform_share = self._candidate_pool.pool, settings.uniform_share
+    def __init__(self, state: SiteState, settings: Settings, now: float, before: "Snapshot | None" = None) -> None:
+        """Build it for a time. What only depends on the live articles is taken from the one `before`, if it can be."""
+        self.state, self._tick, self._uniform_share = state, now // AGE_TICK_SECONDS, settings.uniform_share
+        if before and before._has_the_articles_of(state, now):
+            self._live: _Live = before._live
+            self._candidate_pool: CandidatePool = before._candidate_pool.aged(self._ages(self._tick))
+        else:
+            self._live = _Live.of(state, now)
+            change, days = state.editorial_change, settings.max_article_age_days
+            whole = EligibleSet(state.revision, days, None, {}, [], rules=change)
+            self._candidate_pool = CandidatePool(self._live.articles, self._ages(self._tick), whole, state.rules)
+        self.articles, self.has_variants = self._live.articles, self._live.has_variants
+        self.pool = self._candidate_pool.pool
         self.selectors = list(map(self._catalogue_selector, state.arms or [state.site]))
-        self.has_variants = any(one.version.variants for one in self.articles)
-        self._inline = LRUCache[object, Selector](INLINE_CACHE, lambda one: max(len(one.candidate_pool.articles), 80))
+        self._inline = [InlineSelectors(one.served, self._uniform_share) for one in self.selectors]
 
     @cached_property
     def site(self) -> Selector:
@@ -69,13 +87,13 @@ class Snapshot:
     def selector(self, user_id: str, inline: InlineArticles | None = None) -> Selector:
         """Return the selector of a reader's arm, over the catalogue or over a request's inline articles."""
         arm = self.state.experiment.assign(user_id) if self.state.experiment else 0
-        if inline is None:
-            return self.selectors[arm]
-        if not (selector := self._inline.get(key := (arm, inline.numbers))):
-            whole = EligibleSet(0, 0, None, {}, [], offered=list(inline.numbers))
-            candidate_pool = CandidatePool(inline.articles, np.zeros(len(inline.articles)), whole, Rules())
-            selector = self._inline[key] = Selector(self.selectors[arm].served, candidate_pool, self._uniform_share)
-        return selector
+        return self.selectors[arm] if inline is None else self._inline[arm].of(inline)
+
+    def warm(self) -> None:
+        """Make the indexes and tables that requests would otherwise have to wait for."""
+        self.pool.columns_of_keys(self.pool.keys[:1])
+        for selector in self.selectors:
+            selector.chooser.warm()
 
     def trial(self, selector: Selector) -> "Snapshot":
         """Return a copy that gives every reader one selector's model and no random slates. Any thread may use it."""
@@ -87,7 +105,7 @@ class Snapshot:
 
     def is_current(self, now: float) -> bool:
         """Tell whether the same articles are live at that time, and are as old as the model can tell."""
-        if not self._since <= now < self._until:
+        if not self._live.since <= now < self._live.until:
             return False
         if (tick := now // AGE_TICK_SECONDS) != self._tick:
             if (age_step(self._ages(tick)) != age_step(self.pool.age_seconds)).any():
@@ -97,15 +115,20 @@ class Snapshot:
 
     def expired(self, now: float) -> list[str]:
         """List the articles that have expired since it was built, which happens while a large one awaits the next."""
-        return [] if now < self._until else [self.pool.ids[column] for column in np.flatnonzero(self._ends <= now)]
+        ended = () if now < self._live.until else np.flatnonzero(self._live.ends <= now)
+        return [self.pool.ids[column] for column in ended]
 
     def within_grace(self, now: float) -> bool:
         """Tell whether it may serve on for a moment while the next is built. Only a large one may."""
         tick_end = (self._tick + 1) * AGE_TICK_SECONDS
-        return len(self.pool) > LARGE and self._since <= now < min(self._until, tick_end) + GRACE_SECONDS
+        return len(self.pool) > LARGE and self._live.since <= now < min(self._live.until, tick_end) + GRACE_SECONDS
+
+    def _has_the_articles_of(self, state: SiteState, now: float) -> bool:
+        alike = state.articles is self.state.articles and state.editorial_change == self.state.editorial_change
+        return alike and self._live.since <= now < self._live.until
 
     def _catalogue_selector(self, served: ServedModel) -> Selector:
         return Selector(served, self._candidate_pool, self._uniform_share)
 
     def _ages(self, tick: float) -> np.ndarray:
-        return tick * AGE_TICK_SECONDS - self._born
+        return tick * AGE_TICK_SECONDS - self._live.born

@@ -115,11 +115,10 @@ class Watcher:
 
     def _rebuild(self, now: float) -> Snapshot:
         if not self._snapshot or self._snapshot.state is not self._state or not self._snapshot.is_current(now):
-            snapshot = Snapshot(self._state, self._settings, now)
+            snapshot = Snapshot(self._state, self._settings, now, self._snapshot)
             # No request is waiting for a large snapshot, so there is time to warm it.
             if self._snapshot and len(snapshot.pool) > LARGE and self._snapshot.within_grace(now):
-                for selector in snapshot.selectors:
-                    selector.chooser.warm()
+                snapshot.warm()
             if self._snapshot and any(one.matcher for one in self._snapshot.selectors):
                 for selector in snapshot.selectors:
                     selector.prepare_matcher(partial(descriptions.describe_from, self._database))

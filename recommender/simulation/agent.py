@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import repeat
+from itertools import islice, repeat
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from recommender.bandit.readers.content import Description
 from recommender.bandit.readers.history import MOST_READS, article_key
 from recommender.bandit.readers.matching import Match, Matcher, crowd_signals, logged_signals
 from recommender.bandit.readers.readership import LiveArticles, Readership, learn_readership, with_live_articles
-from recommender.bandit.slates.chooser import Chooser
+from recommender.bandit.slates.chooser import TOGETHER, Chooser, Order
 from recommender.bandit.training import tuning
 from recommender.bandit.training.in_memory import InMemoryTrainer
 from recommender.runtime.clock import DAY
@@ -62,17 +62,18 @@ class Agent:
         sets = repeat(chooser.everything) if tick.candidates is None else map(chooser.candidate_set, tick.candidates)
         if tick.readers is None:
             return np.array([chooser.choose(next(sets), visitors[profile], count, rng).columns for profile in profiles])
-        slates, self._signals = [], []
-        for profile, reader, match in zip(profiles, tick.readers, self._matches(tick, tick.readers), strict=True):
-            clicked, shift = (
-                pool.columns_of_keys(self._histories.clicked(reader)),
-                chooser.shift(visitors[profile], match),
-            )
-            withheld = list(dict.fromkeys(match.withheld + clicked if match else clicked))
-            columns = chooser.choose(next(sets), visitors[profile], count, rng, withheld, shift=shift).columns
+        slates, matches = list[list[int]](), self._matches(tick, tick.readers)
+        visits = zip(profiles, tick.readers, matches, strict=True)
+        while some := list(islice(visits, TOGETHER)):
+            orders = []
+            for profile, reader, match in some:
+                clicked, visitor = pool.columns_of_keys(self._histories.clicked(reader)), visitors[profile]
+                withheld = list(dict.fromkeys(match.withheld + clicked if match else clicked))
+                orders.append(Order(next(sets), visitor, count, withheld, shift=chooser.shift(visitor, match)))
             # A reader who has read nearly everything still gets a full slate.
-            slates.append(columns + withheld[: count - len(columns)])
-            self._signals += logged_signals(pool, match, slates[-1])
+            chosen = zip(orders, chooser.choose_many(orders, rng), strict=True)
+            slates += [[*slate.columns, *order.exclude][:count] for order, slate in chosen]
+        self._signals = [code for codes in logged_signals(pool, matches, slates) for code in codes]
         return np.array(slates)
 
     def learn(self, tick: Tick, columns: np.ndarray, clicks: np.ndarray) -> None:

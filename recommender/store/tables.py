@@ -92,7 +92,7 @@ models = _table(
     whole="id parent epoch exclusions revisions logged logged_at_refit impressions clicks format size_bytes",
     real="tuned_value created_at seconds latest",
     text="policy kind recipe policy_options delays forgetting swing tuned_option tuning",
-    binary="payload settled_payload readership outcome_model",
+    binary="payload settled_payload readership outcome_model draws",
 )
 outcome_sums = _table("outcome_sums", whole="inline", text="line", binary="payload")
 active_models = _table("active_models", whole="version held", text="policy")

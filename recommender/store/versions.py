@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from recommender.bandit.features.delays import Delays
 from recommender.bandit.features.swing import Swing
 from recommender.bandit.models import codec
+from recommender.bandit.models.draws import Correlated
 from recommender.bandit.outcomes.model import OutcomeModel
 from recommender.bandit.readers.readership import Readership
 from recommender.bandit.training.forgetting import Forgetting
@@ -56,6 +57,7 @@ class Payloads(NamedTuple):
     settled_payload: bytes | None  # the one to build on, if the one that is served counts unsettled impressions
     readership: bytes | None
     outcome_model: bytes | None
+    draws: bytes | None  # the served model's correlated ones, if making them would hold up a worker
 
 
 class Verdict(NamedTuple):
@@ -157,7 +159,10 @@ def load(session: Session, version: int, kind: type, settled: bool = False) -> A
 
 def load_to_serve(session: Session, version: int, kind: type) -> tuple[Any, Readership | None, OutcomeModel | None]:
     """Return all of a version's models that serving needs. Raise `BrokenModel` if any is unfit."""
-    return load(session, version, kind), readership_of(session, version), outcome_model_of(session, version)
+    model = load(session, version, kind)
+    if draws := session.scalar(sa.select(models.c.draws).filter_by(id=version)):
+        model.take_up(codec.load(draws, Correlated))
+    return model, readership_of(session, version), outcome_model_of(session, version)
 
 
 def readership_of(session: Session, version: int) -> Readership | None:
@@ -267,7 +272,7 @@ def republish(
     if isinstance(change, Tuning):
         kind = "tune"
     else:
-        kind, payloads = "refresh", change._replace(payload=payloads.payload, settled_payload=payloads.settled_payload)
+        kind, payloads = "refresh", payloads._replace(readership=change.readership, outcome_model=change.outcome_model)
     tuned = change if isinstance(change, Tuning) else tuning_of(session, parent, lineage)
     columns = _columns(provenance._replace(kind=kind, parent=parent), payloads, tuned, options)
     return _follow(session, lineage, session.create("models", created_at=now, seconds=seconds, **columns))

@@ -1,4 +1,4 @@
-"""What a worker takes on. The rest gets a 503 at once, so that overload costs neither memory nor an endless wait."""
+"""What a worker takes on. The rest gets a 503, so that overload costs neither memory nor an endless wait."""
 
 import asyncio
 import time
@@ -10,12 +10,15 @@ from werkzeug.exceptions import RequestTimeout, ServiceUnavailable
 
 from recommender import limits
 from recommender.web import metrics, problems
+from recommender.web.personalizer.events import rank
+from recommender.web.personalizer.protocol import is_personalizers
 
 CALLS = 1024
 SMALL_BYTES = 64 * 2**10  # Each call may bring this much body without counting against SHARED_BYTES.
 SHARED_BYTES = 2 * limits.BODY_BYTES  # for the rest of all bodies
 BODY_SECONDS = 30.0  # that a call may keep us waiting for its body
 THREAD_WAIT_SECONDS = 5.0  # that a call may wait for a thread
+REFUSALS, REFUSAL_WAIT_SECONDS = 500, 1.0  # sent at once in each second, and the longest that a further one waits
 
 Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Message]]
@@ -41,12 +44,20 @@ def reply(response: Response) -> App:
 
 
 def refusal(error: ServiceUnavailable) -> App:
-    """Return an application that refuses every call with this error, and counts it."""
-    answer = reply(problems.as_problem(error))
+    """Return an application that refuses every call with this error, and counts it.
+
+    Refusing takes time too, and many clients call again at once. So in a flood the refusals take turns, which leaves
+    the worker's time to the calls that it has taken on.
+    """
+    ours, theirs, turn = reply(problems.as_problem(error)), reply(rank.refusal(error)), 0.0
 
     async def refuse(scope: Message, receive: Receive, send: Send) -> None:
-        metrics.record("other", "refused", 503, 0, False)
-        await answer(scope, receive, send)
+        nonlocal turn
+        metrics.count("other", "refused", 503)
+        now = time.monotonic()
+        if (turn := min(max(turn + 1 / REFUSALS, now - 1), now + REFUSAL_WAIT_SECONDS)) > now:
+            await asyncio.sleep(turn - now)
+        await (theirs if is_personalizers(scope["path"]) else ours)(scope, receive, send)
 
     return refuse
 

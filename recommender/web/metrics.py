@@ -93,6 +93,11 @@ def _series(method: str, route: str, status: int) -> tuple[Counter, Histogram]:
     return CALLS.labels(method, route, status), SECONDS.labels(method, route)
 
 
+def count(method: str, route: str, status: int) -> None:
+    """Count a call that was not worked on."""
+    _series(method, route, status)[0].inc()
+
+
 def record(method: str, route: str, status: int, seconds: float, access_log: bool) -> None:
     """Count a call and its duration, and log it if it failed."""
     calls, timing = _series(method, route, status)

@@ -8,6 +8,7 @@ import selectors
 import socket
 from collections import Counter
 from contextlib import ExitStack, closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -128,3 +129,27 @@ def test_slow_calls_make_neither_others_like_them_wait_for_good_nor_serving_wait
         return [await call.status() for call in calls]
 
     assert asyncio.run(run()) == [503, 200, *[200] * FLASK_THREADS]
+
+
+def test_a_flood_s_refusals_take_turns_for_a_second_at_most(monkeypatch):
+    waits, sent = [], []
+
+    async def sleep(seconds):
+        waits.append(seconds)
+
+    async def send(message):
+        sent.append(message)
+
+    async def flood():
+        app = Admission(None, calls=0)
+        for path in [RECOMMEND] * 3 * admission.REFUSALS + ["/personalizer/v1.0/rank"]:
+            await app({"path": path}, None, send)
+
+    monkeypatch.setattr(admission, "time", SimpleNamespace(monotonic=lambda: 100.0))
+    monkeypatch.setattr(admission, "asyncio", SimpleNamespace(sleep=sleep))
+    asyncio.run(flood())
+    assert len(waits) == pytest.approx(2 * admission.REFUSALS, abs=2)
+    assert waits == sorted(waits)
+    assert waits[-1] == admission.REFUSAL_WAIT_SECONDS
+    assert {one["status"] for one in sent[::2]} == {503}
+    assert json.loads(sent[-1]["body"])["error"]["code"] == "ServiceUnavailable"

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 from recommender import Conflict, InvalidInput, NotFound
 from recommender.bandit.policies import make_policy
-from recommender.bandit.slates.chooser import Chooser
+from recommender.bandit.slates.chooser import Chooser, Order
 from recommender.bandit.slates.layout import Layout
 from recommender.web.app import create_app
-from tests.helpers import articles, counts_of, eventually, pool_of, sqlite_only, traffic
+from tests.helpers import articles, counts_of, eventually, laid_out, pool_of, sqlite_only, traffic
 
 
 def shown(service, user_id="u", count=3, **request):
@@ -99,7 +99,7 @@ def test_propensities_stay_exact_under_any_rules(name, categories, caps, pinned,
         1000,
     )
     for _ in range(trials):
-        slate = layout.choose(chooser, candidate_set, (), count, rng, exclude, pins)
+        slate = laid_out(layout, chooser, Order(candidate_set, (), count, exclude), pins, rng)
         assert len(set(slate.columns) - set(exclude)) == len(slate.columns) == len(table)
         assert slate.propensities == pytest.approx(table[np.arange(len(table)), slate.columns])
         seen[np.arange(len(table)), slate.columns] += 1

@@ -27,6 +27,7 @@ OFFERED_ID = "ID"
 
 AGE_BANDS = ("0-10", "11-20", "21-30", "31-40", "41-50", "51-60", "61-70", "71+")
 
+_LISTS, _NUMBERS = (list, tuple), (int, float)
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _sorted_json = msgspec.json.Encoder(order="sorted").encode
 
@@ -72,7 +73,7 @@ def canonical(sent: Mapping[str, Any]) -> Attributes:
     for sent_name, sent_value in sent.items():
         name = attribute_name(sent_name)
         value: Value | list[Value] | None
-        if isinstance(sent_value, list | tuple):
+        if isinstance(sent_value, _LISTS):
             total += len(sent_value)
             if total > limits.ATTRIBUTE_VALUES:
                 raise InvalidInput(f"lists hold more than {limits.ATTRIBUTE_VALUES:,} values in all", name)
@@ -118,6 +119,11 @@ def column_values(attributes: Attributes, columns: tuple[str, ...]) -> list[str 
     return [",".join(map(str, values_of(attributes[name]))) if name in attributes else None for name in columns]
 
 
+def placement_of(visitor: Attributes) -> str:
+    """Return the placement that a visitor's attributes name, or an empty string."""
+    return (column_values(visitor, ("placement",))[0] or "") if "placement" in visitor else ""
+
+
 def as_number(value: Value) -> float | None:
     """Return a value as a finite number, or None if it is not one."""
     try:
@@ -143,18 +149,23 @@ def _fold(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip().casefold())
 
 
+@lru_cache(maxsize=4096)
+def _text(name: str, sent: str) -> str | None:
+    check_text(sent, limits.ATTRIBUTE_VALUE_LENGTH, name)
+    return _fold(sent) or None
+
+
 def _value(name: str, sent: Any) -> Value | None:
     """Return one value in canonical form, or None if it is empty."""
     if isinstance(sent, str):
-        check_text(sent, limits.ATTRIBUTE_VALUE_LENGTH, name)
-        return _fold(sent) or None
+        return _text(name, sent)
     if isinstance(sent, Decimal):
         sent = float(sent)
     if sent is None:
         return None
     if isinstance(sent, bool):
         return "true" if sent else "false"
-    if not isinstance(sent, int | float):
+    if not isinstance(sent, _NUMBERS):
         raise InvalidInput("must be text, a number, a boolean or a flat list of those", name)
     if not abs(sent) < 2**63:
         raise InvalidInput(f"{quoted(sent)} is not a finite number below 2^63", name)

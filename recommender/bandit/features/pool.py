@@ -3,6 +3,7 @@
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
@@ -25,9 +26,16 @@ class Pool:
     values: np.ndarray
     age_seconds: np.ndarray
     signals: np.ndarray | None = None  # (articles, signals): those that a first-time reader has, unless all are 0
+    ranked_whole: bool = False  # it has no shortlist, however large it is
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    def aged(self, age_seconds: np.ndarray) -> "Pool":
+        """Return the same articles at other ages. Unlike `replace`, this keeps the indexes that have been made."""
+        aged = copy(self)
+        object.__setattr__(aged, "age_seconds", age_seconds)
+        return aged
 
     def passing(self, candidates: list[str] | None, where: Where, where_not: Where | None = None) -> np.ndarray:
         """Return whether each column is a candidate, with a wanted value of each attribute and no unwanted one."""

@@ -1,5 +1,6 @@
 """Makes posterior draws that are alike in every worker given a version's seed, for later articles too."""
 
+from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
@@ -46,39 +47,58 @@ def _hashed(keys: np.ndarray, seed: int, bits: int) -> np.ndarray:
     return mixed >> np.uint64(64 - bits)
 
 
+@dataclass
+class Correlated:
+    """Holds the draws that need the covariance, whose factorising is most of the work of drawing."""
+
+    dense_keys: np.ndarray  # of the busiest shared coefficients
+    dense: np.ndarray  # (those, DRAWS)
+    variance: np.ndarray  # of each shared coefficient
+    coupled: np.ndarray  # (pairs that share a block, DRAWS)
+
+
 class Draws:
     """Draws deviations from the posterior mean: the correlated ones at once, and the others on demand."""
 
-    def __init__(self, posterior: Posterior, seed: int, own: bool = True) -> None:
-        """Make the correlated draws. Without `own`, they leave out own coefficients' noise given the shared ones."""
+    def __init__(self, posterior: Posterior, seed: int, own: bool = True, made: Correlated | None = None) -> None:
+        """Make the correlated draws, unless they have been `made`.
+
+        Without `own`, they leave out own coefficients' noise given the shared ones.
+        """
         self.posterior, self._seed, self._own = posterior, 2 * seed, own
-        covariance = posterior.covariance
         self._context_owners, self._article_owners = posterior.space.owners()
         self._full = posterior.crossing.full_features(posterior.space)
         self._unseen_variances = posterior.variances * posterior.crossing.full_groups(posterior.space)
-        self._dense_keys = posterior.shared[covariance.dense]
-        self._dense = covariance.correlate(noise(self._dense_keys, self._seed)).astype(np.float32)
-        self._variance = 1 / covariance.diagonal
+        coupled = np.flatnonzero(posterior.blocks.coupled)
+        self._coupled_keys, self.correlated = posterior.pairs[coupled], made or self._of_shared()
+        if not made:
+            self.correlated.coupled = self._of_coupled(coupled)
         # These are (steps, DRAWS) deviations of the posterior's `age_effects` and `position_effects`.
         self.ages, self.positions = self._ladder(FIRST_AGE, FIRST_POSITION), self._ladder(FIRST_POSITION, FIRST_VISITOR)
 
-        coupled = np.flatnonzero(posterior.blocks.coupled)
-        self._coupled_keys = posterior.pairs[coupled]
+    def _of_shared(self) -> Correlated:
+        covariance = self.posterior.covariance
+        keys = self.posterior.shared[covariance.dense]
+        dense = covariance.correlate(noise(keys, self._seed)).astype(np.float32)
+        return Correlated(keys, dense, (1 / covariance.diagonal).astype(np.float32), dense[:0])
+
+    def _of_coupled(self, coupled: np.ndarray) -> np.ndarray:
+        covariance = self.posterior.covariance
         used, links = compacted(covariance.links[coupled])
-        inherited = links @ self.shared(posterior.shared[used])
-        gain = covariance.gain_matrix[coupled][:, coupled].astype(np.float32)
-        self._coupled = inherited - gain @ inherited
-        if own:
+        inherited = links @ self.shared(self.posterior.shared[used])
+        drawn = inherited - covariance.gain_matrix[coupled][:, coupled].astype(np.float32) @ inherited
+        if self._own:
             root = covariance.root_matrix[coupled][:, coupled].astype(np.float32)
-            self._coupled += root @ noise(self._coupled_keys, self._seed + 1)
+            drawn += root @ noise(self._coupled_keys, self._seed + 1)
+        return drawn
 
     def shared(self, keys: np.ndarray) -> np.ndarray:
         """Draw (keys, DRAWS) deviations of shared coefficients. One that has no data is drawn from its prior."""
         context, feature = design.split(keys)
         prior = self.posterior.variances[self._context_owners[context], self._article_owners[feature]]
-        variance = design.lookup(self.posterior.shared, self._variance, keys, prior)
+        variance = design.lookup(self.posterior.shared, self.correlated.variance, keys, prior)
         drawn = noise(keys, self._seed) * np.sqrt(variance, dtype=np.float32)[:, None]
-        return _overwrite(drawn, self._dense, design.find(self._dense_keys, keys))
+        return _overwrite(drawn, self.correlated.dense, design.find(self.correlated.dense_keys, keys))
 
     def pairs(self, context: int, articles: Encoded) -> np.ndarray:
         """Draw (articles, DRAWS) deviations of the effects of one context feature."""
@@ -92,7 +112,7 @@ class Draws:
         if self._own:
             spread = np.sqrt(variances[ITSELF] * left + articles.unseen @ variances, dtype=np.float32)
             drawn += noise(design.key(context, articles.hashes) ^ 1 << 62, self._seed + 1) * spread[:, None]
-        return _overwrite(drawn, self._coupled, design.find(self._coupled_keys, keys))
+        return _overwrite(drawn, self.correlated.coupled, design.find(self._coupled_keys, keys))
 
     def _inherited(self, context: int, articles: Encoded) -> np.ndarray:
         """Sum the draws of the shared coefficients that cross a context feature with each article."""

@@ -18,7 +18,7 @@ from recommender.bandit.features.space import CONSTANT, FeatureSpace, Visitor
 from recommender.bandit.features.thinning import sample, thinned, wide_thinned
 from recommender.bandit.models import design, priors
 from recommender.bandit.models.base import Ageing, Pace, Trend
-from recommender.bandit.models.draws import Draws
+from recommender.bandit.models.draws import Correlated, Draws
 from recommender.bandit.models.effects import Effects, LinearScorer
 from recommender.bandit.models.fitting import Fit
 from recommender.bandit.models.posterior import Posterior
@@ -108,6 +108,10 @@ class Logistic:
         """Return this version's posterior draws."""
         return Draws(self.posterior, self.seed)
 
+    def take_up(self, made: Correlated) -> None:
+        """Use the correlated draws that another process has made for this version."""
+        self.draws = Draws(self.posterior, self.seed, made=made)
+
 
 class LogisticScorer(LinearScorer):
     """Predicts the logistic model's click rates over one pool, at the posterior mean."""
@@ -115,6 +119,11 @@ class LogisticScorer(LinearScorer):
     def __init__(self, model: Logistic, pool: Pool) -> None:
         self.model, self.effects = model, Effects(model.posterior, pool)
         self._below, self._signed = np.zeros((0, len(pool))), model.space.signed_columns(pool)
+
+    @cached_property
+    def base_draws(self) -> np.ndarray:
+        """Return the (articles, DRAWS) deviations of the part of the utility that is the same for every visitor."""
+        return self.model.draws.base(self.effects.articles)
 
     def rates_by_position(self, utilities: np.ndarray, count: int) -> np.ndarray:
         """Return the (positions, articles) expected rewards, given the (articles,) utilities at the first."""

@@ -16,11 +16,11 @@ def effective_count(weights: np.ndarray) -> float:
 
 
 def percentile(values: np.ndarray, rho: float, weights: np.ndarray | None = None) -> np.ndarray:
-    """Return, for each column of (candidates, n) values, the lowest whose cumulative weight reaches rho."""
-    rows, rho = np.ascontiguousarray(values.T), rho - 1e-9
+    """Return, along the first axis of (candidates, ...) values, the lowest whose cumulative weight reaches rho."""
+    rows, rho = np.ascontiguousarray(values.T).reshape(-1, len(values)), rho - 1e-9
     if weights is None:
-        return np.sort(rows, axis=1)[:, int(rho * len(values))]
-    order = rows.argsort(axis=1)
-    first = (weights[order].cumsum(axis=1) >= rho).argmax(axis=1)
-    each = np.arange(len(rows))
-    return rows[each, order[each, first]]
+        found = np.sort(rows, axis=1)[:, int(rho * len(values))]
+    else:
+        order, each = rows.argsort(axis=1), np.arange(len(rows))
+        found = rows[each, order[each, (weights[order].cumsum(axis=1) >= rho).argmax(axis=1)]]
+    return found.reshape(values.shape[:0:-1]).T

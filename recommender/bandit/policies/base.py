@@ -1,8 +1,7 @@
 """Defines what a policy must provide."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import msgspec
@@ -25,12 +24,13 @@ EPSILONS = (0.005, 0.01, 0.02, 0.03, 0.05, 0.07, 0.1, 0.15, 0.2, 0.3, 0.5)
 class PersonalRule(NamedTuple):
     """Ranks a whole pool for a visitor who has these (pool,) mean utilities, to which their history has added.
 
-    `promise` gives each article one score. If the policy has several rankings, `scores` then gives them as
-    (rankings, columns), for the few columns that showed the most promise.
+    `promise` gives each article one score. If the policy has several rankings, `scores` then gives them for the few
+    columns that showed the most promise. It takes several visitors, who have equally many features, with their
+    (visitors, n) columns and those columns' mean utilities. It returns (rankings, visitors, n) scores.
     """
 
     promise: Callable[[Visitor, np.ndarray], np.ndarray]
-    scores: Callable[[Visitor, np.ndarray, np.ndarray], np.ndarray] | None = None
+    scores: Callable[[Sequence[Visitor], np.ndarray, np.ndarray], np.ndarray] | None = None
 
 
 @dataclass(frozen=True)
@@ -49,15 +49,17 @@ class Ranker:
     def drawn(
         cls,
         utilities: DrawnUtilities,
-        rule: Callable[[Utilities, Visitor], np.ndarray],
+        rule: Callable[[Utilities], np.ndarray],
         weights: np.ndarray | None = None,
     ) -> Self:
         """Return the ranker that applies one rule to posterior draws, for first-time and returning readers alike."""
         personal = PersonalRule(
             lambda _, mean: utilities.promise(mean),
-            lambda visitor, mean, columns: rule(utilities.among(columns, mean), visitor),
+            lambda visitors, columns, means: rule(utilities.among(visitors, columns, means)),
         )
-        return cls(utilities.columns, partial(rule, utilities), utilities.ties, weights, personal=personal)
+        return cls(
+            utilities.columns, lambda visitor: rule(utilities.of(visitor)), utilities.ties, weights, None, personal
+        )
 
     @classmethod
     def greedy(cls, scorer: Scorer, pool: Pool, columns: np.ndarray) -> Self:

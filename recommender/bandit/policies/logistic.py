@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from recommender.bandit.features.counts import Counts
-from recommender.bandit.features.space import Visitor
 from recommender.bandit.models.base import Pace, Trend
 from recommender.bandit.models.drawn_utilities import DrawnUtilities, Utilities
 from recommender.bandit.models.logistic import Logistic, LogisticScorer
@@ -44,9 +43,9 @@ class LogisticPolicy(Policy, frozen=True, kw_only=True):
         return model.trend
 
     def ranker(self, scorer: LogisticScorer, columns: np.ndarray) -> Ranker:
-        def scores(utilities: Utilities, visitor: Visitor) -> np.ndarray:
-            total = self.bonus(utilities.deviations(visitor))
-            total += utilities.mean(visitor)
+        def scores(utilities: Utilities) -> np.ndarray:
+            total = self.bonus(utilities.deviations)
+            total += utilities.mean
             return utilities.worth(total)
 
         return Ranker.drawn(DrawnUtilities(scorer, columns), scores)

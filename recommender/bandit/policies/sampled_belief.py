@@ -7,7 +7,6 @@ from msgspec import Meta
 
 from recommender.bandit.features.counts import Counts
 from recommender.bandit.features.pool import Pool
-from recommender.bandit.features.space import Visitor
 from recommender.bandit.models.base import Trend
 from recommender.bandit.models.drawn_utilities import DrawnUtilities, Utilities
 from recommender.bandit.models.draws import DRAWS
@@ -58,10 +57,10 @@ class SampledBeliefPolicy(Policy, frozen=True, kw_only=True):
         weights = scorer.weights
         equal = weights.min() == weights.max()
 
-        def scores(utilities: Utilities, visitor: Visitor) -> np.ndarray:
-            drawn = utilities.drawn(visitor)
+        def scores(utilities: Utilities) -> np.ndarray:
+            drawn = utilities.drawn()
             if self.rule == "exploit":
-                return (weights @ utilities.earnings(drawn))[None]
+                return np.tensordot(weights, utilities.earnings(drawn), 1)[None]
             if self.rule == "interval":
                 drawn = percentile(drawn, self.rho, None if equal else weights)[None]
             return utilities.worth(drawn)

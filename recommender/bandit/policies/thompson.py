@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from recommender.bandit.features.space import Visitor
 from recommender.bandit.models.base import Outlook
 from recommender.bandit.models.drawn_utilities import DrawnUtilities, Utilities
 from recommender.bandit.models.logistic import OFFSET, LogisticScorer
@@ -68,10 +67,10 @@ class Thompson(LogisticPolicy, frozen=True, kw_only=True):
         lags = life / model.pace.seconds if model.pace.seconds else 0
         outlook = Outlook(model.information * model.pace.impressions, lags)
 
-        def scores(utilities: Utilities, visitor: Visitor) -> np.ndarray:
-            deviations = utilities.deviations(visitor)
-            variance = np.einsum("ka,ka->a", deviations, deviations) / len(deviations)
-            belief = UtilityBelief(utilities.mean(visitor), variance, utilities.evidence, len(visitor), OFFSET)
+        def scores(utilities: Utilities) -> np.ndarray:
+            deviations = utilities.deviations
+            variance = np.einsum("k...,k...->...", deviations, deviations) / len(deviations)
+            belief = UtilityBelief(utilities.mean, variance, utilities.evidence, utilities.traits, OFFSET)
             return utilities.worth(self.utilities(belief, deviations, utilities.turns, outlook))
 
         return Ranker.drawn(drawn, scores)

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import groupby, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -40,11 +41,14 @@ def crowd_signals(readership: Readership | None, pool: Pool) -> np.ndarray | Non
     return values
 
 
-def logged_signals(pool: Pool, match: "Match | None", columns: list[int]) -> list[int]:
-    """Return the code of each shown article's signals, for a reader with this match or for a first-time one."""
-    if match:
-        return signals.packed(match.values(columns)).tolist()
-    return [0] * len(columns) if pool.signals is None else pool.signal_codes.take(columns).tolist()
+def logged_signals(pool: Pool, matches: "Sequence[Match | None]", slates: Sequence[list[int]]) -> list[list[int]]:
+    """Return the codes of each slate's signals, for readers with these matches. A first-time reader has none."""
+    known = [(match, columns) for match, columns in zip(matches, slates, strict=True) if match]
+    codes, common = iter(signals.packed(_values(known)).tolist() if known else ()), pool.signal_codes.item
+    return [
+        list(islice(codes, len(columns)) if match else map(common, columns))
+        for match, columns in zip(matches, slates, strict=True)
+    ]
 
 
 class _Articles(NamedTuple):
@@ -156,14 +160,22 @@ class Match:
 
     def values(self, columns: list[int]) -> np.ndarray:
         """Return the (columns, signals) values."""
-        group, row, articles = self._group, self._row, self._group.articles
-        products = articles.vectors.take(columns, 0)[:, None] * group.vectors[row]
-        values = products.reshape(len(columns), -1) @ articles.sums
-        values[:, signals.LENGTH] = group.lengths[row]
-        values[:, signals.AUDIENCE] = _damped(articles.audiences.take(columns, 0) @ group.differences[row])
-        if self._ignored:
-            values[:, signals.IGNORED] = [math.log1p(self._ignored[column]) for column in columns]
-        return values
+        return _values([(self, columns)])
+
+
+def _values(slates: Sequence[tuple[Match, list[int]]]) -> np.ndarray:
+    """Return the (all their columns, signals) values of some readers' slates from one pool."""
+    articles, shown = slates[0][0]._group.articles, [(match, one) for match, columns in slates for one in columns]
+    values, start = np.empty((len(shown), len(SIGNALS)), np.float32), 0
+    for group, within in groupby(shown, lambda one: one[0]._group):
+        rows, columns = np.array([(match._row, column) for match, column in within]).T
+        own, start = values[start : start + len(rows)], start + len(rows)
+        products = articles.vectors.take(columns, 0)[:, None] * group.vectors.take(rows, 0)
+        np.matmul(products.reshape(len(rows), -1), articles.sums, out=own)
+        own[:, signals.LENGTH] = group.lengths.take(rows)
+        own[:, signals.AUDIENCE] = _damped(np.vecdot(articles.audiences.take(columns, 0), group.differences[rows]))
+    values[:, signals.IGNORED] = [math.log1p(match._ignored[one]) if match._ignored else 0 for match, one in shown]
+    return values
 
 
 def _damped(values: np.ndarray) -> np.ndarray:

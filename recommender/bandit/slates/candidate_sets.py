@@ -12,6 +12,7 @@ from recommender.bandit.slates.ranking import best
 
 TOP_K_BYTES = 48 * 2**20  # for each candidate set
 MOST_VARIANTS = 8
+_FEW = 200  # labels, of which a set tells soonest whether any two are equal
 
 
 class TopK:
@@ -42,7 +43,7 @@ class TieGroups:
 
     def __init__(self, columns: np.ndarray, labels: np.ndarray | None) -> None:
         self.leaders, self.members = columns.astype(np.int32), {}
-        if labels is not None and len(columns) > 1:
+        if labels is not None and not (len(labels) <= _FEW and len(set(labels.tolist())) == len(labels)):
             _, first, group, sizes = np.unique(labels, return_index=True, return_inverse=True, return_counts=True)
             self.leaders = self.leaders[first][group]
             ends, in_groups = np.cumsum(sizes), columns[np.argsort(group, kind="stable")]

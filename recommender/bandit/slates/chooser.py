@@ -7,6 +7,8 @@ articles for each position, and a random member fills it. So an article's propen
 """
 
 from collections.abc import Sequence, Set
+from copy import copy
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -17,13 +19,14 @@ from recommender.bandit.features.space import FIRST_VISITOR, Visitor
 from recommender.bandit.models.base import Model
 from recommender.bandit.models.effects import LinearScorer
 from recommender.bandit.models.shortlist import SHORTLIST
-from recommender.bandit.policies.base import Policy
+from recommender.bandit.policies.base import Policy, Ranker
 from recommender.bandit.readers.matching import Match
 from recommender.bandit.slates.candidate_sets import CandidateSet, TopK, indices_in
 from recommender.bandit.slates.caps import Caps, random_classes
-from recommender.bandit.slates.personal import personal_top_k
+from recommender.bandit.slates.personal import Reader, personal_top_ks
 
 WARM_FEATURES = 256
+TOGETHER = 32  # orders for one call of `choose_many`; more would be no quicker, and would take more memory
 
 Columns = Sequence[int]  # of the pool
 Shift = np.ndarray | None  # what a reader's history adds to each article's utility
@@ -42,16 +45,28 @@ class Slate(NamedTuple):
     pinned: Set[int] = frozenset()  # columns
 
 
-class SlateDistribution(NamedTuple):
-    """Describes all the slates that one request could get."""
+class Order(NamedTuple):
+    """Asks for one slate of up to `length` articles."""
 
     candidate_set: CandidateSet
-    top_k: TopK
+    visitor: Visitor
+    length: int
+    exclude: Columns = ()
+    caps: Caps | None = None
+    shift: Shift = None
+
+
+@dataclass(slots=True)
+class SlateDistribution:
+    """Describes all the slates that one order could get."""
+
+    candidate_set: CandidateSet
     excluded: np.ndarray  # of the candidate set's eligible columns
     length: int
     share: float  # of random slates
     places: np.ndarray | None  # under caps: each class's mean places in a random slate
     floors: np.ndarray | None  # and the chance of one of its articles at a position there
+    top_k: TopK = field(init=False)
 
 
 class Chooser:
@@ -93,6 +108,26 @@ class Chooser:
         """Make the tables of the first-numbered, and so busiest, visitor features before a request needs them."""
         for feature in range(FIRST_VISITOR, min(len(self._vocabulary.owners), FIRST_VISITOR + WARM_FEATURES)):
             self.everything.ranker.scores((feature,))
+        if (rule := self.everything.ranker.personal) and self._linear:
+            rule.promise((), self._linear.effects.base)
+
+    def among(self, columns: np.ndarray) -> "Chooser | None":
+        """Return the chooser that a pool of just these columns, in this order, would have, from this one's tables.
+
+        The pool must be ranked whole. Return None unless the policy ranks by posterior draws.
+        """
+        ranker, linear = self.everything.ranker, self._linear
+        if not (linear and ranker.personal and (rule := ranker.personal.scores)) or ranker.ties is None:
+            return None
+
+        def scores(visitor: Visitor) -> np.ndarray:
+            return rule([visitor], columns[None], linear.effects.utilities(visitor, columns)[None])[:, 0]
+
+        part, own = copy(self), np.arange(len(columns))
+        part.scorer, part._linear = _Part(linear, columns), None
+        part._signed = None if self._signed is None else self._signed[columns]
+        part.everything = CandidateSet(own, Ranker(own, scores, ranker.ties[columns], ranker.weights))
+        return part
 
     def candidate_set(self, eligible: np.ndarray, like: CandidateSet | None = None, once: bool = False) -> CandidateSet:
         """Return the candidate set of some sorted, distinct columns.
@@ -122,10 +157,20 @@ class Chooser:
         shift: Shift = None,
     ) -> Slate:
         """Draw a slate of up to `count` articles, with the exact propensity of each at its position."""
-        if not (distribution := self._distribution(candidate_set, visitor, count, exclude, caps, shift)):
-            return Slate([], [], [], False, 0)
-        candidate_set, top_k, excluded, count, share, _, floors = distribution
-        eligible_count = len(candidate_set.eligible) - len(excluded)
+        return self.choose_many([Order(candidate_set, visitor, count, exclude, caps, shift)], rng)[0]
+
+    def choose_many(self, orders: Sequence[Order], rng: np.random.Generator) -> list[Slate]:
+        """Do as `choose` for each order. For readers with a history, that is much quicker than one by one."""
+        return [
+            self._draw(order, distribution, rng) if distribution else Slate([], [], [], False, 0)
+            for order, distribution in zip(orders, self._distributions(orders), strict=True)
+        ]
+
+    def _draw(self, order: Order, distribution: SlateDistribution, rng: np.random.Generator) -> Slate:
+        candidate_set, top_k, count, share = (
+            distribution.candidate_set, distribution.top_k, distribution.length, distribution.share,
+        )  # fmt: skip
+        eligible_count = len(candidate_set.eligible) - len(distribution.excluded)
         weights, luck = candidate_set.ranker.weights, rng.random()
         if luck < share:
             columns, groups = _uniform(distribution, rng)
@@ -144,8 +189,8 @@ class Chooser:
         else:
             wins = np.add.reduce(top_k.groups == groups, dtype=np.int32).tolist()
         weight, members_of = (1 - share) / len(top_k.groups), top_k.members
-        if caps and floors is not None:
-            floor = (share * floors[caps.classes[columns]]).tolist()
+        if order.caps and distribution.floors is not None:
+            floor = (share * distribution.floors[order.caps.classes[columns]]).tolist()
         else:
             floor = [share / eligible_count] * count
         propensities = [
@@ -154,7 +199,8 @@ class Chooser:
         ]
         # The policy's own random slates may be commoner for some visitors, so they are not marked as uniform.
         is_uniform = luck < self._uniform_share
-        return Slate(columns, propensities, self.slate_rates(visitor, columns, shift), is_uniform, eligible_count)
+        rates = self.slate_rates(order.visitor, columns, order.shift)
+        return Slate(columns, propensities, rates, is_uniform, eligible_count)
 
     def propensities(
         self,
@@ -167,9 +213,11 @@ class Chooser:
     ) -> np.ndarray:
         """Return the (positions that `choose` would fill, pool) propensities that it would log."""
         size = len(self.everything.eligible)
-        if not (distribution := self._distribution(candidate_set, visitor, count, exclude, caps, shift)):
+        [distribution] = self._distributions([Order(candidate_set, visitor, count, exclude, caps, shift)])
+        if not distribution:
             return np.zeros((0, size))
-        candidate_set, top_k, excluded, count, share, _, floors = distribution
+        candidate_set, top_k, excluded = distribution.candidate_set, distribution.top_k, distribution.excluded
+        count, share, floors = distribution.length, distribution.share, distribution.floors
         table, weights = np.zeros((count, size)), candidate_set.ranker.weights
         if share < 1:
             chances = (1 - share) * (1 / len(top_k.groups) if weights is None else weights[:, None])
@@ -184,16 +232,30 @@ class Chooser:
         table[:, excluded] = 0
         return table
 
-    def _distribution(
-        self,
-        candidate_set: CandidateSet,
-        visitor: Visitor,
-        count: int,
-        exclude: Columns,
-        caps: Caps | None,
-        shift: Shift,
-    ) -> SlateDistribution | None:
-        """Return the distribution of a request's slates, or None if nothing can be shown."""
+    def _distributions(self, orders: Sequence[Order]) -> list[SlateDistribution | None]:
+        """Return the distribution of each order's slates, or None where nothing can be shown."""
+        distributions, rule = list(map(self._without_top_k, orders)), self.everything.ranker.personal
+        personal, readers = list[SlateDistribution](), list[Reader]()
+        for order, one in zip(orders, distributions, strict=True):
+            if not one:
+                continue
+            candidate_set, visitor, excluded = one.candidate_set, order.visitor, one.excluded
+            if rule and self._linear and (order.shift is not None or candidate_set.is_unranked):
+                mean = self._linear.effects.utilities(visitor)
+                if order.shift is not None:
+                    mean += order.shift
+                personal.append(one)
+                readers.append(Reader(candidate_set, visitor, mean, one.length, excluded))
+            else:
+                cached = candidate_set.top_k_without(visitor, one.length, excluded)
+                one.top_k = cached or self._beyond_the_shortlist(candidate_set, excluded).top_k(visitor, one.length)
+        if rule and readers:
+            for one, top_k in zip(personal, personal_top_ks(rule, readers), strict=True):
+                one.top_k = top_k
+        return distributions
+
+    def _without_top_k(self, order: Order) -> SlateDistribution | None:
+        candidate_set, visitor, count, exclude, caps, _ = order
         excluded = np.array(sorted(set(exclude))) if exclude else _NONE
         if exclude and candidate_set is not self.everything:
             excluded = candidate_set.eligible[indices_in(candidate_set.eligible, excluded)]
@@ -203,19 +265,10 @@ class Chooser:
             count, places, floors = caps.spread(candidate_set.sizes - caps.sizes(excluded), count)
         if not count:
             return None
-        rule = self.everything.ranker.personal
-        if rule and self._linear and (shift is not None or candidate_set.is_unranked):
-            mean = self._linear.effects.utilities(visitor)
-            if shift is not None:
-                mean += shift
-            top_k = personal_top_k(rule, candidate_set, visitor, mean, count, excluded)
-        else:
-            cached = candidate_set.top_k_without(visitor, count, excluded)
-            top_k = cached or self._beyond_the_shortlist(candidate_set, excluded).top_k(visitor, count)
         share = self._uniform_share
         if epsilon := candidate_set.ranker.epsilon:
             share += (1 - share) * epsilon(visitor)
-        return SlateDistribution(candidate_set, top_k, excluded, count, share, places, floors)
+        return SlateDistribution(candidate_set, excluded, count, share, places, floors)
 
     def _beyond_the_shortlist(self, candidate_set: CandidateSet, excluded: np.ndarray) -> CandidateSet:
         """Rank afresh for a request whose exclusions or caps leave too few ranked articles."""
@@ -227,6 +280,19 @@ class Chooser:
         return self.candidate_set(np.sort(np.concatenate(kept))).capped(caps)
 
 
+class _Part(NamedTuple):
+    """Predicts for some columns of a scorer's pool, as if they were a pool of their own."""
+
+    whole: LinearScorer
+    columns: np.ndarray
+
+    def click_rates(self, visitor: Visitor) -> np.ndarray:
+        return self.whole.rates(self.whole.effects.utilities(visitor, self.columns))
+
+    def slate_rates(self, visitor: Visitor, columns: list[int]) -> list[float]:
+        return self.whole.slate_rates(visitor, list(map(self.columns.item, columns)))
+
+
 def _ranking(count: int, weights: np.ndarray | None, rng: np.random.Generator) -> int:
     """Draw the index of one of `count` rankings."""
     if weights is None:
@@ -236,7 +302,8 @@ def _ranking(count: int, weights: np.ndarray | None, rng: np.random.Generator) -
 
 def _uniform(distribution: SlateDistribution, rng: np.random.Generator) -> tuple[list[int], list[int]]:
     """Draw a random slate, and return its columns with the tie group of each in the top-k."""
-    candidate_set, top_k, excluded, count, _, places, _ = distribution
+    candidate_set, top_k, excluded = distribution.candidate_set, distribution.top_k, distribution.excluded
+    count, places = distribution.length, distribution.places
     eligible, caps, taken = candidate_set.eligible, candidate_set.caps, set(excluded.tolist())
     sources, columns = [eligible] * count, []
     if caps and places is not None:

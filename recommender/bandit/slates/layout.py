@@ -12,9 +12,10 @@ from recommender.bandit.features.pool import Pool
 from recommender.bandit.features.space import Visitor
 from recommender.bandit.slates.candidate_sets import MOST_VARIANTS, CandidateSet, indices_in
 from recommender.bandit.slates.caps import Caps
-from recommender.bandit.slates.chooser import Chooser, Columns, Shift, Slate
+from recommender.bandit.slates.chooser import Chooser, Columns, Order, Shift, Slate
 
 Pins = Sequence[tuple[int, str]]  # (position, article id), in order of position
+Pinned = list[tuple[int, int]]  # (position, column)
 
 
 class Layout:
@@ -29,32 +30,14 @@ class Layout:
         within = ((position, name) for position, name in pins if position <= count)
         return [(at, name) for at, name in within if self._column(name, candidate_set) not in (None, *exclude)]
 
-    def choose(
-        self,
-        chooser: Chooser,
-        candidate_set: CandidateSet,
-        visitor: Visitor,
-        count: int,
-        rng: np.random.Generator,
-        exclude: Columns,
-        pins: Pins,
-        shift: Shift = None,
-    ) -> Slate:
-        """Draw a slate around the pins, which must be the applicable ones."""
+    def order(self, chooser: Chooser, whole: Order, pins: Pins) -> tuple[Order, Pinned]:
+        """Return the part of a whole slate that the policy is to choose, and where its applicable pins go."""
         if not pins:
-            return chooser.choose(candidate_set, visitor, count, rng, exclude, self.caps, shift)
-        if len(pins) == count:  # Nothing is left to choose.
-            columns = [self._pool.columns_of([name])[0] for _, name in pins]
-            withheld = indices_in(candidate_set.eligible, np.setdiff1d(exclude, columns))
-            rates, eligible = chooser.slate_rates(visitor, columns, shift), len(candidate_set.eligible) - len(withheld)
-            return Slate(columns, [1.0] * count, rates, False, eligible, set(columns))
-        pinned, rest, caps = self._left(chooser, candidate_set, pins)
-        slate = chooser.choose(rest, visitor, count - len(pins), rng, exclude, caps, shift)
-        for position, column in pinned:  # Where too few are eligible to reach a position, its pin moves up.
-            slate.columns.insert(position - 1, column)
-            slate.propensities.insert(position - 1, 1.0)
-        rates = chooser.slate_rates(visitor, slate.columns, shift)
-        return slate._replace(click_rates=rates, pinned={column for _, column in pinned})
+            return whole._replace(caps=self.caps) if self.caps else whole, []
+        if len(pins) == whole.length:
+            return whole._replace(length=0), self._pinned(whole.candidate_set, pins)
+        pinned, rest, caps = self._left(chooser, whole.candidate_set, pins)
+        return whole._replace(candidate_set=rest, length=whole.length - len(pins), caps=caps), pinned
 
     def propensities(
         self,
@@ -77,10 +60,9 @@ class Layout:
 
     def _left(
         self, chooser: Chooser, candidate_set: CandidateSet, pins: Pins
-    ) -> tuple[list[tuple[int, int]], CandidateSet, Caps | None]:
+    ) -> tuple[Pinned, CandidateSet, Caps | None]:
         """Return each pin's position and column, and the candidates and caps that are left for the policy."""
-        placed = ((position, self._column(name, candidate_set)) for position, name in pins)
-        pinned = [(position, column) for position, column in placed if column is not None]
+        pinned = self._pinned(candidate_set, pins)
         columns = tuple(column for _, column in pinned)
         if self.caps and columns not in self._lowered:
             self._lowered[columns] = self.caps.after(np.array(columns, int))
@@ -89,6 +71,22 @@ class Layout:
         )
         return pinned, rest, self._lowered.get(columns)
 
+    def _pinned(self, candidate_set: CandidateSet, pins: Pins) -> Pinned:
+        placed = ((position, self._column(name, candidate_set)) for position, name in pins)
+        return [(position, column) for position, column in placed if column is not None]
+
     def _column(self, article_id: str, candidate_set: CandidateSet) -> int | None:
         index = indices_in(candidate_set.eligible, np.array(self._pool.columns_of([article_id]), int))
         return candidate_set.eligible.item(index[0]) if len(index) else None
+
+
+def with_pins(chooser: Chooser, order: Order, slate: Slate, pinned: Pinned) -> Slate:
+    """Put pins into the slate that was chosen around them. A pin moves up if too few articles reach its position."""
+    eligible, count = order.candidate_set.eligible, slate.eligible_count
+    for position, column in pinned:
+        slate.columns.insert(position - 1, column)
+        slate.propensities.insert(position - 1, 1.0)
+    if not order.length:  # Nothing was left to choose.
+        count = len(eligible) - len(indices_in(eligible, np.setdiff1d(order.exclude, slate.columns)))
+    rates = chooser.slate_rates(order.visitor, slate.columns, order.shift)
+    return slate._replace(click_rates=rates, eligible_count=count, pinned={column for _, column in pinned})

@@ -1,4 +1,8 @@
-"""Finds the winners for a reader who has a history. No two such readers are alike, so nothing is cached."""
+"""Finds the winners for readers who have a history. No two such readers are alike, so nothing is cached."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,34 +13,62 @@ from recommender.bandit.slates.candidate_sets import CandidateSet, TieGroups, To
 CONTENDERS = 32  # articles that the posterior's draws rank, besides two for each position
 
 
-def personal_top_k(
-    rule: PersonalRule,
-    candidate_set: CandidateSet,
-    visitor: Visitor,
-    mean: np.ndarray,
-    count: int,
-    excluded: np.ndarray,
-) -> TopK:
-    """Return every ranking's first `count` positions, given the reader's (pool,) mean utilities.
+class Reader(NamedTuple):
+    """Describes one reader whose first `length` positions are wanted."""
 
-    The whole pool gets one rough score, so that any article can reach the one reader that it suits.
+    candidate_set: CandidateSet
+    visitor: Visitor
+    mean: np.ndarray  # (pool,) utilities
+    length: int
+    excluded: np.ndarray
+
+
+def personal_top_ks(rule: PersonalRule, readers: Sequence[Reader]) -> list[TopK]:
+    """Return every ranking's first positions for each reader.
+
+    The whole pool gets one rough score, so that any article can reach the one reader that it suits. The contenders of
+    many readers are then scored together, because arrays so small cost mostly the calls that are made on them.
     """
-    columns, caps, promise = candidate_set.eligible, candidate_set.caps, rule.promise(visitor, mean)
-    promise[excluded] = -np.inf
-    if len(columns) < len(promise):
-        promise = promise[columns]
-    if not rule.scores:  # There is one ranking, in which equal scores are ties.
-        if not caps:
-            return TopK(promise[None], columns, None, count)
-        ties = TieGroups(columns, np.unique(promise, return_inverse=True)[1] + 1j * caps.classes[columns])
-        return TopK(caps.masked(promise[None], columns), columns, ties, count)
+    if not rule.scores:
+        return [_of_one_ranking(one, _promise(rule, one)) for one in readers]
+    contenders = [_contenders(one, _promise(rule, one)) for one in readers]
+    alike, top_ks = defaultdict[tuple[int, int], list[int]](list), dict[int, TopK]()
+    for index, (one, columns) in enumerate(zip(readers, contenders, strict=True)):
+        alike[len(one.visitor), len(columns)].append(index)
+    for indexes in alike.values():
+        visitors = [readers[index].visitor for index in indexes]
+        means = np.array([readers[index].mean.take(contenders[index]) for index in indexes])
+        scores = rule.scores(visitors, np.array([contenders[index] for index in indexes]), means)
+        for index, own in zip(indexes, scores.swapaxes(0, 1), strict=True):
+            columns, caps = contenders[index], readers[index].candidate_set.caps
+            allowed = caps.masked(own, columns) if caps else own
+            top_ks[index] = TopK(allowed, columns, TieGroups(columns, None), readers[index].length)
+    return [top_ks[index] for index in range(len(readers))]
 
-    contenders = _best(promise, min(CONTENDERS + 2 * count, len(columns) - len(excluded)))
+
+def _promise(rule: PersonalRule, reader: Reader) -> np.ndarray:
+    """Return the rough score of each eligible column."""
+    columns, promise = reader.candidate_set.eligible, rule.promise(reader.visitor, reader.mean)
+    promise[reader.excluded] = -np.inf
+    return promise[columns] if len(columns) < len(promise) else promise
+
+
+def _of_one_ranking(reader: Reader, scores: np.ndarray) -> TopK:
+    """Return the top-k of a policy that has one ranking, in which equal scores are ties."""
+    columns, caps = reader.candidate_set.eligible, reader.candidate_set.caps
+    if not caps:
+        return TopK(scores[None], columns, None, reader.length)
+    ties = TieGroups(columns, np.unique(scores, return_inverse=True)[1] + 1j * caps.classes[columns])
+    return TopK(caps.masked(scores[None], columns), columns, ties, reader.length)
+
+
+def _contenders(reader: Reader, promise: np.ndarray) -> np.ndarray:
+    """Return the columns that show the most promise."""
+    columns, caps = reader.candidate_set.eligible, reader.candidate_set.caps
+    contenders = _best(promise, min(CONTENDERS + 2 * reader.length, len(columns) - len(reader.excluded)))
     if caps:  # Among them there must be a slate that the caps allow.
-        contenders = np.union1d(contenders, _best(caps.masked(promise[None], columns)[0], count))
-    columns = columns[contenders]
-    scores = rule.scores(visitor, mean, columns)
-    return TopK(caps.masked(scores, columns) if caps else scores, columns, TieGroups(columns, None), count)
+        contenders = np.union1d(contenders, _best(caps.masked(promise[None], columns)[0], reader.length))
+    return columns[contenders]
 
 
 def _best(scores: np.ndarray, count: int) -> np.ndarray:

@@ -227,7 +227,9 @@ def add_replies(session: Session, replies: Mapping[str, Reply]) -> None:
 
 def replies(session: Session, keys: Sequence[str]) -> dict[str, Reply]:
     """Return the stored replies that have these keys."""
-    rows = session.for_ids("SELECT id, digest, model_version, user_id, items FROM replies WHERE id IN :ids", keys)
+    sql = f"""SELECT r.id, digest, model_version, user_id, r.items
+        FROM {session.each("keys")} CROSS JOIN replies r WHERE r.id = u.value"""
+    rows = session.fetch(sql, keys=session.listed(keys))
     return {key: Reply._make((*head, msgspec.json.decode(items, type=list[ReplyItem]))) for key, *head, items in rows}
 
 

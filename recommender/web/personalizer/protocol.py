@@ -70,6 +70,11 @@ def call_at(method: str, path: str) -> Callable[[Callable[..., Any]], Route]:
     return route(method, PREFIX + path, "serve", kind=PersonalizerRoute)
 
 
+def is_personalizers(path: str) -> bool:
+    """Tell whether a path lies below Personalizer's prefix, in any of its spellings."""
+    return bool(_CALL.fullmatch(path))
+
+
 def canonical_path(path: str) -> str:
     """Return a path of Personalizer's as its route has it: in lower case, with no version and no spare slashes.
 

@@ -110,9 +110,8 @@ def test_a_sampled_belief_is_reweighted_by_bayes_rule_and_redrawn_when_it_collap
     old = [(user, "a", 300, 30), ({"gender": "m"}, "b", 300, 30)]
     model = policy.refit(counts_of(old, ARMS), seed=1)
     catalogue, visitor = ARMS | {"d": {"category": "x", "new": 1}}, model.space.context.encode(user)
-    rates = expit(
-        DrawnUtilities(policy.scorer(model, pool_of(catalogue)).candidates, np.arange(4), 20).drawn(visitor) + OFFSET
-    )
+    utilities = DrawnUtilities(policy.scorer(model, pool_of(catalogue)).candidates, np.arange(4), 20)
+    rates = expit(utilities.of(visitor).drawn() + OFFSET)
 
     rows = [(user, "a", 20, 3), (user, "c", 2, 0), (user | {"new": 1}, "d", 1, 1)]
     later = policy.refresh(model, counts_of(rows, catalogue, model.space.copy()), Ageing(), seed=2)

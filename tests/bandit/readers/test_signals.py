@@ -21,9 +21,9 @@ from recommender.bandit.readers.matching import Matcher, crowd_signals
 from recommender.bandit.readers.readership import LiveArticles, Readership, Reads
 from recommender.bandit.readers.signals import SIGNALS, TERMS
 from recommender.bandit.readers.trending import trends
-from recommender.bandit.slates.chooser import Chooser
+from recommender.bandit.slates.chooser import Chooser, Order
 from recommender.bandit.slates.layout import Layout
-from tests.helpers import counts_of, pool_of
+from tests.helpers import counts_of, laid_out, pool_of
 
 STEPS, BELOW = np.array([(one.step, one.below) for one in SIGNALS]).T
 
@@ -186,7 +186,7 @@ def test_propensities_stay_exact_for_a_reader_with_a_history(name, ruled):
     rest = match.withheld, [(2, "a1")] * ruled, chooser.shift((), match)
     table, shown = layout.propensities(*asked, *rest), np.zeros((3, len(pool)))
     for _ in range(300):
-        slate = layout.choose(*asked, rng, *rest)
+        slate = laid_out(layout, chooser, Order(*asked[1:], rest[0], shift=rest[2]), rest[1], rng)
         assert slate.propensities == pytest.approx(table[range(3), slate.columns])
         assert not ruled or sum(column % 3 == 0 for column in slate.columns) <= 1
         shown[range(3), slate.columns] += 1 / 300
