@@ -11,6 +11,7 @@ from recommender.serving.personalizer import Rank
 from recommender.simulation import news
 
 CALLS, LEARNT = 5000, 1000
+CASES = ("The same 5", 5, 5), ("The same 50", 50, 50), ("Another 50 of 1,000", 50, 1000), ("50 new ones", 50, 10**9)
 
 
 def personalizer(arguments):
@@ -18,12 +19,15 @@ def personalizer(arguments):
     with tempfile.TemporaryDirectory() as folder:
         site, bodies, profiles = Archive(folder, 1000), Path(folder, "bodies"), news.profile_attributes()
         usual = our_rate(url := f"sqlite:///{folder}/site.db", site.state(url, 50_000))
-        actions = [{"id": f"a{n}", "features": [one]} for n, one in enumerate(site.newsroom.attributes)]
-        for name, size, among in (("The same 5", 5, 5), ("The same 50", 50, 50), ("Another 50 of 1,000", 50, 1000)):
+        features = site.newsroom.attributes
+        for name, size, among in CASES:
             calls = [
                 {
                     "contextFeatures": [profiles[one]],
-                    "actions": [actions[n] for n in site.rng.permutation(among)[:size]],
+                    "actions": [
+                        {"id": f"a{n}", "features": [features[n % len(features)]]}
+                        for n in site.rng.choice(among, size, replace=False)
+                    ],
                 }
                 for one in site.sample(CALLS)[0]
             ]

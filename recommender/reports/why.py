@@ -93,7 +93,6 @@ class Explanation:
     reason: str | None
     shares: Shares | None  # None if the model has no features
     unknown: list[str]  # the visitor's values that have no effect
-    live: int
 
 
 def model(snapshot: Snapshot, arm: str | None, user_id: str | None = None) -> ServedSummary:
@@ -165,9 +164,8 @@ class Explainer:
             reason = f"{reason} It was on their screen at their last request, and so was not offered then."
         unknown = shares.unknown(self._selector.served.model.space.context, visitor)
         return Explanation(
-            self._summary, visitor, len(self._reads), shown, slate, best, chosen, placing, reason, parts, unknown,
-            len(order),
-        )  # fmt: skip
+            self._summary, visitor, len(self._reads), shown, slate, best, chosen, placing, reason, parts, unknown
+        )
 
     def _next_slate(self, profile: Profile) -> tuple[list[Placing], list[int]]:
         """Choose a slate as a request would, and return it with the columns that the reader may not get."""

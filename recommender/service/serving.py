@@ -22,9 +22,6 @@ from recommender.store.log import impression_log
 from recommender.store.readers import merging
 
 if TYPE_CHECKING:
-    pass
-
-if TYPE_CHECKING:
     from recommender.files.importing import Progress
     from recommender.files.reads_import import ReadsImported
 

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from recommender.serving.requests import CheckedRequest
 from recommender.serving.snapshot import Snapshot
 from recommender.serving.watcher import Watcher
 from recommender.settings import Settings
-from recommender.store.engine.database import Database
+from recommender.store.engine.database import Database, Session
 from recommender.store.readers import reads
 
 TURN_SECONDS = 0.01  # The long calls share this much time in each group.
@@ -45,10 +46,10 @@ class GroupHandler:
         self._database, self._watcher, self._settings, self._now, self._rng = database, watcher, settings, now, rng
         self._stored = StoredIds()
 
-    def decider(self, requests: Sequence[CheckedRequest]) -> Decider:
+    def decider(self, requests: Sequence[CheckedRequest], held: Session | None = None) -> Decider:
         """Prepare to choose for these requests, now. Any thread may call this."""
         decider = Decider(self._watcher.snapshot(now := self._now()), now, self._settings, self._rng)
-        with self._database.read() as session:
+        with self._database.read(held) as session:
             decider.look_up(session, requests)
         return decider
 
@@ -63,15 +64,16 @@ class GroupHandler:
         viewed = {index: work for index, work in enumerate(group) if isinstance(work, CheckedReads)}
         results: dict[int, Any] = {}
         try:
-            if requests:
-                decider = self.decider(list(requests.values()))
-                results = {index: error for index, one in requests.items() if (error := decider.conflict(one))}
-                sound = {index: one for index, one in requests.items() if index not in results}
-                results.update(zip(sound, filter(None, decider.decide(list(sound.values()))), strict=True))
-                if decider.entries:
-                    entries[len(group)] = decider.entries
-            if entries or told or viewed:
-                results |= self._write(entries, told, viewed)
+            with self._database.read() if requests else nullcontext() as held:
+                if requests:
+                    decider = self.decider(list(requests.values()), held)
+                    results = {index: error for index, one in requests.items() if (error := decider.conflict(one))}
+                    sound = {index: one for index, one in requests.items() if index not in results}
+                    results.update(zip(sound, filter(None, decider.decide(list(sound.values()))), strict=True))
+                    if decider.entries:
+                        entries[len(group)] = decider.entries
+                if entries or told or viewed:
+                    results |= self._write(entries, told, viewed, held)
         except BaseException:
             self._stored.ids.clear()  # the database that comes back may be a restored one
             raise
@@ -79,12 +81,16 @@ class GroupHandler:
         return [_take(work, deadline) if isinstance(work, Turn) else results[index] for index, work in enumerate(group)]
 
     def _write(
-        self, entries: dict[int, Entries], told: dict[int, Feedback], viewed: dict[int, CheckedReads]
+        self,
+        entries: dict[int, Entries],
+        told: dict[int, Feedback],
+        viewed: dict[int, CheckedReads],
+        held: Session | None,
     ) -> dict[int, Any]:
         snapshot = self._watcher.last_snapshot(now := self._now())  # writing needs no articles, so none is built for it
         window, results, stored = partial(self._window, snapshot), dict[int, Any](), list[int]()
         most, rows = self._settings.reader_history, list[reads.Row]()
-        with self._database.write() as session:
+        with self._database.write(held) as session:
             for index, some in entries.items():
                 results[index], ids = some.write(session, self._stored, window)
                 stored += ids

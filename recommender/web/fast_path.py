@@ -18,14 +18,14 @@ from recommender.web.admission import Message, Receive, Send, ThreadLimit
 from recommender.web.api import ROUTES
 from recommender.web.app import create_app
 from recommender.web.personalizer.events import rank
-from recommender.web.personalizer.protocol import KEY_HEADER, canonical_path
+from recommender.web.personalizer.protocol import canonical_path
 from recommender.web.reader_auth import ReaderAuth
 from recommender.web.routes import LARGE_BODY, Call, Route, check_size
 
 FLASK_THREADS = 16
 
 _JSON = [(b"content-type", b"application/json")]
-_FAST = [(re.compile(re.sub(r"\{(\w+)}", r"(?P<\1>(?s:.+))", route.path)), route) for route in ROUTES if route.fast]
+_FAST = [(re.compile(re.sub(r"\{(\w+)}", r"(?P<\1>(?s:.+))", one.path)), one) for one in (*ROUTES, rank) if one.fast]
 
 
 class FastPath:
@@ -37,15 +37,12 @@ class FastPath:
         self._flask = ThreadLimit(WSGIMiddleware(app, workers=FLASK_THREADS), FLASK_THREADS)  # type: ignore[arg-type]
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        path = canonical_path(scope["path"])
         for pattern, route in _FAST:
-            if (match := pattern.fullmatch(scope["path"])) and scope["method"] == route.method:
+            if (match := pattern.fullmatch(path)) and scope["method"] == route.method:
                 sent = dict(scope["headers"])
-                if not route.large_view or _is_small(sent):
+                if (not route.large_view or _is_small(sent)) and not route.has_key_in_url(sent):
                     return await self._serve(route, match.groupdict(), sent, receive, send)
-        if scope["method"] == rank.method and canonical_path(scope["path"]) == rank.path:
-            sent = dict(scope["headers"])
-            if KEY_HEADER.encode() in sent:
-                return await self._serve(rank, {}, sent, receive, send)
 
         async def next_message() -> Message:  # a2wsgi needs a coroutine, and granian gives a future
             return await receive()

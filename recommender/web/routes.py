@@ -1,6 +1,6 @@
 """What an API route is, and the checks of a call that Flask and the fast path share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from types import NoneType
@@ -76,6 +76,10 @@ class Route:
     def key(self, header: Header) -> str:
         """Return the API key that a call carries."""
         return bearer(header)
+
+    def has_key_in_url(self, headers: Container[bytes]) -> bool:
+        """Tell whether a call with these headers can only have its key in the URL, which Flask alone reads."""
+        return False
 
     def decode(self, body: bytes, kind: type) -> Any:
         """Check a body against its type."""

@@ -8,6 +8,7 @@ import pytest
 from recommender.bandit.models.logistic import Logistic
 from recommender.bandit.models.shortlist import SHORTLIST
 from recommender.bandit.policies import make_policy
+from recommender.bandit.slates import candidate_sets
 from recommender.bandit.slates.caps import Caps
 from recommender.bandit.slates.chooser import Chooser, Order
 from recommender.learning import learner
@@ -45,6 +46,18 @@ def test_readers_who_are_served_together_have_the_propensities_that_each_has_alo
     ]
     for order, slate in zip(orders, chooser.choose_many(orders, rng), strict=True):
         assert slate.propensities == pytest.approx(chooser.propensities(*order)[range(order.length), slate.columns])
+
+
+@pytest.mark.parametrize("name", ["thompson", "interval", "linucb", "ucb1"])
+def test_exclusions_that_are_struck_from_a_cached_ranking_leave_what_a_new_ranking_would(name, monkeypatch):
+    policy, rng = make_policy(name), np.random.default_rng(0)
+    chooser = Chooser(policy, fitted(policy), pool_of(catalogue_of(46)), 0.1)
+    for visitor in map(chooser.visitor, USERS * 5):
+        exclude = chooser.choose(chooser.everything, visitor, int(rng.integers(1, 12)), rng).columns
+        struck = chooser.propensities(chooser.everything, visitor, 4, exclude)
+        with monkeypatch.context() as patch:
+            patch.setattr(candidate_sets, "MOST_DEPTH", 0)
+            assert struck == pytest.approx(chooser.propensities(chooser.everything, visitor, 4, exclude))
 
 
 @pytest.mark.parametrize("name", DRAWN)

@@ -55,7 +55,8 @@ class DrawnUtilities:
         pool, pooled, draws = scorer.effects.pool, scorer.effects.articles, scorer.model.draws
         self.columns = shortlist(self._effects, columns, lambda: scorer.base_draws.take(columns, 0).T, _worth)
         whole = len(self.columns) == len(pool)
-        self._part, articles = (slice(None), pooled) if whole else (self.columns, pooled.take(self.columns))
+        self._part: slice | np.ndarray = slice(None) if whole else self.columns
+        articles = pooled if whole else pooled.take(self.columns)
         self.ties, self._values = self._effects.ties[self._part], pool.values[self._part]
         self._equal_values, self._known = _equal(self._values), self._evidence(articles)
         self._base = np.ascontiguousarray((scorer.base_draws if whole else draws.base(articles)).T[:count])

@@ -1,6 +1,7 @@
 """Holds the articles that pass a filter, and finds each ranking's winners among them."""
 
 from collections.abc import Callable, Hashable
+from copy import copy
 
 import numpy as np
 from cachetools import LRUCache
@@ -12,7 +13,7 @@ from recommender.bandit.slates.ranking import best
 
 TOP_K_BYTES = 48 * 2**20  # for each candidate set
 MOST_VARIANTS = 8
-_FEW = 200  # labels, of which a set tells soonest whether any two are equal
+MOST_DEPTH = 32  # positions of a top-k from which exclusions are struck out
 
 
 class TopK:
@@ -34,8 +35,18 @@ class TopK:
     def has(self, columns: np.ndarray) -> bool:
         """Return whether any of the given columns could be shown by some ranking."""
         groups = set(self.groups.ravel().tolist())
-        tied = (self.members[group] for group in groups & self.members.keys())
-        return not groups.isdisjoint(columns.tolist()) or any(len(indices_in(one, columns)) for one in tied)
+        return not groups.isdisjoint(columns.tolist()) or self._ties_any(groups, columns)
+
+    def without(self, columns: np.ndarray, count: int) -> "TopK | None":
+        """Return the first `count` positions once a few columns are struck out, or None if one of those is in a tie."""
+        if self.members and self._ties_any(set(self.groups.ravel().tolist()), columns):
+            return None
+        left, shorter = (self.groups != columns[:, None, None]).all(axis=0), copy(self)
+        shorter.groups = self.groups[left & (left.cumsum(axis=1) <= count)].reshape(-1, count)
+        return shorter
+
+    def _ties_any(self, groups: set[int], columns: np.ndarray) -> bool:
+        return any(len(indices_in(self.members[group], columns)) for group in groups & self.members.keys())
 
 
 class TieGroups:
@@ -43,12 +54,17 @@ class TieGroups:
 
     def __init__(self, columns: np.ndarray, labels: np.ndarray | None) -> None:
         self.leaders, self.members = columns.astype(np.int32), {}
-        if labels is not None and not (len(labels) <= _FEW and len(set(labels.tolist())) == len(labels)):
-            _, first, group, sizes = np.unique(labels, return_index=True, return_inverse=True, return_counts=True)
-            self.leaders = self.leaders[first][group]
-            ends, in_groups = np.cumsum(sizes), columns[np.argsort(group, kind="stable")]
-            for end, size in zip(ends[sizes > 1].tolist(), sizes[sizes > 1].tolist(), strict=True):
-                self.members[in_groups.item(end - size)] = in_groups[end - size : end]
+        if labels is None:
+            return
+        order, is_edge = labels.argsort(kind="stable"), np.ones(len(labels) + 1, bool)
+        ordered = labels[order]
+        np.not_equal(ordered[1:], ordered[:-1], out=is_edge[1:-1])
+        if len(edges := is_edge.nonzero()[0]) > len(labels):
+            return
+        in_groups, starts, sizes = columns[order], edges[:-1], edges[1:] - edges[:-1]
+        self.leaders[order] = in_groups[starts].repeat(sizes)
+        for start, size in zip(starts[sizes > 1].tolist(), sizes[sizes > 1].tolist(), strict=True):
+            self.members[in_groups.item(start)] = in_groups[start : start + size]
 
 
 class CandidateSet:
@@ -98,6 +114,10 @@ class CandidateSet:
             return None
         if not (top_k := self.top_k(visitor, count)).has(excluded):
             return top_k
+        # A page's later modules nearly always exclude a winner. A longer top-k serves them all, and can be cached.
+        depth = min(1 << (count + len(excluded) - 1).bit_length(), self.room)
+        if surely_enough and depth <= MOST_DEPTH and (shorter := self.top_k(visitor, depth).without(excluded, count)):
+            return shorter
         within = np.arange(len(self.ranked)) if self._within is None else self._within
         within = np.delete(within, indices_in(self.ranked, excluded))
         distinct = self._ties and not self._ties.members

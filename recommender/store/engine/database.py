@@ -104,13 +104,16 @@ class Database:
         self._resources.close()
 
     @contextmanager
-    def read(self) -> Iterator[Session]:
-        """Give a session whose every statement sees the latest commit, and which holds up no checkpoint or vacuum."""
+    def read(self, held: Session | None = None) -> Iterator[Session]:
+        """Give a session whose every statement sees the latest commit, and which holds up no checkpoint or vacuum.
+
+        If the caller has `held` one since just before, that is given again, which is quicker than the pool.
+        """
         try:
             if self._link:
                 self._link.check()
                 self._locks.stop_if_lost()
-            with self.engine.connect() as connection:
+            with nullcontext(held.connection) if held else self.engine.connect() as connection:
                 yield Session(connection)
         except self._failures as error:
             raise _failure(error) from None
@@ -120,13 +123,13 @@ class Database:
             raise
 
     @contextmanager
-    def write(self) -> Iterator[Session]:
+    def write(self, held: Session | None = None) -> Iterator[Session]:
         """Give a transaction that is on disk when the block ends. It is refused to a holder that has lost its lock."""
         failed_at = self._write_failed_at
         wait = HURRIED_SECONDS if failed_at and time.monotonic() < failed_at + LOCK_SECONDS else LOCK_SECONDS
         begin = "BEGIN IMMEDIATE" if self._file else f"BEGIN; SET LOCAL lock_timeout = {wait * 1000:.0f}; {_idling()}"
         try:
-            with self.read() as session, self._file.turn(session, wait) if self._file else nullcontext():
+            with self.read(held) as session, self._file.turn(session, wait) if self._file else nullcontext():
                 driver = session.connection.connection.cursor()
                 try:
                     driver.execute(begin)

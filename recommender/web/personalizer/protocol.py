@@ -1,7 +1,7 @@
 """Where Personalizer's routes differ from ours: in their paths, their key, their errors and their CORS headers."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, ClassVar
 
 import msgspec
@@ -44,6 +44,10 @@ class PersonalizerRoute(Route):
         if key is None:
             raise Unauthorized("send a key as Ocp-Apim-Subscription-Key; `recommender keys create` makes one")
         return key.strip()
+
+    def has_key_in_url(self, headers: Container[bytes]) -> bool:
+        """Tell whether a call lacks the key's header."""
+        return KEY_HEADER.encode() not in headers
 
     def decode(self, body: bytes, kind: type) -> Any:
         """Read a body as leniently as Personalizer did."""
