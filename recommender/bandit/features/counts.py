@@ -6,7 +6,7 @@ A *cell* is one combination of profile, article, position step, age step and per
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import numpy as np
 import scipy.sparse as sp
@@ -152,9 +152,22 @@ class Tally:
         if _size(parts[0][3]) > MOST_CELLS:
             cell, impressions, rewards, signals = parts.pop()
             kept, impressions = sampled_misses(_parts(cell)[0], impressions.clip(0), rewards)
-            parts.append((cell[kept], impressions, rewards[kept], signals[kept]))
+            parts.append((self._without_idle_visitors(cell[kept]), impressions, rewards[kept], signals[kept]))
             self.full = _size(parts[0][3]) > MOST_CELLS
         self._parts = parts
+
+    def _without_idle_visitors(self, cell: np.ndarray) -> np.ndarray:
+        """Forget the visitors in none of these cells, if there are many, and return the cells with the new rows.
+
+        Where every reader has attributes of their own, the visitors would otherwise grow with the log.
+        """
+        if len(self._visitors) <= _REMEMBERED_PROFILES:
+            return cell
+        old = _parts(cell)[1]
+        used = np.bincount(old, minlength=len(self._visitors)) > 0
+        self._visitors = {features: row for row, features in enumerate(compress(self._visitors, used.tolist()))}
+        self._profile_rows.clear()
+        return cell - (np.cumsum(~used)[old] << 2 * _STEP_BITS)
 
     def _profiles(self, events: Events) -> np.ndarray:
         """Return each event's row of the profile matrix."""

@@ -17,6 +17,7 @@ from recommender.store.archive import archive_index
 from recommender.store.engine.database import Database, Session
 from recommender.store.tables import batches
 
+LARGEST_MINUTE = 1_000_000  # impressions; an imported log whose times are only dates can have more
 _PER_PAGE = 500_000
 _SETTLED = "size > 0 AND staged = 0 AND (epoch IS NOT NULL OR settles_at <= :now)"
 
@@ -74,12 +75,13 @@ class Batches:
     def pieces(self, size: int, whole_minutes: bool = True) -> list["Batches"]:
         """Split them into pieces of about `size` impressions, the latest first.
 
-        Whole minutes survive archiving, and batches do not.
+        Whole minutes survive archiving, and batches do not. A minute that is too large to hold is split all the same.
         """
         if not len(self):
             return []
-        labels = (self.minutes if whole_minutes else self.ids)[::-1]
-        starts = np.flatnonzero(np.diff(labels, prepend=-1))
+        begins = np.diff((self.minutes if whole_minutes else self.ids)[::-1], prepend=-1) != 0
+        group = np.cumsum(begins)
+        starts = np.flatnonzero(begins | (np.bincount(group, self.sizes[::-1]) > LARGEST_MINUTE)[group])
         edges = len(self) - np.append(starts, len(self))
         return [
             self[edges[run.stop] : edges[run.start]] for run in runs(np.add.reduceat(self.sizes[::-1], starts), size)

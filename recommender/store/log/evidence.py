@@ -132,9 +132,9 @@ class StoredLog(StoredLookups):
 
     def sample(self, days: int, impressions: int) -> tuple[Events, np.ndarray]:
         """Return the events of the latest days or, where those are too many, of minutes spread evenly over them."""
-        parts = list(
-            map(_Reader(self.database).read, sampling.over_days(self.batches, days, impressions).pieces(CHUNK))
-        )
+        # The sample is of whole minutes, which can be huge where an imported log has only dates.
+        pieces = sampling.over_days(self.batches, days, impressions).pieces(CHUNK)[: impressions // CHUNK + 2]
+        parts = list(map(_Reader(self.database).read, pieces))
         events = Events.joined([NO_EVENTS, *(one.events.weighted(one.weight, one.odds) for one in parts)])
         return events, np.concatenate([np.zeros(0), *(one.time for one in parts)])
 

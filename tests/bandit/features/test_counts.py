@@ -69,3 +69,24 @@ def test_a_tally_past_its_room_keeps_each_articles_totals_and_then_reports_that_
     found = tally.counts()
     assert len(found) < 12_000 < 80_000 < sent[0].sum()
     assert np.allclose([np.bincount(found.article, one) for one in (found.impressions, found.rewards)], sent)
+
+
+def test_a_tally_forgets_the_visitors_whose_misses_it_has_dropped(monkeypatch):
+    monkeypatch.setattr(tallying, "MOST_CELLS", 3000)
+    monkeypatch.setattr(tallying, "_CELLS_BEFORE_MERGING", 1000)
+
+    def described(number):
+        return {f"digit {place}": f"d{digit}" for place, digit in enumerate(f"{number:05}")}
+
+    def tallied(remembered):
+        monkeypatch.setattr(tallying, "_REMEMBERED_PROFILES", remembered)
+        tally = Tally(FeatureSpace(), lambda ids: list(map(described, ids)), lambda ids: [(f"a{n}", {}) for n in ids])
+        for profile in np.arange(20_000).reshape(10, -1):
+            ones = np.ones(len(profile), int)
+            tally.add(Events(profile, profile % 3, ones, 0 * ones, 1.0 * ones, 1.0 * (profile % 100 == 7)))
+        return tally.counts()
+
+    forgetful, whole = tallied(1000), tallied(10**6)
+    assert forgetful.profiles.shape[0] <= 3000 < whole.profiles.shape[0] == 20_000
+    assert not (forgetful.profiles[forgetful.profile] != whole.profiles[whole.profile]).nnz
+    assert np.array_equal(forgetful.impressions, whole.impressions)
