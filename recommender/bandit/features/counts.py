@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from recommender.bandit.features.attributes import OFFERED_ID, Attributes
+from recommender.bandit.features.distinct import distinct
 from recommender.bandit.features.misses import sampled_misses
 from recommender.bandit.features.space import AGE_STEPS, POSITION_STEPS, FeatureSpace, age_step, position_step
 from recommender.bandit.features.vocabulary import indicator_matrix, rows_of
@@ -63,8 +64,8 @@ class Events:
 
     def summed(self) -> "Events":
         """Return the same evidence in one row for each cell, in order of profile."""
-        profiles, profile = np.unique(self.profile, return_inverse=True)
-        versions, version = np.unique(self.article_version, return_inverse=True)
+        profiles, profile = distinct(self.profile)
+        versions, version = distinct(self.article_version)
         cell, *sums = _summed(_cell(profile, version, self), self.impressions, self.rewards, self.signals)
         profile, version, position, age = _parts(cell)
         steps = np.append(1, POSITION_STEPS)[position], np.append(0, AGE_STEPS).astype(np.int64)[age]
@@ -233,11 +234,11 @@ def _translate(
     ids: np.ndarray, impressions: np.ndarray, known: dict[int, int], learn: Callable[[list[int], list[int]], None]
 ) -> np.ndarray:
     """Look each id up in `known`, after `learn` has added the new ones, given their impressions."""
-    distinct, inverse = np.unique(ids, return_inverse=True)
-    if new := [index for index, one in enumerate(distinct.tolist()) if one not in known]:
+    values, inverse = distinct(ids)
+    if new := [index for index, one in enumerate(values.tolist()) if one not in known]:
         shown = np.maximum(np.ceil(np.bincount(inverse, impressions)[new] - 1e-6), 1).astype(int)
-        learn(distinct[new].tolist(), shown.tolist())
-    return np.array([known[one] for one in distinct.tolist()], dtype=np.int64)[inverse]
+        learn(values[new].tolist(), shown.tolist())
+    return np.array([known[one] for one in values.tolist()], dtype=np.int64)[inverse]
 
 
 def _summed(

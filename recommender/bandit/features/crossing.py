@@ -111,6 +111,8 @@ class Crossing:
 
     def costs(self, counts: Counts) -> np.ndarray:
         """Return the entries that each wide cell adds to a fit, and 0 for each narrow one."""
+        if _all_narrow(counts):
+            return np.zeros(len(counts), np.float32)
         visitors, articles = _widths(counts)
         full_context, full_feature = self.full_features(counts.space)
         by_profile, by_article = counts.profiles @ full_context, counts.space.article_features @ full_feature
@@ -153,12 +155,19 @@ def _sides(counts: Counts) -> Iterator[tuple[sp.csr_array, np.ndarray]]:
         yield values, row
 
 
+def _width_of_rows(values: sp.csr_array) -> _Width:
+    single = (values == 1).sum(axis=1).astype(np.float32)
+    return _Width(single - 1, values.sum(axis=1) - single)
+
+
 def _widths(counts: Counts) -> list[_Width]:
-    widths = []
-    for values, row in _sides(counts):
-        single = (values == 1).sum(axis=1).astype(np.float32)
-        widths.append(_Width((single - 1)[row], (values.sum(axis=1) - single)[row]))
-    return widths
+    return [_Width(*(one[row] for one in _width_of_rows(values))) for values, row in _sides(counts)]
+
+
+def _all_narrow(counts: Counts) -> bool:
+    """Tell whether the widest visitor and the widest article would make a narrow cell, without a pass over cells."""
+    widest = (_Width(*(one.max(initial=0) for one in _width_of_rows(values))) for values, _ in _sides(counts))
+    return bool(_narrow(*widest))
 
 
 def _narrow(visitors: _Width, articles: _Width) -> np.ndarray:
@@ -173,6 +182,8 @@ def _in_full(counts: Counts) -> list[list[bool]]:
     A single value needs room only beside the other single values. The wider a cell, the less it counts, so that a few
     very wide requests do not decide for the ordinary ones.
     """
+    if _all_narrow(counts):
+        return [[True] * side.attribute_count for side in (counts.space.context, counts.space.article)]
     visitors, articles = _widths(counts)
     weight = 1 / np.maximum(visitors.features + articles.features, 1) ** 2
     room = visitors.single * articles.single <= MOST_CROSSES, _narrow(visitors, articles)

@@ -1,6 +1,7 @@
 """Lays out symmetric block-diagonal matrices so that all blocks of one size are handled in one numpy call."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
@@ -50,4 +51,11 @@ class Blocks:
 
     def sparse(self, matrix: np.ndarray) -> sp.csr_array:
         """Return a flat matrix as a (size, size) sparse one."""
-        return sp.csr_array((matrix, (self.rows, self.columns)), shape=(self.size, self.size))
+        layout = self._layout
+        return sp.csr_array((matrix[layout.data], layout.indices.copy(), layout.indptr.copy()), shape=layout.shape)
+
+    @cached_property
+    def _layout(self) -> sp.csr_array:
+        """Return the sparse matrix of each entry's place in a flat one."""
+        places = np.arange(len(self.rows), dtype=np.int32)
+        return sp.csr_array((places, (self.rows, self.columns)), shape=(self.size, self.size))

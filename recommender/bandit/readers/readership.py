@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.sparse as sp
 
+from recommender.bandit.features.distinct import distinct
 from recommender.bandit.models.design import find
 from recommender.bandit.readers.audiences import Audiences
 from recommender.bandit.readers.content import ContentEncoder, Description
@@ -126,7 +127,7 @@ class Readership:
 
     def learnt(self, live: LiveArticles, reads: Reads, whole: bool = True) -> "Readership":
         """Return the same articles with the audiences and trends that these reads show."""
-        keys, article = np.unique(reads.article, return_inverse=True)
+        keys, article = distinct(reads.article)
         row, content = find(self.keys, keys)[article], self.content.astype(np.float32)
         known, shape = row >= 0, (int(reads.reader.max(initial=-1)) + 1, len(self.keys))
         matrix = sp.csr_array((np.ones(known.sum(), np.float32), (reads.reader[known], row[known])), shape=shape)

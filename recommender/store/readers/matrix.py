@@ -45,7 +45,7 @@ def _latest_readers(database: Database) -> Iterator[list[str]]:
     seen, which, edge = set[str](), "true", dict[str, object]()
     while True:
         with database.read() as session:
-            rows = session.run(sql.format(which), **edge).all()
+            rows = session.fetch(sql.format(which), **edge)
         if not rows:
             return
         if new := list(dict.fromkeys(reader for _, reader in rows if reader not in seen)):
