@@ -54,6 +54,8 @@ def learning(arguments):
                 f"log loss {_loss(theirs, truth):.5f}",
             )
             row("Peer / ours", f"{(reading + one_pass) / ours:.1f}x", f"{one_pass / ours:.1f}x for its pass alone")
+            warm = timed(service.refit)
+            row("`Recommender.refit()`, without start-up", f"{warm:.1f}", f"{one_pass / warm:.1f}x for the pass alone")
 
             for name, minutes in (("one minute's traffic", 1), ("the same, and ten minutes not yet settled", 11)):
                 for _ in range(minutes):

@@ -57,17 +57,18 @@ class Learner:
         workers = self._workers if refit else Threads()  # no refresh needs Dask
         while True:  # if another job published first, start again from its version
             started = time.perf_counter()
-            with ThreadPoolExecutor(1) as reader:
-                history = StoredHistory(self._database, self._settings, self._lineage, workers, reader, now)
+            with ThreadPoolExecutor(2) as beside:
+                history = StoredHistory(self._database, self._settings, self._lineage, workers, beside, now)
+                known = 0 if refit or history.exclusions_changed else history.previous
+                readership = NextReadership(self._database, self._settings, known)
+                ahead = beside.submit(readership.learn_if_small, now) if refit else None
                 result = self._step(history, refit)
-            known = 0 if refit or history.exclusions_changed else history.previous
-            readership = NextReadership(self._database, self._settings, known)
             outcomes = NextOutcomeModel(self._database, self._settings, self._lineage, history)
             if not (result or readership.has_new_views() or outcomes.is_due()):
                 return Learnt(None, "refresh")
             if not (result or known):
                 return self.learn(now, True, alarm)
-            companions = _Companions(readership.learn(now), *outcomes.learn(refit))
+            companions = _Companions((ahead and ahead.result()) or readership.learn(now), *outcomes.learn(refit))
             if not result:  # No impression has settled, but page views or outcomes have come.
                 return Learnt(self._publish(history, None, companions, Verdict(), now, started), "refresh")
             verdict = Verdict(result.fitted.rejected, result.fitted.reason or alarm)
