@@ -17,6 +17,7 @@ from recommender.bandit.training.learning_step import CHUNK
 from recommender.errors import InvalidInput, quoted
 from recommender.evaluation import sequential
 from recommender.evaluation.estimators import Estimate
+from recommender.evaluation.reading import with_outcomes
 from recommender.evaluation.sequential import Moments
 from recommender.evaluation.standings import Contest, Pair, Standing
 from recommender.runtime.clock import DAY, moment
@@ -24,7 +25,7 @@ from recommender.runtime.validation import convert
 from recommender.runtime.workers import Workers
 from recommender.store.engine.database import Database
 from recommender.store.experiments import EDITORS, Arm, Experiment
-from recommender.store.log import batches, named_outcomes, rows
+from recommender.store.log import batches, named_outcomes
 from recommender.store.log.batches import Batches
 
 MOST_ARMS = 8
@@ -240,12 +241,10 @@ def _warnings(arms: Sequence[ArmResult]) -> list[str]:
 
 def _readers(database: Database, names: Sequence[str], piece: Batches) -> ReaderTotals:
     """Return the totals of one piece of the log, for readers who have an id."""
-    wanted = [named_outcomes.COLUMN + name for name in names]
     plain = "batch", "reader", "profile", "chosen", "reward"
-    columns = rows.impressions(database, piece, ("named", *plain, *wanted))
+    columns, outcomes = with_outcomes(database, piece, ("named", *plain), names)
     order = np.argsort(columns["batch"], kind="stable")
     named = order[columns["named"][order] == 1]
     batch, reader, profile, chosen, reward = (columns[name][named] for name in plain)
     day, ones = piece.seconds[batch] // DAY, np.ones(len(batch), np.int64)
-    outcomes = np.array([columns[name][named] for name in wanted]).reshape(len(wanted), len(named)).T
-    return ReaderTotals(reader, day, piece.arms[batch], profile, ones, chosen, reward, outcomes).summed()
+    return ReaderTotals(reader, day, piece.arms[batch], profile, ones, chosen, reward, outcomes[named]).summed()

@@ -10,15 +10,10 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from recommender.bandit.features.counts import Events
-from recommender.bandit.features.swing import Swing
-from recommender.bandit.models.logistic import Logistic
-from recommender.bandit.outcomes.model import OutcomeModel
-from recommender.bandit.outcomes.sums import Impressions, OutcomeSums, Rises
+from recommender.bandit.models.base import Model
 from recommender.bandit.policies import make_policy
 from recommender.bandit.policies.base import Policy
-from recommender.bandit.training import learning_step
-from recommender.bandit.training.forgetting import Forgetting
-from recommender.bandit.training.in_memory import InMemoryTrainer
+from recommender.evaluation import reading
 from recommender.evaluation.breakdown import Breakdown
 from recommender.evaluation.eligibility import Imported, LoggedEligibility
 from recommender.evaluation.estimators import Estimates, Sums
@@ -26,7 +21,7 @@ from recommender.evaluation.goals import Goal
 from recommender.evaluation.past_readers import PastReaders
 from recommender.evaluation.remedy import Remedy, remedy
 from recommender.evaluation.scoring import COLUMNS, Models, Rows, Scoring
-from recommender.runtime.clock import DAY
+from recommender.evaluation.trainers import Evidence, RememberedLookups, ReplayTrainer, Trainers
 from recommender.runtime.workers import Threads, Workers
 from recommender.settings import Settings
 from recommender.store import experiments
@@ -38,7 +33,6 @@ from recommender.store.log.evidence import StoredLookups
 
 PIECE = 1_000_000  # impressions in memory at once
 WARM_PIECES = 4  # of those before the evaluated time, which are only learnt from
-LARGEST_STEP = 3_000_000  # impressions that are learnt from at once; a longer period takes several steps
 PERIOD_WORK = 8_000_000  # by default, periods times impressions
 FEWEST_PERIODS, MOST_PERIODS = 4, 32
 SITUATIONS = 100_000  # in all, and at least one for each 200 impressions
@@ -61,25 +55,24 @@ class Evaluation(Estimates):
     remedy: Remedy | None  # if the verdict is "cannot tell"
 
 
-class PieceResult(NamedTuple):
-    """This holds one piece's sums, and the events to learn from afterwards."""
+class Scores(NamedTuple):
+    """This holds one piece's sums, and the events that replay kept."""
 
-    sums: dict[str | None, Sums]
-    events: Events
-    kept: Events | None  # by replay
-    outcomes: tuple[Impressions, list[Rises]] | None  # if the goal has any
-    last: float
-    impressions: int
-    judged: int
     without_propensity: int
-    sampled: bool
+    judged: int = 0
+    sums: Mapping[str | None, Sums] = {}
+    kept: Events | None = None
+    sampled: bool = False
+
+
+Scored = tuple[int, int, Scores]  # a piece's period, its number of impressions, and its scores
 
 
 @dataclass(frozen=True)
 class Task:
     """A task holds all that a worker needs, apart from a piece of the log."""
 
-    database: Database
+    lookups: StoredLookups
     policy: Policy
     uniform_share: float
     goal: Goal
@@ -89,17 +82,13 @@ class Task:
     situations: float  # for each impression
     past_readers: PastReaders
     breakdown: Breakdown | None = None
-    models: Models | None = None
-    learns: bool = True
 
     def read(self, piece: Batches) -> Rows:
         """Read a piece's impressions, in an order that does not depend on where they are stored."""
-        named = [named_outcomes.COLUMN + name for name in self.goal.names]
-        columns = rows.impressions(self.database, piece, ["chosen", *COLUMNS, *named])
-        outcomes = np.array(list(map(columns.pop, named))).reshape(len(named), len(columns["history"])).T
+        columns, outcomes = reading.in_halves(self.lookups.database, piece, ["chosen", *COLUMNS], self.goal.names)
         packed = np.full(len(columns["history"]), None)
         if columns["history"].any():
-            packed[:] = list(map(rows.histories(self.database, piece).get, columns["history"].tolist()))
+            packed[:] = list(map(rows.histories(self.lookups.database, piece).get, columns["history"].tolist()))
         ours, logged = columns.pop("chosen"), Rows(**columns, packed_history=packed, outcomes=outcomes)
         # The caller chose these for certain, as in apprentice mode, so they say nothing of any other choice.
         certain = (ours == 0) & (logged.article_version < 0) & (logged.propensity == 1)
@@ -114,74 +103,40 @@ class Task:
         ]
         return logged[order[logged.shown_at[order] < self.until]]
 
-    def __call__(self, piece: Batches | Rows) -> PieceResult | None:
-        """Score a piece, or return None if it has no impressions."""
-        logged = self.read(piece) if isinstance(piece, Batches) else piece
-        if not len(logged):
-            return None
-        wanted = logged.shown_at >= self.since
-        judged = logged if (usable := wanted & (logged.propensity > 0)).all() else logged[usable]
-        without_propensity = int(wanted.sum()) - len(judged)
-        count, sums, kept, sampled = self._score(judged)
-        events = logged[slice(None if self.learns else 0)].events().summed()
-        outcomes = logged.outcome_evidence() if self.learns and self.goal.names else None
-        sizes = len(logged), count, without_propensity
-        return PieceResult(sums, events, kept, outcomes, logged.shown_at[-1], *sizes, sampled)
+    def evidence(self, logged: Rows, learns: bool) -> Evidence:
+        """Return what some rows have to teach, which is nothing unless a later period `learns` from them."""
+        events = logged[slice(None if learns else 0)].events().summed()
+        outcomes = logged.outcome_evidence() if learns and self.goal.names else None
+        return Evidence(events, outcomes, logged.shown_at[-1], len(logged), bool(self._usable(logged).any()))
 
-    def _score(self, judged: Rows) -> tuple[int, dict[str | None, Sums], Events | None, bool]:
-        """Return how many of the rows were scored, and then the results of `Scoring.run`."""
-        if not (len(judged) and self.models):
-            return 0, {}, None, False
-        with self.database.read() as session:
+    def scores(self, logged: Rows, models: Models, replayed: Model) -> Scores:
+        """Score those of some rows that count."""
+        judged = logged if (usable := self._usable(logged)).all() else logged[usable]
+        without_propensity = int((logged.shown_at >= self.since).sum()) - len(judged)
+        if not len(judged):
+            return Scores(without_propensity)
+        with self.lookups.database.read() as session:
             eligibility = LoggedEligibility(session, judged, self.imported)
         if not len(judged := eligibility.rows):
-            return 0, {}, None, False
-        profiles = StoredLookups(self.database).profiles(np.unique(judged.profile).tolist())
+            return Scores(without_propensity)
+        profiles = self.lookups.profiles(np.unique(judged.profile).tolist())
         segments = self.breakdown.segments(judged, profiles, eligibility.pool) if self.breakdown else None
         budget, rng = int(self.situations * len(judged)) + 1, np.random.default_rng(len(judged))
         personal = judged.history.any() or judged.signals.any()
         readership = self.past_readers.readership(eligibility.pool, judged.shown_at) if personal else None
-        target = self.policy, self.uniform_share, self.goal, self.models
-        return len(judged), *Scoring(*target, judged, eligibility, profiles, segments, budget, rng, readership).run()
+        target = self.policy, self.uniform_share, self.goal, models, replayed
+        scoring = Scoring(*target, judged, eligibility, profiles, segments, budget, rng, readership)
+        return Scores(without_propensity, len(judged), *scoring.run())
 
+    def run(
+        self, models: Models, replayed: Model, learns: bool, piece: Batches | Rows
+    ) -> tuple[Evidence, Scores] | None:
+        """Do all of a piece's work in one place. Return None if it has no impressions."""
+        logged = self.read(piece) if isinstance(piece, Batches) else piece
+        return (self.evidence(logged, learns), self.scores(logged, models, replayed)) if len(logged) else None
 
-class Trainers:
-    """These train the three click models and the outcome model. Those that `models` has given out stay as they were."""
-
-    def __init__(self, policy: Policy, goal: Goal, lookups: StoredLookups, half_life: float) -> None:
-        trainer = partial(InMemoryTrainer, lookups=lookups, keeps=learning_step.SHORT_LOG, half_life=half_life)
-        self._judge, self._replayed = trainer(make_policy("point_estimate")), trainer(policy)
-        self._target = self._judge if policy.recipe() == self._judge.policy.recipe() else trainer(policy)
-        self._outcomes, self._sums = OutcomeModel(dict(goal.objective)), OutcomeSums.empty(goal.names)
-        self._lookups = lookups
-        self._waiting: list[PieceResult] = []
-        self.scored_periods: set[int] = set()  # their number is the seed of the next step
-
-    def models(self) -> Models:
-        """Return the models as they are now."""
-        return Models(self._target.model, cast(Logistic, self._judge.model), self._replayed.model, self._outcomes)
-
-    def add(self, result: PieceResult) -> None:
-        """Hold a piece's events for the next step, and take it now if they are many."""
-        if result.outcomes:
-            self._sums = self._sums.sampling(result.outcomes[1]).recapped().added(*result.outcomes)
-        self._waiting.append(result._replace(outcomes=None))
-        if sum(one.impressions for one in self._waiting) >= LARGEST_STEP:
-            self.learn()
-
-    def learn(self) -> None:
-        """Take one learning step for each model, on the events that are held."""
-        if not self._waiting:
-            return
-        time, events = self._waiting[-1].last / DAY, Events.joined([one.events for one in self._waiting])
-        kept, self._waiting = [one.kept for one in self._waiting if one.kept and len(one.kept.profile)], []
-        for trainer in dict.fromkeys((self._judge, self._target)):
-            trainer.learn(events, time, len(self.scored_periods))
-        if kept and self._replayed.policy.heeds_clicks:
-            self._replayed.learn(Events.joined(kept), time, len(self.scored_periods))
-        if self._sums.names:
-            fading = self._judge.calendar(Forgetting(), Swing()).weight
-            self._outcomes = OutcomeModel.fitted(self._outcomes.objective, self._sums, self._lookups.articles, fading)
+    def _usable(self, logged: Rows) -> np.ndarray:
+        return (logged.shown_at >= self.since) & (logged.propensity > 0)
 
 
 def evaluate(
@@ -197,7 +152,7 @@ def evaluate(
     progress: Callable[[int, int], None],
 ) -> Evaluation:
     """Estimate how the named policy would have done on the settled log. `times` are since, until and now."""
-    (since, until, now), policy, lookups = times, make_policy(name, options), StoredLookups(database)
+    (since, until, now), policy, lookups = times, make_policy(name, options), RememberedLookups(database)
     with database.read() as session:
         goal = Goal.of(outcome, settings.objective, named_outcomes.names(session))
         arms = [arm for one in experiments.every(session) for arm in one.arms if arm.policy != name]
@@ -209,17 +164,19 @@ def evaluate(
 
     share, situations = settings.uniform_share if policy.heeds_clicks else 0, max(SITUATIONS / max(size, 1), 0.005)
     imported = _imported(database, workers, pieces, since, until)
-    breakdown = _breakdown(by, lookups, pieces[-1]) if by and pieces else None
+    breakdown = _breakdown(by, StoredLookups(database), pieces[-1]) if by and pieces else None
     past_readers = PastReaders(database, until)
-    task = Task(database, policy, share, goal, since, until, imported, situations, past_readers, breakdown)
-    trainers = Trainers(policy, goal, lookups, settings.half_life_days)
+    task = Task(lookups, policy, share, goal, since, until, imported, situations, past_readers, breakdown)
+    run, cut = _Run(task, settings.half_life_days), _periods(task, warm, pieces, periods, not workers.remote)
 
     sums: dict[str | None, Sums] = defaultdict(Sums.empty)
     done, judged, unusable, sampled, total = 0, 0, 0, False, size + sum(piece.size for piece in warm)
-    for result in _score_and_learn(task, trainers, workers, _periods(task, warm, pieces, periods, not workers.remote)):
+    scored_periods = set()
+    for period, impressions, result in run.on_a_cluster(cut, workers) if workers.remote else run.on_one_machine(cut):
         for label, part in result.sums.items():
             sums[label] += part
-        done, judged, unusable = done + result.impressions, judged + result.judged, unusable + result.without_propensity
+            scored_periods.add(period)
+        done, judged, unusable = done + impressions, judged + result.judged, unusable + result.without_propensity
         sampled |= result.sampled
         if breakdown:
             breakdown.check(len(sums) - 1)
@@ -227,7 +184,7 @@ def evaluate(
 
     overall, segments = _estimates(sums, judged, unusable)
     return Evaluation(
-        **vars(overall), policy=name, policy_options=options, outcome=outcome, periods=len(trainers.scored_periods),
+        **vars(overall), policy=name, policy_options=options, outcome=outcome, periods=len(scored_periods),
         without_propensity=unusable, sampled=sampled, by=breakdown.name if breakdown else by, segments=segments,
         remedy=remedy(database, settings, name, options, goal, now) if overall.verdict == "cannot tell" else None,
     )  # fmt: skip
@@ -243,20 +200,41 @@ def _estimates(sums: dict[str | None, Sums], judged: int, unusable: int) -> tupl
     return overall, dict(sorted(segments, key=lambda item: (-item[1].impressions, item[0])))
 
 
-def _score_and_learn(
-    task: Task, trainers: Trainers, workers: Workers, periods: Iterable[Period]
-) -> Iterator[PieceResult]:
-    """Yield each piece's result, by models that have learnt from the earlier periods alone."""
-    # Scoring holds the GIL, so on one machine it has this thread, and another reads ahead.
-    run: Callable[..., Iterator[PieceResult | None]] = workers.map if workers.remote else map
-    for index, (pieces, last) in enumerate(periods):
-        for result in filter(None, run(replace(task, models=trainers.models(), learns=not last), pieces)):
-            if result.sums:
-                trainers.scored_periods.add(index)
-            yield result
-            if not last:
-                trainers.add(result)
-        trainers.learn()
+class _Run:
+    """This takes the pieces in order, and scores each by models that have learnt from the earlier periods alone."""
+
+    def __init__(self, task: Task, half_life: float) -> None:
+        self._task, database = task, task.lookups.database
+        self._trainers = Trainers(task.policy, task.goal, RememberedLookups(database), half_life)
+        self._replay = ReplayTrainer(task.policy, StoredLookups(database), half_life)
+
+    def on_one_machine(self, periods: Iterable[Period]) -> Iterator[Scored]:
+        """Score in a second thread. This one learns ahead meanwhile, since only replay's model depends on scores."""
+
+        def learn() -> Iterator[tuple[int, Rows, Models, Evidence]]:
+            for period, (pieces, last) in enumerate(periods):
+                models = self._trainers.models()
+                for logged in filter(len, cast(Iterable[Rows], pieces)):
+                    evidence = self._task.evidence(logged, not last)
+                    yield period, logged, models, evidence
+                    self._trainers.add(period, evidence)
+
+        def score(turn: tuple[int, Rows, Models, Evidence]) -> Scored:
+            period, logged, models, evidence = turn
+            scores = self._task.scores(logged, models, self._replay.model(period))
+            self._replay.add(period, evidence, scores.kept)
+            return period, evidence.impressions, scores
+
+        return Threads(1).map(score, learn())
+
+    def on_a_cluster(self, periods: Iterable[Period], workers: Workers) -> Iterator[Scored]:
+        """Have the workers read and score a period's pieces, and then learn from what they return."""
+        for period, (pieces, last) in enumerate(periods):
+            work = partial(self._task.run, self._trainers.models(), self._replay.model(period), not last)
+            for evidence, scores in filter(None, workers.map(work, pieces)):
+                yield period, evidence.impressions, scores
+                self._trainers.add(period, evidence)
+                self._replay.add(period, evidence, scores.kept)
 
 
 def _imported(database: Database, workers: Workers, pieces: list[Batches], since: float, until: float) -> Imported:

@@ -12,11 +12,12 @@ import numpy as np
 from recommender.bandit.policies import make_policy
 from recommender.evaluation.duration import Spread
 from recommender.evaluation.goals import Goal
+from recommender.evaluation.reading import with_outcomes
 from recommender.runtime.clock import DAY
 from recommender.settings import Settings
 from recommender.store import experiments
 from recommender.store.engine.database import Database
-from recommender.store.log import batches, named_outcomes, rows
+from recommender.store.log import batches
 
 LIFTS = (0.02, 0.05, 0.1, 0.2, 0.5, 1.0)
 RECENT_DAYS = 7  # a whole week, since weekends differ
@@ -105,10 +106,8 @@ class _RecentTraffic:
             return cls(0, None, True, 0, None)
         week = settled[settled.seconds > settled.seconds.max() - RECENT_DAYS * DAY]
         latest, *older = week.pieces(MOST_READ)
-        named = [named_outcomes.COLUMN + name for name in goal.names]
-        columns = rows.impressions(database, latest, ["shown_at", "reader", "named", "reward", *named])
+        columns, outcomes = with_outcomes(database, latest, ["shown_at", "reader", "named", "reward"], goal.names)
         size = len(times := columns["shown_at"])
-        outcomes = np.array([columns[name] for name in named]).reshape(len(named), size).T
         amounts, order = goal.measured(columns["reward"], outcomes), np.argsort(times, kind="stable")
         has_user_ids = bool(columns["named"].any())
         counted = order[columns["named"][order] == 1] if has_user_ids else order

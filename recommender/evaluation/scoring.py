@@ -24,10 +24,15 @@ from recommender.bandit.readers.matching import Match, Matcher, crowd_signals
 from recommender.bandit.readers.readership import Readership
 from recommender.bandit.slates.candidate_sets import CandidateSet
 from recommender.bandit.slates.chooser import Chooser, Shift
+from recommender.evaluation import situations
 from recommender.evaluation.estimators import CLUSTERS, DIRECT, ROBUST, SHOWN, Sums
 from recommender.evaluation.goals import Goal
+from recommender.evaluation.situations import Situations
 
 _MATCHED_AT_ONCE = 500
+
+# For each row: the policy's chance of showing its article, that article's expected reward, and the policy's own.
+Values = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -99,7 +104,6 @@ class Models(NamedTuple):
 
     target: Model
     judge: Logistic  # the click model of the direct and doubly robust estimates
-    replayed: Model  # has learnt from the events that replay kept
     outcomes: OutcomeModel
 
 
@@ -119,6 +123,7 @@ class Scoring:
     uniform_share: float
     goal: Goal
     models: Models
+    replayed: Model  # has learnt from the events that replay kept
     rows: Rows  # all with a propensity
     eligibility: Eligibility
     profiles: Sequence[Attributes]  # the distinct ones, in order of id
@@ -129,39 +134,89 @@ class Scoring:
 
     def run(self) -> tuple[dict[str | None, Sums], Events, bool]:
         """Return each segment's sums (under None, all), the events that replay keeps, and whether it sampled."""
-        rows, pool, segments, models = self.rows, self._pool, self.segments, self.models
-        per_click = models.outcomes.per_click(pool, self.goal.measure)
-        judge, of_articles = LogisticScorer(models.judge, pool), segments and segments.of_articles
-        chosen = self._situations(np.arange(len(rows)), models.target, models.judge)
-        target, predicted, direct = np.zeros((3, len(chosen.rows)))
-        (mass, value), positions = np.zeros((2, len(pool))), rows.position[chosen.rows]
-        for part, visitor, match, table, place, column, inside in self._tables(chosen, models.target):
-            shift = match.shift(judge.effects.weights(visitor)) if match else 0
-            rates = judge.rates_by_position(judge.effects.utilities(visitor) + shift, len(table)) * per_click
-            target[part], predicted[part] = table[place, column] * inside, rates[place, column]
-            direct[part] = np.einsum("pa,pa->p", table, rates)[place] * (positions[part] == place + 1)
+        segments, of_articles = self.segments, self.segments and self.segments.of_articles
+        chosen = self._situations(np.arange(len(self.rows)), self.models.target, self.models.judge)
+        # Guesses cost the whole log next to no precision, but could cost a small segment much.
+        if not segments and (family := situations.families(chosen, self._influence)) is not None:
+            sums: dict[str | None, Sums] = {None: self._guessed(chosen.sorted_by(family), np.sort(family))}
+            return sums, self._replay(self.replayed, sums), True
+
+        values, (mass, value) = np.zeros((3, len(chosen.rows))), np.zeros((2, len(self._pool)))
+        for part, found, table, rates, place in self._values(chosen):
+            values[:, part] = found
             if of_articles:
                 slots = np.bincount(place, chosen.copies[part], len(table))
                 mass, value = mass + slots @ table, value + slots @ (table * rates)
-
-        rewards, weights = self._measured[chosen.rows], target / rows.propensity[chosen.rows]
-        parts = (chosen.cluster, rewards, weights, predicted, direct * (not of_articles), chosen.copies)
-        sums: dict[str | None, Sums] = {None: Sums.of(*parts[:4], direct, chosen.copies)}
+        sums = {None: self._sums(chosen, slice(None), values, chosen.copies)}
+        values[2] *= not of_articles
         spread = sums[None].clusters[SHOWN] / chosen.copies.sum()
         for index, name, members in self._split(chosen.rows):
-            own = sums[name] = Sums.of(*(part[members] for part in parts))
+            own = sums[name] = self._sums(chosen, members, values[:, members], chosen.copies[members])
             if segments and of_articles:  # the policy's own impressions of these articles, and not the log's
                 own.totals[DIRECT] = value[segments.labels == index].sum()
                 own.clusters[SHOWN] = spread * mass[segments.labels == index].sum()
                 own.clusters[ROBUST] += spread * own.totals[DIRECT]
-        return sums, self._replay(models.replayed, sums), bool(chosen.copies.max() > 1)
+        return sums, self._replay(self.replayed, sums), bool(chosen.copies.max() > 1)
+
+    def _guessed(self, chosen: Situations, family: np.ndarray) -> Sums:
+        """Return the sums of a guess for every row, corrected by a sample. The situations are in order of family."""
+        guess, square = np.zeros((2, 3, len(chosen.rows)))
+        for part, found, *_ in self._values(situations.pilots(chosen, family, self.rng)):
+            guess[:, part] += (values := np.array(found)) / situations.PILOTS
+            square[:, part] += values**2 / situations.PILOTS
+        chance, large = np.ones(len(family)), np.flatnonzero(situations.in_large_family(family))
+        chance[large] = self._chances(chosen.take(large), guess, square)
+        taken = np.flatnonzero(self.rng.random(len(chance)) < chance)
+        sample, exact = chosen.take(taken), square
+        exact[:] = 0
+        for part, found, *_ in self._values(sample):
+            exact[:, part] = found
+        places = sample.places()
+        copies, rest = chosen.copies[places] / np.repeat(chance[taken], sample.sizes), chosen.copies.copy()
+        rest[places] -= copies  # below 0, as a sampled row takes back the guesses of those that it stands for
+        return self._sums(chosen, places, exact[:, places], copies) + self._sums(chosen, slice(None), guess, rest)
+
+    def _chances(self, chosen: Situations, guess: np.ndarray, square: np.ndarray) -> np.ndarray:
+        """Return each situation's chance of being scored, given the pilots' (3, rows) means and mean squares."""
+        places = chosen.places()
+        rows, copies, starts = chosen.rows[places], chosen.copies[places], np.cumsum(chosen.sizes) - chosen.sizes
+        doubt, direct_doubt = (situations.doubt(guess[one, places], square[one, places]) for one in (0, 2))
+        target = guess[0, places]
+        scale, rewards = copies / self.rows.propensity[rows], self._measured[rows] ** 2
+        typical = np.average(rewards, weights=target * scale + 1e-12) or 1  # squared reward, under the policy
+        stakes = scale**2 * (rewards + typical)  # An interval rests on the weights of the misses too.
+        # The direct estimate errs alike in all the rows of a situation.
+        errors = np.add.reduceat(stakes * doubt, starts) + np.add.reduceat(copies * direct_doubt**0.5, starts) ** 2
+        return situations.chances_for_variance(errors, stakes @ target**2)
+
+    def _influence(self, feature: int) -> float:
+        """Return how unevenly a visitor feature moves the articles' utilities."""
+        return float(self._judge.effects.table(feature).std()) if len(self._pool) else 0.0
+
+    def _values(self, chosen: Situations) -> Iterator[tuple[slice, Values, np.ndarray, np.ndarray, np.ndarray]]:
+        """Yield each situation's rows, their values, its propensities and expected rewards, and the rows' places."""
+        judge, positions = self._judge, self.rows.position[chosen.rows]
+        per_click = self.models.outcomes.per_click(self._pool, self.goal.measure)
+        for part, visitor, match, table, place, column, inside in self._tables(chosen, self._chooser):
+            shift = match.shift(judge.effects.weights(visitor)) if match else 0
+            rates = judge.rates_by_position(judge.effects.utilities(visitor) + shift, len(table)) * per_click
+            direct = np.einsum("pa,pa->p", table, rates)[place] * (positions[part] == place + 1)
+            yield part, (table[place, column] * inside, rates[place, column], direct), table, rates, place
+
+    def _sums(self, chosen: Situations, which: np.ndarray | slice, values: np.ndarray, copies: np.ndarray) -> Sums:
+        """Sum some of the situations' rows, given their (3, rows) `Values` and how many impressions each stands for."""
+        rows, (target, predicted, direct) = chosen.rows[which], values
+        weights = target / self.rows.propensity[rows]
+        return Sums.of(chosen.cluster[which], self._measured[rows], weights, predicted, direct, copies)
 
     def _replay(self, model: Model, sums: dict[str | None, Sums]) -> Events:
         """Keep each random impression with the policy's chance of showing it. Add those to `sums`, and return them."""
         chosen = self._situations(np.flatnonzero(self.eligibility.is_uniform), model, model)
         chance = np.zeros(len(chosen.rows))
-        for part, _, _, table, place, column, inside in self._tables(chosen, model):
-            chance[part] = table[place, column] * inside
+        if len(chance):
+            chooser = Chooser(self.policy, model, self._pool, self.uniform_share)
+            for part, _, _, table, place, column, inside in self._tables(chosen, chooser):
+                chance[part] = table[place, column] * inside
         picked = self.rng.random(len(chance)) < chance
         kept, copies = self.rows[chosen.rows[picked]], chosen.copies[picked]
         # Where fewer articles were eligible an event is likelier to be kept, and must count for less.
@@ -180,15 +235,15 @@ class Scoring:
             for index, (start, end) in enumerate(pairwise(edges)):
                 yield index, segments.names[index], order[start:end]
 
-    def _situations(self, index: np.ndarray, model: Model, judge: Model) -> "_Situations":
+    def _situations(self, index: np.ndarray, model: Model, judge: Model) -> Situations:
         """Group requests that look the same to both models into situations, which share one table of propensities.
 
         With more than the budget a sample is taken, and those that have earned anything are the last to be left out.
         """
         rows, numbers = self.rows, dict[tuple[Visitor, Visitor], int]()
         profiles = self.profiles if len(index) else []
-        encoded = [rows_of(one.space.context.encode_many(profiles)[0]) for one in (model, judge)]
-        pairs = [(ours[1:], judged[1:]) for ours, judged in zip(*encoded, strict=True)]
+        ours = _visitors(model, profiles)
+        pairs = zip(ours, ours if judge is model else _visitors(judge, profiles), strict=True)
         visitor = np.array([numbers.setdefault(pair, len(numbers)) for pair in pairs], int)
         visitor = visitor[np.unique(rows.profile, return_inverse=True)[1][index]] if len(index) else visitor
         sets, which = np.unique(rows.eligible_set[index], return_inverse=True)
@@ -201,29 +256,32 @@ class Scoring:
         situation = np.cumsum(np.diff(key[order], prepend=-1) > 0) - 1
         chance, clicked = np.ones(len(order)), ((rows.reward != 0) | (self._measured != 0))[index[order]]
         if len(order) and situation[-1] >= self.budget:
-            chance = _chances(np.bincount(situation, clicked + max(clicked.mean(), 1e-4)), self.budget)
+            importance = np.bincount(situation, clicked + max(clicked.mean(), 1e-4))
+            chance = situations.chances_for_budget(importance, self.budget)
             taken = (self.rng.random(len(chance)) < chance)[situation]
             order, situation = order[taken], situation[taken]
             chance = chance[situation]
         # Rows that were sampled together stand or fall together, whoever's they are.
         cluster = np.where(chance < 1, situation, rows.reader[index[order]]) % CLUSTERS
         starts = np.flatnonzero(np.diff(situation, prepend=-1))
-        visitors = list(numbers)
-        return _Situations(index[order], 1 / chance, cluster, starts, [visitors[one] for one in visitor[order[starts]]])
+        first, visitors = order[starts], list(numbers)
+        setting = self.eligibility.candidate_set[index[first]] * len(sets) + which[first]
+        runs = starts, np.diff(starts, append=len(order))
+        return Situations(index[order], 1 / chance, cluster, *runs, setting, [visitors[one] for one in visitor[first]])
 
     def _tables(
-        self, chosen: "_Situations", model: Model
+        self, chosen: Situations, chooser: Chooser
     ) -> Iterator[tuple[slice, Visitor, Match | None, np.ndarray, np.ndarray, np.ndarray, np.ndarray]]:
         """Yield each situation's rows, its visitor to the judge, its match, its propensities, and the rows' places."""
-        if not len(chosen.rows):
-            return
         eligibility, candidate_set, label = self.eligibility, None, -1
-        chooser = Chooser(self.policy, model, self._pool, self.uniform_share)
         places, columns = self.rows.position[chosen.rows] - 1, eligibility.column[chosen.rows]
-        counts = np.minimum(np.maximum.reduceat(places, chosen.starts) + 1, limits.COUNT).tolist()
-        bounds = pairwise([*chosen.starts.tolist(), len(places)])
+        bounds = np.column_stack([chosen.starts, chosen.starts + chosen.sizes])
+        # Every other result is for the gap between two runs. The entry that is added lets a run end with the rows.
+        counts = np.minimum(np.maximum.reduceat(np.append(places, 0), bounds.ravel())[::2] + 1, limits.COUNT).tolist()
         matches = self._matches(chosen.rows[chosen.starts].tolist())
-        for (start, end), (ours, judged), count, match in zip(bounds, chosen.visitors, counts, matches, strict=True):
+        for (start, end), (ours, judged), count, match in zip(
+            bounds.tolist(), chosen.visitors, counts, matches, strict=True
+        ):
             row = chosen.rows.item(start)
             if candidate_set is None or label != eligibility.candidate_set[row]:
                 eligible, label = eligibility.eligible(row), eligibility.candidate_set[row]
@@ -244,6 +302,15 @@ class Scoring:
             yield from (next(matches) if one else None for one in histories)
 
     @cached_property
+    def _chooser(self) -> Chooser:
+        return Chooser(self.policy, self.models.target, self._pool, self.uniform_share)
+
+    @cached_property
+    def _judge(self) -> LogisticScorer:
+        scorer, model = self._chooser.scorer, self.models.judge
+        return scorer if type(scorer) is LogisticScorer and scorer.model is model else LogisticScorer(model, self._pool)
+
+    @cached_property
     def _matcher(self) -> Matcher:
         assert self.readership
         return Matcher(self.readership, self.eligibility.pool)
@@ -258,16 +325,6 @@ class Scoring:
         return self.goal.measured(self.rows.reward, self.rows.outcomes)
 
 
-class _Situations(NamedTuple):
-    rows: np.ndarray  # in order of situation
-    copies: np.ndarray
-    cluster: np.ndarray
-    starts: np.ndarray
-    visitors: list[tuple[Visitor, Visitor]]
-
-
-def _chances(importance: np.ndarray, budget: int) -> np.ndarray:
-    """Return chances in proportion to (situations,) importance, each at most 1, that add up to the budget."""
-    falling = np.sort(importance)[::-1]
-    scales = (budget - np.arange(budget)) / np.cumsum(falling[::-1])[::-1][:budget]
-    return np.minimum(importance * scales[np.argmax(scales * falling[:budget] <= 1)], 1)
+def _visitors(model: Model, profiles: Sequence[Attributes]) -> list[Visitor]:
+    """Return the features that a model knows in each profile."""
+    return [features[1:] for features in rows_of(model.space.context.encode_many(profiles)[0])]
