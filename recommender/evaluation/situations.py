@@ -19,7 +19,7 @@ PILOTS = 6  # situations that are scored to make a family's guess
 PILOT_SHARE = 0.07  # of the situations
 ADDED_VARIANCE = 0.04  # that the sample may add to an estimate's, which widens an interval by 2%
 LEAST_CHANCE = 1 / 16
-_UNSEEN = 0.15  # of the pilots' mean disagreement, which is allowed for even where they all agree
+_UNSEEN = 0.3  # of the pilots' mean disagreement, which is allowed for even where they all agree
 
 
 class Situations(NamedTuple):

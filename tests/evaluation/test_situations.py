@@ -59,18 +59,17 @@ def regional_log(path, favourite):
 @sqlite_only
 @pytest.mark.parametrize(
     ("policy", "favourite", "most_work"),
-    [("thompson", lambda gender, region: gender, 0.8), ("linucb:ridge", lambda gender, region: region % 8, 1.1)],
+    [(("thompson",), lambda gender, _: gender, 0.8), (("linucb", {"ridge": 1}), lambda _, region: region % 8, 1.1)],
     ids=["regions alike", "regions differ"],
 )
 def test_guessing_gives_the_answer_of_scoring_everything(service, tmp_path, monkeypatch, policy, favourite, most_work):
     service.import_log(regional_log(tmp_path / "log.csv", favourite))
-    name, _, option = policy.partition(":")
     tables, propensities = [], Chooser.propensities
     monkeypatch.setattr(Chooser, "propensities", lambda *args, **more: tables.append(1) or propensities(*args, **more))
 
     def evaluate():
         tables.clear()
-        return service.evaluate(name, {option: 1} if option else {}, periods=1, since=since), len(tables)
+        return service.evaluate(*policy, periods=1, since=since), len(tables)
 
     since = datetime.fromtimestamp(START + 12_000, UTC)
     guessed, work = evaluate()
