@@ -30,7 +30,7 @@ def service(service):
 def test_a_page_has_no_story_twice_and_commits_once(service, sql, monkeypatch):
     service.predict()
     writes, write = [], Database.write
-    monkeypatch.setattr(Database, "write", lambda database: writes.append(1) or write(database))
+    monkeypatch.setattr(Database, "write", lambda *given: writes.append(1) or write(*given))
     page = service.recommend_page("u", {"age": 34}, [*FRONT, {"count": 9}])
     top, sports, rest = ids(page)
     assert len(writes) == 1
