@@ -1,10 +1,10 @@
--- For wrk. Arguments: a key, the slate's size, and the number of readers.
+-- For wrk. Arguments: a key, the slate's size, and the number of readers, by default a million.
 local headers, count, readers
 local function any(values) return values[math.random(#values)] end
 
 function init(arguments)
   headers, count = {Authorization = "Bearer " .. arguments[1]}, arguments[2]
-  readers = tonumber(arguments[3])
+  readers = tonumber(arguments[3] or 1e6)
 end
 
 function request()
