@@ -47,12 +47,10 @@ def test_a_whole_site_runs_in_transaction_mode_and_leaves_no_state(url, cluster,
             for _ in range(8):
                 other.campaigns.outcome(one.campaigns.bid("shoes").bid_id, True, 3.0)
             assert sql.count("bid_log") == 8
-            one.import_log(write_log("old.csv", old_rows(50)))
+            # Beside a log with few clicks, screening could take readers who click every first article for promoters.
+            one.import_log(write_log("old.csv", old_rows(50, every=1)))
             clock.advance(days=9)
-            learnt = other.run_job("refit").impressions
-            # These readers click every first article, so screening sometimes takes a dozen of them for robots.
-            robots = len(sql("SELECT 1 FROM impression_log WHERE exclusion_cause = 'robot'"))
-            assert learnt == len(readers.shown) + 50 - robots > 50
+            assert other.run_job("refit").impressions == len(readers.shown) + 50
             one.run_job("bidding")
             assert all(map(admin(one).read, PATHS))
             assert one.archive.move("archive").impressions == len(readers.shown) + 50
