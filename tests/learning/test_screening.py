@@ -7,6 +7,7 @@ import pytest
 from recommender import NotFound
 from recommender.bandit.training import tuning
 from tests.helpers import sqlite_only, traffic
+from tests.store.history import old_rows, write_log
 
 RATES = {f"a{n}": rate for n, rate in enumerate([0.3, 0.28, 0.26, 0.24, 0.22, 0.2, 0.1, 0.05])}
 DEVICES = ({"device": "phone"}, {"device": "laptop"})
@@ -73,6 +74,27 @@ def test_a_robot_that_shows_itself_late_is_taken_out_of_the_model_and_the_report
     go_on(service, clock)
     assert check_reports(sql)[0] == 3600
     assert service.predict()["a7"] == pytest.approx(before, abs=0.025)
+
+
+@sqlite_only
+@pytest.mark.parametrize("narrowing", [{"candidates": ["a7"]}, {"exclude": list(RATES)[:7]}])
+def test_many_ids_that_ask_for_one_article_and_click_it_are_robots(service, clock, narrowing):
+    service.click(slates(service, [f"fan {n}" for n in range(15)], **narrowing))
+    go_on(service, clock)
+    assert [one.reason for one in service.exclusions()] == 15 * [
+        "asked for one article and clicked it, as many others did"
+    ]
+
+
+@sqlite_only
+def test_readers_who_all_click_an_article_that_they_did_not_ask_for_are_people(open_service, clock):
+    service = open_service()
+    service.put_articles([{"id": "a0"}])
+    service.click(slates(service, [f"reader {n}" for n in range(30)]))
+    service.import_log(write_log("old.csv", old_rows(120, every=5)))
+    clock.advance(days=9)
+    assert service.refresh().impressions == 150
+    assert service.exclusions() == []
 
 
 @sqlite_only

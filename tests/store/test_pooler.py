@@ -47,8 +47,7 @@ def test_a_whole_site_runs_in_transaction_mode_and_leaves_no_state(url, cluster,
             for _ in range(8):
                 other.campaigns.outcome(one.campaigns.bid("shoes").bid_id, True, 3.0)
             assert sql.count("bid_log") == 8
-            # Beside a log with few clicks, screening could take readers who click every first article for promoters.
-            one.import_log(write_log("old.csv", old_rows(50, every=1)))
+            one.import_log(write_log("old.csv", old_rows(50)))
             clock.advance(days=9)
             assert other.run_job("refit").impressions == len(readers.shown) + 50
             one.run_job("bidding")

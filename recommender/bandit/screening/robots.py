@@ -145,9 +145,9 @@ def _promoters(traffic: Traffic, rows: np.ndarray) -> Iterator[tuple[np.ndarray,
     """Yield the readers who narrowed the choice to an article and nearly all clicked it, where others hardly do."""
     if not len(rows := rows[traffic.position[rows] == 1]):  # so that like is compared with like
         return
-    units, article = _Units.of(traffic, rows, traffic.eligible_set, traffic.article), traffic.article[rows]
-    clicked, enough = traffic.clicks[rows] >= 1, units.clicks >= LONE_IMPRESSIONS
-    suspects = np.flatnonzero(enough & (units.clicks >= 0.9 * units.shown))
+    units, article = _Units.of(traffic, rows, traffic.narrowed_to, traffic.article), traffic.article[rows]
+    clicked, narrowed = traffic.clicks[rows] >= 1, np.bincount(units.unit, traffic.narrowed_to[rows] >= 0) > 0
+    suspects = np.flatnonzero(narrowed & (units.clicks >= np.maximum(LONE_IMPRESSIONS, 0.9 * units.shown)))
     shown, clicks = np.bincount(article), np.bincount(article, clicked)
     for unit, own in zip(suspects, _rows_of(rows, units.unit, suspects), strict=True):
         both = np.array([clicks[traffic.article[own[0]]], shown[traffic.article[own[0]]]])

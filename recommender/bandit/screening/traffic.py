@@ -18,7 +18,7 @@ class Traffic:
     time: np.ndarray  # in seconds
     reader: np.ndarray  # a number from 0, or -1 without a user id
     position: np.ndarray
-    eligible_set: np.ndarray  # a number from 0
+    narrowed_to: np.ndarray  # a number from 0 for each eligible set that requests narrowed and clicked in, or else -1
     clicks: np.ndarray  # the rewards above 0 that have come so far
     predicted: np.ndarray  # the click rate that the serving model gave, or 0 for an imported impression
     due: np.ndarray  # the share of its chance of a click that an impression has had, or 0 if that is unknown

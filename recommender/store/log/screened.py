@@ -14,7 +14,7 @@ from recommender.bandit.screening.traffic import Traffic, grouped
 from recommender.runtime.clock import DAY
 from recommender.store.engine import steps
 from recommender.store.engine.database import Database
-from recommender.store.log import batches, exclusions, rows
+from recommender.store.log import batches, exclusions, impression_log, rows
 from recommender.store.log.batches import Batches, Span
 from recommender.store.log.labels import labeller
 from recommender.store.log.readers import reader_digests
@@ -62,6 +62,8 @@ def window(database: Database, piece: Batches, screened: int, delays: Delays, no
         earlier = earlier[np.cumsum(earlier.sizes[::-1])[::-1] - earlier.sizes < CONTEXT]
         every = piece.joined(earlier)
         columns, names = rows.with_user_ids(session, every, _COLUMNS + _FRACTIONS)
+        clicked_in = np.unique(columns["eligible_set"][columns["reward"] > 0]).tolist()
+        narrow = [key for key, one in impression_log.eligible_sets(session, clicked_in).items() if one.is_narrowed]
     order = np.argsort(columns["shown_at"], kind="stable")
     columns = {name: column[order] for name, column in columns.items()}
     numbers = defaultdict[str | None, int](itertools.count().__next__, {None: -1})
@@ -78,8 +80,9 @@ def window(database: Database, piece: Batches, screened: int, delays: Delays, no
         due[waiting] = delays.share(placements[number], now - time[waiting])
     clicks, predicted = columns["reward"].clip(0), columns["predicted_ctr"].clip(0, 1)
     start = float((earlier if earlier.size >= CONTEXT else every).seconds.min())
-    eligible_set = np.unique(columns["eligible_set"], return_inverse=True)[1]
-    traffic = Traffic(time, reader, columns["position"], eligible_set, clicks, predicted, due, labels, start)
+    sets, eligible_set = np.unique(columns["eligible_set"], return_inverse=True)
+    narrowed_to = np.where(np.isin(sets, narrow)[eligible_set], eligible_set, -1)
+    traffic = Traffic(time, reader, columns["position"], narrowed_to, clicks, predicted, due, labels, start)
     stored = batch, columns["article_version"], columns["weight"]
     return Window(traffic, list(filter(None, numbers)), *stored, np.isin(batch, piece.ids), was_screened)
 
