@@ -13,7 +13,7 @@ from apscheduler.schedulers.background import BackgroundScheduler
 from apscheduler.triggers.interval import IntervalTrigger
 
 from recommender.jobs.periods import Job, jobs
-from recommender.runtime import processes
+from recommender.runtime import memory
 from recommender.runtime.clock import moment
 from recommender.service import Recommender
 
@@ -31,7 +31,7 @@ def run_if_due(service: Recommender, job: Job) -> None:
             log.exception("job failed", job=name)
             return
         finally:
-            processes.give_back_memory()
+            memory.give_back()
         if done and done.version:
             log.info("job succeeded", job=name, detail=str(done), seconds=round(time.monotonic() - started, 3))
 

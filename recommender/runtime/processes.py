@@ -5,7 +5,6 @@ import multiprocessing
 import os
 import signal
 import threading
-from contextlib import suppress
 from functools import cache
 
 from threadpoolctl import threadpool_limits
@@ -38,12 +37,3 @@ def reloads() -> ctypes.c_int:
     Children poll it. A signal would kill one that is still starting, and has no handler yet.
     """
     return multiprocessing.RawValue(ctypes.c_int)
-
-
-def give_back_memory() -> None:
-    """Return freed memory to the operating system.
-
-    glibc keeps what each thread has freed, so a pool of threads comes to hold one fit's peak for every thread.
-    """
-    with suppress(AttributeError):  # another C library
-        ctypes.CDLL(None).malloc_trim(0)

@@ -15,7 +15,7 @@ from flask import Response
 from werkzeug.exceptions import ServiceUnavailable
 
 from recommender.errors import Unavailable
-from recommender.runtime import processes
+from recommender.runtime import memory
 from recommender.service import Recommender
 from recommender.settings import load_settings
 from recommender.web.admission import Admission, Message, Receive, Send, ThreadLimit, refusal, reply
@@ -25,7 +25,6 @@ from recommender.web.fast_path import FastPath
 
 CHECK_THREADS = 4
 CHECK_CALLS = 64
-TRIM_SECONDS = 10
 POLL_SECONDS = 0.25
 
 log = structlog.get_logger()
@@ -50,7 +49,7 @@ class Worker:
             log.error("waiting for the database", exc_info=error)
         atexit.register(self._close)
         threading.Thread(target=self._keep_open, name="recommender-opener", daemon=True).start()
-        threading.Thread(target=_keep_trimming, name="recommender-trimmer", daemon=True).start()
+        threading.Thread(target=memory.keep_tidy, name="recommender-memory", daemon=True).start()
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         path = scope["path"]
@@ -107,10 +106,3 @@ class Worker:
                     os._exit(1)
                 log.exception("settings not reloaded")
                 self._followed = reload
-
-
-def _keep_trimming() -> None:
-    """Give freed memory back now and then. Each model swap frees its tables, in whichever threads made them."""
-    while True:
-        time.sleep(TRIM_SECONDS)
-        processes.give_back_memory()
