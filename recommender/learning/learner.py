@@ -13,7 +13,6 @@ from recommender.bandit.features.delays import Delays
 from recommender.bandit.features.pool import Pool
 from recommender.bandit.models import codec
 from recommender.bandit.models.base import Model
-from recommender.bandit.models.logistic import Logistic
 from recommender.bandit.outcomes.model import OutcomeModel
 from recommender.bandit.readers.readership import Readership
 from recommender.bandit.training import tuning
@@ -34,8 +33,6 @@ from recommender.store.log import batches, evidence
 from recommender.store.log.batches import Span
 from recommender.store.outcome_sums import StoredSums
 from recommender.store.versions import Payloads, Verdict
-
-MANY_COEFFICIENTS = 50_000
 
 
 class _Companions(NamedTuple):
@@ -127,7 +124,8 @@ class Learner:
         clicks = self._checked(served or settled) if settled else None, _dumped(served and settled)
         with_terms: Stored = [*clicks, _dumped(companions.outcome_model)]
         delays, name, settings = result.state.delays if result else Delays(), self._lineage.name, self._settings
-        readership, draws = _dumped(companions.readership), _draws(served or settled)
+        readership = _dumped(companions.readership)
+        draws = _dumped(settled and self._lineage.policy.prepared_draws(served or settled))
         seconds = time.perf_counter() - started
         with self._database.exclusive(versions.LOCK):
             with self._database.read() as session:
@@ -162,13 +160,6 @@ class Learner:
         if not np.isfinite(self._lineage.policy.scorer(model, pool).click_rates(())).all():
             raise BrokenModel("the fit gives click rates that are not finite")
         return payload
-
-
-def _draws(model: Model | None) -> bytes | None:
-    """Make a large model's correlated draws here, once, rather than in every worker."""
-    if isinstance(model, Logistic) and model.posterior.size > MANY_COEFFICIENTS:
-        return codec.dump(model.draws.correlated)
-    return None
 
 
 def _dumped(model: object) -> bytes | None:

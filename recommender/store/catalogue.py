@@ -97,9 +97,9 @@ class Listed(NamedTuple):
 _COLUMNS = ", ".join(ArticleVersion._fields)
 _NUMBERED_FIELDS = ArticleVersion._fields.index("content")
 _REVISION = sa.select(sa.func.max(catalogue_changes.c.revision))  # built once, because the watcher polls it
+UNEXPIRED = "coalesce(expires_at, published_at + :life, :start) >= :start"
 # Queries with this are raw SQL, as a bound 1e18 would miss the index that its first half uses. The second is exact.
-_ALIVE = """coalesce(expires_at, published_at, 1e18) >= :start - :life
-    AND coalesce(expires_at, published_at + :life, :start) >= :start"""
+_ALIVE = f"coalesce(expires_at, published_at, 1e18) >= :start - :life AND {UNEXPIRED}"
 
 
 def version_of(article: Article, now: float) -> ArticleVersion:

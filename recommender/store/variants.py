@@ -79,8 +79,7 @@ def move(session: Session, user_id: str, into: str) -> None:
 
 def stories(session: Session, now: float, max_age_days: float) -> dict[str, list[Variant]]:
     """Return the variants of each listed story that has some, unless it expired more than a day ago."""
-    sql = """SELECT article_id, variants FROM listed_articles
-        WHERE variants IS NOT NULL AND coalesce(expires_at, published_at + :life, :start) >= :start"""
+    sql = f"SELECT article_id, variants FROM listed_articles WHERE variants IS NOT NULL AND {catalogue.UNEXPIRED}"
     rows = session.run(sql, start=now - DAY, life=max_age_days * DAY)
     return {article_id: catalogue.variants_of(stored) for article_id, stored in rows}
 

@@ -7,11 +7,10 @@ import pytest
 
 from recommender.bandit.models.logistic import Logistic
 from recommender.bandit.models.shortlist import SHORTLIST
-from recommender.bandit.policies import make_policy
+from recommender.bandit.policies import logistic, make_policy
 from recommender.bandit.slates import candidate_sets
 from recommender.bandit.slates.caps import Caps
 from recommender.bandit.slates.chooser import Chooser, Order
-from recommender.learning import learner
 from recommender.serving import inline
 from recommender.store import versions
 from tests.helpers import counts_of, pool_of, sqlite_only, traffic
@@ -102,7 +101,7 @@ def test_inline_articles_have_the_same_chances_once_they_recur(open_service, clo
 
 
 def test_a_worker_takes_up_the_draws_that_the_job_made(service, clock, monkeypatch):
-    monkeypatch.setattr(learner, "MANY_COEFFICIENTS", 0)
+    monkeypatch.setattr(logistic, "MANY_COEFFICIENTS", 0)
     service.put_articles({"id": name, "attributes": one} for name, one in catalogue_of(6).items())
     traffic(service, clock, lambda *_: 0.2, 300)
     version = service.refit().version

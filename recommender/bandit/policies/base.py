@@ -12,6 +12,7 @@ from recommender.bandit.features.pool import Pool
 from recommender.bandit.features.space import Visitor
 from recommender.bandit.models.base import Ageing, Model, Pace, Scorer, Trend
 from recommender.bandit.models.drawn_utilities import DrawnUtilities, Utilities
+from recommender.bandit.models.draws import Correlated
 
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Width = Annotated[float, msgspec.Meta(ge=0, le=100)]
@@ -121,6 +122,10 @@ class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=Tr
     def trend(self, model: Any) -> Trend:
         """Return what the refresh that made this model saw. One that cannot tell forgets by the half-life alone."""
         return Trend()
+
+    def prepared_draws(self, model: Any) -> Correlated | None:
+        """Return the draws of a model that are worth making once for all workers, if it has any."""
+        return None
 
     def scorer(self, model: Any, pool: Pool) -> Scorer:
         """Return the model's predictions over a pool."""

@@ -8,8 +8,11 @@ import numpy as np
 from recommender.bandit.features.counts import Counts
 from recommender.bandit.models.base import Pace, Trend
 from recommender.bandit.models.drawn_utilities import DrawnUtilities, Utilities
+from recommender.bandit.models.draws import Correlated
 from recommender.bandit.models.logistic import Logistic, LogisticScorer
 from recommender.bandit.policies.base import Policy, Ranker
+
+MANY_COEFFICIENTS = 50_000
 
 
 class LogisticPolicy(Policy, frozen=True, kw_only=True):
@@ -41,6 +44,9 @@ class LogisticPolicy(Policy, frozen=True, kw_only=True):
 
     def trend(self, model: Logistic) -> Trend:
         return model.trend
+
+    def prepared_draws(self, model: Logistic) -> Correlated | None:
+        return model.draws.correlated if model.posterior.size > MANY_COEFFICIENTS else None
 
     def ranker(self, scorer: LogisticScorer, columns: np.ndarray) -> Ranker:
         def scores(utilities: Utilities) -> np.ndarray:
