@@ -27,8 +27,8 @@ class PastReaders:
     def readership(self, pool: Pool, times: np.ndarray) -> Readership:
         """Return the readership from just before some sorted times, half-way through which a pool has its ages."""
         columns = np.unique(pool.keys, return_index=True)[1]  # an article may be there in several versions
-        born = (times[0] + times[-1]) / 2 - pool.age_seconds[columns]
-        live = LiveArticles([pool.ids[one] for one in columns], np.zeros(len(columns), int), born, times[0])
+        born = (times[0] + times[-1]) / 2 - pool.age_seconds
+        live = LiveArticles.of(pool, np.zeros(len(pool), int), born, times[0]).take(columns)
         describe = partial(descriptions.describe_from, self._database)
         if not self._content:  # What articles say tells nothing of clicks, so it is encoded once for all periods.
             self._content = Readership.fit(live, self._reads, describe)

@@ -7,12 +7,11 @@ same stock each time, so the articles that recur are prepared together, and a re
 import numpy as np
 from cachetools import LRUCache
 
-from recommender.bandit.features.pool import Pool
 from recommender.bandit.outcomes.model import valued
 from recommender.bandit.slates.chooser import Chooser
 from recommender.records import Rules
 from recommender.serving.requests import InlineArticles
-from recommender.serving.selector import CandidatePool, LiveArticle, Selector, ServedModel, random_share
+from recommender.serving.selector import CandidatePool, LiveArticle, Selector, ServedModel, pool_of, random_share
 from recommender.store.log.impression_log import EligibleSet
 
 CACHED = 10_000  # articles whose selectors are kept, where a selector counts for at least 80
@@ -57,8 +56,7 @@ class InlineSelectors:
 
     def _restock(self) -> None:
         served, articles = self._served, list(self._met.values())
-        ids, values = [one.version.article_id for one in articles], np.array([one.version.value for one in articles])
-        pool = Pool(ids, [one.attributes for one in articles], values, np.zeros(len(ids)), ranked_whole=True)
+        pool = pool_of(articles, np.zeros(len(articles)), ranked_whole=True)
         share = random_share(served, self._uniform_share)
         self._stock = Chooser(served.policy, served.model, valued(pool, served.outcome_model), share)
         self._columns, self._unstocked = {one.number: column for column, one in enumerate(articles)}, 0

@@ -54,6 +54,12 @@ class LiveArticle(NamedTuple):
         return cls(number, version, msgspec.json.decode(version.attributes), *version.life(max_age_days))
 
 
+def pool_of(articles: Sequence[LiveArticle], ages: np.ndarray, ranked_whole: bool = False) -> Pool:
+    """Return the pool of some articles, which have these (articles,) ages."""
+    ids, values = [one.version.article_id for one in articles], np.array([one.version.value for one in articles])
+    return Pool(ids, [one.attributes for one in articles], values, ages, ranked_whole=ranked_whole)
+
+
 class ServedModel(NamedTuple):
     """Holds a lineage with the model version that it serves."""
 
@@ -99,8 +105,7 @@ class CandidatePool:
     """
 
     def __init__(self, articles: Sequence[LiveArticle], ages: np.ndarray, whole: EligibleSet, rules: Rules) -> None:
-        ids, values = [one.version.article_id for one in articles], np.array([one.version.value for one in articles])
-        self.articles, self.pool = articles, Pool(ids, [one.attributes for one in articles], values, ages)
+        self.articles, self.pool = articles, pool_of(articles, ages)
         self.is_inline = whole.offered is not None
         self._layouts = _layouts(self.pool, rules)
         self._whole, self._unfiltered = whole, fingerprint(whole)
@@ -177,8 +182,9 @@ class Selector:
     def prepare_matcher(self, describe: Describe) -> Matcher:
         """Return the matcher. `describe` reads the articles that have come or changed since the model version."""
         if not self.matcher:
-            live = LiveArticles(self.pool.ids, self.candidate_pool.numbers, self.candidate_pool.born)
-            self.matcher = Matcher(with_live_articles(self.served.readership, live, describe), self.candidate_pool.pool)
+            pool = self.candidate_pool.pool
+            live = LiveArticles.of(pool, self.candidate_pool.numbers, self.candidate_pool.born)
+            self.matcher = Matcher(with_live_articles(self.served.readership, live, describe), pool)
         return self.matcher
 
     def allowed(self, slot: Slot, now: float, article_ids: Sequence[str]) -> set[str]:

@@ -136,4 +136,4 @@ class Agent:
 
 
 def _live(tick: Tick) -> LiveArticles:
-    return LiveArticles(tick.pool.ids, np.ones(len(tick.pool), int), tick.seconds - tick.pool.age_seconds, tick.seconds)
+    return LiveArticles.of(tick.pool, np.ones(len(tick.pool), int), tick.seconds - tick.pool.age_seconds, tick.seconds)

@@ -7,7 +7,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from recommender.bandit.readers.content import CHARACTERS, Description
-from recommender.bandit.readers.history import article_key
+from recommender.bandit.readers.history import article_key, article_keys
 from recommender.bandit.readers.readership import LiveArticles
 from recommender.store import catalogue
 from recommender.store.engine.database import Database, Session
@@ -41,4 +41,4 @@ def ids_read_by(session: Session, user_ids: Sequence[str], keys: Sequence[int]) 
 def as_live(rows: Sequence[tuple[str, int, float]]) -> LiveArticles:
     """List the articles that can be shown, given each one's id, version number and time of birth."""
     ids, numbers, born = zip(*rows, strict=True) if rows else ((), (), ())
-    return LiveArticles(list(ids), np.array(numbers, np.int64), np.array(born, float))
+    return LiveArticles(list(ids), article_keys(ids), np.array(numbers, np.int64), np.array(born, float))

@@ -165,7 +165,9 @@ class FeatureSpace:
     def encode(self, pool: Pool) -> Encoded:
         """Return the pool's articles as this space sees them."""
         features, unseen = self.article.encode_many(pool.attributes)
-        names = list(map(self.arm, pool.ids, pool.attributes, (row[1:] for row in rows_of(features))))
+        names = pool.ids
+        if self.arms is not None or any(OFFERED_ID in one for one in pool.attributes):
+            names = list(map(self.arm, pool.ids, pool.attributes, (row[1:] for row in rows_of(features))))
         numbers = np.array([self.article_numbers.get(name, -1) for name in names], dtype=np.int64)
         return Encoded(_hashes(names), numbers, features, unseen, age_step(pool.age_seconds))
 

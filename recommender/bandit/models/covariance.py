@@ -46,7 +46,7 @@ class Covariance:
         self.diagonal = precision + learnt
         self.dense = np.sort(np.argsort(-learnt / precision, kind="stable")[:MOST_DENSE])
         dense = links[:, self.dense]
-        inner = (dense.T @ (left @ dense)).toarray()
+        inner = (dense.T.tocsr() @ (left @ dense)).toarray()  # or scipy would convert the larger factor
         inner[np.diag_indices_from(inner)] = self.diagonal[self.dense] * (1 + 1e-10)
         self._factor = la.cholesky(inner, check_finite=False)  # upper
 

@@ -31,12 +31,12 @@ def _turn_rows() -> np.ndarray:
 
 def noise(keys: np.ndarray, seed: int) -> np.ndarray:
     """Return (keys, DRAWS) noise that depends on nothing but each key and the seed."""
-    return _noise_rows()[_hashed(keys, seed, _NOISE_BITS)]
+    return _noise_rows().take(_hashed(keys, seed, _NOISE_BITS), 0)
 
 
 def turns(keys: np.ndarray, seed: int) -> np.ndarray:
     """Return (keys, DRAWS) numbers that are evenly spaced between 0 and 1, in an order of each key's own."""
-    return _turn_rows()[_hashed(keys, seed, _TURN_BITS)]
+    return _turn_rows().take(_hashed(keys, seed, _TURN_BITS), 0)
 
 
 def _hashed(keys: np.ndarray, seed: int, bits: int) -> np.ndarray:
@@ -44,7 +44,7 @@ def _hashed(keys: np.ndarray, seed: int, bits: int) -> np.ndarray:
     mixed = keys.astype(np.uint64) + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
     mixed = (mixed ^ mixed >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ mixed >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return mixed >> np.uint64(64 - bits)
+    return (mixed >> np.uint64(64 - bits)).view(np.int64)
 
 
 @dataclass

@@ -8,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from recommender.bandit.features.distinct import distinct
+from recommender.bandit.features.pool import Pool
 from recommender.bandit.models.design import find
 from recommender.bandit.readers.audiences import Audiences
 from recommender.bandit.readers.content import ContentEncoder, Description
@@ -50,12 +51,23 @@ NO_READS = Reads(*np.zeros((4, 0), np.int64), {})  # type: ignore[call-arg]
 
 
 class LiveArticles(NamedTuple):
-    """Lists the articles that can be shown, with the (articles,) number of each one's version and when it came out."""
+    """Lists the articles that can be shown, with (articles,) arrays of their keys, version numbers and births."""
 
     ids: list[str]
+    keys: np.ndarray
     versions: np.ndarray
     born: np.ndarray
     now: float = 0.0  # the time at which they are live, which only trends need
+
+    @classmethod
+    def of(cls, pool: Pool, versions: np.ndarray, born: np.ndarray, now: float = 0.0) -> "LiveArticles":
+        """List a pool's articles."""
+        return cls(pool.ids, pool.keys, versions, born, now)
+
+    def take(self, rows: np.ndarray) -> "LiveArticles":
+        """Return the articles in the given rows."""
+        ids = [self.ids[one] for one in rows]
+        return LiveArticles(ids, self.keys[rows], self.versions[rows], self.born[rows], self.now)
 
 
 @dataclass
@@ -96,7 +108,7 @@ class Readership:
 
     def outdated(self, live: LiveArticles) -> list[str]:
         """List the live articles that have no row, or have changed since they got it, the latest first."""
-        rows = find(self.keys, article_keys(live.ids))
+        rows = find(self.keys, live.keys)
         columns = np.flatnonzero(np.append(self.versions, 0)[rows] != live.versions)
         return [live.ids[one] for one in columns[np.argsort(-live.born[columns], kind="stable")]]
 
@@ -134,7 +146,7 @@ class Readership:
         anew = whole or not len(self.audiences.typical) or matrix.nnz > self.audiences.readers.sum()
         audiences = Audiences.fit(matrix, content) if anew else self.audiences.updated(matrix, content)
 
-        rows = find(self.keys, article_keys(live.ids))
+        rows = find(self.keys, live.keys)
         column, born, rows = np.full(len(self.keys) + 1, -1), live.born[rows >= 0], rows[rows >= 0]
         column[rows] = np.arange(len(rows))
         viewed, rising = (reads.clicked == 0) & (column[row] >= 0), np.zeros((len(self.keys), 2), np.float32)
@@ -155,14 +167,12 @@ def with_live_articles(readership: Readership | None, live: LiveArticles, descri
     Before the first model version there is none, and the live articles' content is all that is known.
     """
     if readership is None:
-        latest = np.argsort(-live.born, kind="stable")[:_AT_ONCE]
-        live = LiveArticles([live.ids[one] for one in latest], live.versions[latest], live.born[latest])
-        return Readership.fit(live, NO_READS, describe)
+        return Readership.fit(live.take(np.argsort(-live.born, kind="stable")[:_AT_ONCE]), NO_READS, describe)
     return readership.described(readership.outdated(live)[:_AT_ONCE], describe)
 
 
 def _old(live: LiveArticles, reads: Reads) -> list[str]:
     """List the articles that were read and are not live, the most read first."""
     keys, readers = np.unique(reads.article, return_counts=True)
-    old = ~np.isin(keys, article_keys(live.ids))
+    old = ~np.isin(keys, live.keys)
     return [reads.ids[key] for key in keys[old][np.argsort(-readers[old], kind="stable")[:MOST_OLD]].tolist()]

@@ -45,7 +45,7 @@ def site(count=60, groups=3, readers=300, seed=0):
         reader, keys[article], rng.random(len(reader)) * 9e4, 0 * reader, dict(zip(keys.tolist(), names, strict=True))
     )
     return (
-        LiveArticles(names, np.ones(count, int), np.zeros(count), 9e4),
+        LiveArticles(names, article_keys(names), np.ones(count, int), np.zeros(count), 9e4),
         reads,
         lambda ids: [texts[one] for one in ids],
     )
