@@ -100,8 +100,8 @@ def server(command, variables, cores="0"):
 def rate(port, key="", count=1, seconds=6, path="/v1/recommendations", script="readers.lua", readers=10**6):
     """Requests a second from 32 connections on the second core, after a warm-up."""
     for duration in (2, seconds):
-        command = ["taskset", "-c", "1", "wrk", "-t1", "-c32", f"-d{duration}s", "-s", HERE / script]
-        command += [f"http://127.0.0.1:{port}{path}", "--", key, str(count), str(readers)]
+        command = ["taskset", "-c", "1", "wrk", "-t1", "-c32", f"-d{duration}s", "--timeout", "30s"]
+        command += ["-s", HERE / script, f"http://127.0.0.1:{port}{path}", "--", key, str(count), str(readers)]
         report = subprocess.check_output(command, text=True)
     if re.search("Non-2xx|Socket errors", report):
         raise SystemExit(report)

@@ -10,6 +10,7 @@ import urllib.request
 
 from benchmarks.common import HERE, RECOMMENDER, Archive, header, rate, row, server, timed
 from benchmarks.soak import megabytes
+from recommender.runtime.group_commit import WAIT_SECONDS
 
 COUNT, CONNECTIONS, SECONDS = 50, 4000, 20  # long slates, so that a second core can offer ten times as many
 
@@ -41,6 +42,7 @@ def _flood(port, key, wanted, pid):
             memory, slowest = max(memory, megabytes(pid)), max(slowest, check)
             time.sleep(0.25)
         report = load.stdout.read()
+    time.sleep(WAIT_SECONDS)  # The calls that it left queued would otherwise count against the next load.
     if re.search("Socket errors|Unexpected", report):
         raise SystemExit(report)
     calls, refused = (
