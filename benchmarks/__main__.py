@@ -54,6 +54,7 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(NAMES))
     parser.add_argument("--postgresql", metavar="URL", help="an empty database, for those that can use one")
     parser.add_argument("--impressions", type=int, help="the size of the log, for those that read one")
+    parser.add_argument("--rate", type=int, default=500, help="requests a second, for `latency`")
     parser.add_argument("--hillstrom", metavar="FILE", help="the e-mail experiment, for `uplift`")
     parser.add_argument("--coat", metavar="FOLDER", help="the Coat ratings, for `debiasing`")
     parser.add_argument("--readers", metavar="FOLDER", help="what real people liked, for `readers`")

@@ -1,4 +1,4 @@
-"""Latency at a steady 500 requests a second on 50,000 live articles, while the jobs refresh the model."""
+"""Latency at a steady rate of requests on 50,000 live articles, while the jobs refresh the model."""
 
 import asyncio
 import json
@@ -14,7 +14,7 @@ from recommender import Recommender
 from recommender.jobs.schedule import jobs
 from recommender.simulation import news
 
-RATE, SECONDS, READERS, CONNECTIONS = 500, 125, 20_000, 200
+SECONDS, READERS, CONNECTIONS = 125, 20_000, 200
 
 
 def latency(arguments):
@@ -29,7 +29,7 @@ def latency(arguments):
             "RECOMMENDER_TUNE_SECONDS": "0.001",
         }
         with server([*RECOMMENDER, "serve"], variables, cores="0,1") as (port, process):
-            seconds, versions = asyncio.run(_load(port, key))
+            seconds, versions = asyncio.run(_load(port, key, arguments.rate))
             children = [
                 one
                 for task in Path(f"/proc/{process.pid}/task").iterdir()
@@ -46,7 +46,7 @@ def latency(arguments):
     )
 
 
-async def _load(port, key):
+async def _load(port, key, rate):
     """Each request is timed from when it was due, so a stall counts against every request that it delays."""
     rng, profiles, idle = np.random.default_rng(0), news.profile_attributes(), asyncio.Queue()
     readers, seconds, versions = rng.integers(len(profiles), size=READERS), [], set()
@@ -75,8 +75,8 @@ async def _load(port, key):
 
     started = time.perf_counter()
     async with asyncio.TaskGroup() as visits:
-        for number in range(RATE * SECONDS):
-            due = started + number / RATE
+        for number in range(rate * SECONDS):
+            due = started + number / rate
             await asyncio.sleep(due - time.perf_counter())
             visits.create_task(visit(due, int(rng.integers(READERS)), rng.random() < 0.08))
-    return seconds[5 * RATE :], versions  # without the first seconds after the start
+    return seconds[5 * rate :], versions  # without the first seconds after the start
