@@ -96,7 +96,7 @@ def test_readers_who_always_click_the_first_article_are_people_whichever_it_is()
     traffic = site(0)
     article = np.where(traffic.position == 1, LATE, 1 + traffic.article % 11)
     labels = traffic.labels | {"article_id": (traffic.labels["article_id"][0], article)}
-    traffic = replace(traffic, clicks=1.0 * (traffic.position == 1), eligible_set=1 * LATE, labels=labels)
+    traffic = replace(traffic, clicks=1.0 * (traffic.position == 1), narrowed_to=1 * LATE, labels=labels)
     assert not change(traffic)
     assert not robots(traffic, np.ones(len(traffic), bool))
 
@@ -104,7 +104,7 @@ def test_readers_who_always_click_the_first_article_are_people_whichever_it_is()
 def test_readers_who_ask_for_one_article_and_all_click_it_are_robots():
     traffic = site(0)
     theirs = LATE & (traffic.article == 0) & (traffic.position == 1) & (traffic.reader % 4 == 0)
-    traffic = replace(traffic, clicks=np.maximum(traffic.clicks, theirs), eligible_set=1 * theirs)
+    traffic = replace(traffic, clicks=np.maximum(traffic.clicks, theirs), narrowed_to=theirs - 1)
     assert {one.reader for one in robots(traffic, np.ones(len(traffic), bool))} == set(traffic.reader[theirs])
 
 
