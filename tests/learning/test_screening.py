@@ -87,13 +87,16 @@ def test_many_ids_that_ask_for_one_article_and_click_it_are_robots(service, cloc
 
 
 @sqlite_only
-def test_readers_who_all_click_an_article_that_they_did_not_ask_for_are_people(open_service, clock):
+@pytest.mark.parametrize("stories", [1, 2])
+def test_readers_who_all_click_an_article_that_they_did_not_ask_for_are_people(open_service, clock, stories):
     service = open_service()
-    service.put_articles([{"id": "a0"}])
-    service.click(slates(service, [f"reader {n}" for n in range(30)]))
+    for story in range(stories):  # The second time, their earlier click is excluded for them.
+        service.put_articles([{"id": f"a{story}"}])
+        service.click(slates(service, [f"reader {n}" for n in range(30)]))
+        clock.advance(minutes=1)
     service.import_log(write_log("old.csv", old_rows(120, every=5)))
     clock.advance(days=9)
-    assert service.refresh().impressions == 150
+    assert service.refresh().impressions == 120 + 30 * stories
     assert service.exclusions() == []
 
 

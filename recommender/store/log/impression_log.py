@@ -125,11 +125,10 @@ class EligibleSet(msgspec.Struct, omit_defaults=True):
     placement: str = ""  # if it has caps of its own
     has_url: bool = False  # if that was asked for, and left some article out
 
-    @property
-    def is_narrowed(self) -> bool:
-        """Tell whether the request itself limited the choice of articles."""
-        lists = self.candidates is not None or self.offered is not None
-        return lists or self.born_since is not None or bool(self.where or self.where_not or self.exclude)
+    def is_narrowed(self, eligible_count: int) -> bool:
+        """Tell whether the request limited the choice. A few exclusions do not, as they may be its reader's clicks."""
+        lists = self.candidates is not None or self.offered is not None or len(self.exclude) > eligible_count
+        return lists or self.born_since is not None or bool(self.where or self.where_not)
 
     def candidate_set_key(self) -> bytes:
         """Return a key that is equal for sets that differ only in what they exclude, pin, cap or count."""

@@ -13,7 +13,7 @@ from recommender.bandit.features.delays import Delays
 from recommender.bandit.screening.traffic import Traffic, grouped
 from recommender.runtime.clock import DAY
 from recommender.store.engine import steps
-from recommender.store.engine.database import Database
+from recommender.store.engine.database import Database, Session
 from recommender.store.log import batches, exclusions, impression_log, rows
 from recommender.store.log.batches import Batches, Span
 from recommender.store.log.labels import labeller
@@ -23,7 +23,7 @@ from recommender.store.log.rules import covered
 PIECE = 200_000  # new impressions that are screened at once
 CONTEXT, CONTEXT_DAYS = 30_000, 7  # the most earlier ones that they are compared with, and how old those may be
 
-_COLUMNS = ("batch", "shown_at", "profile", "article_version", "position", "eligible_set")
+_COLUMNS = ("batch", "shown_at", "profile", "article_version", "position", "eligible_set", "eligible_count")
 _FRACTIONS = ("reward", "predicted_ctr", "weight")
 
 
@@ -62,8 +62,7 @@ def window(database: Database, piece: Batches, screened: int, delays: Delays, no
         earlier = earlier[np.cumsum(earlier.sizes[::-1])[::-1] - earlier.sizes < CONTEXT]
         every = piece.joined(earlier)
         columns, names = rows.with_user_ids(session, every, _COLUMNS + _FRACTIONS)
-        clicked_in = np.unique(columns["eligible_set"][columns["reward"] > 0]).tolist()
-        narrow = [key for key, one in impression_log.eligible_sets(session, clicked_in).items() if one.is_narrowed]
+        narrowed_to = _narrowed_to(session, columns)
     order = np.argsort(columns["shown_at"], kind="stable")
     columns = {name: column[order] for name, column in columns.items()}
     numbers = defaultdict[str | None, int](itertools.count().__next__, {None: -1})
@@ -80,11 +79,19 @@ def window(database: Database, piece: Batches, screened: int, delays: Delays, no
         due[waiting] = delays.share(placements[number], now - time[waiting])
     clicks, predicted = columns["reward"].clip(0), columns["predicted_ctr"].clip(0, 1)
     start = float((earlier if earlier.size >= CONTEXT else every).seconds.min())
-    sets, eligible_set = np.unique(columns["eligible_set"], return_inverse=True)
-    narrowed_to = np.where(np.isin(sets, narrow)[eligible_set], eligible_set, -1)
-    traffic = Traffic(time, reader, columns["position"], narrowed_to, clicks, predicted, due, labels, start)
+    traffic = Traffic(time, reader, columns["position"], narrowed_to[order], clicks, predicted, due, labels, start)
     stored = batch, columns["article_version"], columns["weight"]
     return Window(traffic, list(filter(None, numbers)), *stored, np.isin(batch, piece.ids), was_screened)
+
+
+def _narrowed_to(session: Session, columns: rows.Columns) -> np.ndarray:
+    """Return that column of `Traffic`. Sets without a click are not read, since each request may have its own."""
+    clicked = columns["reward"] > 0
+    counts = dict(zip(*(columns[name][clicked].tolist() for name in ("eligible_set", "eligible_count")), strict=True))
+    defined = impression_log.eligible_sets(session, list(counts))
+    narrowed = [key for key, one in defined.items() if one.is_narrowed(counts[key])]
+    sets, which = np.unique(columns["eligible_set"], return_inverse=True)
+    return np.where(np.isin(sets, narrowed)[which], which, -1)
 
 
 def excluded(database: Database, window: Window, cause: str) -> np.ndarray:
